@@ -1,0 +1,1 @@
+"""Serve LLMs on bare-metal Intel Gaudi 2 hosts."""

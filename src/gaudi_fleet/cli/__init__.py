@@ -1,0 +1,1 @@
+"""The `gaudi-fleet` command: a file for each subcommand."""
