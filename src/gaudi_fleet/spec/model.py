@@ -1,0 +1,133 @@
+"""A fleet file and its recipes, once read and checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from gaudi_fleet.agent.probes.model import Suite
+from gaudi_fleet.agent.timers import Timers
+
+COOKBOOK = "/opt/gaudi-cookbook"  # $COOKBOOK, inside the container
+
+
+@dataclass(frozen=True)
+class Secret:
+    """Where a secret comes from, never its value. Exactly one field is set."""
+
+    env: str | None = None
+    file: Path | None = None
+    command: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A `$NAME` in a recipe's argument. The container's shell expands it, after `setup`, which may set it."""
+
+    name: str
+
+
+Word = tuple[str | Variable, ...]  # one argument; its strings are literal
+
+
+def spell(word: Word, env: Mapping[str, str]) -> str:
+    """A word as far as it is known before the container runs: other variables stay as `$NAME`."""
+    known = {"COOKBOOK": COOKBOOK, **env}
+    return "".join(part if isinstance(part, str) else known.get(part.name, f"${part.name}") for part in word)
+
+
+@dataclass(frozen=True)
+class Image:
+    label: str
+    ref: str  # with its digest
+    version: str  # of vllm-gaudi, as vX.Y.Z
+    allow_gaudi_sw: tuple[str, ...] = ()
+    allow_version: tuple[str, ...] = ()  # versions that the image may report in place of `version`
+
+
+@dataclass(frozen=True)
+class Verified:
+    """What a recipe was verified on."""
+
+    version: str | None = None  # of vllm-gaudi, as vX.Y.Z
+    commit: str | None = None  # of vllm-gaudi, abbreviated
+    gaudi_sw: str | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A recipe after a service's overrides, for one image version."""
+
+    model: str  # the id that clients ask for
+    source: Word | None  # a folder to load in place of the hub's weights
+    cards: int
+    env: Mapping[str, str]
+    setup: tuple[str, ...]  # shell
+    args: tuple[Word, ...]  # after the model; never host, port, served names or shutdown timeout
+    served_names: tuple[str, ...]  # the model's id first
+    mounts: tuple[str, ...]  # HOST:CONTAINER[:ro]
+    profile: str | None
+    fixes: tuple[str, ...]  # all that will run, in order, the BOS step included
+    driver_args: tuple[str, ...]  # for fixes/apply_all.py; empty when it is not to run
+    bos_tokenizer: Word | None  # where the BOS step writes, when it runs
+    files: Mapping[str, bytes] = field(repr=False)  # by path below $COOKBOOK: the pack, and what lies beside the recipe
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    where: str  # file and line, for messages
+    recipe: str
+    verified: Verified
+    image: Image
+    launch: Launch
+    probes: Suite
+    replicas: int
+    port: int
+    hosts: str | tuple[str, ...] | None = None  # an inventory group, or names
+    revision: str = "main"
+    routing: Literal["prefix", "least-busy"] = "least-busy"
+    api_keys: tuple[Secret, ...] = ()
+    max_unavailable: int = 1  # a percentage is already worked out: rounded down, and at least 1
+    allow_downtime: bool = False
+    start_timeout: float = 2 * 3600
+    drain_timeout: float = 30 * 60
+
+
+@dataclass(frozen=True)
+class RegistryLogin:
+    user: str
+    password: Secret
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: str = "/var/lib/gaudi-fleet/models"
+    shared: bool = False
+    endpoint: str = "https://huggingface.co"
+    token: Secret | None = None
+
+
+@dataclass(frozen=True)
+class Downloads:
+    parallel: int = 8
+    proxy: str | None = None
+    ca_file: Path | None = None  # on the controller
+
+
+@dataclass(frozen=True)
+class Fleet:
+    name: str
+    path: Path
+    images: Mapping[str, Image]
+    services: Mapping[str, Service]
+    registry_login: RegistryLogin | None = None
+    weights: Weights = Weights()
+    downloads: Downloads = Downloads()
+    certificate: Path | None = None  # tls.certificate, on the controller
+    allow_from: tuple[str, ...] | None = None
+    state_hosts: tuple[str, ...] = ()
+    timers: Timers = Timers()
+    notes: tuple[str, ...] = ()  # worth saying, and no reason to stop

@@ -1,0 +1,1 @@
+"""Jinja2 templates for what goes on a host, and the files of a new project."""
