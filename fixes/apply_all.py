@@ -1,0 +1,15 @@
+#!/usr/bin/env python3
+"""Repair the installed vllm and vllm_gaudi before `vllm serve`. Run with --help, or see docs/fixes.md."""
+
+import gc
+import sys
+
+if __name__ == "__main__":
+    # The pack is hashed into a release and mounted read-only: leave no bytecode in it.
+    sys.dont_write_bytecode = True
+    # Nearly all the work is building syntax trees that live until the end.
+    gc.disable()
+
+    from driver.cli import main
+
+    sys.exit(main())

@@ -1,0 +1,46 @@
+"""The fixes that are present in the pack, and which of them a command line selects."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+from fixkit import Fix, load_fix
+
+from driver import DriverError
+
+PACK = Path(__file__).resolve().parent.parent
+
+
+def read_pack() -> list[Fix]:
+    """Every fix whose folder is here, in application order."""
+    fixes = [load_fix(path.parent.name, path.parent) for path in PACK.glob("*/fix.py")]
+    return sorted(fixes, key=lambda fix: (fix.order, fix.id))
+
+
+def select(pack: Sequence[Fix], profile: str | None, ids: Sequence[str]) -> list[Fix]:
+    """The profile's members, the named fixes, and all that those need, in application order."""
+    by_id = {fix.id: fix for fix in pack}
+    for fix_id in ids:
+        if fix_id not in by_id:
+            close = difflib.get_close_matches(fix_id, by_id, n=1)
+            hint = f"did you mean {close[0]}?" if close else "--list shows what this pack holds"
+            raise DriverError(f"unknown fix {fix_id!r}; {hint}")
+
+    chosen = {fix.id for fix in pack if profile in fix.profiles} | set(ids)
+    waiting = sorted(chosen)
+    while waiting:
+        fix = by_id[waiting.pop()]
+        for needed in fix.needs:
+            if needed not in by_id:
+                raise DriverError(f"{fix.id} needs {needed}, which is not in this pack; ship both or neither")
+            if needed not in chosen:
+                chosen.add(needed)
+                waiting.append(needed)
+    if not chosen:
+        raise DriverError("nothing is selected; give --profile or name a fix (--list shows them)")
+    return [fix for fix in pack if fix.id in chosen]
+
+
+def code_of(name: str) -> dict[str, bytes]:
+    """The files of a pack's folder that run inside the engine."""
+    return {path.name: path.read_bytes() for path in sorted((PACK / name).glob("*.py")) if path.name != "reproduce.py"}

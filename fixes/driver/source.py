@@ -1,0 +1,129 @@
+"""Checks what a fix relies on against upstream's source, without importing it."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fixkit import Fix, Has, Mentions, Reliance, Wrap
+from fixkit.places import module_of, path_in_module
+
+COOKBOOK_MARKER = b"[gaudi-fix:"
+NOT_PLAIN_FUNCTIONS = {"staticmethod", "classmethod", "property", "cached_property"}
+
+
+class Mismatch(Exception):
+    """The source is not what a fix was written for."""
+
+
+class Source:
+    def __init__(self, file_of: Callable[[str], Path]) -> None:
+        self._file_of = file_of
+        self._parsed: dict[str, ast.Module] = {}
+
+    def is_repaired_upstream(self, fix: Fix) -> bool:
+        try:
+            if fix.needed_if and self._absent(fix.needed_if):
+                return True
+            return bool(fix.needed_unless and not self._absent(fix.needed_unless))
+        except Mismatch:
+            return False  # A missing function proves nothing; `differences` reports it.
+
+    def differences(self, fix: Fix) -> list[str]:
+        found = []
+        claims: list[Wrap | Reliance | str] = [*fix.wrappers, *fix.relies_on, *sorted(fix.modules)]
+        for claim in claims:
+            try:
+                if isinstance(claim, str):
+                    self._module(claim)
+                elif isinstance(claim, Wrap):
+                    self._check_wrap(claim)
+                else:
+                    self._check_reliance(claim)
+            except Mismatch as mismatch:
+                found.append(str(mismatch))
+        return list(dict.fromkeys(found))
+
+    def _check_wrap(self, wrap: Wrap) -> None:
+        function = self._function(wrap.place)
+        decorators = {name for decorator in function.decorator_list for name in _names_used(decorator)}
+        if special := decorators & NOT_PLAIN_FUNCTIONS:
+            raise Mismatch(f"{wrap.place} has become a {special.pop()}")
+        ours = list(inspect.signature(wrap.wrapper).parameters.values())[1:]
+        named = [parameter.name for parameter in ours if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+        _check_parameters(wrap.place, function, named, more_allowed=len(named) < len(ours))
+
+    def _check_reliance(self, reliance: Reliance) -> None:
+        if not isinstance(reliance, Has | Mentions):
+            _check_parameters(reliance.place, self._function(reliance.place), reliance.names.split(), more_allowed=True)
+        elif absent := self._absent(reliance):
+            verb = "has no" if isinstance(reliance, Has) else "does not use"
+            raise Mismatch(f"{reliance.place} {verb} {', '.join(absent)}")
+
+    def _absent(self, reliance: Has | Mentions) -> list[str]:
+        if isinstance(reliance, Has):
+            present = set(_members(self._definition(reliance.place)))
+        else:
+            present = set(_names_used(self._function(reliance.place)))
+        return [name for name in reliance.names.split() if name not in present]
+
+    def _function(self, place: str) -> ast.FunctionDef:
+        node = self._definition(place)
+        if not isinstance(node, ast.FunctionDef):
+            raise Mismatch(f"{place} is not a plain function")
+        return node
+
+    def _definition(self, place: str) -> ast.AST:
+        node: ast.AST = self._module(module_of(place))
+        for name in path_in_module(place):
+            matches = [child for child in ast.iter_child_nodes(node) if getattr(child, "name", None) == name]
+            if not matches:
+                raise Mismatch(f"{place} is missing")
+            node = matches[-1]
+        return node
+
+    def _module(self, module: str) -> ast.Module:
+        if module not in self._parsed:
+            path = self._file_of(module)
+            try:
+                text = path.read_bytes()
+                if COOKBOOK_MARKER in text:
+                    raise Mismatch(f"{module} was already changed by the cookbook's pack; use one pack in a container")
+                self._parsed[module] = ast.parse(text, str(path))
+            except (OSError, SyntaxError, ValueError) as error:
+                raise Mismatch(f"{module} cannot be read: {error}") from error
+        return self._parsed[module]
+
+
+def _check_parameters(place: str, function: ast.FunctionDef, wanted: list[str], *, more_allowed: bool) -> None:
+    arguments = function.args
+    actual = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+    actual += [f"*{arguments.vararg.arg}"] if arguments.vararg else []
+    actual += [argument.arg for argument in arguments.kwonlyargs]
+    actual += [f"**{arguments.kwarg.arg}"] if arguments.kwarg else []
+    if (actual[: len(wanted)] if more_allowed else actual) != wanted:
+        expected = [*wanted, "..."] if more_allowed else wanted
+        raise Mismatch(f"{place} takes ({', '.join(actual)}), not ({', '.join(expected)})")
+
+
+def _names_used(root: ast.AST) -> Iterator[str]:
+    for node in ast.walk(root):
+        if isinstance(node, ast.Name):
+            yield node.id
+        elif isinstance(node, ast.Attribute):
+            yield node.attr
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value  # as in getattr(layer, "name", None)
+
+
+def _members(cls: ast.AST) -> Iterator[str]:
+    for child in ast.iter_child_nodes(cls):
+        if isinstance(child, ast.FunctionDef):
+            yield child.name
+        elif isinstance(child, ast.AnnAssign):
+            yield from _names_used(child.target)
+        elif isinstance(child, ast.Assign):
+            yield from _names_used(child.targets[0])
+    for node in ast.walk(cls):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self":
+            yield node.attr

@@ -1,0 +1,20 @@
+"""What a fix is written with. A copy is installed with the fixes, so it imports only the standard library."""
+
+from fixkit.declaration import Fix, Stock, Wrap, load_fix
+from fixkit.overlay import Overlay
+from fixkit.places import BATCH, PROFILES, RUNNER, Has, Mentions, Reliance, Takes
+
+__all__ = [
+    "BATCH",
+    "PROFILES",
+    "RUNNER",
+    "Fix",
+    "Has",
+    "Mentions",
+    "Overlay",
+    "Reliance",
+    "Stock",
+    "Takes",
+    "Wrap",
+    "load_fix",
+]

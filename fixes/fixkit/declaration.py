@@ -1,0 +1,106 @@
+"""A fix: its declaration, and the wrappers that it puts round upstream's functions."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, TypeVar
+
+from fixkit.places import Mentions, Reliance, module_of, path_in_module
+
+Stock = Callable[..., Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Wrap:
+    """`wrapper(stock, ...)` runs in place of the function at `place`.
+
+    The wrapper's signature is a declaration too: upstream must have the parameters that it names, in that order,
+    and may have more only if the wrapper passes them on.
+    """
+
+    place: str
+    wrapper: Callable[..., Any]
+
+
+@dataclass
+class Fix:
+    """What a fix's `fix.py` binds to `FIX`. That file imports torch and vLLM only inside its functions."""
+
+    order: int
+    profiles: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    relies_on: tuple[Reliance, ...] = ()
+    # Where the source shows whether upstream has repaired the defect.
+    needed_if: Mentions | None = None
+    needed_unless: Mentions | None = None
+    # The arguments of a fix that is a program of its own.
+    usage: str | None = None
+
+    id: str = field(default="", init=False)
+    wrappers: list[Wrap] = field(default_factory=list, init=False)
+    hooks: list[tuple[str, Callable[[ModuleType], None]]] = field(default_factory=list, init=False)
+
+    @property
+    def kind(self) -> Literal["profile", "opt-in", "standalone"]:
+        if self.usage:
+            return "standalone"
+        return "profile" if self.profiles else "opt-in"
+
+    @property
+    def modules(self) -> set[str]:
+        """The modules that must call `install` once they are imported."""
+        return {module_of(wrap.place) for wrap in self.wrappers} | {module for module, _ in self.hooks}
+
+    def wraps(self, *places: str) -> Callable[[Function], Function]:
+        def register(wrapper: Function) -> Function:
+            self.wrappers += [Wrap(place, wrapper) for place in places]
+            return wrapper
+
+        return register
+
+    def on_import(self, *modules: str) -> Callable[[Function], Function]:
+        """Call the function with each module, after this fix's wrappers are in it."""
+
+        def register(hook: Function) -> Function:
+            self.hooks += [(module, hook) for module in modules]
+            return hook
+
+        return register
+
+    def install(self, module: ModuleType) -> None:
+        for wrap in self.wrappers:
+            if module_of(wrap.place) == module.__name__:
+                *classes, name = path_in_module(wrap.place)
+                owner = functools.reduce(getattr, classes, module)
+                setattr(owner, name, self.around(getattr(owner, name), wrap.wrapper))
+        for name, hook in self.hooks:
+            if name == module.__name__:
+                hook(module)
+
+    def around(self, stock: Stock, wrapper: Callable[..., Any]) -> Stock:
+        """The wrapped function. Its `fleet_fixes` attribute lists the fixes in force on it."""
+
+        @functools.wraps(stock)
+        def fixed(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(stock, *args, **kwargs)
+
+        vars(fixed)["fleet_fixes"] = (*getattr(stock, "fleet_fixes", ()), self.id)
+        return fixed
+
+
+def load_fix(fix_id: str, folder: Path) -> Fix:
+    """Import `folder/fix.py` as a package, so that it can import its neighbours."""
+    name = "fleet_fix_" + fix_id.replace("-", "_")
+    spec = importlib.util.spec_from_file_location(name, folder / "fix.py", submodule_search_locations=[str(folder)])
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    fix: Fix = module.FIX
+    fix.id = fix_id
+    return fix

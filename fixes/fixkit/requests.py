@@ -1,0 +1,57 @@
+"""The requests behind a sampling call, for fixes that need more of them than the batch keeps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fixkit.declaration import Fix, Stock
+from fixkit.places import BATCH, Has
+
+Selection = list[tuple[str, list[int]]]
+
+RELIES_ON = (
+    Has(BATCH, "req_id_to_index num_computed_tokens_cpu num_tokens_no_spec vocab_size device"),
+    Has("vllm_gaudi.v1.worker.hpu_input_batch:CachedRequestState", "req_id sampling_params prompt_token_ids"),
+)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One logits row: its request's parameters, and how many output tokens came before this one."""
+
+    row: int
+    params: Any
+    outputs_so_far: int
+
+
+def track(fix: Fix) -> None:
+    """Have `fix` keep each batch's requests by id, which `draws` reads."""
+
+    @fix.wraps(f"{BATCH}.add_request")
+    def remember(stock: Stock, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        _requests(self)[request.req_id] = request
+        return stock(self, request, *args, **kwargs)
+
+    @fix.wraps(f"{BATCH}.remove_request")
+    def forget(stock: Stock, self: Any, req_id: str, *args: Any, **kwargs: Any) -> Any:
+        _requests(self).pop(req_id, None)
+        return stock(self, req_id, *args, **kwargs)
+
+
+def draws(batch: Any, selection: Selection) -> Iterator[Draw]:
+    """Each selected request once: padding repeats the first, and its samples are thrown away."""
+    # The sampler's warm-up fills rows without add_request, so some ids are unknown here.
+    unseen = dict(_requests(batch))
+    for row, (req_id, _) in enumerate(selection):
+        request = unseen.pop(req_id, None)
+        if request is None or request.sampling_params is None:
+            continue
+        index = batch.req_id_to_index[req_id]
+        # Under async scheduling the worker never learns its output tokens, but the computed count still advances.
+        position = max(int(batch.num_computed_tokens_cpu[index]) + 1, int(batch.num_tokens_no_spec[index]))
+        yield Draw(row, request.sampling_params, position - len(request.prompt_token_ids))
+
+
+def _requests(batch: Any) -> dict[str, Any]:
+    requests: dict[str, Any] = vars(batch).setdefault("_fleet_requests", {})
+    return requests

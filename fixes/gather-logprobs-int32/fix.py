@@ -1,0 +1,42 @@
+"""Narrow logprob ids to int32 before they are joined: lazy mode is reported to corrupt an int64 concatenation."""
+
+from typing import Any
+
+from fixkit import PROFILES, RUNNER, Fix, Has, Mentions, Stock
+
+FIX = Fix(
+    order=110,
+    profiles=PROFILES,
+    relies_on=(
+        # The plugin installs its function over vLLM's, and only while vLLM's own calls mark_unbacked.
+        Mentions("vllm_gaudi.patches:_patch_gather_logprobs", "_hpu_gather_logprobs gather_logprobs"),
+        Mentions("vllm.v1.sample.sampler:Sampler.gather_logprobs", "mark_unbacked"),
+        Has("vllm.v1.outputs:LogprobsTensors", "logprob_token_ids logprobs selected_token_ranks"),
+    ),
+)
+
+
+@FIX.wraps("vllm_gaudi.patches:_hpu_gather_logprobs")
+def for_samples(stock: Stock, logprobs: Any, num_logprobs: int, token_ids: Any) -> Any:
+    return chosen_and_best(logprobs, num_logprobs, token_ids)
+
+
+@FIX.wraps(f"{RUNNER}._gather_prompt_logprobs_hpu")
+def for_prompts(stock: Stock, self: Any, logprobs: Any, num_prompt_logprobs: int, token_ids: Any) -> Any:
+    return chosen_and_best(logprobs, num_prompt_logprobs, token_ids)
+
+
+def chosen_and_best(table: Any, count: int, chosen: Any) -> Any:
+    """The workaround depends on the order of operations: keep upstream's but for the narrowing, with no host sync."""
+    import torch
+    from vllm.v1.outputs import LogprobsTensors
+
+    best = table.topk(count, dim=-1)
+    column = chosen[:, None]
+    own = table.gather(-1, column)
+    rank = table.ge(own).sum(-1)
+    return LogprobsTensors(
+        logprob_token_ids=torch.cat([column.to(torch.int32), best.indices.to(torch.int32)], dim=1),
+        logprobs=torch.cat([own, best.values], dim=1),
+        selected_token_ranks=rank,
+    )
