@@ -1,0 +1,52 @@
+"""A cgroup holds all the processes of a lab's hosts, so that ending them needs no list and can hit no stranger."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from gaudi_fleet.lab import machine
+
+
+def own_cgroup(mounts: str, membership: str) -> Path:
+    """This process's folder in the version 2 hierarchy, from /proc/self/mounts and /proc/self/cgroup."""
+    points = [fields[1] for fields in map(str.split, mounts.splitlines()) if fields[2] == "cgroup2"]
+    paths = [line.removeprefix("0::/") for line in membership.splitlines() if line.startswith("0::/")]
+    if not points or not paths:
+        raise machine.failure("The lab needs cgroup v2, alone or beside v1, and this machine has not mounted it")
+    return Path(points[0], paths[0])
+
+
+def create(cgroup: Path) -> None:
+    try:
+        cgroup.mkdir()
+    except OSError as error:
+        what = f"The lab cannot create the cgroup {cgroup} ({error.strerror})"
+        raise machine.failure(what, "run it on a machine, not in an unprivileged container") from error
+    if not (cgroup / "cgroup.kill").exists():
+        cgroup.rmdir()
+        raise machine.failure("The lab needs Linux 5.14 or later")
+
+
+def remove(cgroup: Path) -> None:
+    """End every process in a cgroup and below it, and remove it."""
+
+    def gone() -> bool:
+        with contextlib.suppress(OSError):  # Busy until the last process has died; someone else may be at it too.
+            (cgroup / "cgroup.kill").write_text("1")
+            for folder, _, _ in os.walk(cgroup, topdown=False):
+                os.rmdir(folder)
+        return not cgroup.exists()
+
+    machine.wait_until(gone, 60, f"the processes in {cgroup} to end")
+
+
+def first_process(cgroup: Path) -> int | None:
+    """The machine's id for the systemd that runs in a host's cgroup."""
+    with contextlib.suppress(OSError):
+        for pid in (cgroup / "init.scope/cgroup.procs").read_text().split():
+            status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+            if status["NSpid"].split()[-1] == "1":
+                return int(pid)
+    return None

@@ -1,0 +1,85 @@
+"""What each host has on its disk at first boot, on top of the shared root file system."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from pathlib import Path
+
+from gaudi_fleet.lab import machine
+from gaudi_fleet.lab.files import install_standin, write
+from gaudi_fleet.lab.standins.hub import main as hub
+from gaudi_fleet.lab.standins.hub.models import MODELS
+from gaudi_fleet.lab.topology import REGISTRY, Host
+
+REGISTRY_STORAGE = "var/lib/docker-registry"
+REGISTRY_CONFIG = f"""\
+version: 0.1
+log: {{level: warn}}
+storage:
+  filesystem: {{rootdirectory: /{REGISTRY_STORAGE}}}
+  delete: {{enabled: true}}
+http: {{addr: ":{REGISTRY.partition(":")[2]}"}}
+"""
+HUB_UNIT = """\
+[Unit]
+Description=Stand-in model hub
+
+[Service]
+ExecStart=/usr/local/bin/standin-hub serve
+"""
+# Containers have the host's network or none: a bridge would need netfilter modules in the machine's kernel.
+DOCKER_SETTINGS = {"bridge": "none", "iptables": False, "insecure-registries": [REGISTRY]}
+RUNTIME = "usr/bin/habana-container-runtime"
+
+
+def new_key(path: Path) -> str:
+    """Write a key pair, and give its public half."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    machine.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", path)
+    return path.with_suffix(".pub").read_text()
+
+
+def furnish(disk: Path, host: Host, hosts: list[Host], operator_key: str) -> str:
+    """Write the host's own files, and give its line for `known_hosts`."""
+    write(disk / "etc/hostname", f"{host.name}\n")
+    write(disk / "etc/hosts", "127.0.0.1 localhost\n" + "".join(f"{each.address} {each.name}\n" for each in hosts))
+    write(disk / "etc/resolv.conf", "")
+    write(disk / "etc/default/locale", "LANG=C.UTF-8\n")
+    write(disk / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+    write(disk / "etc/ssh/authorized_keys/ops", operator_key)
+    write(
+        disk / "etc/ssh/sshd_config.d/lab.conf",
+        "HostKey /etc/ssh/ssh_host_ed25519_key\nAuthorizedKeysFile /etc/ssh/authorized_keys/%u .ssh/authorized_keys\n",
+    )
+    if host.role == "gaudi":
+        _furnish_gaudi_host(disk)
+    if host.role == "depot":
+        _furnish_depot(disk)
+    return f"{host.name},{host.address} {new_key(disk / 'etc/ssh/ssh_host_ed25519_key')}"
+
+
+def _furnish_gaudi_host(disk: Path) -> None:
+    install_standin(disk, "cards", {"usr/bin/hl-smi": "hl_smi", RUNTIME: "runtime"})
+    runtimes = {"habana": {"path": f"/{RUNTIME}", "runtimeArgs": []}}
+    write(disk / "etc/docker/daemon.json", json.dumps({**DOCKER_SETTINGS, "runtimes": runtimes}, indent=2) + "\n")
+    _enable(disk, "/lib/systemd/system/containerd.service", "/lib/systemd/system/docker.service")
+
+
+def _furnish_depot(disk: Path) -> None:
+    write(disk / "etc/docker/registry/config.yml", REGISTRY_CONFIG)
+    # Its blobs are hard links into the cache, which belongs to root.
+    write(disk / "etc/systemd/system/docker-registry.service.d/lab.conf", "[Service]\nUser=root\n")
+    install_standin(disk, "hub", {"usr/local/bin/standin-hub": "main"})
+    write(disk / "etc/systemd/system/standin-hub.service", HUB_UNIT)
+    for model in MODELS:
+        hub.publish(disk / hub.ROOT.relative_to("/"), model)
+    _enable(disk, "/lib/systemd/system/docker-registry.service", "/etc/systemd/system/standin-hub.service")
+
+
+def _enable(disk: Path, *units: str) -> None:
+    wanted = disk / "etc/systemd/system/multi-user.target.wants"
+    wanted.mkdir(parents=True, exist_ok=True)
+    for unit in units:
+        (wanted / Path(unit).name).symlink_to(unit)

@@ -1,0 +1,105 @@
+"""The lab's images: what a vllm-gaudi image says about itself, around the stand-in engine."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gaudi_fleet.lab import layers
+from gaudi_fleet.lab.cache import fingerprint
+from gaudi_fleet.lab.files import install_standin, write
+from gaudi_fleet.lab.registry import store_image
+from gaudi_fleet.lab.rootfs import SITE_PACKAGES
+from gaudi_fleet.lab.standins import skeleton
+from gaudi_fleet.lab.topology import REGISTRY
+
+NAME = "standin/vllm-gaudi"
+TORCH_FORK = "2.11.0a0+git5a1d0c4"
+# A build from the release branch before its tag: the version is the last tag's, plus the distance and the commit.
+BRANCH_BUILD = "0.26.1.dev212+g058f107"
+BRANCH_COMMIT = "058f107".ljust(40, "0")
+
+
+@dataclass(frozen=True)
+class Image:
+    label: str
+    version: str
+    plugin_version: str
+    gaudi_sw: str = "1.24.1.482"
+    faults: tuple[str, ...] = ()
+
+
+IMAGES = (
+    Image("v0.26.0", "v0.26.0", "0.26.0"),
+    Image("v0.30.0", "v0.30.0", BRANCH_BUILD),
+    Image("wrong-gaudi-sw", "v0.26.0", "0.26.0", gaudi_sw="1.22.0.740"),
+    Image("newer-gaudi-sw", "v0.30.0", "0.30.0", gaudi_sw="1.24.2.481"),
+    Image("wrong-answers", "v0.30.0", BRANCH_BUILD, faults=("miss-needle", "miscount")),
+    Image("crashes-at-start", "v0.30.0", BRANCH_BUILD, faults=("crash-at-start",)),
+)
+
+CONFIG: dict[str, object] = {
+    "Entrypoint": ["python3", "-m", "entrypoints.entrypoint_main"],
+    "Env": [
+        "PATH=/usr/local/bin:/usr/bin:/bin",
+        "HABANA_LOGS=/var/log/habana_logs/",
+        "HABANA_VISIBLE_DEVICES=all",
+    ],
+    "WorkingDir": "/root",
+}
+ENTRYPOINT = '''\
+"""Stand-in for the image's own launcher, which takes three commands and chooses vLLM's flags itself."""
+import argparse
+import sys
+
+parser = argparse.ArgumentParser()
+parser.add_argument("mode", nargs="?", default="server", choices=["server", "benchmark", "test"])
+parser.parse_args()
+sys.exit("The stand-in image launches nothing by itself: pass --entrypoint")
+'''
+
+
+def build(rootfs: Path, say: Callable[[str], None]) -> dict[Image, list[layers.Layer]]:
+    shared = [layers.system_layer(rootfs), layers.packages_layer(rootfs, say)]
+    return {image: [*shared, _top_layer(rootfs, image)] for image in IMAGES}
+
+
+def publish(storage: Path, built: dict[Image, list[layers.Layer]]) -> dict[Image, str]:
+    """Fill the registry's storage, and give each image's reference by digest."""
+    return {
+        image: f"{REGISTRY}/{NAME}@{store_image(storage, NAME, image.label, CONFIG, its_layers)}"
+        for image, its_layers in built.items()
+    }
+
+
+def _top_layer(rootfs: Path, image: Image) -> layers.Layer:
+    with tempfile.TemporaryDirectory() as draft:
+        _write_contents(Path(draft), image)
+        return layers.layer(
+            rootfs, fingerprint(Path(draft)), lambda tree: shutil.copytree(draft, tree, dirs_exist_ok=True)
+        )
+
+
+def _write_contents(root: Path, image: Image) -> None:
+    site_packages, version = root / SITE_PACKAGES, image.version.removeprefix("v")
+    install_standin(root, "engine", {"usr/local/bin/vllm": "main"})
+    identity = {"label": image.label, "version": version, "faults": image.faults}
+    write(root / "etc/standin-engine.json", json.dumps(identity) + "\n")
+    skeleton.write(site_packages, image.version)
+    write(site_packages / "entrypoints/entrypoint_main.py", ENTRYPOINT)
+
+    distributions = {
+        "habana-torch-plugin": image.gaudi_sw,
+        "torch": TORCH_FORK,
+        "vllm": f"{version}+empty",
+        "vllm_gaudi": image.plugin_version,
+    }
+    for name, release in distributions.items():
+        metadata = site_packages / f"{name.replace('-', '_')}-{release}.dist-info/METADATA"
+        write(metadata, f"Metadata-Version: 2.1\nName: {name}\nVersion: {release}\nSummary: Stand-in\n")
+    if image.plugin_version == BRANCH_BUILD:
+        write(root / "workspace/vllm-gaudi/.git/HEAD", f"{BRANCH_COMMIT}\n")

@@ -1,0 +1,77 @@
+"""The process that a lab lives in. It holds the network, boots the hosts, and cleans up when they or its time end.
+
+It is the first process of a PID namespace that contains every host, so even if it is killed no host outlives it.
+"""
+
+from __future__ import annotations
+
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from gaudi_fleet.lab import cgroups, machine
+from gaudi_fleet.lab.standins.cards import sysfs
+from gaudi_fleet.lab.state import State
+from gaudi_fleet.lab.topology import CONTROLLER_ADDRESS, Host, mac_address
+
+# How the kernel reports that the first process of a PID namespace asked for a reboot.
+REBOOTED = -signal.SIGHUP
+
+
+def start(state: State, lock: int, ttl: float) -> subprocess.Popen[bytes]:
+    # A copy, since the package may be upgraded or removed before a host reboots.
+    shutil.copy(Path(__file__).with_name("boot.sh"), state.folder)
+    namespaces = ("unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc")
+    with state.log.open("w") as log:
+        keeper = subprocess.Popen(
+            [*namespaces, sys.executable, "-m", "gaudi_fleet.lab.keeper", state.folder, str(ttl)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+    (state.folder / "network").symlink_to(f"/proc/{keeper.pid}/ns/net")
+    threading.Thread(target=keeper.wait, daemon=True).start()  # Leaves no zombie to a caller that outlives the lab.
+    return keeper
+
+
+def keep(state: State, ttl: float) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup a reboot would otherwise go unnoticed.
+    machine.run("ip", "link", "set", "lo", "up")
+    machine.run("ip", "link", "add", "bridge0", "address", mac_address(CONTROLLER_ADDRESS), "up", "type", "bridge")
+    machine.run("ip", "address", "add", f"{CONTROLLER_ADDRESS}/24", "dev", "bridge0")
+    for host in state.hosts():
+        threading.Thread(target=_run_host, args=(state, host), daemon=True).start()
+
+    cgroup, deadline = state.cgroup, time.monotonic() + ttl
+    while cgroup.exists() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    state.remove()
+
+
+def _run_host(state: State, host: Host) -> None:
+    folder, cgroup = state.folder / host.name, state.cgroup / host.name
+    boot = ("unshare", "--net", "sh", "../boot.sh", str(cgroup), host.name, host.address, mac_address(host.address))
+    indexes: list[int] = []
+    status: int = REBOOTED
+    try:
+        while status == REBOOTED:
+            if host.role == "gaudi":
+                indexes = sysfs.shuffle(indexes)
+                shutil.rmtree(folder / "sys", ignore_errors=True)
+                sysfs.write_cards(folder / "sys", indexes, Path("/sys/devices/system/cpu/online").read_text().strip())
+            cgroups.remove(cgroup)
+            cgroup.mkdir()
+            status = subprocess.run(boot, cwd=folder).returncode
+    finally:
+        (folder / "off").touch()
+
+
+if __name__ == "__main__":
+    keep(State(Path(sys.argv[1])), float(sys.argv[2]))

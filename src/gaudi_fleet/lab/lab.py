@@ -1,0 +1,195 @@
+"""A lab, known by the folder of its project. The `lab` command and the tests drive it through this class."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.lab import cgroups, hosts, images, keeper, machine, project
+from gaudi_fleet.lab.rootfs import root_file_system
+from gaudi_fleet.lab.state import State, end, new_state
+from gaudi_fleet.lab.topology import DEPOT, HUB, REGISTRY, Host, topology
+
+DEFAULT_TTL = 4 * 3600
+BOOT_TIMEOUT = 180
+HOST_ENVIRONMENT = ("HOME=/root", "LANG=C.UTF-8", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin")
+SSH_OPTIONS = (
+    "BatchMode=yes",
+    "ConnectTimeout=10",
+    "IdentitiesOnly=yes",
+    f"IdentityFile={project.KEY}",
+    "ServerAliveInterval=10",
+    "StrictHostKeyChecking=yes",
+    f"UserKnownHostsFile={project.KNOWN_HOSTS}",
+)
+
+
+class Lab:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).resolve()
+
+    def up(
+        self, gaudi_hosts: int = 3, balancers: int = 1, ttl: float = DEFAULT_TTL, say: Callable[[str], None] = print
+    ) -> None:
+        """Boot the hosts and write the project. After `ttl` seconds the lab ends itself."""
+        machine.require("ip", "mount", "nsenter", "pivot_root", "ssh", "ssh-keygen", "unshare")
+        members = topology(gaudi_hosts, balancers)
+        with _ordinary_umask():
+            self._claim_folder()
+            rootfs = root_file_system(say)
+            built = images.build(rootfs, say)
+            with new_state(rootfs, members) as (state, lock):
+                self._link(state)
+                key = hosts.new_key(self.folder / project.KEY)
+                known_hosts = [hosts.furnish(state.disk(host), host, members, key) for host in members]
+                (self.folder / project.KNOWN_HOSTS).write_text("".join(known_hosts))
+                references = images.publish(state.disk(DEPOT) / hosts.REGISTRY_STORAGE, built)
+                project.save(self.folder, project.render(self.folder, members, references), say)
+                process = keeper.start(state, lock, ttl)
+                for host in members:
+                    self._wait_for_boot(host, gone=lambda: process.returncode is not None)
+
+    def down(self) -> bool:
+        """End the lab and leave its project. Tells whether it was up."""
+        machine.require()
+        was_up = self.is_up()
+        if (link := self.folder / project.STATE).is_symlink():
+            end(State(link.readlink()))
+            link.unlink(missing_ok=True)
+        return was_up
+
+    def is_up(self) -> bool:
+        link = self.folder / project.STATE
+        return link.is_symlink() and State(link.readlink()).is_alive()
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        """By name, the depot too."""
+        return {host.name: host for host in self._state().hosts()}
+
+    @property
+    def network(self) -> Path:
+        """The network namespace in which the controller reaches the hosts."""
+        return self._state().network
+
+    def command(self, argv: Sequence[str | Path]) -> list[str]:
+        """The command line that runs `argv` in the project's folder, on the lab's network, as the same process."""
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+        # The lab's network has no way to a proxy.
+        no_proxy = [f"--unset={name}" for name in os.environ if name.lower().endswith("_proxy")]
+        environment = ["env", f"--chdir={self.folder}", *no_proxy, f"PATH={path}", f"PWD={self.folder}"]
+        return ["nsenter", f"--net={self.network}", *environment, *map(str, argv)]
+
+    def ssh_command(self, name: str, line: str | None) -> list[str]:
+        """The command line that runs a shell line as root over SSH, or with no line opens a shell."""
+        target = f"ops@{self._host(name).address}"
+        remote = ["-t", target, "sudo -i"] if line is None else [target, f"sudo -H bash -c {shlex.quote(line)}"]
+        return self.command(["ssh", "-F", os.devnull, *(f"-o{option}" for option in SSH_OPTIONS), *remote])
+
+    def ssh(
+        self, name: str, line: str, *, check: bool = True, timeout: float = 120
+    ) -> subprocess.CompletedProcess[str]:
+        return _capture(self.ssh_command(name, line), name, line, check, timeout)
+
+    def run(
+        self, name: str, line: str, *, check: bool = True, timeout: float = 120
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a shell line as root with no SSH, as at the host's console: quickly, and also while it is cut off."""
+        if (pid := self._first_process(name)) is None:
+            raise FleetError(Problem(name, "is not running"))
+        enter = ["nsenter", f"--target={pid}", "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup"]
+        shell = ["/usr/bin/env", "-i", *HOST_ENVIRONMENT, "bash", "-c", line]
+        return _capture([*enter, *shell], name, line, check, timeout)
+
+    def cut(self, name: str) -> None:
+        """Pull the host's cable, until `mend` or its next boot."""
+        machine.run(*self.command(["ip", "link", "set", self._host(name).name, "down"]))
+
+    def mend(self, name: str) -> None:
+        machine.run(*self.command(["ip", "link", "set", self._host(name).name, "up"]))
+
+    def reboot(self, name: str, timeout: float = BOOT_TIMEOUT) -> None:
+        """Reboot in good order, and wait until the host is back and has started its units."""
+        before = self._first_process(name)
+        self.run(name, "systemctl reboot", check=False)  # The reboot may end this very command.
+        machine.wait_until(lambda: self._first_process(name) != before, timeout, f"{name} to shut down")
+        self._wait_for_boot(self._host(name), gone=lambda: not self.is_up())
+
+    def _wait_for_boot(self, host: Host, gone: Callable[[], bool]) -> None:
+        state = self._state()
+        line = "systemctl is-system-running --wait | grep -qE 'running|degraded'"
+        if host == DEPOT:
+            line += f" && curl -s -o /dev/null http://{REGISTRY} && curl -s -o /dev/null {HUB}"
+
+        def booted() -> bool:
+            if gone() or (state.folder / host.name / "off").exists():
+                log = machine.tail(state.log.read_text()) if state.log.exists() else "  the lab has ended"
+                raise FleetError(Problem(host.name, f"did not boot:\n{log}"))
+            started = self._first_process(host.name) is not None
+            return started and self.run(host.name, line, check=False, timeout=BOOT_TIMEOUT).returncode == 0
+
+        machine.wait_until(booted, BOOT_TIMEOUT, f"{host.name} to boot")
+
+    def _claim_folder(self) -> None:
+        self._refuse_if_up()
+        ours = self.folder / project.STATE.parent
+        if not ours.is_dir() and (taken := [name for name in project.FILES if (self.folder / name).exists()]):
+            raise InputError(Problem(str(self.folder), f"has a {taken[0]} of its own", "give the lab a new folder"))
+        try:
+            ours.mkdir(parents=True, exist_ok=True)
+            (ours / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise InputError(Problem(str(self.folder), f"cannot hold a lab ({error.strerror})")) from error
+
+    def _link(self, state: State) -> None:
+        self._refuse_if_up()  # Again, since the builds may have taken minutes.
+        (self.folder / project.STATE).unlink(missing_ok=True)
+        (self.folder / project.STATE).symlink_to(state.folder)
+
+    def _refuse_if_up(self) -> None:
+        if self.is_up():
+            raise InputError(Problem(str(self.folder), "its lab is already up", f"to end it: {self._hint('down')}"))
+
+    def _state(self) -> State:
+        machine.require()
+        if not self.is_up():
+            raise InputError(Problem(str(self.folder), "no lab is up here", f"to start one: {self._hint('up')}"))
+        return State((self.folder / project.STATE).readlink())
+
+    def _host(self, name: str) -> Host:
+        if name not in (known := self.hosts):
+            raise InputError(Problem(name, "the lab has no such host", f"use one of {', '.join(known)}"))
+        return known[name]
+
+    def _first_process(self, name: str) -> int | None:
+        return cgroups.first_process(self._state().cgroup / self._host(name).name)
+
+    def _hint(self, verb: str) -> str:
+        return shlex.join(["gaudi-fleet", "lab", verb, str(self.folder)])
+
+
+def _capture(argv: list[str], host: str, line: str, check: bool, timeout: float) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        raise FleetError(Problem(host, f"`{line}` did not end within {timeout:g} s")) from None
+    if check and done.returncode:
+        output = machine.tail(done.stdout + done.stderr)
+        raise FleetError(Problem(host, f"`{line}` ended with status {done.returncode}:\n{output}"))
+    return done
+
+
+@contextlib.contextmanager
+def _ordinary_umask() -> Iterator[None]:
+    """What is written here becomes a host's /etc and /usr, which its other users must be able to read."""
+    previous = os.umask(0o022)
+    try:
+        yield
+    finally:
+        os.umask(previous)

@@ -1,0 +1,62 @@
+"""Stand-in for `habana-container-runtime`: gives a new container the cards that it selects, then becomes runc."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import sys
+from pathlib import Path
+from typing import Any
+
+from .sysfs import Card, read_cards
+
+# In order of priority, each with the attribute of a card that it lists.
+SELECTORS = {
+    "HABANA_VISIBLE_DEVICES": "index",
+    "HABANA_VISIBLE_MODULES": "module_id",
+    "HABANA_VISIBLE_PCI_BUS_IDS": "address",
+}
+
+
+def main() -> None:
+    argv = sys.argv[1:]
+    if "create" in argv:
+        path = Path(argv[argv.index("--bundle") + 1], "config.json")
+        spec = json.loads(path.read_text())
+        add_cards(spec, read_cards(Path("/sys")))
+        _lower_limits(spec)
+        path.write_text(json.dumps(spec))
+    os.execv("/usr/sbin/runc", ["runc", *argv])
+
+
+def add_cards(spec: dict[str, Any], cards: list[Card]) -> None:
+    env = spec["process"]["env"]
+    asked = {name: value for name, _, value in (entry.partition("=") for entry in env) if name in SELECTORS}
+    if not asked:
+        return
+    if not (chosen := _select(asked, cards)):
+        env.append('HABANA_RUNTIME_ERROR="no accelerators found"')
+        return
+    env.append("HABANA_VISIBLE_MODULES=" + ",".join(sorted(card.module_id for card in chosen)))
+    # The host's own files, not new nodes: a lock on one is then seen by every container, as a busy card is.
+    spec["mounts"] += [
+        {"source": node, "destination": node, "type": "bind", "options": ["bind"]}
+        for card in chosen
+        for node in card.nodes
+    ]
+
+
+def _select(asked: dict[str, str], cards: list[Card]) -> list[Card]:
+    for name, attribute in SELECTORS.items():
+        if asked.get(name, "all") != "all":
+            return [card for card in cards if str(getattr(card, attribute)) in asked[name].split(",")]
+    return cards
+
+
+def _lower_limits(spec: dict[str, Any]) -> None:
+    """A machine's root may lack CAP_SYS_RESOURCE, and then `--ulimit memlock=-1` would fail in the lab alone."""
+    for limit in spec["process"].get("rlimits", []):
+        ceiling = resource.getrlimit(getattr(resource, limit["type"]))[1]
+        if ceiling != resource.RLIM_INFINITY:
+            limit.update(soft=min(limit["soft"], ceiling), hard=min(limit["hard"], ceiling))

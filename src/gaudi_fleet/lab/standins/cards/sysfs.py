@@ -1,0 +1,82 @@
+"""The cards' only state: plain files laid out like the driver's sysfs, which root may edit to plant a fault."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+DRIVER_VERSION = "1.24.1-b336d5e"
+# By module id. As on real boards, the order on the bus is not the order of the slots.
+ADDRESSES = tuple(f"0000:{bus}:00.0" for bus in ("4d", "4e", "33", "34", "b3", "b4", "9a", "9b"))
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int
+    module_id: str
+    address: str
+
+    @property
+    def nodes(self) -> tuple[str, str]:
+        return f"/dev/accel/accel{self.index}", f"/dev/accel/accel_controlD{self.index}"
+
+
+def read_cards(sys: Path) -> list[Card]:
+    """The cards that the driver has, in the order of the bus."""
+    cards = [
+        Card(int(device.parent.name.removeprefix("accel")), _read(device / "module_id"), _read(device / "pci_addr"))
+        for device in sys.glob("class/accel/accel[0-9]*/device")
+        if device.exists()
+    ]
+    bound = [card for card in cards if (sys / "bus/pci/drivers/habanalabs" / card.address).exists()]
+    return sorted(bound, key=lambda card: card.address)
+
+
+def read_driver_version(sys: Path) -> str | None:
+    path = sys / "module/habanalabs/version"
+    return _read(path) if path.exists() else None
+
+
+def shuffle(previous: list[int]) -> list[int]:
+    """An index for each module id: never the module id itself, and never the index that it had before."""
+    indexes = list(range(len(ADDRESSES)))
+    while any(index == module or previous[module : module + 1] == [index] for module, index in enumerate(indexes)):
+        random.shuffle(indexes)
+    return indexes
+
+
+def write_cards(sys: Path, indexes: list[int], cpus: str) -> None:
+    """Healthy cards, as a boot leaves them."""
+    _write(sys / "module/habanalabs/version", DRIVER_VERSION)
+    for module_id, (index, address) in enumerate(zip(indexes, ADDRESSES, strict=True)):
+        attributes = {
+            "vendor": "0x1da3",
+            "device": "0x1020",
+            "numa_node": module_id // 4,
+            "local_cpulist": cpus,
+            "module_id": module_id,
+            "pci_addr": address,
+            "status": "Operational",
+            "device_type": "GAUDI2",
+            "driver_ver": DRIVER_VERSION,
+        }
+        for name, value in attributes.items():
+            _write(sys / "bus/pci/devices" / address / name, value)
+        _link(sys / "bus/pci/drivers/habanalabs" / address, f"../../devices/{address}")
+        for node in (f"accel{index}", f"accel_controlD{index}"):
+            _link(sys / "class/accel" / node / "device", f"../../../bus/pci/devices/{address}")
+
+
+def _read(path: Path) -> str:
+    return path.read_text().strip()
+
+
+def _write(path: Path, value: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{value}\n")
+
+
+def _link(path: Path, target: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)

@@ -1,0 +1,34 @@
+"""The hosts of a lab, and their addresses. Each lab has a network of its own, so all labs use the same ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gaudi_fleet.lab.standins.hub.main import PORT as HUB_PORT
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    role: Literal["gaudi", "balancer", "depot"]
+    address: str
+
+
+CONTROLLER_ADDRESS = "10.77.0.1"
+DEPOT = Host("depot", "depot", "10.77.0.2")
+REGISTRY = f"{DEPOT.address}:5000"
+HUB = f"http://{DEPOT.address}:{HUB_PORT}"
+
+
+def topology(gaudi_hosts: int, balancers: int) -> list[Host]:
+    return [
+        *(Host(f"gaudi{n:02}", "gaudi", f"10.77.0.{100 + n}") for n in range(1, gaudi_hosts + 1)),
+        *(Host(f"lb{n}", "balancer", f"10.77.0.{10 + n}") for n in range(1, balancers + 1)),
+        DEPOT,
+    ]
+
+
+def mac_address(address: str) -> str:
+    """The same after every boot, so that no neighbour's ARP cache goes stale."""
+    return "02:00:" + ":".join(f"{int(part):02x}" for part in address.split("."))
