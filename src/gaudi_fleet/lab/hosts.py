@@ -30,6 +30,7 @@ ExecStart=/usr/local/bin/standin-hub serve
 """
 # Containers have the host's network or none: a bridge would need netfilter modules in the machine's kernel.
 DOCKER_SETTINGS = {"bridge": "none", "iptables": False, "insecure-registries": [REGISTRY]}
+UNITS = {"gaudi": "ssh docker", "balancer": "ssh", "depot": "ssh docker-registry standin-hub"}
 RUNTIME = "usr/bin/habana-container-runtime"
 
 

@@ -36,7 +36,10 @@ def start(state: State, lock: int, ttl: float) -> subprocess.Popen[bytes]:
             pass_fds=[lock],
             start_new_session=True,
         )
-    (state.folder / "network").symlink_to(f"/proc/{keeper.pid}/ns/net")
+    network = Path(f"/proc/{keeper.pid}/ns/net")
+    # For a moment that is still the machine's own network, which nobody must take for the lab's.
+    machine.wait_until(lambda: not network.exists() or not network.samefile("/proc/self/ns/net"), 60, "its network")
+    (state.folder / "network").symlink_to(network)
     threading.Thread(target=keeper.wait, daemon=True).start()  # Leaves no zombie to a caller that outlives the lab.
     return keeper
 
@@ -46,12 +49,16 @@ def keep(state: State, ttl: float) -> None:
     machine.run("ip", "link", "set", "lo", "up")
     machine.run("ip", "link", "add", "bridge0", "address", mac_address(CONTROLLER_ADDRESS), "up", "type", "bridge")
     machine.run("ip", "address", "add", f"{CONTROLLER_ADDRESS}/24", "dev", "bridge0")
-    for host in state.hosts():
-        threading.Thread(target=_run_host, args=(state, host), daemon=True).start()
+    running = [threading.Thread(target=_run_host, args=(state, host), daemon=True) for host in state.hosts()]
+    for thread in running:
+        thread.start()
 
     cgroup, deadline = state.cgroup, time.monotonic() + ttl
     while cgroup.exists() and time.monotonic() < deadline:
         time.sleep(0.2)
+    state.end_hosts()
+    for thread in running:
+        thread.join()  # Until then it may write to the state.
     state.remove()
 
 

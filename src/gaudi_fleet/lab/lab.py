@@ -16,7 +16,6 @@ from gaudi_fleet.lab.rootfs import root_file_system
 from gaudi_fleet.lab.state import State, end, new_state
 from gaudi_fleet.lab.topology import DEPOT, HUB, REGISTRY, Host, topology
 
-DEFAULT_TTL = 4 * 3600
 BOOT_TIMEOUT = 180
 HOST_ENVIRONMENT = ("HOME=/root", "LANG=C.UTF-8", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin")
 SSH_OPTIONS = (
@@ -35,7 +34,7 @@ class Lab:
         self.folder = Path(folder).resolve()
 
     def up(
-        self, gaudi_hosts: int = 3, balancers: int = 1, ttl: float = DEFAULT_TTL, say: Callable[[str], None] = print
+        self, gaudi_hosts: int = 3, balancers: int = 1, ttl: float = 3600, say: Callable[[str], None] = print
     ) -> None:
         """Boot the hosts and write the project. After `ttl` seconds the lab ends itself."""
         machine.require("ip", "mount", "nsenter", "pivot_root", "ssh", "ssh-keygen", "unshare")
@@ -45,7 +44,7 @@ class Lab:
             rootfs = root_file_system(say)
             built = images.build(rootfs, say)
             with new_state(rootfs, members) as (state, lock):
-                self._link(state)
+                self._record(state)
                 key = hosts.new_key(self.folder / project.KEY)
                 known_hosts = [hosts.furnish(state.disk(host), host, members, key) for host in members]
                 (self.folder / project.KNOWN_HOSTS).write_text("".join(known_hosts))
@@ -54,19 +53,19 @@ class Lab:
                 process = keeper.start(state, lock, ttl)
                 for host in members:
                     self._wait_for_boot(host, gone=lambda: process.returncode is not None)
+                    self.run(host.name, f"systemctl status {hosts.UNITS[host.role]}")
 
     def down(self) -> bool:
         """End the lab and leave its project. Tells whether it was up."""
         machine.require()
         was_up = self.is_up()
-        if (link := self.folder / project.STATE).is_symlink():
-            end(State(link.readlink()))
-            link.unlink(missing_ok=True)
+        if state := State.named_in(self.folder / project.STATE):
+            end(state)
         return was_up
 
     def is_up(self) -> bool:
-        link = self.folder / project.STATE
-        return link.is_symlink() and State(link.readlink()).is_alive()
+        state = State.named_in(self.folder / project.STATE)
+        return state is not None and state.is_alive()
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -147,10 +146,9 @@ class Lab:
         except OSError as error:
             raise InputError(Problem(str(self.folder), f"cannot hold a lab ({error.strerror})")) from error
 
-    def _link(self, state: State) -> None:
+    def _record(self, state: State) -> None:
         self._refuse_if_up()  # Again, since the builds may have taken minutes.
-        (self.folder / project.STATE).unlink(missing_ok=True)
-        (self.folder / project.STATE).symlink_to(state.folder)
+        (self.folder / project.STATE).write_text(f"{state.folder}\n")
 
     def _refuse_if_up(self) -> None:
         if self.is_up():
@@ -158,9 +156,10 @@ class Lab:
 
     def _state(self) -> State:
         machine.require()
-        if not self.is_up():
+        state = State.named_in(self.folder / project.STATE)
+        if state is None or not state.is_alive():
             raise InputError(Problem(str(self.folder), "no lab is up here", f"to start one: {self._hint('up')}"))
-        return State((self.folder / project.STATE).readlink())
+        return state
 
     def _host(self, name: str) -> Host:
         if name not in (known := self.hosts):

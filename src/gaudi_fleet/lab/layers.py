@@ -61,7 +61,7 @@ def system_layer(rootfs: Path) -> Layer:
             (tree / folder).mkdir()
             (tree / folder).chmod(mode)
 
-    return layer(rootfs, (PROGRAMS, LIBRARIES, UNUSED), fill)
+    return layer(rootfs, "system", fill)
 
 
 def packages_layer(rootfs: Path, say: Callable[[str], None]) -> Layer:
@@ -82,6 +82,8 @@ def packages_layer(rootfs: Path, say: Callable[[str], None]) -> Layer:
 
 
 def layer(rootfs: Path, inputs: object, fill: Callable[[Path], object]) -> Layer:
+    """What `fill` writes, with bytecode. It is built again when `inputs`, the system or this very file change."""
+
     def build(folder: Path) -> None:
         tree = folder / "tree"
         tree.mkdir()
@@ -96,7 +98,7 @@ def layer(rootfs: Path, inputs: object, fill: Callable[[Path], object]) -> Layer
         (folder / "digest").write_text("sha256:" + hashlib.sha256((folder / "layer.tar").read_bytes()).hexdigest())
         shutil.rmtree(tree)
 
-    folder = cached("layers", (rootfs.name, inputs), build)
+    folder = cached("layers", (rootfs.name, Path(__file__).read_text(), inputs), build)
     return Layer(folder / "layer.tar", (folder / "digest").read_text())
 
 

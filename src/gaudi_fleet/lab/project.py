@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gaudi_fleet.lab.files import write
 from gaudi_fleet.lab.images import Image
-from gaudi_fleet.lab.topology import HUB, Host
+from gaudi_fleet.lab.topology import HUB, Host, addresses
 
 KEY = Path(".lab/key")
 KNOWN_HOSTS = Path(".lab/known_hosts")
@@ -69,12 +69,6 @@ services:
     start_timeout: 3m
     drain_timeout: 2m
 """
-
-
-def addresses(hosts: list[Host]) -> dict[str, dict[str, str]]:
-    """What `lab.json` holds."""
-    roles = {"hosts": "gaudi", "balancers": "balancer"}
-    return {key: {host.name: host.address for host in hosts if host.role == role} for key, role in roles.items()}
 
 
 def render(folder: Path, hosts: list[Host], images: dict[Image, str]) -> dict[str, str]:

@@ -47,7 +47,7 @@ def root_file_system(say: Callable[[str], None]) -> Path:
             *("mmdebstrap", "--mode=root", "--variant=apt", "--format=directory", f"--include={PACKAGES}"),
             *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
             *(f"--aptopt={setting}" for setting in _apt_settings()),
-            *(SUITE, folder, *_apt_sources()),
+            *(SUITE, str(folder), *_apt_sources()),
         )
         machine.run("chroot", folder, "sh", "-ec", SETUP)
         # A host has no route to the machine's mirrors, and no business with the password of its proxy.

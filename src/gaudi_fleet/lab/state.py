@@ -20,10 +20,18 @@ from pathlib import Path
 from gaudi_fleet.lab import cache, cgroups, machine
 from gaudi_fleet.lab.topology import Host
 
+PREFIX = "gaudi-fleet-lab-"
+
 
 @dataclass(frozen=True)
 class State:
     folder: Path
+
+    @staticmethod
+    def named_in(pointer: Path) -> State | None:
+        """The state that a project's file names. Since a state gets removed, no other kind of folder will do."""
+        folder = Path(pointer.read_text().rstrip("\n")) if pointer.is_file() else Path()
+        return State(folder) if folder.parent.name == "labs" and folder.name.startswith(PREFIX) else None
 
     @property
     def cgroup(self) -> Path:
@@ -65,9 +73,9 @@ class State:
 @contextlib.contextmanager
 def new_state(rootfs: Path, hosts: list[Host]) -> Iterator[tuple[State, int]]:
     """A new state, and the descriptor that holds its lock. The lab lives until all copies of that are closed."""
-    labs, name = cache.home() / "labs", f"gaudi-fleet-lab-{secrets.token_hex(4)}"
+    labs, name = cache.home() / "labs", PREFIX + secrets.token_hex(4)
     cgroup = cgroups.own_cgroup(Path("/proc/self/mounts").read_text(), Path("/proc/self/cgroup").read_text()) / name
-    for left in map(State, labs.glob("gaudi-fleet-lab-*")):
+    for left in map(State, labs.glob(f"{PREFIX}*")):
         if not left.is_alive():  # Its keeper was killed, or the machine has rebooted.
             left.remove()
 

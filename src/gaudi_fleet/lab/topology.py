@@ -29,6 +29,12 @@ def topology(gaudi_hosts: int, balancers: int) -> list[Host]:
     ]
 
 
+def addresses(hosts: list[Host]) -> dict[str, dict[str, str]]:
+    """What `lab.json` holds."""
+    roles = {"hosts": "gaudi", "balancers": "balancer"}
+    return {key: {host.name: host.address for host in hosts if host.role == role} for key, role in roles.items()}
+
+
 def mac_address(address: str) -> str:
     """The same after every boot, so that no neighbour's ARP cache goes stale."""
     return "02:00:" + ":".join(f"{int(part):02x}" for part in address.split("."))

@@ -8,12 +8,15 @@ import re
 import shlex
 import signal
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from gaudi_fleet.lab.lab import DEFAULT_TTL, Lab
-from gaudi_fleet.lab.project import addresses
+from gaudi_fleet.lab import machine
+from gaudi_fleet.lab.topology import addresses
+
+if TYPE_CHECKING:
+    from gaudi_fleet.lab.lab import Lab
 
 SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False}
@@ -38,7 +41,7 @@ def command() -> None:
 @click.option(
     "--ttl",
     metavar="DURATION",
-    default=f"{DEFAULT_TTL // 3600}h",
+    default="4h",
     show_default=True,
     callback=_duration,
     help="The lab ends itself after this long.",
@@ -46,7 +49,7 @@ def command() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the addresses, as in DIR/lab.json.")
 def up(folder: Path, hosts: int, balancers: int, ttl: int, as_json: bool) -> None:
     """Boot a lab, and write a project for it in DIR."""
-    lab = Lab(folder)
+    lab = _lab(folder)
     lab.up(hosts, balancers, ttl, say=lambda line: click.echo(line, err=True))
     members = list(lab.hosts.values())
     if as_json:
@@ -65,7 +68,7 @@ def exec_(folder: Path, argv: tuple[str, ...]) -> None:
     """Run a command in DIR, on the lab's network."""
     if not (argv := _after_dashes(argv)):
         raise click.UsageError("Missing the command to run.")
-    _become(Lab(folder).command(argv))
+    _become(_lab(folder).command(argv))
 
 
 @command.command(context_settings=PASS_THROUGH)
@@ -74,15 +77,22 @@ def exec_(folder: Path, argv: tuple[str, ...]) -> None:
 @click.argument("words", metavar="[CMD]...", nargs=-1, type=click.UNPROCESSED)
 def ssh(folder: Path, host: str, words: tuple[str, ...]) -> None:
     """Run a shell line as root on a host, or open a shell there."""
-    _become(Lab(folder).ssh_command(host, " ".join(_after_dashes(words)) or None))
+    _become(_lab(folder).ssh_command(host, " ".join(_after_dashes(words)) or None))
 
 
 @command.command()
 @folder_argument
 def down(folder: Path) -> None:
     """End a lab. Its hosts' disks go; the project in DIR stays."""
-    if not Lab(folder).down():
+    if not _lab(folder).down():
         click.echo(f"{folder}: no lab was up", err=True)
+
+
+def _lab(folder: Path) -> Lab:
+    machine.require()
+    from gaudi_fleet.lab.lab import Lab  # Not every system can even import it.
+
+    return Lab(folder)
 
 
 def _after_dashes(words: tuple[str, ...]) -> tuple[str, ...]:
