@@ -1,0 +1,21 @@
+"""Every built-in probe, in the order in which results are shown."""
+
+from . import bos, embedding, exact, health, isolation, logprobs, needle, reasoning, sampling, tools, vision, warm_up
+
+PROBES = {
+    probe.name: probe
+    for probe in (
+        health.PROBE,
+        tools.PROBE,
+        needle.PROBE,
+        exact.PROBE,
+        reasoning.PROBE,
+        logprobs.PROBE,
+        sampling.PROBE,
+        isolation.PROBE,
+        bos.PROBE,
+        vision.PROBE,
+        embedding.PROBE,
+        warm_up.PROBE,
+    )
+}

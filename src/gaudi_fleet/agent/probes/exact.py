@@ -1,0 +1,75 @@
+"""Arithmetic and counting are right. With the wrong experts, prose stays fluent and these collapse."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from .failures import Miss, excerpt
+from .probe import Probe, Trial
+from .repeats import settle, together
+
+FORM = 'Be brief, and end with a line of the form "Answer: ...".'
+SUSPECT = "laguna-moe-sigmoid-routing on a mixture of experts; else the weights or the parallelism"
+WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    text: str
+    numbers: tuple[int, ...]
+
+
+# Fixed, and of the kinds that Laguna is known to get right: a random one could be too hard for a sound model.
+QUESTIONS = (
+    Question("23 x 17", "What is 23 x 17?", (391,)),
+    Question("17 x 20", "What is 17 x 20?", (340,)),
+    Question("primes between 50 and 70", "List the prime numbers between 50 and 70.", (53, 59, 61, 67)),
+    Question("sum of the squares of 1 to 10", "What is the sum of the squares of the integers from 1 to 10?", (385,)),
+    Question("r in strawberry", 'How many times does the letter "r" occur in the word "strawberry"?', (3,)),
+)
+
+
+def check(trial: Trial) -> str:
+    together(lambda question: settle(lambda: ask(trial, question)), QUESTIONS)
+    return f"{len(QUESTIONS)} of {len(QUESTIONS)} right"
+
+
+def ask(trial: Trial, question: Question) -> None:
+    final = final_answer(trial.answer(question.name, f"{question.text} {FORM}").content)
+    numbers = stated_numbers(final)
+    if numbers != question.numbers:
+        got = _listed(numbers) if final == _listed(numbers) and final else excerpt(final)
+        raise Miss(question.name, _listed(question.numbers), got, SUSPECT)
+
+
+def final_answer(content: str) -> str:
+    """What follows the last "Answer:", or else the last box, or else the last line."""
+    text = re.sub(r"\*\*|[`$]|\\[][()]", "", content.rpartition("</think>")[2]).strip()
+    marked = re.split(r"(?i)\banswer\s*:", text)
+    if len(marked) > 1:
+        return marked[-1].strip().split("\n\n")[0].strip()
+    boxes: list[str] = re.findall(r"\\boxed\{([^{}]*)\}", text)
+    return boxes[-1] if boxes else text.rpartition("\n")[2].strip()
+
+
+def stated_numbers(final: str) -> tuple[int | float, ...]:
+    """The numbers that a final answer asserts, in order of size: "23 x 17 = 391" asserts 391 alone."""
+    claim = re.sub(r"\([^()]*\)\W*$", "", final.lower()) or final.lower()
+    if re.search(r"\bnot\b|n't\b", claim):
+        return ()
+    clauses = re.split(r"=|:|\b(?:is|are|equals)\b", claim)
+    for clause in reversed(clauses):
+        if digits := re.findall(r"(?<![\w.])-?\d{1,18}(?:\.\d+)?", clause):
+            return tuple(sorted(float(number) if "." in number else int(number) for number in digits))
+        if words := [WORDS.index(word) for word in re.findall(r"[a-z]+", clause) if word in WORDS]:
+            return tuple(sorted(words))
+    return ()
+
+
+def _listed(numbers: tuple[float, ...]) -> str:
+    return ", ".join(map(str, numbers))
+
+
+PROBE = Probe("exact", "products, primes, a sum of squares and a letter count right", check)

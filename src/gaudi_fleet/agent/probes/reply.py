@@ -1,0 +1,65 @@
+"""A chat reply, the same whether it came whole or as a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    content: str
+    reasoning: str
+    calls: tuple[Call, ...]
+    finish: str | None
+    prompt_tokens: int | None
+    choice: Mapping[str, Any] = field(default_factory=dict)  # as it came, if it came whole
+
+    @property
+    def text(self) -> str:
+        return self.reasoning + self.content
+
+
+def from_document(document: Mapping[str, Any]) -> Reply:
+    choice = document["choices"][0]
+    message = choice["message"]
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    calls = tuple(Call(function["name"], function["arguments"]) for function in functions)
+    content, tokens = message.get("content") or "", _prompt_tokens(document)
+    return Reply(content, _reasoning(message), calls, choice.get("finish_reason"), tokens, choice)
+
+
+def from_events(events: Sequence[Mapping[str, Any]]) -> Reply:
+    choices = [choice for event in events for choice in event["choices"]]
+    deltas = [choice.get("delta") or {} for choice in choices]
+    parts: dict[int, list[Mapping[str, Any]]] = {}
+    for delta in deltas:
+        for call in delta.get("tool_calls") or ():
+            parts.setdefault(call["index"], []).append(call.get("function") or {})
+    return Reply(
+        content=_joined(deltas, "content"),
+        reasoning="".join(map(_reasoning, deltas)),
+        calls=tuple(Call(_joined(pieces, "name"), _joined(pieces, "arguments")) for pieces in parts.values()),
+        finish=next((choice["finish_reason"] for choice in choices if choice.get("finish_reason")), None),
+        prompt_tokens=_prompt_tokens(events[-1]) if events else None,
+    )
+
+
+def _joined(pieces: Sequence[Mapping[str, Any]], key: str) -> str:
+    return "".join(piece.get(key) or "" for piece in pieces)
+
+
+def _reasoning(message: Mapping[str, Any]) -> str:
+    return message.get("reasoning") or message.get("reasoning_content") or ""
+
+
+def _prompt_tokens(document: Mapping[str, Any]) -> int | None:
+    tokens: int | None = (document.get("usage") or {}).get("prompt_tokens")
+    return tokens
