@@ -75,8 +75,9 @@ def _self_test(pack: Sequence[Fix], options: argparse.Namespace) -> int:
     from selftest.command import self_test
 
     fixes = select(pack, options.profile, options.ids) if options.profile or options.ids else pack
+    ids = [fix.id for fix in fixes if (PACK / fix.id / "reproduce.py").exists() and fix.is_for(options.profile)]
     Tree(options.root)  # A missing vllm is one clear error here, not one for each reproduction.
-    return self_test(fixes, options.profile, options.root, as_json=options.json)
+    return self_test(ids, options.root, as_json=options.json)
 
 
 def _print_pack(pack: Sequence[Fix], *, as_json: bool) -> None:

@@ -19,7 +19,7 @@ class Standing:
 def standing(fix: Fix, profile: str | None, tree: Tree, source: Source) -> Standing:
     if fix.kind == "standalone":
         return separate_step(fix)
-    if profile and fix.profiles and profile not in fix.profiles:
+    if not fix.is_for(profile):
         return Standing(fix.id, "not needed", f"upstream in {profile}")
     if source.is_repaired_upstream(fix):
         return Standing(fix.id, "not needed", "this source does not have the defect")

@@ -56,6 +56,10 @@ class Fix:
         """The modules that must call `install` once they are imported."""
         return {module_of(wrap.place) for wrap in self.wrappers} | {module for module, _ in self.hooks}
 
+    def is_for(self, profile: str | None) -> bool:
+        """False for a member of other profiles only: this release has the repair upstream."""
+        return profile is None or not self.profiles or profile in self.profiles
+
     def wraps(self, *places: str) -> Callable[[Function], Function]:
         def register(wrapper: Function) -> Function:
             self.wrappers += [Wrap(place, wrapper) for place in places]

@@ -1,4 +1,4 @@
-"""After two batch rows are swapped, sample each request with its own settings."""
+"""After batch rows have moved, sample each request with its own settings."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ FIX = Fix(
     profiles=PROFILES,
     relies_on=(
         Has(BATCH, " ".join(f"{name} {name}_cpu_tensor" for name in MIRRORED)),
-        Has(BATCH, "allowed_token_ids_mask_cpu_tensor _invalidate_prompt_token_ids_cache"),
+        Has(BATCH, "allowed_token_ids_mask_cpu_tensor num_reqs _invalidate_prompt_token_ids_cache"),
     ),
 )
 
@@ -26,6 +26,14 @@ def swap(stock: Stock, self: Any, i1: int, i2: int) -> None:
         masks[[i1, i2]] = exchanged
     self._invalidate_prompt_token_ids_cache()
     self._fleet_mirrors_are_stale = True
+
+
+@FIX.wraps(f"{BATCH}.condense")
+def clear_vacated_rows(stock: Stock, self: Any, *args: Any, **kwargs: Any) -> None:
+    stock(self, *args, **kwargs)
+    # A request that is moved down leaves its mask behind, and the row's next owner would be held to it.
+    if self.allowed_token_ids_mask_cpu_tensor is not None:
+        self.allowed_token_ids_mask_cpu_tensor[self.num_reqs :] = False
 
 
 @FIX.wraps(f"{BATCH}.make_selective_sampling_metadata")

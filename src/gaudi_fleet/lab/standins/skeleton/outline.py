@@ -166,11 +166,12 @@ def _worker() -> dict[str, Outline]:
             "InputBatch": {
                 "attributes": "req_ids req_id_to_index vocab_size device is_spec_decode num_prompt_tokens "
                 "num_tokens_no_spec num_computed_tokens_cpu num_prompt_logprobs bad_words_token_ids "
-                "allowed_token_ids_mask_cpu_tensor "
+                "num_reqs allowed_token_ids_mask_cpu_tensor "
                 + " ".join(f"{name} {name}_cpu_tensor" for name in mirrored.split()),
                 "add_request(self, request, req_index=None)": "",
                 "remove_request(self, req_id)": "",
                 "swap_states(self, i1, i2)": "",
+                "condense(self, empty_req_indices)": "",
                 "_invalidate_prompt_token_ids_cache(self)": "",
                 "make_selective_sampling_metadata(self, req_id_output_token_ids, skip_copy=False)": "",
             },

@@ -1,0 +1,12 @@
+import json
+
+from selftest import reproduction
+from selftest.text import QUOTE, calls_in, streamed
+
+ESCAPED = r"x = 1\nprint(\"x\")"
+
+
+@reproduction(wrong=ESCAPED, right='x = 1\nprint("x")')
+def streamed_code_that_the_model_escaped() -> object:
+    [(_, arguments)] = calls_in(streamed(f"<|tool_call>call:run{{code:{QUOTE}{ESCAPED}{QUOTE}}}<tool_call|>", "auto"))
+    return json.loads(arguments)["code"]

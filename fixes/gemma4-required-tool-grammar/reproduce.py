@@ -1,0 +1,9 @@
+from selftest import reproduction
+from selftest.text import calls_in, gemma_parser, streamed
+
+
+@reproduction(wrong=(False, []), right=(True, [("run", '{"code": "]"}')]))
+def grammar_and_streamed_calls_of_a_required_choice() -> object:
+    _, request = gemma_parser("required")
+    deltas = streamed('[{"name": "run", "parameters": {"code": "]"}}]', "required")
+    return request.structured_outputs is not None, calls_in(deltas)
