@@ -1,0 +1,45 @@
+import shutil
+import sys
+
+import pytest
+from fix_trees import OPT_IN, PLUGIN_SOURCE, drive, real_tree, write_skeleton
+from selftest import cpu
+
+
+def pytest_addoption(parser):
+    parser.addoption("--release", choices=["v0.26.0", "v0.30.0"], default="v0.26.0", help="the vLLM to test against")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("plugin") and not (PLUGIN_SOURCE and item.config.option.release == "v0.26.0"):
+        pytest.skip("needs vllm-gaudi v0.26.0: set VLLM_GAUDI_SRC to a checkout")
+
+
+@pytest.fixture(scope="session")
+def release(request):
+    return request.config.option.release
+
+
+@pytest.fixture
+def skeleton(tmp_path):
+    return write_skeleton(tmp_path / "site", "v0.26.0")
+
+
+@pytest.fixture(scope="session")
+def trees(tmp_path_factory, release):
+    """Upstream as it is, and with the whole profile and the opt-in fixes applied."""
+    folder = tmp_path_factory.mktemp("trees")
+    stock, is_real = real_tree(folder / "stock", release)
+    fixed, _ = real_tree(folder / "fixed", release)
+    drive(fixed, "--profile", release, *OPT_IN, expect=0)
+    if not is_real:
+        for tree in (stock, fixed):
+            shutil.rmtree(tree / "vllm_gaudi")
+    return {"stock": stock, "fixed": fixed}
+
+
+@pytest.fixture(scope="session")
+def fixed_engine(trees):
+    """Makes the repaired packages importable in this process."""
+    cpu.prepare()
+    sys.path.insert(0, str(trees["fixed"]))
