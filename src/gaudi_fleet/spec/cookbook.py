@@ -1,0 +1,79 @@
+"""The files that a container finds below $COOKBOOK. They are hashed into the release, so prose stays out."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatch
+from pathlib import Path
+
+from gaudi_fleet.spec.model import COOKBOOK
+from gaudi_fleet.spec.packs import Pack
+from gaudi_fleet.spec.recipes import FILE_NAME, Recipe
+from gaudi_fleet.spec.report import shown
+from gaudi_fleet.spec.validation import Wrong
+
+MAX_BYTES = 32 * 1024**2
+NEVER = (".*", "*~", "*.md", "*.pyc", "__pycache__", FILE_NAME)
+REFERENCE = re.compile(rf"""(?:\$COOKBOOK|\$\{{COOKBOOK\}}|{COOKBOOK})["']?/([\w.+@/-]+)""")
+
+
+def references(text: str) -> list[str]:
+    """The paths below $COOKBOOK that an argument, a variable or a shell line names."""
+    paths = (posixpath.normpath(path.lstrip("/")) for path in REFERENCE.findall(text))
+    return [path for path in paths if not path.startswith(".")]
+
+
+def holds(files: Collection[str], path: str) -> bool:
+    # By prefix, since a reference ends early at a space, a wildcard or a variable.
+    return any(name.startswith(path) for name in files)
+
+
+def gather(recipe: Recipe, pack: Pack | None, fixes: Collection[str], referred: Collection[str]) -> dict[str, bytes]:
+    try:
+        paths = {**_of_pack(pack, fixes, referred), **_of_recipe(recipe, referred)}
+        if sum(path.stat().st_size for path in paths.values()) > MAX_BYTES:
+            largest = max(paths.values(), key=lambda path: path.stat().st_size)
+            raise Wrong(
+                f"the files for $COOKBOOK are over the limit of {MAX_BYTES // 1024**2} MiB",
+                f"move large ones, such as {shown(largest)}, to a folder under `mounts`",
+            )
+        return {name: paths[name].read_bytes() for name in sorted(paths)}
+    except OSError as error:
+        raise Wrong(f"{error.filename} cannot be read: {error.strerror}", "repair or remove it") from None
+
+
+def _of_pack(pack: Pack | None, fixes: Collection[str], referred: Collection[str]) -> Mapping[str, Path]:
+    if pack is None:
+        return {}
+    if pack.builtin:
+        unused = [each for each in pack.fixes if each not in fixes]
+        return dict(_walk(pack.folder, "fixes", ("reproduce.py", "selftest", *unused))) if fixes else {}
+    wanted = ["fixes", *referred] if fixes else referred
+    return {name: path for each in wanted for name, path in _walk(pack.folder.parent / each, each)}
+
+
+def _of_recipe(recipe: Recipe, referred: Collection[str]) -> Mapping[str, Path]:
+    folder, model = recipe.place.file.parent, recipe.file.model.model_id
+    own_name = f"recipes/{folder.parent.name}/{folder.name}"
+    home = own_name if model.startswith("/") else f"recipes/{model}"
+    # A recipe given by path may lie among anything, keys included. From there, only what it names is taken.
+    has_own_folder = folder.name == posixpath.basename(model) or folder.parent.parent.name == "recipes"
+    paths = dict(_walk(folder, home)) if has_own_folder else {}
+    for each in referred:
+        for prefix in (home, own_name):
+            if each.startswith(f"{prefix}/"):
+                paths.update(_walk(folder / each.removeprefix(f"{prefix}/"), each))
+    return {name: path for name, path in paths.items() if path != recipe.place.file}
+
+
+def _walk(path: Path, name: str, unwanted: Collection[str] = ()) -> Iterator[tuple[str, Path]]:
+    if os.path.isfile(path):
+        yield name, path
+    elif os.path.isdir(path):
+        for child in path.iterdir():
+            is_loop = child.is_symlink() and path.resolve().is_relative_to(os.path.realpath(child))
+            if not is_loop and child.name not in unwanted and not any(fnmatch(child.name, each) for each in NEVER):
+                yield from _walk(child, f"{name}/{child.name}", unwanted)

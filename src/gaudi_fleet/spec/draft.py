@@ -1,0 +1,54 @@
+"""A recipe with a service's overrides laid over it, each value still knowing where it was written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gaudi_fleet.spec import options, words
+from gaudi_fleet.spec.flags import Table, nearest_table
+from gaudi_fleet.spec.fleet_file import Overrides
+from gaudi_fleet.spec.options import Options
+from gaudi_fleet.spec.recipes import Recipe
+from gaudi_fleet.spec.report import Place, Report, quoted, suggest
+
+
+@dataclass(frozen=True)
+class Draft:
+    recipe: Recipe
+    overrides: Overrides
+    service: Place | None  # None for a recipe on its own
+    version: str
+    table: Table
+    env: Mapping[str, str]
+    env_places: Mapping[str, Place]  # of removed variables too
+    options: Options
+    recipe_names: tuple[str, ...]  # from its --served-model-name
+
+    def at(self, service_key: str, recipe_key: str) -> Place:
+        """Where to point for something that is absent: at the service if there is one."""
+        return self.service / service_key if self.service else self.recipe.place / "gaudi" / recipe_key
+
+
+def overlay(recipe: Recipe, overrides: Overrides, service: Place | None, version: str, report: Report) -> Draft:
+    gaudi, in_recipe, in_service = recipe.file.gaudi, recipe.place / "gaudi", service or recipe.place
+    table = nearest_table(version)
+    env = {name: value for name, value in {**gaudi.env, **overrides.env}.items() if value is not None}
+    env_places = {name: in_recipe / "env" / name for name in gaudi.env}
+    env_places |= {name: in_service / "env" / name for name in overrides.env}
+
+    given = [words.split(text, gaudi.env) for text in gaudi.serve_args]
+    kept = options.parse(given, env, table, in_recipe / "serve_args")
+    droppable = [option.name for option in kept]
+    for index, typed in enumerate(overrides.drop_args):
+        if table.name_of(typed) not in droppable:
+            next_step = suggest(typed, droppable, "name only its flags, without their values")
+            report.refuse(in_service / "drop_args" / index, f"the recipe has no flag {quoted(typed)}", next_step)
+    kept = kept.without(*map(table.name_of, overrides.drop_args))
+
+    names = kept.get("--served-model-name")
+    if names and not names.settled:
+        report.refuse(names.place, "a served name must be known before the container starts", "set it in `env`")
+    added = options.parse([(text,) for text in overrides.args], env, table, in_service / "args")
+    merged = kept.without("--served-model-name").overridden(added)
+    return Draft(recipe, overrides, service, version, table, env, env_places, merged, names.values if names else ())

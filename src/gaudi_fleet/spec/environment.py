@@ -1,0 +1,51 @@
+"""The engine's environment: what may not be in it, and what does nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from gaudi_fleet.spec.model import COOKBOOK
+from gaudi_fleet.spec.report import Place, Report
+
+OURS, SECRET = "is set by gaudi-fleet", "is a secret, and would be written to the hosts as plain text"
+REFUSED = {
+    "HABANA_VISIBLE_.*": (OURS, "remove it; the planner chooses cards, and `hosts` says on which hosts"),
+    "VLLM_PORT": (OURS, "remove it; clients use the service's `port`"),
+    "COOKBOOK": (OURS, "remove it; `fixes.pack` names another checkout"),
+    "VLLM_API_KEY": (SECRET, "use the service's `api_keys`"),
+    "(HF|HUGGING_?FACE)(_.*)?_TOKEN": (SECRET, "use `weights.token`"),
+    "(.*_)?((API|ACCESS|AUTH)_(KEY|TOKEN)|SECRET(_KEY)?|PASSWORD)": (SECRET, "put it in a file under `mounts`"),
+}
+HUB_TOKEN = re.compile("hf_[A-Za-z0-9]{30,}")
+
+# Read from the source of vLLM and vllm-gaudi at this version. Later ones have not been checked.
+CHECKED = "v0.26.0"
+DEAD = re.compile("VLLM_(GRAPH_(PROMPT_RATIO|PROMPT_STRATEGY|DECODE_STRATEGY)|RPC_TIMEOUT|ENGINE_ITERATION_TIMEOUT_S)")
+LINEAR_ONLY = re.compile("VLLM_(?!PROMPT_(BS|CTX)_BUCKET_MAX)(PROMPT|DECODE)_[A-Z]+_BUCKET_(MIN|STEP|MAX)")
+
+
+def is_true(value: str | None) -> bool:
+    """As vllm-gaudi reads a switch."""
+    return (value or "").lower() in ("true", "t", "1", "yes", "y", "on")
+
+
+def check_env(env: Mapping[str, str], places: Mapping[str, Place], report: Report) -> None:
+    for name, value in env.items():
+        if refusal := next((REFUSED[pattern] for pattern in REFUSED if re.fullmatch(pattern, name)), None):
+            report.refuse(places[name], *refusal)
+        elif HUB_TOKEN.fullmatch(value):
+            report.refuse(places[name], SECRET, "use `weights.token`")
+        elif re.search(r"\$\{?COOKBOOK\b", value):
+            report.note(places[name], "$COOKBOOK is not expanded in `env`", f"write {COOKBOOK}")
+
+
+def note_idle(env: Mapping[str, str], places: Mapping[str, Place], report: Report) -> None:
+    """Of the variables in `places`, those that the engine gets and does not act on."""
+    legacy = env.get("VLLM_EXPONENTIAL_BUCKETING")
+    exponential = env.get("VLLM_BUCKETING_STRATEGY", "exp") == "exp" if legacy is None else is_true(legacy)
+    for name, place in places.items():
+        if name in env and DEAD.fullmatch(name):
+            report.note(place, f"nothing reads this variable, as of {CHECKED}")
+        elif name in env and exponential and LINEAR_ONLY.fullmatch(name):
+            report.note(place, f"ignored with exponential buckets, as of {CHECKED}")

@@ -1,0 +1,163 @@
+"""Reads a fleet file and its recipes, and finds every problem in one pass."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.spec import document, packs, recipes, versions
+from gaudi_fleet.spec.draft import overlay
+from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry
+from gaudi_fleet.spec.launch import Engine, resolve
+from gaudi_fleet.spec.model import Downloads, Fleet, Image, RegistryLogin, Secret, Service, Verified, Weights
+from gaudi_fleet.spec.packs import Pack
+from gaudi_fleet.spec.report import Place, Report, quoted, shown, suggest
+from gaudi_fleet.spec.validation import Wrong, validate
+
+
+def load_fleet(path: Path) -> Fleet:
+    """Raises InputError with every problem, each with its file and line."""
+    report = Report()
+    root = document.read(Path(os.path.abspath(path)), report)
+    fleet = _Reader(root, report).fleet() if root else None
+    if not fleet or report.problems:
+        raise report.error()
+    return fleet
+
+
+class _Reader:
+    """Validating the whole file reports its wrong keys. Each part is then read alone, so that none hides another."""
+
+    def __init__(self, root: Place, report: Report) -> None:
+        self.root = root
+        self.report = report
+        self.folders = [root.file.parent, root.file.parent.parent]  # the inventory's, then the project's
+        self.read_recipe = functools.cache(lambda path: recipes.read(path, report))
+        self.outside_pack = functools.cache(packs.outside)
+        self.labels = [label for label, _ in _entries(root / "images")]
+        self.images: dict[str, Image] = {}
+        self.ports: dict[int, Place] = {}
+
+    def fleet(self) -> Fleet | None:
+        file = validate(FleetFile, self.root, self.report)
+        for label, place in _entries(self.root / "images"):
+            if image := self.image(label, place):
+                self.images[label] = image
+        services = {name: self.service(name, place) for name, place in _entries(self.root / "services")}
+        certificate, ca_file = (
+            self.file(self.root / "tls" / "certificate"),
+            self.file(self.root / "downloads" / "ca_file"),
+        )
+        if not file:
+            return None
+        login, weights = file.registry_login, file.weights
+        token = self.secret(weights.token) if weights.token else None
+        return Fleet(
+            name=file.name,
+            path=self.root.file,
+            images=self.images,
+            services={name: service for name, service in services.items() if service},
+            registry_login=RegistryLogin(login.user, self.secret(login.password)) if login else None,
+            weights=Weights(weights.path, weights.shared, weights.endpoint, token),
+            downloads=Downloads(file.downloads.parallel, file.downloads.proxy, ca_file),
+            certificate=certificate,
+            allow_from=file.allow_from,
+            state_hosts=file.state_hosts,
+            timers=Timers(**dict(file.timers)),
+            notes=tuple(self.report.notes),
+        )
+
+    def image(self, label: str, place: Place) -> Image | None:
+        entry = validate(ImageEntry, place, Report())
+        declared = (place / "version").node.value
+        version = versions.parse(str(declared)) or versions.parse(label)
+        if version:
+            # With a wrong reference, which is reported, the version still lets its services be checked.
+            entry = entry or ImageEntry.model_construct(ref="")
+            return Image(label, entry.ref, version, entry.allow_gaudi_sw, entry.allow_version)
+        if not declared or isinstance(declared, document.Null):
+            self.report.refuse(place, "the label is not a vllm-gaudi version", "write {ref: ..., version: v0.30.0}")
+        return None
+
+    def service(self, name: str, place: Place) -> Service | None:
+        entry = validate(ServiceEntry, place, Report())
+        if entry and (first := self.ports.setdefault(entry.port, place)) is not place:
+            taken = f"{entry.port} is also the port of {first.keys[-1]}, on line {(first / 'port').node.line}"
+            self.report.refuse(place / "port", taken, "give each service its own")
+        engine_entry = entry or validate(EngineEntry, place, Report())
+        resolved = self.engine(engine_entry, place) if engine_entry else None
+        if not entry or not resolved:
+            return None
+        engine, verified = resolved
+        return Service(
+            name=name,
+            where=place.where,
+            recipe=entry.recipe,
+            verified=verified,
+            image=self.images[entry.image],
+            launch=engine.launch,
+            probes=engine.suite,
+            replicas=entry.replicas,
+            port=entry.port,
+            hosts=entry.hosts,
+            revision=entry.revision,
+            routing=entry.routing,
+            api_keys=tuple(map(self.secret, entry.api_keys)),
+            max_unavailable=_budget(entry.max_unavailable, entry.replicas),
+            allow_downtime=entry.allow_downtime,
+            start_timeout=entry.start_timeout,
+            drain_timeout=entry.drain_timeout,
+        )
+
+    def engine(self, entry: EngineEntry, place: Place) -> tuple[Engine, Verified] | None:
+        if entry.image not in self.labels:
+            next_step = suggest(entry.image, self.labels) if self.labels else "add it there"
+            self.report.refuse(place / "image", f"{quoted(entry.image)} is not a label under `images`", next_step)
+        try:
+            recipe = self.read_recipe(recipes.find(entry.recipe, self.folders))
+        except Wrong as wrong:
+            self.report.refuse(place / "recipe", *wrong.args)
+            recipe = None
+        try:
+            pack = self.pack(entry.fixes.pack)
+        except Wrong as wrong:
+            self.report.refuse(place / "fixes" / "pack", *wrong.args)
+            return None
+        if not recipe or entry.image not in self.images:
+            return None
+        draft = overlay(recipe, entry, place, self.images[entry.image].version, self.report)
+        return resolve(draft, pack, self.report, lacking=self.report), recipe.verified
+
+    def pack(self, name: str) -> Pack | None:
+        if name.lower() == "none":
+            return None
+        return packs.builtin() if name == "builtin" else self.outside_pack(recipes.locate(name, self.folders))
+
+    def file(self, place: Place) -> Path | None:
+        typed = place.node.value
+        if not typed or not isinstance(typed, str) or isinstance(typed, document.Null):
+            return None
+        path = recipes.locate(typed, self.folders)
+        if not os.path.isfile(path):
+            self.report.refuse(place, f"there is no file {quoted(shown(path))}", "paths start at this file's folder")
+        return path
+
+    def secret(self, entry: SecretEntry) -> Secret:
+        if entry.command:
+            program, *arguments = entry.command
+            return Secret(
+                command=(str(recipes.locate(program, self.folders)) if "/" in program else program, *arguments)
+            )
+        return Secret(file=recipes.locate(entry.file, self.folders)) if entry.file else Secret(env=entry.env)
+
+
+def _entries(place: Place) -> Iterator[tuple[str, Place]]:
+    for key in place.node.value if isinstance(place.node.value, dict) else ():
+        yield key, place / key
+
+
+def _budget(typed: str, replicas: int) -> int:
+    return max(1, replicas * int(typed[:-1]) // 100) if typed.endswith("%") else int(typed)

@@ -1,0 +1,240 @@
+"""The keys of the fleet file. The docstrings below fields are what an editor shows."""
+
+from __future__ import annotations
+
+import dataclasses
+import posixpath
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, create_model, model_validator
+
+from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.spec.model import COOKBOOK, Downloads, Service, Weights
+from gaudi_fleet.spec.report import quoted
+from gaudi_fleet.spec.scalars import (
+    Duration,
+    Env,
+    EnvName,
+    Filled,
+    FixId,
+    Probes,
+    Switch,
+    Text,
+    Version,
+    json_types,
+    matching,
+    text,
+    whole,
+)
+from gaudi_fleet.spec.validation import Section, Wrong
+
+OUR_PORTS = range(20000, 30000)
+NUMBER = json_types("integer", "string")
+
+
+def _port(value: Any) -> int:
+    port = whole(1, 65535)(value)
+    if port in OUR_PORTS:
+        raise Wrong(f"{port} is kept for engines and gates", f"choose one outside {OUR_PORTS[0]}-{OUR_PORTS[-1]}")
+    return port
+
+
+def _ref(ref: str) -> str:
+    name, _, digest = ref.partition("@")
+    if not re.fullmatch(r"[A-Za-z0-9\[][A-Za-z0-9_.:/\[\]-]*", name) or "//" in name:
+        raise Wrong(f"{quoted(name)} is not the name of an image", "write REGISTRY/NAME@sha256:DIGEST")
+    if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
+        lacks = "a digest that is not sha256: and 64 hex digits" if digest else "no digest, and a tag can move"
+        raise Wrong(f"{name} has {lacks}", f"`gaudi-fleet image pin {name}` prints the reference to use")
+    return ref
+
+
+def _url(url: str) -> str:
+    if "@" in url:
+        raise Wrong("holds a login, and secrets never go in this file", "remove it from the address")
+    if not re.fullmatch(r"https?://[^\s/]+\S*", url):
+        raise Wrong(f"{quoted(url)} is not a URL", "start it with http:// or https://")
+    return url.rstrip("/")
+
+
+def _mount(mount: str) -> str:
+    match = re.fullmatch("(/[^:]*):(/[^:]*)(?:(:ro)|:rw)?", mount)
+    if not match:
+        raise Wrong(f"{quoted(mount)} is not HOST:CONTAINER[:ro]", "use two absolute paths with no colon in them")
+    if posixpath.normpath(match[2]) in ("/", "//", COOKBOOK):
+        raise Wrong(f"{quoted(mount)} would hide {match[2]} in the container", "mount it somewhere else")
+    return f"{match[1]}:{match[2]}{match[3] or ''}"
+
+
+def _distinct_targets(mounts: tuple[str, ...]) -> tuple[str, ...]:
+    targets = [posixpath.normpath(mount.split(":")[1]) for mount in mounts]
+    if twice := [target for target in targets if targets.count(target) > 1]:
+        raise Wrong(f"{quoted(twice[0])} is mounted twice", "keep one")
+    return mounts
+
+
+def _hosts(value: Any) -> str | tuple[str, ...]:
+    if not value or isinstance(value, dict):
+        raise Wrong("must be an inventory group or a list of host names", "remove the key to use every host")
+    return tuple(dict.fromkeys(map(text, value))) if isinstance(value, list) else text(value)
+
+
+Name = Annotated[
+    Text,
+    matching(
+        "[a-z0-9]([a-z0-9._-]{0,38}[a-z0-9])?",
+        "a name that units, containers and HAProxy can all take",
+        "use at most 40 of a-z, 0-9 and . _ -, with a letter or digit at each end",
+    ),
+]
+Url = Annotated[Text, AfterValidator(_url)]
+Address = Annotated[Text, matching(r"[\w:][\w.:-]*(/[0-9]+)?", "a host name, an address or a network", "give one each")]
+ServedName = Annotated[Text, matching("[^-].*", "a name that vLLM can serve", "it must not be empty or start with -")]
+Budget = Annotated[Text, matching("[1-9][0-9]{0,3}|([1-9][0-9]?|100) ?%", "a count or a percentage", "write 1 or 25%")]
+
+
+class SecretEntry(Section):
+    """Where a secret comes from: exactly one of these."""
+
+    env: EnvName | None = None
+    file: Filled | None = None
+    command: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_the_value(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise Wrong("a secret never goes in this file", "write {env: NAME}, {file: PATH} or {command: [...]}")
+        return data
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise Wrong("a secret has exactly one source", "give one of env, file and command")
+        return self
+
+
+class ImageEntry(Section):
+    """An image, or just its `ref` when the label is its version."""
+
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "string"]})
+
+    ref: Annotated[Text, AfterValidator(_ref)]
+    """REGISTRY/NAME@sha256:DIGEST"""
+    version: Version | None = None
+    """Of vllm-gaudi. By default, the label."""
+    allow_gaudi_sw: tuple[Filled, ...] = ()
+    """Gaudi software releases to accept in the image, whatever driver and recipe say."""
+    allow_version: tuple[Filled, ...] = ()
+    """Versions that the image may report in place of `version`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_ref(cls, data: Any) -> Any:
+        return {"ref": _ref(text(data))} if isinstance(data, str) else data
+
+
+class FixesEntry(Section):
+    pack: Filled = "builtin"
+    """builtin, none, or the path of a cookbook checkout."""
+    only: tuple[FixId, ...] | None = None
+    skip: tuple[FixId, ...] = ()
+
+
+class Overrides(Section):
+    """What a service changes in its recipe."""
+
+    env: Env = Field(default={})
+    """Added to the recipe's. null removes a variable."""
+    args: tuple[Text, ...] = ()
+    """One argument an item. A flag replaces the recipe's flag of that name."""
+    drop_args: tuple[Text, ...] = ()
+    """Flags of the recipe to leave out, without their values."""
+    mounts: Annotated[tuple[Annotated[Text, AfterValidator(_mount)], ...], AfterValidator(_distinct_targets)] = ()
+    """HOST:CONTAINER[:ro]"""
+    served_names: tuple[ServedName, ...] = ()
+    """Besides the model's id."""
+    fixes: FixesEntry = FixesEntry.model_construct()
+    probes: Probes = Field(default={})
+    """By probe: block, warn, off, or its settings."""
+
+
+class EngineEntry(Overrides):
+    """The part of a service that decides what its engine runs."""
+
+    recipe: Filled
+    """An id under recipes/, or a path."""
+    image: Filled
+    """A label under `images`."""
+
+
+class ServiceEntry(EngineEntry):
+    replicas: Annotated[int, PlainValidator(whole(0, 9999)), NUMBER]
+    port: Annotated[int, PlainValidator(_port), NUMBER]
+    """On every balancer."""
+    hosts: Annotated[str | tuple[str, ...] | None, PlainValidator(_hosts), json_types("string", "array")] = None
+    """An inventory group, or a list of names."""
+    revision: Annotated[Text, matching(r"[^\s-]\S*", "a branch, a tag or a commit", "write it like main")] = "main"
+    """Of the weights. Resolved once, and kept until this line changes."""
+    routing: Literal["prefix", "least-busy"] = Service.routing
+    api_keys: tuple[SecretEntry, ...] = ()
+    max_unavailable: Budget = "1"
+    """Replicas that a rollout may have out at once: a count or a percentage."""
+    allow_downtime: Switch = False
+    start_timeout: Duration = Service.start_timeout
+    drain_timeout: Duration = Service.drain_timeout
+
+
+class LoginEntry(Section):
+    user: Filled
+    password: SecretEntry
+
+
+class WeightsEntry(Section):
+    path: Annotated[Text, matching("/+[^:/][^:]*", "a folder to mount", "use an absolute path with no colon")] = (
+        Weights.path
+    )
+    shared: Switch = False
+    """All hosts see the same files at `path`."""
+    endpoint: Url = Weights.endpoint
+    token: SecretEntry | None = None
+
+
+class DownloadsEntry(Section):
+    parallel: Annotated[int, PlainValidator(whole(1, 999)), NUMBER] = Downloads.parallel
+    proxy: Url | None = None
+    ca_file: Filled | None = None
+
+
+class TlsEntry(Section):
+    certificate: Filled
+    """A PEM file with the chain and the key."""
+
+
+_TIMERS: dict[str, Any] = {timer.name: (Duration, timer.default) for timer in dataclasses.fields(Timers)}
+TimersEntry = create_model("TimersEntry", __base__=Section, **_TIMERS)
+
+
+class FleetFile(Section):
+    """Which models run on a fleet of Gaudi 2 hosts."""
+
+    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
+
+    name: Name
+    images: dict[Filled, ImageEntry]
+    services: dict[Name, ServiceEntry]
+    registry_login: LoginEntry | None = None
+    weights: WeightsEntry = WeightsEntry.model_construct()
+    downloads: DownloadsEntry = DownloadsEntry.model_construct()
+    tls: TlsEntry | None = None
+    allow_from: tuple[Address, ...] | None = None
+    """Besides the balancers, who may reach engine and gate ports."""
+    state_hosts: tuple[Filled, ...] = ()
+    """Where lock and ledger live. By default, the balancers."""
+    timers: TimersEntry = TimersEntry.model_construct()  # type: ignore[valid-type]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_anchor_holders(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in data.items() if not key.startswith("x-")}

@@ -1,0 +1,137 @@
+"""What would stop `vllm serve`, or get in our way, found before a host is touched."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+
+from gaudi_fleet.spec.flags import Flag, Table, size
+from gaudi_fleet.spec.options import Option, Options
+from gaudi_fleet.spec.report import Place, Report, quoted, suggest
+from gaudi_fleet.spec.validation import Wrong
+
+OURS, NO_GATE = "is set by gaudi-fleet", "leaves no plain HTTP server for the gate to probe"
+REFUSED = {
+    "--host": (OURS, "remove it; `allow_from` limits who reaches an engine"),
+    "--port": (OURS, "remove it; clients use the service's `port`"),
+    "--uds": (NO_GATE, "remove it; clients use the service's `port`"),
+    "--shutdown-timeout": (OURS, "use the service's `drain_timeout`"),
+    "--revision": (OURS, "use the service's `revision`"),
+    "--model": (OURS, "use the recipe's `model.model_id` or `gaudi.serve_model`"),
+    "--served-model-name": (OURS, "use the service's `served_names`"),
+    "--api-key": ("would show in `ps`, and leaves some routes open", "use the service's `api_keys`"),
+    "--hf-token": ("would show in `ps`", "use `weights.token`"),
+    "--ssl-certfile": (NO_GATE, "use `tls.certificate`"),
+    "--ssl-keyfile": (NO_GATE, "use `tls.certificate`"),
+    "--headless": (NO_GATE, "remove it"),
+    "--grpc": (NO_GATE, "remove it"),
+    "--help": (NO_GATE, "remove it"),
+}
+PLUGINS = {"--tool-call-parser": "--tool-parser-plugin", "--reasoning-parser": "--reasoning-parser-plugin"}
+PARALLELISM = tuple(f"--{kind}-parallel-size" for kind in ("tensor", "pipeline", "data", "prefill-context"))
+COUNTS = (*PARALLELISM, "--max-num-seqs", "--block-size")
+SIZES = ("--max-model-len", "--max-num-batched-tokens")
+JSON_OBJECTS = (
+    "--additional-config",
+    "--default-chat-template-kwargs",
+    "--limit-mm-per-prompt",
+    "--mm-processor-kwargs",
+    "--override-generation-config",
+    "--speculative-config",
+)
+
+
+def check_options(options: Options, table: Table, version: str, report: Report) -> None:
+    for option in options:
+        try:
+            _check_form(option)
+            if table.version == version:
+                _check_against(table, option, options)
+            if option.settled and option.values and not option.key:
+                _check_value(option.name, option.values[0])
+        except Wrong as wrong:
+            report.refuse(option.place, *wrong.args)
+    auto = options.get("--enable-auto-tool-choice")
+    if auto and not auto.negated and not options.get("--tool-call-parser"):
+        report.refuse(auto.place, f"{auto.name} needs --tool-call-parser", "give both or neither")
+    if config := options.get("--config"):
+        report.note(config.place, "the flags in the file of --config are not checked, and choose no probes")
+
+
+def check_cards(options: Options, cards: int, dropped_at: Place, report: Report) -> None:
+    given = [option for name in PARALLELISM if (option := options.get(name))]
+    counts = [options.count(option.name) for option in given]
+    ranks = math.prod(count or 0 for count in counts)
+    if ranks not in (0, cards):  # 0: no number, which has its own message
+        flags = " with ".join(f"{option.name} {option.values[0]}" for option in given)
+        report.refuse(
+            next((option.place for option in given if option.place.file == dropped_at.file), None)
+            or (given[0].place if given else dropped_at),
+            f"{flags or f'without {PARALLELISM[0]} the engine'} uses {ranks} of the recipe's {cards} cards"
+            if ranks < cards
+            else f"{flags} needs {ranks} cards, and the recipe has {cards}",
+            "make them agree; the cards are `gaudi.cards.total`, which you can change in a copy of the recipe",
+        )
+
+
+def _check_form(option: Option) -> None:
+    if not option.name:
+        # Only the first word: the rest may be a key.
+        first, *rest = option.typed.split() or [""]
+        if rest and first.startswith("-"):
+            raise Wrong(f"{quoted(first)} and its value are one item", "give each argument an item of its own")
+        raise Wrong(f"{quoted(first)} follows no flag", "start with a flag; the model is not an argument")
+    if option.name in REFUSED:
+        why, next_step = REFUSED[option.name]
+        raise Wrong(f"{option.name} {why}", next_step)
+    if option.name == "--fail-on-environ-validation" and not option.negated:
+        raise Wrong(f"{option.name} stops the engine, since vLLM does not know vllm-gaudi's variables", "remove it")
+
+
+def _check_against(table: Table, option: Option, options: Options) -> None:
+    found = table.matches(option.typed)
+    if not found:
+        next_step = suggest(option.typed, table.flags, "remove it, or name it in the service's `drop_args`")
+        raise Wrong(f"vLLM {table.version} has no flag {quoted(option.typed)}", next_step)
+    if len(found) > 1:
+        raise Wrong(f"{option.typed} could be {' or '.join(found[:3])}", "write it in full")
+    flag = table.flags[found[0]]
+    _check_value_count(flag, option)
+    # A plugin registers parsers of its own.
+    if flag.choices and option.settled and not options.get(PLUGINS.get(flag.name, "no plugin")):
+        for value in option.values:
+            if value not in flag.choices:
+                wrong = f"vLLM {table.version} has no {flag.name} {quoted(value)}"
+                raise Wrong(wrong, suggest(re.sub(r"^(b?)fp?(16|32)$", r"\1float\2", value), flag.choices))
+
+
+def _check_value_count(flag: Flag, option: Option) -> None:
+    if flag.values == "0" and option.values:
+        off = [alias for alias in flag.aliases if alias.startswith("--no-")]
+        raise Wrong(f"{option.typed} takes no value", f"give it alone, or {off[0]}" if off else "give it alone")
+    if flag.values in "1+" and not option.values:
+        raise Wrong(f"{option.typed} needs a value", f"if the value starts with -, write {option.typed}=VALUE")
+    if flag.values in "1?" and len(option.values) > 1:
+        raise Wrong(f"{option.typed} takes one value, not {len(option.values)}", "put a value with commas in quotes")
+
+
+def _check_value(name: str, value: str) -> None:
+    given = f"{name} {quoted(value)}"
+    if name in COUNTS and not (value.strip().isdecimal() and size(value)):
+        raise Wrong(f"{given} is not a whole number above 0")
+    automatic = name == "--max-model-len" and value.lower() in ("auto", "-1")
+    if name in SIZES and not automatic and not (size(value) and re.fullmatch(r"[\d_ +]+|.*[a-zA-Z]", value)):
+        raise Wrong(f"{given} is not a number of tokens", "write it like 131072 or 128K")
+    if name == "--gpu-memory-utilization" and not 0 < (size(value) or 0) <= 1:
+        raise Wrong(f"{given} is not a fraction", "use more than 0 and at most 1, such as 0.9")
+    if name in JSON_OBJECTS and value != "None" and json_object(value) is None:
+        raise Wrong(f"{given} is not a JSON object", """write it like '{"key": 1}'""")
+
+
+def json_object(text: str) -> dict[str, object] | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

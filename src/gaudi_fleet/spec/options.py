@@ -1,0 +1,92 @@
+"""A list of arguments, grouped as vLLM's parser would group it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gaudi_fleet.spec import words
+from gaudi_fleet.spec.flags import Table, size
+from gaudi_fleet.spec.model import Word, spell
+from gaudi_fleet.spec.report import Place
+
+# To argparse, a negative number and text with a space in it are values.
+FLAG = re.compile(r"(--[^\s=.]*|-[A-Za-z][^\s=.]*)(?:\.([^\s=]+))?(?:=(.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Option:
+    """A flag with its values. Words that follow no flag make an option with no name."""
+
+    name: str  # the same for every spelling
+    typed: str
+    place: Place
+    words: tuple[Word, ...]  # what reaches the engine
+    values: tuple[str, ...] = ()
+    key: str | None = None  # the `image` of `--limit-mm-per-prompt.image 4`
+    negated: bool = False
+    settled: bool = True  # no variable in it waits for the container's shell
+
+
+@dataclass(frozen=True)
+class Options:
+    all: tuple[Option, ...]
+
+    def __iter__(self) -> Iterator[Option]:
+        return iter(self.all)
+
+    def get(self, name: str) -> Option | None:
+        """Of several, the last wins."""
+        return next((option for option in reversed(self.all) if option.name == name), None)
+
+    def value(self, name: str) -> str | None:
+        option = self.get(name)
+        return option.values[0] if option and option.values else None
+
+    def count(self, name: str) -> int | None:
+        number = size(self.value(name) or "")
+        return None if number is None else int(number)
+
+    def is_on(self, name: str, default: bool = False) -> bool:
+        option = self.get(name)
+        return not option.negated if option else default
+
+    def without(self, *names: str) -> Options:
+        return Options(tuple(option for option in self.all if option.name not in names))
+
+    def overridden(self, by: Options) -> Options:
+        """A replaced flag keeps its position, so that restating a recipe's value changes no release."""
+        waiting = list(by)
+        merged: list[Option] = []
+        for option in self.all:
+            merged += [each for each in waiting if each.name == option.name] if by.get(option.name) else [option]
+            waiting = [each for each in waiting if each.name != option.name]
+        return Options((*merged, *waiting))
+
+
+def parse(arguments: Sequence[Word], env: Mapping[str, str], table: Table, place: Place) -> Options:
+    options: list[Option] = []
+    for index, word in enumerate(arguments):
+        text = spell(word, env)
+        settled = set(words.variables(word)) <= {"COOKBOOK", *env}
+        if match := FLAG.fullmatch(text):
+            options.append(replace(_flag(match, table, place / index), words=(word,), settled=settled))
+        elif options and not re.match(r"--[\w-]+\s", text):
+            last = options[-1]
+            settled = settled and last.settled
+            options[-1] = replace(last, words=(*last.words, word), values=(*last.values, text), settled=settled)
+        else:
+            options.append(Option("", text, place / index, (word,), settled=settled))
+    return Options(tuple(options))
+
+
+def _flag(match: re.Match[str], table: Table, place: Place) -> Option:
+    typed, key, value = match.groups()
+    if typed.startswith("-O"):
+        typed, value = "--optimization-level", typed[2:] or value
+    elif not table.matches(typed) and typed[:2] in table.flags:  # -qfp8
+        typed, value = typed[:2], typed[2:]
+    name = table.name_of(typed)
+    negated = typed.replace("_", "-").startswith("--no-") and not name.startswith("--no-")
+    return Option(name, typed, place, (), () if value is None else (value,), key, negated)

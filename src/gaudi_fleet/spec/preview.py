@@ -1,0 +1,51 @@
+"""A recipe on its own, with no fleet around it: for the `recipe` and `probe` commands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gaudi_fleet.agent.probes.model import Suite
+from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.spec import flags, packs, recipes, versions
+from gaudi_fleet.spec.draft import overlay
+from gaudi_fleet.spec.fleet_file import Overrides
+from gaudi_fleet.spec.launch import Engine, resolve
+from gaudi_fleet.spec.recipes import Recipe
+from gaudi_fleet.spec.report import Report, quoted
+from gaudi_fleet.spec.validation import Wrong
+
+
+@dataclass(frozen=True)
+class Preview:
+    recipe: Recipe
+    version: str
+    engine: Engine
+    notes: tuple[str, ...]
+
+
+def preview(name: str, image_version: str | None = None, *, must_run: bool = False) -> Preview:
+    """By default on the version that it was verified on. Unless it must run, it may need what our pack lacks."""
+    version = versions.parse(image_version or "")
+    if image_version is not None and not version:
+        wrong = f"{quoted(image_version)} is not a vllm-gaudi version"
+        raise InputError(Problem("--image-version", wrong, "write it like v0.30.0"))
+    try:
+        path, pack = recipes.find(name, [Path.cwd()]), packs.builtin()
+    except Wrong as error:
+        raise InputError(Problem("", *error.args)) from None
+
+    report = Report()
+    recipe = recipes.read(path, report)
+    if not recipe:
+        raise report.error()
+    version = version or recipe.verified.version or flags.VERSIONS[-1]
+    draft = overlay(recipe, Overrides.model_construct(), None, version, report)
+    engine = resolve(draft, pack, report, lacking=report if must_run else Report())
+    if report.problems:
+        raise report.error()
+    return Preview(recipe, version, engine, tuple(report.notes))
+
+
+def recipe_suite(recipe: str, image_version: str | None = None) -> Suite:
+    return preview(recipe, image_version).engine.suite

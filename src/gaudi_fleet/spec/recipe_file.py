@@ -1,0 +1,122 @@
+"""The keys that we read in a recipe: the Gaudi Cookbook's format, and our own under `fleet`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, Field, PlainValidator, model_validator
+
+from gaudi_fleet.spec.flags import size
+from gaudi_fleet.spec.report import quoted
+from gaudi_fleet.spec.scalars import Env, EnvName, Filled, FixId, Probes, Text, Version, json_types, matching, text
+from gaudi_fleet.spec.validation import Section, Wrong
+
+HUB_ID = r"\w[\w.-]*(/\w[\w.-]*)?"
+
+
+def _cards(value: Any) -> int:
+    if text(value) not in ("1", "2", "4", "8"):
+        raise Wrong(f"a replica cannot have {quoted(value)} cards", "use 1, 2, 4 or 8")
+    return int(value)
+
+
+def _bound(value: Any) -> float:
+    if (number := size(text(value))) is None:
+        raise Wrong(f"{quoted(value)} is not a number")
+    return number
+
+
+Bound = Annotated[float, PlainValidator(_bound), json_types("number", "string")]
+
+
+class Rule(Section):
+    """Something not to do with this model. It is about one flag, variable or fix, or the image's version."""
+
+    flag: Annotated[Text, matching(r"-\S+", "a flag", "write it like --max-model-len")] | None = None
+    env: EnvName | None = None
+    fix: FixId | None = None
+    """Never without this fix."""
+    image_from: Version | None = None
+    """No image before this version."""
+    at_least: Bound | None = None
+    at_most: Bound | None = None
+    never: Filled | None = None
+    """A pattern with * that the value must not match."""
+    with_fix: FixId | None = None
+    """The flag or variable is set if, and only if, this fix runs."""
+    default: Text | None = None
+    """The engine's value when none is set. Without it, unset breaks a bound."""
+    when: EnvName | None = None
+    """The rule holds only while this variable is true."""
+    because: Filled
+    """The harm, worded to follow the setting: "corrupts this model's output"."""
+    instead: Filled | None = None
+    """The next step, if the obvious one will not do."""
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> Self:
+        if len(self.model_fields_set & {"flag", "env", "fix", "image_from"}) != 1:
+            raise Wrong("a rule is about one thing", "give one of flag, env, fix and image_from")
+        if bool(self.model_fields_set & {"at_least", "at_most", "never", "with_fix"}) != bool(self.flag or self.env):
+            raise Wrong("at_least, at_most, never and with_fix go with flag or env, and each of those needs one")
+        return self
+
+
+class Additions(Section):
+    """What gaudi-fleet adds to the format."""
+
+    rules: tuple[Rule, ...] = ()
+    probes: Probes = Field(default={})
+    """By probe: block, warn, off, or its settings."""
+
+
+class CookbookSection(Section):
+    # The format has no version, and grows.
+    model_config = ConfigDict(extra="ignore")
+
+
+class Meta(CookbookSection):
+    title: Text = ""
+    tasks: tuple[Text, ...] = ()
+    """text, multimodal or embedding. These choose probes."""
+
+
+class Model(CookbookSection):
+    model_id: Annotated[
+        Text, matching(f"{HUB_ID}|/.+", "a model's id or an absolute path", "write it like google/gemma-4-31B-it")
+    ]
+
+
+class Cards(CookbookSection):
+    total: Annotated[int, PlainValidator(_cards), json_types("integer", "string")]
+
+
+class VerifiedOn(CookbookSection):
+    vllm_gaudi: Text | None = None
+    vllm_gaudi_commit: Text | None = None
+    gaudi_sw: Text | None = None
+
+
+class Gaudi(CookbookSection):
+    cards: Cards
+    image: VerifiedOn = VerifiedOn.model_construct()
+    env: Env = Field(default={})
+    setup: tuple[Text, ...] = ()
+    """Shell lines, run after the environment is set and before the fixes."""
+    serve_model: Filled | None = None
+    """What to load in place of the model's id."""
+    serve_args: tuple[Text, ...] = ()
+    """Everything after the model, one argument an item."""
+    required_fixes: tuple[FixId, ...] | None = None
+    """Besides the image's profile. An empty list leaves the image unpatched."""
+    port: Text | None = None
+    """Not a TCP port: the cookbook's folder from which this model's image is built."""
+
+
+class RecipeFile(CookbookSection):
+    """How to serve one model on Gaudi 2."""
+
+    meta: Meta = Meta.model_construct()
+    model: Model
+    gaudi: Gaudi
+    fleet: Additions = Additions.model_construct()

@@ -1,0 +1,90 @@
+"""Runs a pydantic model over a place in a file, and says what is wrong in our words."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import typing
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from gaudi_fleet.spec.document import Null
+from gaudi_fleet.spec.report import Place, Report, quoted, suggest
+
+MAPPING = ("must be a mapping", "write `key: value`, with a space after the colon")
+WORDING = {
+    "dict_type": MAPPING,
+    "model_type": MAPPING,
+    "tuple_type": ("must be a list", "write [one, two]"),
+    "too_short": ("must not be empty", "add an item, or remove the key"),
+}
+
+
+class Wrong(ValueError):
+    """Raised by a validator: what, and the next step."""
+
+
+class Section(BaseModel):
+    """A mapping in a file. A key with no value is a key that was not given."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not (isinstance(value, Null) and key in cls.model_fields)}
+
+
+Model = TypeVar("Model", bound=Section)
+
+
+def validate(model: type[Model], place: Place, report: Report) -> Model | None:
+    """Report every wrong key, then go on without those, so that the checks that follow have their say too."""
+    data = place.node.plain()
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        errors = failure.errors()
+    for error in errors:
+        _report(error, model, place, report)
+    if not isinstance(data, dict):
+        return None
+    wrong = {key for error in errors for key in error["loc"][:1]}
+    try:
+        return model.model_validate({key: value for key, value in data.items() if key not in wrong})
+    except ValidationError:
+        return None
+
+
+def _report(error: ErrorDetails, model: type[Section], root: Place, report: Report) -> None:
+    steps = [step for step in error["loc"] if step != "[key]"]
+    place: Place = functools.reduce(operator.truediv, steps, root)
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, Wrong):
+        report.refuse(place, *cause.args)
+    elif error["type"] == "extra_forbidden":
+        report.refuse(place, "unknown key", suggest(str(steps[-1]), _keys(model, steps[:-1])))
+    elif error["type"] == "missing":
+        report.refuse(place, "is missing", "add it")
+    elif error["type"] == "literal_error" and isinstance(error["input"], str):
+        report.refuse(place, f"{quoted(error['input'])} is not known", f"use {error['ctx']['expected']}")
+    else:
+        report.refuse(place, *WORDING.get(error["type"], (error["msg"].replace("Input should", "must"),)))
+
+
+def _keys(model: type[Section], steps: list[str | int]) -> list[str]:
+    """The keys of the section that these steps lead to."""
+    for step in steps:
+        if isinstance(step, str) and step in model.model_fields:
+            model = _section_in(model.model_fields[step].annotation) or model
+    return list(model.model_fields)
+
+
+def _section_in(annotation: Any) -> type[Section] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)

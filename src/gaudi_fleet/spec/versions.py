@@ -1,0 +1,20 @@
+"""Versions of vllm-gaudi, written vX.Y.Z."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+
+def parse(text: str) -> str | None:
+    """The version that a tag, a release branch or a bare number names."""
+    match = re.fullmatch(r"(?:releases/)?v?([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})", text)
+    return f"v{match[1]}" if match else None
+
+
+def order(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.removeprefix("v").split(".")))
+
+
+def newest_up_to(version: str, known: Iterable[str]) -> str | None:
+    return max((each for each in known if order(each) <= order(version)), key=order, default=None)
