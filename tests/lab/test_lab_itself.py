@@ -143,6 +143,20 @@ def test_card_held_in_one_container_is_busy_in_another_and_in_hl_smi(small):
     assert by_module(small, "memory.used")[5] == 768
 
 
+def test_engine_serves_from_an_image_and_takes_the_card_that_it_is_given(small):
+    flags = "--runtime=habana --init --ipc=host -e HABANA_VISIBLE_MODULES=2 -v /srv/model:/model"
+    fetch = (
+        "import huggingface_hub as hub; hub.snapshot_download('example/tiny-embedder', local_dir='/model'); print(1)"
+    )
+    python_in(small, "v0.30.0", fetch, f"{flags} -e HF_ENDPOINT={HUB}")
+    engine = f"--entrypoint vllm {reference(small, 'v0.30.0')} serve /model --port 9000"
+    small.run("gaudi01", f"docker run -d --name engine --net=host {flags} {engine}")
+    models = "curl -sf http://gaudi01:9000/v1/models"
+    wait_until(lambda: '"/model"' in small.run("lb1", models, check=False).stdout, 60, "the engine to answer")
+    assert [module for module, used in by_module(small, "memory.used").items() if used > 768] == [2]
+    small.run("gaudi01", "docker rm -f engine")
+
+
 def test_real_hub_client_fetches_a_gated_model_by_commit_and_by_branch(small):
     old = small.ssh("depot", f"cat /srv/hub/{GEMMA}/refs/main").stdout
     new = small.ssh("depot", f"echo key >/srv/hub/{GEMMA}/token; standin-hub publish {GEMMA}").stdout.strip()
