@@ -1,0 +1,94 @@
+"""A whole answer, decided at once: the tokens that sampling would give, and what the parsers make of them."""
+
+from __future__ import annotations
+
+import json
+import random
+from dataclasses import dataclass, replace
+
+from . import calls, mind, tokenizer
+from .core import Core
+from .prompts import Body, Prompt
+from .tokenizer import BOS, THOUGHT_END
+
+THOUGHT = ["Let", " me", " think", "."]
+DECISIVE_BIAS = 20
+
+
+@dataclass(frozen=True)
+class Answer:
+    tokens: list[str]
+    finish: str
+    reasoning: int = 0  # how many of the tokens the reasoning parser takes, the marker included
+    tool: str | None = None  # if set, the other tokens are its arguments
+
+
+def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
+    flags = core.launch.flags
+    switches = {**(flags.default_chat_template_kwargs or {}), **(body.get("chat_template_kwargs") or {})}
+    # Laguna's template thinks unless told not to, but its parser splits only when told that it does.
+    thinks = switches.get("enable_thinking", core.launch.model_type == "laguna") and not body.get("ignore_eos")
+    leaks = "leak-reasoning" in core.faults or ("leak-reasoning-streamed" in core.faults and body.get("stream"))
+    parsed = thinks and flags.reasoning_parser and switches.get("enable_thinking") and not leaks
+    least = room if "think-forever" in core.faults else body.get("min_tokens") or 0
+    thought = [*THOUGHT, *[" Hmm"] * (least - len(THOUGHT)), THOUGHT_END] if thinks else []
+    call = calls.choose(core, body, prompt)
+    if call and (len(thought) + len(tokenizer.split(call[1])) >= room or "tool-as-text" in core.faults):
+        text = f'<tool_call>{{"name": "{call[0]}", "arguments": {call[1]}}}'
+        answer = _cut(thought + tokenizer.split(text), room)
+    elif call:
+        finish = "stop" if isinstance(body.get("tool_choice"), dict) else "tool_calls"
+        answer = Answer((thought if parsed else []) + tokenizer.split(call[1]), finish, tool=call[0])
+    else:
+        answer = _sample(core, body, prompt, room, thought)
+    if not parsed:
+        return answer
+    return replace(answer, reasoning=min([*answer.tokens, THOUGHT_END].index(THOUGHT_END) + 1, len(answer.tokens)))
+
+
+def to_completion(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
+    if core.launch.model_type == "gemma4" and prompt.tokens[:2].count(BOS) != 1:
+        return Answer(["L"] * room, "length")
+    return _sample(core, body, prompt, room, [])
+
+
+def _sample(core: Core, body: Body, prompt: Prompt, room: int, thought: list[str]) -> Answer:
+    bias = _parameter(core, body, "logit_bias", "ignore-logit-bias", "leak-bias") or {}
+    if max(bias.values(), default=0) >= DECISIVE_BIAS:
+        return Answer(_biased(bias, body.get("repetition_penalty") or 1, room), "length")
+    seed = None if "ignore-seed" in core.faults else body.get("seed")
+    rng = random.Random(0 if body.get("temperature") == 0 else seed)
+    form = _parameter(core, body, "response_format", "ignore-schema", "leak-schema") or {}
+    if form.get("type") in ("json_schema", "json_object"):
+        text = json.dumps(calls.fill(form.get("json_schema", {}).get("schema", {"type": "object"}), prompt.question))
+    else:
+        text = mind.say(core, prompt, rng)
+    for word in () if "ignore-bad-words" in core.faults else body.get("bad_words") or ():
+        text = text.replace(word, "something else")
+    tokens = thought + tokenizer.split(text)
+    while len(tokens) < (room if body.get("ignore_eos") else min(room, body.get("min_tokens") or 0)):
+        tokens += tokenizer.split(f" {mind.sentence(rng)}")
+    return _cut(tokens, room)
+
+
+def _parameter(core: Core, body: Body, name: str, ignoring: str, leaking: str) -> Body | None:
+    value: Body | None = None if ignoring in core.faults else body.get(name)
+    if leaking in core.faults:
+        if value:
+            core.residue[name] = value
+        elif not body.keys() & {"logit_bias", "response_format", "bad_words"}:
+            value = core.residue.pop(name, None)
+    return value
+
+
+def _biased(bias: Body, penalty: float, room: int) -> list[str]:
+    scores, tokens = dict(bias), []
+    for _ in range(room):
+        best = max(scores, key=scores.__getitem__)
+        scores[best] = bias[best] / penalty
+        tokens.append(tokenizer.piece(int(best)))
+    return tokens
+
+
+def _cut(tokens: list[str], room: int) -> Answer:
+    return Answer(tokens[:room], "length" if len(tokens) >= room else "stop")

@@ -1,0 +1,59 @@
+"""Tool calls and JSON answers, filled in from the prompt."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .core import Core
+from .prompts import Body, Prompt
+
+BLANKS: dict[str, Any] = {"integer": 1, "number": 1.0, "boolean": True, "null": None}
+
+
+def choose(core: Core, body: Body, prompt: Prompt) -> tuple[str, str] | None:
+    """The name and the arguments of the call to make, if any."""
+    functions = [tool["function"] for tool in body.get("tools") or ()]
+    choice = body.get("tool_choice") or "auto"
+    if isinstance(choice, dict):
+        functions = [function for function in functions if function["name"] == choice["function"]["name"]]
+    if not functions or choice == "none" or (choice != "auto" and "forced-prose" in core.faults):
+        return None
+    words = _words(prompt.question[-2000:])
+    suits = [len(words & _words(f"{f['name']} {f.get('description', '')}")) for f in functions]
+    free = choice == "auto" or "no-tool-grammar" in core.faults
+    if free and (prompt.after_tool or not (max(suits) or words & {"tool", "tools", "call", "function"})):
+        return None
+    function = functions[suits.index(max(suits))]
+    arguments = fill(function.get("parameters") or {"type": "object"}, prompt.question)
+    if "tool-bad-arguments" in core.faults:
+        arguments = {f"{key}_name": value for key, value in arguments.items()}
+    if "over-escape" in core.faults and choice == "auto":
+        arguments = {k: v.replace('"', '\\"') if isinstance(v, str) else v for k, v in arguments.items()}
+    if "stream-drops-escapes" in core.faults and body.get("stream"):
+        arguments = {k: re.sub(r"[\\\n]", "", v) if isinstance(v, str) else v for k, v in arguments.items()}
+    return function["name"], json.dumps(arguments)
+
+
+def fill(schema: Mapping[str, Any], text: str, key: str = "") -> Any:
+    """A value that fits the schema."""
+    kind = schema.get("type", "object" if "properties" in schema else "string")
+    kind = kind[0] if isinstance(kind, list) else kind
+    if options := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
+        return next((option for option in options if str(option) in text), options[0])
+    if kind == "object":
+        return {name: fill(inner, text, name) for name, inner in schema.get("properties", {}).items()}
+    if kind == "array":
+        return [fill(schema.get("items", {}), text, key)]
+    if kind != "string":
+        return schema.get("minimum", BLANKS[kind])
+    tagged = re.search(rf"<{re.escape(key)}>(.*?)</{re.escape(key)}>", text, re.DOTALL)
+    place = re.search(r"\b(?:in|for|at|of) ([A-Z]\w+(?: [A-Z]\w+)*)", text)
+    found = tagged or place
+    return (found[1] if found else "Paris")[: schema.get("maxLength")]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z]{4,}", text.lower()))

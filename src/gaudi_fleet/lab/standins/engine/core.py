@@ -1,0 +1,119 @@
+"""The engine's state: its faults of the moment, its requests, its counters and its prefix cache."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import faults
+from .errors import ApiError, engine_dead
+from .launch import Launch
+
+TOKENS_PER_SECOND = 50
+BLOCK, CACHED_BLOCKS = 128, 8192
+
+
+class Core:
+    def __init__(self, launch: Launch, started: float, faults_file: Path) -> None:
+        self.launch, self.started, self._faults_file = launch, started, faults_file
+        self.faults = launch.faults
+        self.closed = self.frozen = self.dead = False
+        self.pending = self.steps = self.prompt_tokens = self.cached_tokens = self.finished = 0
+        self.residue: dict[str, Any] = {}  # what one request leaves for the next, for the faults that leak
+        self._blocks: dict[int, None] = {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("another-model",) if "wrong-name" in self.faults else self.launch.names
+
+    @property
+    def listed_context(self) -> int:
+        return self.launch.context // (2 if "short-context" in self.faults else 1)
+
+    @property
+    def context(self) -> int:
+        return self.listed_context // (2 if "hidden-limit" in self.faults else 1)
+
+    def refresh(self) -> None:
+        extra = ""
+        with contextlib.suppress(OSError):
+            extra = self._faults_file.read_text()
+        self.faults = self.launch.faults | faults.named(extra)
+        if "crash" in self.faults and not self.dead:
+            self.die("RuntimeError: [Rank:0] FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::469762048")
+
+    def die(self, reason: str) -> ApiError:
+        print(f"ERROR {reason}\nERROR vllm.v1.engine.exceptions.EngineDeadError", file=sys.stderr, flush=True)
+        self.dead = True
+        return engine_dead()
+
+    def prefill(self, tokens: Sequence[str]) -> tuple[int, int]:
+        """How many tokens were found in the prefix cache, and how many were added to it."""
+        self.prompt_tokens += len(tokens)
+        if self.launch.flags.enable_prefix_caching is False:
+            return 0, 0
+        key = found = added = 0
+        for start in range(0, len(tokens) - BLOCK, BLOCK):
+            key = hash((key, *tokens[start : start + BLOCK]))
+            if self._blocks.pop(key, True) is None and not added:
+                found += BLOCK
+            else:
+                added += BLOCK
+            self._blocks[key] = None
+        for old in list(self._blocks)[:-CACHED_BLOCKS] if len(self._blocks) > 2 * CACHED_BLOCKS else ():
+            del self._blocks[old]
+        self.cached_tokens += found
+        return found, added
+
+    async def decode(
+        self, count: int, abandoned: Callable[[], bool], *, paced: bool = False, delay: float = 0
+    ) -> AsyncGenerator[range, None]:
+        """The positions of an answer's tokens, as they fall due."""
+        self.pending += 1
+        try:
+            done, due = 0, time.monotonic() + delay
+            while done < count:
+                if self.dead:
+                    raise engine_dead()
+                if abandoned():
+                    raise ConnectionResetError
+                now = time.monotonic()
+                if self.frozen or self.faults & {"stall", "idle-stall"}:
+                    due = now + 0.05
+                if now < due:
+                    await asyncio.sleep(due - now)
+                    continue
+                ready = min(count - done, 1 + int((now - due) * TOKENS_PER_SECOND)) if paced else count
+                self.steps += ready
+                yield range(done, done + ready)
+                done, due = done + ready, due + ready / TOKENS_PER_SECOND
+            self.finished += 1
+        finally:
+            self.pending -= 1
+
+    def metrics(self) -> str:
+        pending = 0 if "idle-stall" in self.faults else self.pending
+        running = min(pending, self.launch.flags.max_num_seqs or 256)
+        families: dict[str, tuple[str, dict[str, float]]] = {
+            "num_requests_running": ("gauge", {"": running}),
+            "num_requests_waiting": ("gauge", {"": pending - running}),
+            "kv_cache_usage_perc": ("gauge", {"": min(1, running / 256)}),
+            "prefix_cache_queries_total": ("counter", {"": self.prompt_tokens}),
+            "prefix_cache_hits_total": ("counter", {"": self.cached_tokens}),
+            "num_preemptions_total": ("counter", {"": 0}),
+            "prompt_tokens_total": ("counter", {"": self.prompt_tokens}),
+            "generation_tokens_total": ("counter", {"": self.steps}),
+            "iteration_tokens_total": ("histogram", {"_count": self.steps, "_sum": self.steps + self.prompt_tokens}),
+            "e2e_request_latency_seconds": ("histogram", {"_count": self.finished}),
+        }
+        name = self.names[0].replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+        lines = ["# TYPE process_start_time_seconds gauge", f"process_start_time_seconds {self.started}"]
+        for family, (kind, samples) in ({} if self.launch.flags.disable_log_stats else families).items():
+            lines.append(f"# TYPE vllm:{family} {kind}")
+            lines += [f'vllm:{family}{end}{{engine="0",model_name="{name}"}} {float(n)}' for end, n in samples.items()]
+        return "\n".join(lines) + "\n"

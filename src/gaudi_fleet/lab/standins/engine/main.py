@@ -1,0 +1,73 @@
+"""`vllm serve MODEL flags...`, from start to signal."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from . import arguments, web
+from .core import Core
+from .launch import Launch, acquire_cards, prepare
+from .routes import Routes
+
+TICK = 0.05
+CRASH = "RuntimeError: [Rank:0] FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::469762048 (448)MB"
+
+
+def main() -> int:
+    started = time.time()
+    identity = json.loads(Path(os.environ.get("STANDIN_CONFIG", "/etc/standin-engine.json")).read_text())
+    if sys.argv[1:] in (["--version"], ["-v"]):
+        print(identity["version"])
+        return 0
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the real one loses a SIGTERM that comes while it starts
+    launch = prepare(arguments.parse(sys.argv[1:], identity["version"]), identity)
+    print(f"INFO stand-in for vLLM {launch.version}, with no model: loading {launch.model}", flush=True)
+    if identity.get("cards", True):
+        acquire_cards(launch.flags)
+    time.sleep(float(os.environ.get("STANDIN_START_SECONDS", "0.3")))
+    if "crash-at-start" in launch.faults:
+        raise SystemExit(f"{CRASH}\nRuntimeError: Engine core initialization failed. See root cause above.")
+    asyncio.run(_serve(launch, started))
+    return 0  # after a crash too
+
+
+async def _serve(launch: Launch, started: float) -> None:
+    core = Core(launch, started, Path(os.environ.get("STANDIN_FAULTS_FILE", "/tmp/standin-faults")))
+    server = web.Server(Routes(core).answer, {"X-Standin-Started": f"{started:.6f}"})
+    terminated = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, terminated.set)
+    try:
+        await server.listen(launch.flags.host or "0.0.0.0", launch.port)
+    except OSError as error:
+        raise SystemExit(f"OSError: [Errno {error.errno}] {os.strerror(error.errno or 0)}") from None
+    print("INFO Application startup complete.", flush=True)
+    while not (terminated.is_set() or core.dead):
+        await asyncio.sleep(TICK)
+        core.refresh()
+    core.closed = True
+    grace = launch.flags.shutdown_timeout or 0
+    if grace and launch.version != "0.26.0":  # 0.26.0 closes its port at once
+        await _drain(core, grace)
+        grace = TICK
+    server.stop_listening()
+    if grace:
+        await _drain(core, grace)
+        core.dead = True
+    core.frozen = True  # without --shutdown-timeout, streams hang in silence for as long as their clients wait
+    while server.busy:
+        await asyncio.sleep(TICK)
+    print("INFO Application shutdown complete.", flush=True)
+
+
+async def _drain(core: Core, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while core.pending and not core.dead and time.monotonic() < deadline:
+        await asyncio.sleep(TICK)
+        core.refresh()

@@ -1,0 +1,87 @@
+"""Which request goes where, and who needs a key."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from . import embeddings, prompts, tokenizer
+from .core import Core
+from .errors import ApiError, engine_dead, invalid
+from .generation import Generation
+from .web import Request, Response, document
+
+GUARDED = ("/v1", "/v2", "/inference")  # and not /invocations
+
+
+class Routes:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.pages: dict[str, Callable[[], Response]] = {
+            "/health": self._health,
+            "/ping": self._health,
+            "/version": lambda: document({"version": core.launch.version}),
+            "/load": lambda: document({"server_load": 0}),  # as it is without --enable-server-load-tracking
+            "/metrics": lambda: Response(core.metrics(), "text/plain; version=1.0.0; charset=utf-8"),
+            "/v1/models": self._models,
+            "/openapi.json": self._openapi,
+            "/standin": lambda: document({"argv": sys.argv, "env": dict(os.environ), "fixes": core.launch.fixes or []}),
+        }
+        tasks = ["/v1/embeddings"] if core.launch.embedding else ["/v1/chat/completions", "/v1/completions"]
+        self.posts = ["/tokenize", "/detokenize", "/invocations", *tasks]
+
+    async def answer(self, request: Request) -> Response:
+        self.core.refresh()
+        keys, path = self.core.launch.api_keys, request.path
+        offered = request.headers.get("authorization")
+        if keys and path.startswith(GUARDED) and offered not in [f"Bearer {key}" for key in keys]:
+            return document({"error": "Unauthorized"}, 401)
+        if path in self.pages and (request.method == "GET" or path == "/ping"):
+            return self.pages[path]()
+        if path not in self.posts or request.method != "POST":
+            known = path in self.pages or path in self.posts
+            return document({"detail": "Method Not Allowed" if known else "Not Found"}, 405 if known else 404)
+        try:
+            return await self._post(request)
+        except ApiError as error:
+            return document(error.body, error.status)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return document(invalid(f"{type(error).__name__}: {error}", "body").body, 400)
+
+    async def _post(self, request: Request) -> Response:
+        core, body = self.core, json.loads(request.body)
+        if body.get("model") not in (None, "", *core.names):
+            raise ApiError(f"The model `{body['model']}` does not exist.", "model", 404)
+        if request.path == "/detokenize":
+            return document({"prompt": "".join(map(tokenizer.piece, prompts.required(body, "tokens")))})
+        if request.path == "/tokenize":
+            pieces = (prompts.chat if "messages" in body else prompts.raw)(core, body).tokens
+            counted = {"count": len(pieces), "max_model_len": core.listed_context, "tokens": tokenizer.numbers(pieces)}
+            return document({**counted, "token_strs": pieces if body.get("return_token_strs") else None})
+        if core.closed or core.dead:
+            raise engine_dead()
+        if core.launch.embedding:
+            return await embeddings.respond(core, body, request.abandoned)
+        chat = "messages" in body if request.path == "/invocations" else request.path == "/v1/chat/completions"
+        return await Generation(core, body, chat=chat).respond(request.abandoned)
+
+    def _health(self) -> Response:
+        return Response(status=503 if self.core.dead else 200)
+
+    def _models(self) -> Response:
+        core, created = self.core, int(self.core.started)
+        permission: dict[str, Any] = {"id": "modelperm-standin", "object": "model_permission", "created": created}
+        permission |= dict.fromkeys(("allow_sampling", "allow_logprobs", "allow_view"), True)
+        permission |= dict.fromkeys(("allow_create_engine", "allow_search_indices", "allow_fine_tuning"), False)
+        permission |= {"organization": "*", "group": None, "is_blocking": False}
+        card = {"object": "model", "created": created, "owned_by": "vllm", "root": core.launch.model, "parent": None}
+        card |= {"max_model_len": core.listed_context}
+        data = [{"id": name, **card, "permission": [permission]} for name in core.names]
+        return document({"object": "list", "data": data})
+
+    def _openapi(self) -> Response:
+        paths: dict[str, Any] = {path: {"get": {}} for path in self.pages if path not in ("/standin", "/openapi.json")}
+        return document({"openapi": "3.1.0", "paths": paths | {path: {"post": {}} for path in self.posts}})

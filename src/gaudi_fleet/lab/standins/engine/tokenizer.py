@@ -1,0 +1,43 @@
+"""A toy tokenizer: a token for each word, digit and sign, at the cost of one regular expression."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Sequence
+
+BOS, TURN, IMAGE, THOUGHT_END = "<bos>", "<turn>", "<image>", "</think>"
+VOCABULARY = 262144
+
+_PIECE = re.compile(r" ?[A-Za-z]{1,12}|<bos>|</think>|<tool_call>|.", re.DOTALL)
+_FIXED = {
+    "<pad>": 0,
+    "<eos>": 1,
+    BOS: 2,
+    TURN: 4,
+    IMAGE: 5,
+    THOUGHT_END: 16,
+    **{chr(n): n - 16 for n in range(33, 127)},
+}
+_pieces = {number: piece for piece, number in _FIXED.items()}
+
+
+def split(text: str) -> list[str]:
+    return _PIECE.findall(text)
+
+
+def number(piece: str) -> int:
+    found = _FIXED.get(piece)
+    if found is None:
+        found = 2048 + zlib.crc32(piece.encode(errors="replace")) % (VOCABULARY - 2048)
+        _pieces[found] = piece
+    return found
+
+
+def numbers(pieces: Sequence[str]) -> list[int]:
+    known = {piece: number(piece) for piece in set(pieces)}
+    return [known[piece] for piece in pieces]
+
+
+def piece(token: int) -> str:
+    return _pieces.get(token, f"<unused{token}>")

@@ -1,0 +1,113 @@
+"""As much of HTTP/1.1 as vLLM's server shows: keep-alive, and chunked streams."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+
+KEEP_ALIVE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    body: bytes
+    abandoned: Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Response:
+    body: str | AsyncGenerator[str, None] = ""
+    content_type: str | None = None
+    status: int = 200
+
+
+def document(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(value, separators=(",", ":")), "application/json", status)
+
+
+class Server:
+    def __init__(self, answer: Callable[[Request], Awaitable[Response]], headers: Mapping[str, str]) -> None:
+        self._answer, self._headers = answer, headers
+        self._idle: set[asyncio.StreamWriter] = set()
+        self.busy = 0
+
+    async def listen(self, host: str, port: int) -> None:
+        self._listener = await asyncio.start_server(self._converse, host, port, backlog=2048)
+
+    def stop_listening(self) -> None:
+        self._listener.close()
+        for writer in self._idle:
+            writer.close()
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        ended = (OSError, EOFError, ValueError, asyncio.LimitOverrunError, asyncio.CancelledError)
+        with contextlib.closing(writer), contextlib.suppress(*ended):
+            while self._listener.is_serving():
+                self._idle.add(writer)
+                timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, writer.close)
+                try:
+                    head = await reader.readuntil(b"\r\n\r\n")
+                finally:
+                    timer.cancel()
+                    self._idle.discard(writer)
+                self.busy += 1
+                try:
+                    if not await self._exchange(head.decode("latin-1"), reader, writer):
+                        return
+                finally:
+                    self.busy -= 1
+
+    async def _exchange(self, head: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
+        """Whether the connection stays open."""
+        received = time.time()
+        first, *lines = head.strip().split("\r\n")
+        method, target, protocol = first.split()
+        headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        if headers.get("expect", "").lower() == "100-continue":
+            writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = await _body(reader, headers)
+        request = Request(
+            method, target.partition("?")[0], headers, body, lambda: reader.at_eof() or writer.is_closing()
+        )
+        response = await self._answer(request)
+        stays = protocol == "HTTP/1.1" and headers.get("connection", "").lower() != "close"
+        fields = {**self._headers, "X-Standin-Received": f"{received:.6f}"}
+        fields |= {"content-type": response.content_type} if response.content_type else {}
+        fields |= {} if stays else {"connection": "close"}
+        if isinstance(response.body, str):
+            data = response.body.encode()
+            writer.write(_head(response.status, {**fields, "content-length": str(len(data))}))
+            writer.write(b"" if method == "HEAD" else data)
+        else:
+            writer.write(_head(response.status, {**fields, "transfer-encoding": "chunked"}))
+            async with contextlib.aclosing(response.body) as pieces:
+                async for piece in pieces:
+                    data = piece.encode()
+                    writer.write(b"%x\r\n%s\r\n" % (len(data), data))
+                    await writer.drain()
+            writer.write(b"0\r\n\r\n")
+        await writer.drain()
+        return stays
+
+
+async def _body(reader: asyncio.StreamReader, headers: Mapping[str, str]) -> bytes:
+    if headers.get("transfer-encoding", "").lower() != "chunked":
+        return await reader.readexactly(int(headers.get("content-length", 0)))
+    chunks = []
+    while length := int((await reader.readline()).split(b";")[0], 16):
+        chunks.append((await reader.readexactly(length + 2))[:-2])
+    await reader.readline()
+    return b"".join(chunks)
+
+
+def _head(status: int, fields: Mapping[str, str]) -> bytes:
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", *(f"{k}: {v}" for k, v in fields.items()), "", ""]
+    return "\r\n".join(lines).encode()
