@@ -22,7 +22,12 @@ GATHER = "gather-logprobs-int32"
 
 def check(trial: Trial) -> str:
     total, lanes = trial.settings["requests"], trial.settings["concurrency"]
-    together(lambda lane: [_top(trial) for _ in range(lane, total, lanes)], range(min(lanes, total)))
+
+    def lane(first: int) -> None:
+        for _ in range(first, total, lanes):
+            _top(trial)
+
+    together(lane, range(min(lanes, total)))
     _chosen_ids(trial)
     _prompt(trial)
     return f"{total} sound lists of {TOP}; logprob_token_ids and prompt_logprobs work"

@@ -19,17 +19,19 @@ SUSPECT = "--reasoning-parser, or --default-chat-template-kwargs"
 
 def check(trial: Trial) -> str:
     # A request that says nothing of thinking is what users send, and is where template and parser can disagree.
-    cases = itertools.product((_thinks, _answers), (False, True))
-    together(lambda case: case[0](trial, case[1]), cases)
+    def ask(asked: bool, stream: bool) -> Reply:
+        return _thinks(trial, stream) if asked else _answers(trial, stream)
+
+    together(lambda case: ask(*case), itertools.product((True, False), (False, True)))
     return "reasoning apart from content, streamed and not"
 
 
-def _thinks(trial: Trial, stream: bool) -> None:
+def _thinks(trial: Trial, stream: bool) -> Reply:
     """One reply with reasoning is enough: a parser that does not work never gives any."""
     for _ in range(UNSURE_TRIES):
         reply = _answers(trial, stream, asked=True)
         if reply.reasoning.strip():
-            return
+            return reply
     raise Failure(_request(stream, True), "some reasoning", f"only the content {excerpt(reply.content)}", SUSPECT)
 
 

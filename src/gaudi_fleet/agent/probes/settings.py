@@ -33,6 +33,13 @@ def mode(value: object) -> Mode:
     return Mode(word)
 
 
+def switch(value: object) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError("true or false")
+    return word in ("true", "yes", "on")
+
+
 def count(value: object) -> int:
     match = re.fullmatch(r"([0-9]{1,9})([kK]?)", str(value).replace("_", ""))
     if not match or not int(match[1]):

@@ -12,6 +12,7 @@ from .model import Mode
 from .probe import Probe, Trial, manner
 from .repeats import settle, together
 from .reply import Reply
+from .settings import Setting, switch
 
 PARSER = "--tool-call-parser, or the chat template"
 GRAMMAR = "--tool-call-parser; on Gemma 4, gemma4-required-tool-grammar"
@@ -32,9 +33,15 @@ SAVE = tool("save_note", "Save a note", {key: {"type": "string"} for key in NOTE
 def check(trial: Trial) -> str:
     cases = list(itertools.product(("auto", "required", "named"), (False, True)))
     together(lambda case: settle(lambda: _asks_for_weather(trial, *case)), cases)
-    forced = [case for case in cases if case[0] != "auto"]
+    forced = [case for case in cases if case[0] != "auto" and _has_grammar(trial)]
     together(lambda case: settle(lambda: _is_forced(trial, *case)), forced)
     return f"{len(cases) + len(forced)} valid calls; {settle(lambda: _keeps_escapes(trial))}"
+
+
+def _has_grammar(trial: Trial) -> bool:
+    """Some parsers, Laguna's among them, leave a forced call to the model's good will. Gemma 4's has a fix for that."""
+    stated: bool | None = trial.settings["grammar"]
+    return "gemma-4" in trial.subject.model.lower() if stated is None else stated
 
 
 def _asks_for_weather(trial: Trial, choice: str, stream: bool) -> None:
@@ -54,7 +61,7 @@ def _is_forced(trial: Trial, choice: str, stream: bool) -> None:
 def _keeps_escapes(trial: Trial) -> str:
     fields = "\n".join(f"<{key}>{value}</{key}>" for key, value in NOTE.items())
     prompt = f"Call save_note. Copy each argument exactly from between its tags.\n{fields}"
-    options = {"tools": [SAVE], "tool_choice": "auto"}
+    options: dict[str, Any] = {"tools": [SAVE], "tool_choice": "auto"}
     request = "save_note with quotes, backslashes and a newline (auto, streamed)"
     reply = trial.chat(prompt, stream=True, **options)
     streamed = _arguments(reply, SAVE) or {}
@@ -104,4 +111,5 @@ PROBE = Probe(
     check,
     applies=lambda subject, settings: subject.tools and not subject.embedding,
     mode=Mode.BLOCK,
+    settings={"grammar": Setting(switch)},
 )
