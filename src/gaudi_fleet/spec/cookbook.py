@@ -16,19 +16,21 @@ from gaudi_fleet.spec.report import shown
 from gaudi_fleet.spec.validation import Wrong
 
 MAX_BYTES = 32 * 1024**2
-NEVER = (".*", "*~", "*.md", "*.pyc", "__pycache__", FILE_NAME)
-REFERENCE = re.compile(rf"""(?:\$COOKBOOK|\$\{{COOKBOOK\}}|{COOKBOOK})["']?/([\w.+@/-]+)""")
+NEVER = (".*", "*~", "*.md", "*.rst", "*.pyc", "__pycache__", FILE_NAME)
+REFERENCE = re.compile(rf"""(?:\$COOKBOOK|\$\{{COOKBOOK\}}|{COOKBOOK})["']?/([\w.+@/-]+)([$*?{{\[])?""")
+WHOLE_FILE = re.compile(rf"{COOKBOOK}/((?:[\w.+@-]+/)*[\w ()+@-]+\.\w+)")  # its name may hold spaces
 
 
 def references(text: str) -> list[str]:
-    """The paths below $COOKBOOK that an argument, a variable or a shell line names."""
-    paths = (posixpath.normpath(path.lstrip("/")) for path in REFERENCE.findall(text))
-    return [path for path in paths if not path.startswith(".")]
+    """The paths below $COOKBOOK that a text names. One with a wildcard or a variable stands for its folder."""
+    paths = [posixpath.dirname(path) if cut else path for path, cut in REFERENCE.findall(text)]
+    if whole := WHOLE_FILE.fullmatch(text):
+        paths = [whole[1]]
+    return [path for each in paths if not (path := posixpath.normpath(each.lstrip("/"))).startswith(".")]
 
 
 def holds(files: Collection[str], path: str) -> bool:
-    # By prefix, since a reference ends early at a space, a wildcard or a variable.
-    return any(name.startswith(path) for name in files)
+    return any(f"{name}/".startswith(f"{path}/") for name in files)
 
 
 def gather(recipe: Recipe, pack: Pack | None, fixes: Collection[str], referred: Collection[str]) -> dict[str, bytes]:

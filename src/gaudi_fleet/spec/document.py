@@ -128,7 +128,8 @@ class _Builder:
         return node
 
     def collection(self, start: yaml.CollectionStartEvent, line: int, depth: int) -> Node:
-        children, size, height = [], VALUE_SIZE, 1
+        children: list[Node] = []
+        size, height = VALUE_SIZE, 1
         while depth + height <= MAX_DEPTH:
             if isinstance(event := next(self.events), yaml.CollectionEndEvent):
                 value = self.mapping(children) if isinstance(start, yaml.MappingStartEvent) else children

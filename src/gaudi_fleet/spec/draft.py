@@ -49,6 +49,8 @@ def overlay(recipe: Recipe, overrides: Overrides, service: Place | None, version
     names = kept.get("--served-model-name")
     if names and not names.settled:
         report.refuse(names.place, "a served name must be known before the container starts", "set it in `env`")
+    if names and not (names.values and all(name[:1] not in ("", "-") for name in names.values)):
+        report.refuse(names.place, f"{names.name} needs names that do not start with -", "correct or remove it")
     added = options.parse([(text,) for text in overrides.args], env, table, in_service / "args")
     merged = kept.without("--served-model-name").overridden(added)
     return Draft(recipe, overrides, service, version, table, env, env_places, merged, names.values if names else ())

@@ -44,8 +44,8 @@ def note_idle(env: Mapping[str, str], places: Mapping[str, Place], report: Repor
     """Of the variables in `places`, those that the engine gets and does not act on."""
     legacy = env.get("VLLM_EXPONENTIAL_BUCKETING")
     exponential = env.get("VLLM_BUCKETING_STRATEGY", "exp") == "exp" if legacy is None else is_true(legacy)
-    for name, place in places.items():
-        if name in env and DEAD.fullmatch(name):
-            report.note(place, f"nothing reads this variable, as of {CHECKED}")
-        elif name in env and exponential and LINEAR_ONLY.fullmatch(name):
-            report.note(place, f"ignored with exponential buckets, as of {CHECKED}")
+    idle = {DEAD: "read by nothing"} | ({LINEAR_ONLY: "ignored with exponential buckets"} if exponential else {})
+    for pattern, why in idle.items():
+        if names := [name for name in places if name in env and pattern.fullmatch(name)]:
+            likewise = f"so are {', '.join(names[1:])}" if names[1:] else ""
+            report.note(places[names[0]], f"{why}, as of {CHECKED}", likewise)

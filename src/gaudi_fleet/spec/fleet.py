@@ -66,7 +66,7 @@ class _Reader:
             certificate=certificate,
             allow_from=file.allow_from,
             state_hosts=file.state_hosts,
-            timers=Timers(**dict(file.timers)),
+            timers=Timers(**vars(file.timers)),
             notes=tuple(self.report.notes),
         )
 
@@ -138,7 +138,7 @@ class _Reader:
 
     def file(self, place: Place) -> Path | None:
         typed = place.node.value
-        if not typed or not isinstance(typed, str) or isinstance(typed, document.Null):
+        if not isinstance(typed, str) or not typed or isinstance(typed, document.Null) or "\0" in typed:
             return None
         path = recipes.locate(typed, self.folders)
         if not os.path.isfile(path):

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, create_model, model_validator
 
 from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.spec.environment import HUB_TOKEN
 from gaudi_fleet.spec.model import COOKBOOK, Downloads, Service, Weights
 from gaudi_fleet.spec.report import quoted
 from gaudi_fleet.spec.scalars import (
     Duration,
     Env,
-    EnvName,
     Filled,
     FixId,
     Probes,
@@ -58,6 +58,13 @@ def _url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _variable(name: str) -> str:
+    # Not repeated in the message: it may be the secret itself.
+    if not (name.isascii() and name.isidentifier()) or HUB_TOKEN.fullmatch(name):
+        raise Wrong("must be the name of an environment variable", "write it like HF_TOKEN, with no $")
+    return name
+
+
 def _mount(mount: str) -> str:
     match = re.fullmatch("(/[^:]*):(/[^:]*)(?:(:ro)|:rw)?", mount)
     if not match:
@@ -97,7 +104,7 @@ Budget = Annotated[Text, matching("[1-9][0-9]{0,3}|([1-9][0-9]?|100) ?%", "a cou
 class SecretEntry(Section):
     """Where a secret comes from: exactly one of these."""
 
-    env: EnvName | None = None
+    env: Annotated[Text, AfterValidator(_variable)] | None = None
     file: Filled | None = None
     command: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
 
@@ -232,7 +239,7 @@ class FleetFile(Section):
     """Besides the balancers, who may reach engine and gate ports."""
     state_hosts: tuple[Filled, ...] = ()
     """Where lock and ledger live. By default, the balancers."""
-    timers: TimersEntry = TimersEntry.model_construct()  # type: ignore[valid-type]
+    timers: TimersEntry = Field(default_factory=TimersEntry)
 
     @model_validator(mode="before")
     @classmethod

@@ -44,6 +44,8 @@ JSON_OBJECTS = (
 
 def check_options(options: Options, table: Table, version: str, report: Report) -> None:
     for option in options:
+        if not option.name and not option.settled:
+            continue  # a variable that `setup` may set to a flag
         try:
             _check_form(option)
             if table.version == version:
@@ -97,9 +99,11 @@ def _check_against(table: Table, option: Option, options: Options) -> None:
     if len(found) > 1:
         raise Wrong(f"{option.typed} could be {' or '.join(found[:3])}", "write it in full")
     flag = table.flags[found[0]]
+    if not option.settled:
+        return
     _check_value_count(flag, option)
     # A plugin registers parsers of its own.
-    if flag.choices and option.settled and not options.get(PLUGINS.get(flag.name, "no plugin")):
+    if flag.choices and not options.get(PLUGINS.get(flag.name, "no plugin")):
         for value in option.values:
             if value not in flag.choices:
                 wrong = f"vLLM {table.version} has no {flag.name} {quoted(value)}"

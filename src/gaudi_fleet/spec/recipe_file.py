@@ -76,7 +76,6 @@ class CookbookSection(Section):
 
 
 class Meta(CookbookSection):
-    title: Text = ""
     tasks: tuple[Text, ...] = ()
     """text, multimodal or embedding. These choose probes."""
 

@@ -82,6 +82,7 @@ def quoted(text: str) -> str:
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """The next step after a word that is not among the known ones."""
     by_lower = {each.lower(): each for each in known}
-    if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1):
+    containing = [each for each in by_lower if len(word) > 3 and word.lower() in each]
+    if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1) or containing:
         return f"did you mean {by_lower[close[0]]}?"
     return otherwise or f"use one of {', '.join(by_lower.values())}"

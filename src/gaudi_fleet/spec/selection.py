@@ -51,6 +51,7 @@ def _select(
     for skipped in (each for each in entry.skip if each in chosen):
         needers = ", ".join(each for each in wanted if skipped in _with_needs(pack, [each]))
         report.refuse(place / "skip", f"{skipped} is needed by {needers}", "keep it, or skip those too")
+    chosen -= set(entry.skip)
 
     fixes = [pack.fixes[each] for each in pack.fixes if each in chosen]
     for fix in fixes:

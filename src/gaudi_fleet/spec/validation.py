@@ -61,7 +61,9 @@ def validate(model: type[Model], place: Place, report: Report) -> Model | None:
 
 
 def _report(error: ErrorDetails, model: type[Section], root: Place, report: Report) -> None:
-    steps = [step for step in error["loc"] if step != "[key]"]
+    steps = list(error["loc"])
+    if steps[-1:] == ["[key]"] and error["type"] != "extra_forbidden":  # pydantic's mark for a wrong key
+        steps.pop()
     place: Place = functools.reduce(operator.truediv, steps, root)
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, Wrong):

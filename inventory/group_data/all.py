@@ -1,0 +1,4 @@
+"""Settings for every host. ~/.ssh/config applies too."""
+
+ssh_user = "ops"
+_sudo = True

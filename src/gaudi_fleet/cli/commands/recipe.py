@@ -1,0 +1,142 @@
+"""`gaudi-fleet recipe`: list recipes, check one, or show what it would run."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gaudi_fleet.spec import recipes, words
+from gaudi_fleet.spec.model import Word, spell
+from gaudi_fleet.spec.packs import BOS_STEP
+from gaudi_fleet.spec.preview import Preview, preview
+from gaudi_fleet.spec.report import Report, shown
+
+
+def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return [name for name in recipes.catalogue([Path.cwd()]) if name.startswith(typed)]
+
+
+recipe_argument = click.argument("recipe", shell_complete=_complete)
+version_option = click.option("--image-version", metavar="V", help="By default, the one that it was verified on.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group("recipe")
+def command() -> None:
+    """List, check and show recipes. RECIPE is an id under recipes/ (yours, then ours) or a path."""
+
+
+@command.command("list")
+@json_option
+def list_recipes(as_json: bool) -> None:
+    """List the recipes in ./recipes and those that come with gaudi-fleet."""
+    rows = [_row(name, path) for name, path in recipes.catalogue([Path.cwd()]).items()]
+    if as_json:
+        click.echo(json.dumps({"recipes": rows}, indent=2))
+        return
+    width = max(len(row["id"]) for row in rows)
+    click.echo(f"{'RECIPE':{width}}  CARDS  VERIFIED ON  FROM")
+    for row in rows:
+        origin = "gaudi-fleet" if row["shipped"] else row["path"]
+        remark = "" if row["readable"] else f"  (has errors: gaudi-fleet recipe check {row['id']})"
+        click.echo(f"{row['id']:{width}}  {row['cards'] or '-':<5}  {row['verified_on'] or '-':11}  {origin}{remark}")
+
+
+@command.command()
+@recipe_argument
+@version_option
+@json_option
+def check(recipe: str, image_version: str | None, as_json: bool) -> None:
+    """Check a recipe's flags, rules, probes and fixes, with no network."""
+    found = preview(recipe, image_version, must_run=True)
+    if as_json:
+        click.echo(json.dumps({"image_version": found.version, "problems": [], "notes": found.notes}, indent=2))
+        return
+    for note in found.notes:
+        click.echo(f"note  {note}")
+    click.echo(f"{recipe}: no problems on {found.version}")
+
+
+@command.command()
+@recipe_argument
+@version_option
+@json_option
+def show(recipe: str, image_version: str | None, as_json: bool) -> None:
+    """Print the launch: environment, setup, fixes and flags."""
+    found = preview(recipe, image_version)
+    click.echo(json.dumps(_described(found), indent=2) if as_json else "\n".join(_script(found)))
+
+
+def _row(name: str, path: Path) -> dict[str, Any]:
+    report = Report()
+    recipe = recipes.read(path, report)
+    return {
+        "id": name,
+        "path": shown(path),
+        "shipped": path.is_relative_to(recipes.SHIPPED) or bool(recipe and recipe.shipped),
+        "readable": not report.problems,
+        "cards": recipe.file.gaudi.cards.total if recipe else None,
+        "verified_on": recipe.verified.version if recipe else None,
+    }
+
+
+def _described(found: Preview) -> dict[str, Any]:
+    launch, gaudi = found.engine.launch, found.recipe.file.gaudi
+    return {
+        "model": launch.model,
+        "source": spell(launch.source, launch.env) if launch.source else None,
+        "served_names": launch.served_names,
+        "cards": launch.cards,
+        "image_version": found.version,
+        "env": launch.env,
+        "setup": launch.setup,
+        "args": [spell(words.split(text, gaudi.env), launch.env) for text in gaudi.serve_args],
+        "profile": launch.profile,
+        "fixes": launch.fixes,
+        "missing_fixes": found.engine.missing_fixes,
+        "probes": {choice.name: choice.mode.value for choice in found.engine.suite.choices},
+    }
+
+
+def _script(found: Preview) -> Iterator[str]:
+    """For reading. A deploy adds the port, the cards and the place of the weights."""
+    launch = found.engine.launch
+
+    def written(word: Word) -> str:
+        unknown = set(words.variables(word)) - {"COOKBOOK", *launch.env}
+        if not unknown:
+            return shlex.quote(spell(word, launch.env))
+        return "".join(shlex.quote(part) if isinstance(part, str) else f'"${{{part.name}}}"' for part in word)
+
+    model = written(launch.source or (launch.model,))
+    yield f"# {launch.model}: {launch.cards} of a host's cards, vllm-gaudi {found.version}"
+    yield f"# probes: {', '.join(f'{each.name} ({each.mode.value})' for each in found.engine.suite.choices)}"
+    if found.engine.missing_fixes:
+        yield f"# needs fixes that the builtin pack lacks: {', '.join(found.engine.missing_fixes)}"
+    yield from (f"export {name}={shlex.quote(value)}" for name, value in launch.env.items())
+    yield from launch.setup
+    if launch.driver_args:
+        yield _continued(
+            'python3 "$COOKBOOK/fixes/apply_all.py"', re.findall(r"--\S+ \S+|\S+", " ".join(launch.driver_args))
+        )
+    if launch.bos_tokenizer:
+        yield f'python3 "$COOKBOOK/fixes/{BOS_STEP}/apply.py" {model} {written(launch.bos_tokenizer)}'
+    lines = (
+        [f"--served-model-name {shlex.join(launch.served_names)}"] if launch.source or launch.served_names[1:] else []
+    )
+    for text in map(written, launch.args):
+        if text.startswith("-") or not lines:
+            lines.append(text)
+        else:
+            lines[-1] += f" {text}"
+    yield _continued(f"vllm serve {model}", lines)
+
+
+def _continued(first: str, rest: list[str]) -> str:
+    return " \\\n  ".join([first, *rest])
