@@ -1,1 +1,17 @@
-"""Serve LLMs on bare-metal Intel Gaudi 2 hosts."""
+"""Serve LLMs on bare-metal Intel Gaudi 2 hosts. The public surface is `use_fleet` and `gaudi_fleet.roles`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+__all__ = ["use_fleet"]
+
+
+def use_fleet(path: str | os.PathLike[str]) -> None:
+    """Call this in an inventory file. A relative path starts at that file's folder."""
+    from gaudi_fleet.remote import invocation  # not at the top: it brings in pyinfra
+
+    inventory = Path(sys._getframe(1).f_globals.get("__file__", ""))
+    invocation.use(inventory.parent / path)

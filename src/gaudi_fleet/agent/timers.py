@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 CHECKS_TO_FALL = 2
+SHUTDOWN_TIMEOUT = 60  # vLLM's, which starts after our own drain. No setting, since a change to it restarts engines
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,8 @@ class Timers:
     def stale(self) -> float:
         """The longest that a balancer can go on believing in a gate that has stopped answering."""
         return CHECKS_TO_FALL * (self.check_interval + self.check_timeout) + 1
+
+    @property
+    def notice(self) -> float:
+        """How long a balancer that is answered takes to act on the answer."""
+        return (CHECKS_TO_FALL + 1) * self.check_interval

@@ -34,7 +34,7 @@ def decode(kind: type[T], data: object) -> T:
     try:
         return typing.cast(T, _decode(kind, data))
     except (TypeError, AttributeError) as error:
-        raise ValueError(f"not a valid {kind.__name__}: {error}") from error
+        raise ValueError(f"not a valid {getattr(kind, '__name__', kind)}: {error}") from error
 
 
 def dumps(value: object, indent: int | None = None) -> str:
@@ -45,7 +45,7 @@ def loads(kind: type[T], text: str | bytes) -> T:
     return decode(kind, json.loads(text))
 
 
-_hints = functools.cache(typing.get_type_hints)
+hints = functools.cache(typing.get_type_hints)
 
 
 def _decode(kind: Any, data: Any) -> Any:
@@ -57,8 +57,8 @@ def _decode(kind: Any, data: Any) -> Any:
     if origin is Mapping:
         return {key: _decode(arguments[1], item) for key, item in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = _hints(kind)
-        return kind(**{key: _decode(hints[key], item) for key, item in data.items() if key in hints})
+        fields = hints(kind)
+        return kind(**{key: _decode(fields[key], item) for key, item in data.items() if key in fields})
     if isinstance(kind, enum.EnumMeta):
         return kind(data)
     if kind in (str, int, bool, float) and not isinstance(data, (int, float) if kind is float else kind):

@@ -1,0 +1,43 @@
+"""The end of a run, however it went."""
+
+from __future__ import annotations
+
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.roles import balancers, ledgers
+from gaudi_fleet.roles.role import once
+from gaudi_fleet.roles.run import Run
+
+
+@once("Tidy the balancers and write the ledger", lambda run: run.proposal.hosts)
+def finish(run: Run) -> None:
+    _tidy(run)
+
+
+def conclude(run: Run) -> None:
+    """The summary comes last, after pyinfra's own tables."""
+    _tidy(run)
+    run.hosts.close()
+    if not run.locked:
+        return
+    run.display.say("")
+    for service in run.fleet.services.values():
+        serving = [seen.replica.current.label for seen in run.observed.by_service.get(service.name, []) if seen.serving]
+        labels = f" ({', '.join(sorted(set(serving)))})" if serving else ""
+        run.display.say(f"{service.name}: {len(serving)} of {service.replicas} serving{labels}")
+    for warning in run.warnings:
+        run.display.say(f"warning: {warning}", "yellow")
+    for problem in run.problems:
+        run.display.say(str(problem), "red")
+    run.display.say("FAILED" if run.problems else "Done.", "bold red" if run.problems else "green")
+
+
+def _tidy(run: Run) -> None:
+    if not run.locked or run.finished:
+        return
+    run.finished = True
+    run.observed = run.hosts.refresh(run.observed)
+    named = {problem.where.partition(" ")[0] for problem in run.problems} | run.observed.held_hosts
+    run.fail(Problem(host, why) for host, why in run.observed.unreachable.items() if host not in named)
+    if not run.aborted:
+        balancers.configure(run, pending=())
+    ledgers.write(run, "failed" if run.problems else "done")

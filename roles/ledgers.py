@@ -1,0 +1,25 @@
+"""Writing the ledger to every state host that answers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gaudi_fleet.agent import ledger
+from gaudi_fleet.agent.ledger import Entry
+from gaudi_fleet.plan import record
+from gaudi_fleet.plan.model import Step
+from gaudi_fleet.roles.run import Run
+
+
+def write(run: Run, result: str, pending: Sequence[Step] = ()) -> None:
+    observed = run.observed
+    entry = Entry(
+        run.began, run.owner, run.command, tuple(run.changes), result, (*map(str, run.problems), *run.warnings)
+    )
+    current = record.current(observed, record.placement(observed, pending, run.words.forget), run.revisions)
+    new = record.with_entry(current, entry)
+    reachable = [host for host in run.site.state_hosts if host in observed.surveys]
+    _, errors = run.hosts.each(reachable, lambda host: run.hosts[host].call(ledger.write, new))
+    run.fail(problem for error in errors.values() for problem in error.problems)
+    run.observed = replace(observed, remembered=new)

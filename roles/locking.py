@@ -1,0 +1,33 @@
+"""Taking the lock, and making sure that the plan still holds."""
+
+from __future__ import annotations
+
+from gaudi_fleet.agent import holding
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.render import report
+from gaudi_fleet.roles import ledgers
+from gaudi_fleet.roles.planning import show
+from gaudi_fleet.roles.role import once
+from gaudi_fleet.roles.run import Run
+
+
+@once("Lock the fleet", lambda run: run.proposal.hosts)
+def lock(run: Run) -> None:
+    run.hosts.lock(run.owner, run.command)
+    shown = run.proposal
+    run.look(wait=True)
+    if (run.proposal.plan.steps, run.proposal.hosts) != (shown.plan.steps, shown.hosts):
+        if run.confirmed:
+            raise FleetError(Problem(run.site.name, "the fleet has changed since the plan was shown", "run it again"))
+        run.display.say("The fleet has changed meanwhile. The plan now:")
+        show(run)
+    run.fail(run.proposal.plan.problems)
+    run.locked = True
+    plan = run.proposal.plan
+    run.changes += [f"{each.name}: {' '.join(report.headline(each).split())}" for each in plan.services if each.steps]
+    run.changes += (
+        [] if plan.steps else [f"{host}: {'; '.join(found)}" for host, found in report.chores(run.proposal).items()]
+    )
+    ledgers.write(run, "unfinished", plan.steps)
+    for host, holds in run.proposal.holds.items():  # before a balancer hears of that host's replicas again
+        run.hosts[host].call(holding.put, holds)

@@ -1,0 +1,98 @@
+"""The start of a deploy under pyinfra: refuse what cannot be safe, read the fleet, and show the plan."""
+
+from __future__ import annotations
+
+import sys
+
+from gevent.lock import Semaphore
+from pyinfra.context import inventory, state
+
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.model import Words
+from gaudi_fleet.remote import invocation
+from gaudi_fleet.remote.hosts import Hosts, locked_by
+from gaudi_fleet.remote.inventory import site_of
+from gaudi_fleet.remote.invocation import Invocation
+from gaudi_fleet.render import report
+from gaudi_fleet.roles import role
+from gaudi_fleet.roles.display import Display
+from gaudi_fleet.roles.finishing import conclude
+from gaudi_fleet.roles.run import Run
+
+UNSAFE_FLAGS = {
+    "serial": "--serial would roll one host before the next is staged, past the canary",
+    "no_wait": "--no-wait would start the rollout before every host is staged, and exit 0 on a failure",
+}
+
+_turn = Semaphore()
+
+
+def plan() -> None:
+    with _turn:
+        if role.deploying is None:
+            try:
+                role.deploying = _begin()
+            except FleetError as error:
+                invocation.leave(error)
+
+
+def show(run: Run) -> None:
+    for line in report.lines(run.proposal):
+        run.display.say(line)
+    if not run.proposal.hosts:
+        run.display.say("Nothing to do.")
+    run.fail(run.proposal.plan.problems)
+
+
+def refuse_if_locked(run: Run) -> None:
+    for host, survey in run.observed.surveys.items():
+        if survey.holder:
+            raise locked_by(host, survey.holder)
+
+
+def _begin() -> Run:
+    called = invocation.current
+    if called is None:
+        raise InputError(Problem("inventory", "it names no fleet file", 'call use_fleet("FILE.yaml") in it'))
+    if unsafe := [Problem("pyinfra", why, "leave it out") for flag, why in UNSAFE_FLAGS.items() if called.flag(flag)]:
+        raise InputError(unsafe)
+
+    site = site_of(called.fleet, inventory, called.flag("inventory"), state.limit_hosts)
+    display = Display(stderr=called.flag("json_output"))
+    run = Run(Hosts(called.fleet, inventory, site), display, "deploy", _words(called))
+    run.confirmed = not called.flag("yes")
+    dry = called.flag("dry")
+    run.look(wait=not dry)
+    if not dry:
+        refuse_if_locked(run)
+    elif run.holders() or run.swaps():
+        display.say("note: another run is under way, so this plan will not last")
+    show(run)
+    _read_secrets(run)
+    called.context.call_on_close(lambda: _end(run))
+    return run
+
+
+def _words(called: Invocation) -> Words:
+    """From `--data remove=a,b`. Not from pyinfra's parsed data, in which a name like 1.10 is a number."""
+    pairs = [entry.partition("=")[::2] for entry in called.flag("data")]
+    said = {
+        word: frozenset(name for key, names in pairs if key == word for name in names.split(","))
+        for word in ("remove", "insist", "forget")
+    }
+    return Words(**said)
+
+
+def _read_secrets(run: Run) -> None:
+    """A missing one stops the run here, before anything has changed."""
+    if run.proposal.images:
+        _ = run.secrets.login
+    if run.proposal.weights:
+        _ = run.secrets.hub
+
+
+def _end(run: Run) -> None:
+    """pyinfra skips the last roles when no host is left, and knows nothing of hosts outside `--limit`."""
+    conclude(run)
+    if run.problems:
+        sys.exit(1)

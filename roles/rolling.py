@@ -1,0 +1,126 @@
+"""The rollout: the schedule says which steps may start, the hosts carry them out, and this follows them."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import gevent
+
+from gaudi_fleet.agent import swap
+from gaudi_fleet.agent.swap import Kind, Order, Outcome
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan.model import ServicePlan, Step
+from gaudi_fleet.plan.schedule import Progress, startable, why_blocked
+from gaudi_fleet.remote.link import Lost
+from gaudi_fleet.render.units import replica_units
+from gaudi_fleet.render.words import count
+from gaudi_fleet.roles import balancers
+from gaudi_fleet.roles.role import once
+from gaudi_fleet.roles.run import Run
+
+
+@once("Roll out", lambda run: run.proposal.plan.stepping_hosts)
+def rollout(run: Run) -> None:
+    plan = run.proposal.plan
+    progress = Progress(failed={step.name for step in plan.steps if step.host in run.failed})
+    followers: dict[gevent.Greenlet[..., Outcome | FleetError], Step] = {}
+    with run.display.live():
+        while True:
+            run.observed = run.hosts.refresh(run.observed)  # before every drain
+            progress.failed |= {
+                s.name for s in plan.steps if s.host not in run.observed.surveys and progress.waiting(s)
+            }
+            for service in plan.services:
+                for step in startable(service, run.observed.by_service.get(service.name, []), progress):
+                    progress.running.add(step.name)
+                    followers[gevent.spawn(_carry_out, run, step)] = step
+            if not followers:
+                break
+            gevent.wait(list(followers), count=1)
+            for follower in [each for each in followers if each.ready()]:
+                _settle(run, followers.pop(follower), follower.get(), progress)
+    for service in plan.services:
+        _report_leftovers(run, service, progress)
+
+
+def _carry_out(run: Run, step: Step) -> Outcome | FleetError:
+    # What retires a replica must be seen by some balancer, even if none of them answers us.
+    retires = step.kind is Kind.SURGE or any(step.name in other.after for other in run.proposal.plan.steps)
+    expected = len(balancers.running(run)) or int(retires and bool(run.site.balancers))
+    order = Order(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), expected)
+    try:
+        return run.hosts[step.host].job(
+            swap.job_name(order.name), partial(run.display.job, _subject(step)), swap.run, order
+        )
+    except FleetError as error:
+        return error
+    finally:
+        run.display.done(_subject(step))
+
+
+def _settle(run: Run, step: Step, outcome: Outcome | FleetError, progress: Progress) -> None:
+    progress.running.remove(step.name)
+    if isinstance(outcome, Outcome) and outcome.cut:
+        run.warn(f"{step.name}: {count(outcome.cut, 'stream')} cut at the drain_timeout")
+    if isinstance(outcome, Outcome) and not outcome.failure:
+        progress.done.add(step.name)
+        _report_success(run, step, outcome)
+    else:
+        progress.failed.add(step.name)
+        progress.halted |= _halted_by(run, step, outcome)
+        run.fail(_problems(run, step, outcome), step.host)
+
+
+def _halted_by(run: Run, step: Step, outcome: Outcome | FleetError) -> set[str]:
+    if isinstance(outcome, Lost) or step.kind is Kind.RESUME:
+        return set()  # it says nothing against the release; the replica counts as out, and the budget decides
+    if isinstance(outcome, Outcome) and outcome.restore_failure and not step.repair:
+        return {service.name for service in run.proposal.plan.services}
+    return {step.service}
+
+
+def _report_success(run: Run, step: Step, outcome: Outcome) -> None:
+    for warning in outcome.warnings.splitlines():
+        run.warn(f"{_subject(step)}: {warning.removeprefix('warning: ')}")
+    result = f"serving {step.new.current.label}" if step.new else "removed"
+    gone = f", and {step.replica.name} is gone" if step.kind is Kind.SURGE else ""
+    run.display.say(f"{_subject(step)}  {result}{gone}", "green")
+
+
+def _problems(run: Run, step: Step, outcome: Outcome | FleetError) -> list[Problem]:
+    subject = _subject(step)
+    if isinstance(outcome, Lost):
+        return [
+            Problem(subject, outcome.problems[0].what, "the host finishes or restores by itself; deploy again later")
+        ]
+    if isinstance(outcome, FleetError):
+        return [Problem(subject, outcome.problems[0].what, "deploy again")]
+    previous = "" if step.kind is Kind.RESUME else " --previous"
+    logs = f"next: gaudi-fleet logs {run.site.name} {(step.new or step.replica).name}{previous}"
+    failures = [Problem(subject, f"FAILED {line}") for line in outcome.failure.splitlines()]
+    return [*failures, Problem(subject, _aftermath(step, outcome), logs)]
+
+
+def _aftermath(step: Step, outcome: Outcome) -> str:
+    old = step.replica.current.label
+    if outcome.restore_failure:
+        stopped = "" if step.repair else ", and nothing else will be touched"
+        return f"THE OLD RELEASE ({old}) DID NOT COME BACK: {outcome.restore_failure}. This replica is down{stopped}"
+    return {
+        Kind.SWAP: f"never admitted; {old} restored and probed again",
+        Kind.SURGE: f"never admitted, and removed; {step.replica.name} goes on serving {old}",
+        Kind.ADD: "never admitted, and removed",
+    }.get(step.kind, "still not serving")
+
+
+def _report_leftovers(run: Run, service: ServicePlan, progress: Progress) -> None:
+    if not (left := [step for step in service.steps if progress.waiting(step)]):
+        return
+    if service.name not in progress.halted and any(step.after <= progress.done for step in left):
+        run.fail([why_blocked(service, run.observed.by_service.get(service.name, []), run.site.name)])
+    names = ", ".join(step.replica.name for step in left)
+    run.fail([Problem(service.name, f"the rollout has stopped, with {count(len(left), 'replica')} untouched: {names}")])
+
+
+def _subject(step: Step) -> str:
+    return f"{step.host} {(step.new or step.replica).name}"

@@ -1,0 +1,44 @@
+"""A fleet's secrets, each read once, and only by a run that needs it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+
+from gaudi_fleet.agent.images import Login
+from gaudi_fleet.agent.weights import Hub
+from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.render.haproxy import Credentials
+from gaudi_fleet.spec import reveal
+from gaudi_fleet.spec.model import Fleet
+
+
+class Secrets:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    @cached_property
+    def login(self) -> Login | None:
+        login = self._fleet.registry_login
+        return Login(login.user, reveal(login.password)) if login else None
+
+    @cached_property
+    def hub(self) -> Hub:
+        weights, downloads = self._fleet.weights, self._fleet.downloads
+        token = reveal(weights.token) if weights.token else None
+        return Hub(weights.endpoint, token, downloads.proxy, _pem(downloads.ca_file))
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        services = self._fleet.services.values()
+        keys = {service.name: [reveal(key) for key in service.api_keys] for service in services if service.api_keys}
+        return Credentials(_pem(self._fleet.certificate), keys)
+
+
+def _pem(path: Path | None) -> str | None:
+    try:
+        return path.read_text() if path else None
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            Problem(str(path), f"cannot be read as PEM ({type(error).__name__})", "check the file")
+        ) from error

@@ -1,0 +1,93 @@
+"""Our own HAProxy, beside whatever the operator runs. It is only ever reloaded: a restart cuts every stream."""
+
+from __future__ import annotations
+
+import csv
+import re
+import socket
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import lock, paths, replicas, store, system, units
+from .errors import HostError
+from .model import File
+
+ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
+SERVER_STATE = paths.BALANCER_RUN / "server-state"
+NO_STATE = b"1\n"  # the format's version alone
+
+
+@dataclass(frozen=True)
+class Balancer:
+    version: str | None = None  # of HAProxy; None when it is not installed
+    loaded: str | None = None  # the description line of the configuration in force; None when it does not run
+    servers: Mapping[str, str] = field(default_factory=dict)  # HAProxy's status for each
+    ports: tuple[int, ...] = ()
+
+
+def survey() -> Balancer:
+    version = re.search(r"version (\d+\.\d+)", system.attempt("haproxy", "-v").stdout)
+    rows = list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
+    return Balancer(
+        version=version[1] if version else None,
+        loaded=_info().get("description"),
+        servers={row["svname"]: row["status"] for row in rows if row["svname"] not in ("FRONTEND", "BACKEND")},
+        ports=tuple(int(row["pxname"].rpartition(":")[2]) for row in rows if row["svname"] == "FRONTEND"),
+    )
+
+
+@lock.required
+def apply(agent: str, files: tuple[File, ...], description: str) -> None:
+    _validate(files)
+    before = [File(f.path, Path(f.path).read_text(), f.mode) for f in files if Path(f.path).exists()]
+    if not replicas.everyone():  # otherwise the gates must follow, which is not for here
+        store.link(paths.AGENT, paths.AGENTS / agent)
+    units.write(files)
+    system.run("systemctl", "enable", paths.BALANCER_UNIT)
+    worker = _info().get("Pid")
+    verb = "reload" if system.unit_property(paths.BALANCER_UNIT, "ActiveState") == "active" else "restart"
+    system.attempt("systemctl", verb, paths.BALANCER_UNIT)
+
+    def switched() -> bool:
+        info = _info()
+        return info.get("Pid") != worker and info.get("description") == description
+
+    # A reload returns before it has happened, and with status 0 even when a port cannot be bound.
+    if not system.wait_for(switched, 8):
+        units.write(before)
+        log = system.attempt("journalctl", "-u", paths.BALANCER_UNIT, "-o", "cat", "-n", "30").stdout
+        alerts = "\n".join(line for line in log.splitlines() if "ALERT" in line)
+        raise HostError(f"HAProxy did not take the new configuration: {system.last_lines(alerts or log)}")
+
+
+def save_state() -> None:
+    """Before a reload, so that open gates stay open. Before a start there is nobody to ask, and all begin closed."""
+    store.write(SERVER_STATE, _command("show servers state").encode() or NO_STATE)
+
+
+def _validate(files: tuple[File, ...]) -> None:
+    """On copies, so that a crash of HAProxy meanwhile still finds the configuration that worked."""
+    with tempfile.TemporaryDirectory(dir=paths.RUN) as folder:
+        for file in files:
+            Path(folder, Path(file.path).name).write_text(file.content.replace(str(paths.CONFIG), folder))
+        done = system.attempt("haproxy", "-c", "-f", str(Path(folder, paths.BALANCER_CONFIG.name)))
+    if done.returncode:
+        raise HostError(f"HAProxy refuses the new configuration: {system.last_lines(done.stderr)}")
+
+
+def _info() -> dict[str, str]:
+    return {name: value for name, _, value in (line.partition(": ") for line in _command("show info").splitlines())}
+
+
+def _command(line: str) -> str:
+    try:
+        with socket.socket(socket.AF_UNIX) as admin:
+            admin.settimeout(5)
+            admin.connect(str(ADMIN_SOCKET))
+            admin.sendall(f"{line}\n".encode())
+            with admin.makefile() as reply:
+                return reply.read()
+    except OSError:
+        return ""

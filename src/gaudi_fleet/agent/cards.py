@@ -1,0 +1,119 @@
+"""The cards, as the bus, the driver and hl-smi each see them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import system
+
+HABANA = "0x1da3"
+OPERATIONAL = "Operational"
+PCI = Path("/sys/bus/pci")
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int  # the N of accelN, which can change at a reboot
+    module: int | None  # the physical slot
+    address: str
+    kind: str
+    status: str
+    node: int | None  # NUMA
+    cpus: str
+
+
+@dataclass(frozen=True)
+class SmiRow:
+    """None is hl-smi's N/A, or a column that was not asked for."""
+
+    index: int | None = None
+    module: int | None = None
+    address: str | None = None
+    name: str | None = None
+    driver: str | None = None
+    used_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Cards:
+    on_bus: tuple[str, ...] = ()
+    in_driver: tuple[str, ...] = ()
+    cards: tuple[Card, ...] = ()
+    smi: tuple[SmiRow, ...] = ()
+    smi_error: str = ""
+    driver: str = ""  # the loaded module's version; hl-smi's own is another one
+
+
+def survey() -> Cards:
+    smi = system.attempt(
+        "hl-smi", "-Q", "index,module_id,bus_id,name,driver_version,memory.used", "-f", "csv", timeout=20
+    )
+    return Cards(
+        on_bus=tuple(sorted(device.name for device in PCI.glob("devices/*") if _read(device / "vendor") == HABANA)),
+        in_driver=tuple(sorted(device.name for device in PCI.glob("drivers/habanalabs/*:*"))),
+        cards=tuple(read()),
+        smi=() if smi.returncode else parse_smi(smi.stdout),
+        smi_error=(system.last_lines(smi.stdout + smi.stderr) or "no output") if smi.returncode else "",
+        driver=_read(Path("/sys/module/habanalabs/version")),
+    )
+
+
+def read() -> list[Card]:
+    cards = []
+    for device in Path("/sys/class/accel").glob("accel[0-9]*/device"):
+        if address := _read(device / "pci_addr"):  # other vendors' accelerators have none
+            on_bus = PCI / "devices" / address
+            cards.append(
+                Card(
+                    index=int(device.parent.name.removeprefix("accel")),
+                    module=_number(_read(device / "module_id")),
+                    address=address,
+                    kind=_read(device / "device_type"),
+                    status=_read(device / "status"),
+                    node=_number(_read(on_bus / "numa_node")),
+                    cpus=_read(on_bus / "local_cpulist"),
+                )
+            )
+    return sorted(cards, key=lambda card: card.index)
+
+
+def parse_smi(text: str) -> tuple[SmiRow, ...]:
+    """Reads `hl-smi -Q ... -f csv`, whose headings carry units and whose rows come in no order."""
+    lines = [[cell.strip() for cell in line] for line in csv.reader(text.splitlines()) if line]
+    names = [heading.partition(" ")[0] for heading in lines[0]] if lines else []
+    rows = ({name: cell for name, cell in zip(names, line, strict=False) if cell != "N/A"} for line in lines[1:])
+    return tuple(
+        SmiRow(
+            index=_number(row.get("index", "")),
+            module=_number(row.get("module_id", "")),
+            address=row.get("bus_id"),
+            name=row.get("name"),
+            driver=row.get("driver_version"),
+            used_mib=_number(row.get("memory.used", "")),
+        )
+        for row in rows
+    )
+
+
+def not_ready(cards: Iterable[Card], modules: Iterable[int]) -> str:
+    """Why these modules cannot be used yet, or nothing."""
+    status = {card.module: card.status for card in cards}
+    waiting = [module for module in modules if status.get(module) != OPERATIONAL]
+    return ", ".join(f"module {module} is {status.get(module) or 'missing'}" for module in waiting)
+
+
+def _number(text: str) -> int | None:
+    """None for anything else, such as the -1 of a card with no NUMA node."""
+    digits = re.match(r"\d+", text)
+    return int(digits[0]) if digits else None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,67 @@
+"""The `docker run` lines. Argument lists only: nothing here runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from . import paths
+from .cards import Card
+from .model import Release, Replica
+
+
+def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) -> list[str]:
+    env = {
+        # The runtime's network hook reads only the indexes, and PyTorch only the module ids.
+        "HABANA_VISIBLE_DEVICES": ",".join(str(card.index) for card in cards),
+        "HABANA_VISIBLE_MODULES": ",".join(str(card.module) for card in cards),
+        "GAUDI_FLEET_PORT": str(paths.engine_port(replica.slot)),
+        "VLLM_PORT": str(paths.internal_port(replica.slot)),
+    }
+    volumes = [
+        *release_volumes(release),
+        f"{paths.RELEASES / release.id / 'launch.sh'}:{paths.IN_LAUNCH}:ro",
+        f"{graph_cache(replica)}:{paths.IN_GRAPHS}",
+        f"{habana_logs(replica)}:{paths.IN_LOGS}",
+    ]
+    return [
+        *("docker", "run", "--name", paths.container(replica.name), "--pull=never", "--runtime=habana"),
+        "--init",  # without it, a dead engine can become a zombie that Docker cannot stop
+        "--log-driver=none",  # the journal has the log, through this client
+        *("--net=host", "--ipc=host", "--cap-add=sys_nice", "--user=0"),
+        *_numa(cards),
+        *(f"--env={name}={value}" for name, value in env.items()),
+        *(f"--volume={volume}" for volume in volumes),
+        # Not a login shell: the base image's .bashrc starts an sshd.
+        *("--entrypoint=bash", release.image, paths.IN_LAUNCH),
+    ]
+
+
+def throwaway_command(name: str, image: str, *python_args: str, options: Iterable[str] = ()) -> list[str]:
+    """The image's Python, with no card even where `habana` is the default runtime."""
+    return [
+        *("docker", "run", "--name", name, "--rm", "--interactive", "--pull=never", "--runtime=runc", "--user=0"),
+        *options,
+        *("--entrypoint=python3", image, *python_args),
+    ]
+
+
+def release_volumes(release: Release, folder: Path | None = None) -> list[str]:
+    weights = [f"{release.weights}:{paths.IN_MODEL}:ro"] if release.weights else []
+    return [f"{(folder or paths.RELEASES / release.id) / 'cookbook'}:{paths.IN_COOKBOOK}:ro", *weights, *release.mounts]
+
+
+def graph_cache(replica: Replica) -> Path:
+    """Keyed to the release, since a stale cache can load and then crash the engine. Two engines never share one."""
+    return paths.GRAPHS / replica.current.release / "-".join(map(str, replica.current.modules))
+
+
+def habana_logs(replica: Replica) -> Path:
+    return paths.RUNS / replica.name / "habana"
+
+
+def _numa(cards: Sequence[Card]) -> list[str]:
+    """Binds the CPUs only. The kernel then prefers local memory, and can still use the other node's for 235 GB."""
+    places = {(card.node, card.cpus) for card in cards}
+    node, cpus = places.pop()
+    return [f"--cpuset-cpus={cpus}"] if not places and node is not None and cpus else []

@@ -1,0 +1,128 @@
+"""The engine unit's three commands: ExecStart, ExecStop and ExecStopPost."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from . import cards, container, paths, sockets, store, system
+from .diagnosis import diagnose
+from .drain import drain
+from .errors import HostError
+from .model import Release, Replica, Start
+from .replicas import ReplicaFiles
+from .timers import SHUTDOWN_TIMEOUT
+
+LONGEST_BACK_OFF = 600
+
+
+def start(name: str) -> None:
+    files = ReplicaFiles(name)
+    replica, last = files.load(), files.start()
+    this = Start(os.environ["INVOCATION_ID"], replica.current.release, time.time())
+    if last is not None and last.release == this.release:
+        this = replace(this, exits=last.exits, cause=last.cause)
+
+    pause = _pause(replica, this.exits)
+    files.save_start(replace(this, waiting=f"{pause:.0f} s before it starts"))
+    time.sleep(pause)
+
+    release = store.load(Release, paths.RELEASES / this.release / "release.json")
+    if release is None:
+        raise HostError(f"release {this.release} is gone from {paths.RELEASES}; deploy again")
+    _remove_container(name)
+    mine = _wait_for_cards(files, replica, this)
+    _rotate(container.habana_logs(replica))
+
+    files.save_start(this)
+    os.execvp("docker", container.engine_command(replica, release, mine))
+
+
+def stop(name: str) -> None:
+    """systemd runs this after an exit with status 0 too, and then has no main process to name."""
+    _stop(ReplicaFiles(name), asked="MAINPID" in os.environ)
+
+
+def clean_up(name: str) -> None:
+    files = ReplicaFiles(name)
+    _stop(files, asked=False)  # when the docker client is killed, systemd skips ExecStop and the engine lives on
+    _remove_container(name)
+    if (this := _this_start(files)) is None:
+        return
+    log = system.attempt("journalctl", f"_SYSTEMD_INVOCATION_ID={this.invocation}", "-o", "cat", "-n", "5000").stdout
+    with contextlib.suppress(OSError):  # a full disk must not hide that the engine has ended
+        files.keep_log(log)
+    if this.asked:
+        files.save_start(replace(this, ended=True, exits=0))
+        return
+    finding = files.finding()
+    served = finding is not None and finding.invocation == this.invocation and finding.admitted
+    steady = served and time.time() - this.at > LONGEST_BACK_OFF
+    cause = diagnose(log) or f"status {os.environ.get('EXIT_STATUS', 'unknown')}: {system.last_lines(log, 2)}"
+    files.save_start(replace(this, ended=True, exits=1 if steady else this.exits + 1, cause=cause))
+
+
+def _stop(files: ReplicaFiles, asked: bool) -> None:
+    replica, this = files.load(), _this_start(files)
+    if this is None or this.closed is not None:
+        return
+    this = replace(this, closed=time.time(), asked=asked)
+    files.save_start(this)
+    store.write(_closed_marker(replica), b"")
+    if paths.engine_port(replica.slot) not in sockets.listening():
+        system.attempt("docker", "kill", paths.container(replica.name))  # vLLM loses a SIGTERM while it starts
+        return
+    finding = files.finding()
+    admitted = finding is not None and finding.invocation == this.invocation and finding.admitted
+    if cut := drain(replica) if admitted else 0:
+        print(f"cutting {cut} streams at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
+        files.save_start(replace(this, cut=cut))
+    grace = SHUTDOWN_TIMEOUT + 30 if admitted and not cut else 1
+    system.attempt("docker", "stop", "-t", str(grace), paths.container(replica.name), timeout=grace + 30)
+
+
+def _this_start(files: ReplicaFiles) -> Start | None:
+    this = files.start()
+    return this if this is not None and this.invocation == os.environ["INVOCATION_ID"] else None
+
+
+def _pause(replica: Replica, exits: int) -> float:
+    """The back-off, which systemd 249 lacks; and nothing listens while a balancer may still trust an older start."""
+    timers, marker = replica.timers, _closed_marker(replica)
+    back_off = min(timers.restart_delay * 2.0 ** min(exits - 2, 20), LONGEST_BACK_OFF) if exits > 1 else 0
+    if marker.exists():
+        return max(back_off, timers.stale - max(time.time() - marker.stat().st_mtime, 0))
+    return timers.stale if replica.current.since or replica.previous else 0  # the first start since a boot
+
+
+def _closed_marker(replica: Replica) -> Path:
+    """By slot, since balancers know ports and not names."""
+    return paths.RUN / "closed" / str(replica.slot)
+
+
+def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: Start) -> list[cards.Card]:
+    """The driver takes half a minute to load, and a card resets whenever its process lets go."""
+    modules, deadline = replica.current.modules, time.monotonic() + replica.timers.card_timeout
+    while why := cards.not_ready(found := cards.read(), modules):
+        if time.monotonic() > deadline:
+            raise HostError(f"{why} after {replica.timers.card_timeout:g} s; read the kernel log")
+        files.save_start(replace(this, waiting=f"for its cards: {why}"))
+        time.sleep(0.5)
+    by_module = {card.module: card for card in found}
+    return [by_module[module] for module in modules]
+
+
+def _remove_container(name: str) -> None:
+    system.attempt("docker", "rm", "--force", paths.container(name))
+
+
+def _rotate(folder: Path) -> None:
+    """Keeps Habana's logs of the run before, and no older ones."""
+    previous = folder.with_suffix(".previous")
+    if folder.exists():
+        shutil.rmtree(previous, ignore_errors=True)
+        folder.rename(previous)

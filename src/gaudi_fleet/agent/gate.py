@@ -1,0 +1,151 @@
+"""The gate unit: probes each start of its engine, watches it, and writes down what it finds."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import socket
+import threading
+import time
+from dataclasses import replace
+
+from . import paths, probes, sockets, system
+from .answers import Answers
+from .model import Finding, Phase, Receipt, Replica, Start
+from .probes.model import Mode, Suite, Verdict
+from .replicas import ReplicaFiles
+from .watchdog import Health, Watchdog
+
+TICK = 0.2
+LONGEST_RETRY = 3600
+SYSTEMD_SOCKET = 3
+
+
+def serve(name: str) -> None:
+    """systemd owns the listening socket, so checks wait, and do not fail, while the gate restarts."""
+    files = ReplicaFiles(name)
+    answers = Answers(files, socket.socket(fileno=SYSTEMD_SOCKET))
+    keeper = threading.Thread(target=_keep, args=(files,), daemon=True)
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    keeper.start()
+    answers.timeout = TICK
+    while keeper.is_alive() and not stopping.is_set():
+        answers.handle_request()
+    answers.server_close()  # waits for the answers under way
+
+
+def _keep(files: ReplicaFiles) -> None:
+    while True:
+        start = files.start()
+        if start is not None and not start.waiting and start.closed is None:
+            Keeper(files, start).keep()
+        time.sleep(TICK)
+
+
+class Keeper:
+    """Looks after one start of the engine, and returns when that is over."""
+
+    def __init__(self, files: ReplicaFiles, start: Start) -> None:
+        self.files, self.start = files, start
+        self.port = paths.engine_port(files.load().slot)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.failures = 0
+
+    def keep(self) -> None:
+        while not self._over() and not self._listening():
+            time.sleep(TICK)
+        while not self._over():
+            match self._finding().phase:
+                case Phase.SERVING | Phase.STALLED:
+                    self._watch()
+                case Phase.FAILED:
+                    self._back_off()
+                case _:
+                    self._probe()
+
+    def _probe(self) -> None:
+        replica = self.files.load()
+        self._write(Phase.PROBING)
+        results = probes.run(self.url, suite_of(replica), cancelled=self._over)
+        failures = [str(result) for result in results if result.blocks]
+        if self._over():
+            return
+        receipt = Receipt(
+            replica.name, self.start.release, self.start.invocation, self.start.at, time.time(), not failures, results
+        )
+        with contextlib.suppress(OSError):  # a full disk is no reason to keep a good engine out
+            self.files.keep_receipt(receipt)
+        if failures:
+            self._write(Phase.FAILED, "\n".join(failures))
+        else:
+            self.failures = 0
+            warnings = [f"warning: {result}" for result in results if result.verdict is not Verdict.PASS]
+            self._write(Phase.SERVING, "\n".join(warnings))
+
+    def _back_off(self) -> None:
+        self._sleep(min(self.files.load().timers.probe_retry * 2.0 ** min(self.failures, 20), LONGEST_RETRY))
+        self.failures += 1
+        self._write(Phase.PROBING)
+
+    def _watch(self) -> None:
+        """Only proof closes the gate; doubt is reported."""
+        replica, quiet = self.files.load(), self._finding().detail
+        watchdog = Watchdog(self.url, replica.current.suite, replica.timers)
+        while self._sleep(replica.timers.watch_interval) and self.files.load() == replica:
+            before = self._finding()
+            seen = watchdog.look()
+            if self._finding() != before:
+                return
+            if seen.state is Health.HUNG:
+                print(f"killing the engine: {seen.detail}", flush=True)
+                system.attempt("docker", "kill", paths.container(replica.name))
+            elif seen.state is Health.STALLED:
+                self._write(Phase.STALLED, seen.detail)
+            elif seen.state is Health.WRONG:
+                self._write(Phase.FAILED, seen.detail)
+                return
+            elif before.phase is Phase.STALLED:
+                self._write(Phase.PROBING)
+                return
+            else:
+                self._write(Phase.SERVING, f"doubt: {seen.detail}" if seen.state is Health.DOUBT else quiet)
+
+    def _sleep(self, seconds: float) -> bool:
+        """False when the start ends or somebody asks for new probes meanwhile."""
+        phase, deadline = self._finding().phase, time.monotonic() + seconds
+        while not self._over() and self._finding().phase is phase:
+            if time.monotonic() >= deadline:
+                return True
+            time.sleep(min(TICK * 2, seconds))
+        return False
+
+    def _listening(self) -> bool:
+        return self.port in sockets.listening()
+
+    def _over(self) -> bool:
+        now = self.files.start()
+        return now is None or now.invocation != self.start.invocation or now.closed is not None
+
+    def _finding(self) -> Finding:
+        finding = self.files.finding()
+        if finding is None or finding.invocation != self.start.invocation:
+            return Finding(self.start.invocation, Phase.STARTING)
+        return finding
+
+    def _write(self, phase: Phase, detail: str = "") -> None:
+        before = self._finding()
+        if (phase, detail) != (before.phase, before.detail) and not self._over():
+            print(phase.value, detail, flush=True)
+            self.files.save_finding(
+                Finding(before.invocation, phase, detail, before.admitted or phase is Phase.SERVING)
+            )
+
+
+def suite_of(replica: Replica) -> Suite:
+    suite = replica.current.suite
+    choices = (
+        replace(choice, mode=Mode.BLOCK) if choice.mode is Mode.WARN and choice.name in replica.must_pass else choice
+        for choice in suite.choices
+    )
+    return replace(suite, choices=tuple(choices))

@@ -1,0 +1,78 @@
+"""Pulling an image by its digest, and reading what it holds."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import jobs, paths, store, system, throwaway, wire
+from .errors import HostError
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Versions as the image's package metadata gives them. None is not installed."""
+
+    ref: str
+    gaudi_sw: str | None = None
+    vllm_gaudi: str | None = None
+    commit: str | None = None  # of the vllm-gaudi checkout, if the image kept it
+    vllm: str | None = None
+    torch: str | None = None
+    pulled: bool = False  # by us, and so ours to prune
+
+
+@dataclass(frozen=True)
+class Login:
+    user: str
+    password: str
+
+
+def stage(ref: str, login: Login | None, timeout: float) -> Contents:
+    missing = system.attempt("docker", "image", "inspect", "--format={{.Id}}", ref).returncode != 0
+    if missing:
+        jobs.report("pulling")
+        _pull(ref, login, timeout)
+    jobs.report("reading")
+    done = throwaway.python(ref, *throwaway.script("read_versions"), options=["--net=none"])
+    if done.returncode:
+        raise HostError(f"the image's python3 does not run: {system.last_lines(done.stderr)}")
+    contents = wire.decode(Contents, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
+    store.save(paths.IMAGES / f"{digest_of(ref).partition(':')[2]}.json", contents)
+    return contents
+
+
+def present() -> Mapping[str, Contents]:
+    """Those that we have read and that Docker still has."""
+    known = store.load_all(Contents, paths.IMAGES)
+    if not known:
+        return {}
+    found = system.attempt("docker", "image", "inspect", "--format={{.RepoDigests}}", *(image.ref for image in known))
+    return {image.ref: image for image in known if digest_of(image.ref) in found.stdout}
+
+
+def digest_of(ref: str) -> str:
+    return ref.rpartition("@")[2]
+
+
+def registry_of(ref: str) -> str:
+    """Docker's rule: the first part names a registry if it could not be a user's name."""
+    first, slash, _ = ref.partition("/")
+    named = slash and ("." in first or ":" in first or first == "localhost") and first != "docker.io"
+    return first if named else "https://index.docker.io/v1/"
+
+
+def _pull(ref: str, login: Login | None, timeout: float) -> None:
+    """A login lives in memory for the length of the pull, and is on no command line."""
+    with tempfile.TemporaryDirectory(dir=paths.RUN) as config:
+        env = {"HOME": "/root", **os.environ}
+        if login is not None:
+            auth = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
+            Path(config, "config.json").write_text(json.dumps({"auths": {registry_of(ref): {"auth": auth}}}))
+            env["DOCKER_CONFIG"] = config
+        system.run("docker", "pull", "--quiet", ref, timeout=timeout, env=env)

@@ -1,0 +1,58 @@
+"""The fleet's shared record, of which every state host has a copy. The highest serial wins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from . import lock, paths, store
+from .model import Hold, Replica
+
+
+@dataclass(frozen=True)
+class Placed:
+    host: str
+    address: str
+    replica: Replica
+
+
+@dataclass(frozen=True)
+class Revision:
+    model: str
+    asked: str
+    commit: str
+    size: int = 0  # of the weights, in bytes; 0 when unknown
+
+
+@dataclass(frozen=True)
+class Entry:
+    at: float
+    owner: str
+    command: str
+    changes: tuple[str, ...]
+    result: str  # "unfinished" until the run itself says otherwise
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ledger:
+    serial: int = 0
+    placed: tuple[Placed, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    revisions: Mapping[str, Revision] = field(default_factory=dict)  # by service
+    history: tuple[Entry, ...] = ()
+
+
+def read() -> Ledger | None:
+    """A damaged copy counts as none: the hosts are the truth, and the next run writes it anew."""
+    try:
+        return store.load(Ledger, paths.LEDGER)
+    except store.Damaged:
+        return None
+
+
+@lock.required
+def write(ledger: Ledger) -> None:
+    if paths.LEDGER.exists() and read() is None:
+        paths.LEDGER.replace(paths.LEDGER.with_suffix(".damaged"))
+    store.save(paths.LEDGER, ledger)

@@ -1,0 +1,29 @@
+"""The zipapp's commands, which units run."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+from .errors import HostError
+
+COMMANDS = {
+    "engine-start": ("engine", "start"),
+    "engine-stop": ("engine", "stop"),
+    "engine-clean-up": ("engine", "clean_up"),
+    "gate": ("gate", "serve"),
+    "job": ("jobs", "work"),
+    "resume-swaps": ("swap", "resume_all"),
+    "save-balancer-state": ("balancer", "save_state"),
+    "session": ("session", "serve"),
+}
+
+
+def main(argv: list[str]) -> None:
+    if not argv or argv[0] not in COMMANDS:
+        sys.exit(f"usage: agent.pyz {{{','.join(COMMANDS)}}} [NAME]")
+    module, function = COMMANDS[argv[0]]
+    try:
+        getattr(importlib.import_module(f"{__package__}.{module}"), function)(*argv[1:])
+    except HostError as error:
+        sys.exit(str(error))

@@ -1,0 +1,23 @@
+"""Which replicas the balancers should know. Their gates decide which of them get traffic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gaudi_fleet.agent.ledger import Placed
+from gaudi_fleet.plan.model import Step
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.record import placement
+
+
+def backends(observed: Observed, pending: Sequence[Step]) -> tuple[Placed, ...]:
+    growing = {step.service for step in pending if step.new}
+    strays = {seen.key for seen in observed.strays}
+
+    def wanted(placed: Placed) -> bool:
+        if placed.host not in observed.surveys and observed.hold_on(placed.host, placed.replica.name):
+            return False  # its host does not know of the hold, and will open the gate when it is back
+        # A host that has left the inventory serves until its replicas have been made up for.
+        return (placed.host, placed.replica.name) not in strays or placed.replica.service in growing
+
+    return tuple(filter(wanted, placement(observed, pending)))

@@ -1,0 +1,58 @@
+"""How two releases differ, in an operator's words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from gaudi_fleet.agent.model import Release
+
+
+def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
+    if old.image != new.image:
+        same_digest = old.image.partition("@")[2] == new.image.partition("@")[2]
+        yield "image", f"{old.image} -> {new.image}" if same_digest else f"{_digest(old)} -> {_digest(new)}"
+    if (old.model, old.folder, old.weights) != (new.model, new.folder, new.weights):
+        yield "model", f"{old.weights or old.folder} -> {new.weights or new.folder}"
+    if old.cards != new.cards:
+        yield "cards", f"{old.cards} -> {new.cards}"
+    yield from (("env", line) for line in _differences(old.env, new.env))
+    if old.args != new.args:
+        yield from (
+            ("flags", line) for line in _differences(_flags(old.args), _flags(new.args)) or ["in another order"]
+        )
+    if old.setup != new.setup:
+        yield "setup", "changed"
+    if old.mounts != new.mounts:
+        yield "mounts", f"{', '.join(old.mounts) or 'none'} -> {', '.join(new.mounts) or 'none'}"
+    if gone := [fix for fix in old.fixes if fix not in new.fixes]:
+        yield "fixes", f"no longer applied: {', '.join(gone)}"
+    if added := [fix for fix in new.fixes if fix not in old.fixes]:
+        yield "fixes", f"added: {', '.join(added)}"
+    if old.files != new.files and not gone and not added:
+        yield "fixes", "their code, or a file beside the recipe, changed"
+
+
+def _digest(release: Release) -> str:
+    return release.image.partition("@")[2][:19]
+
+
+def _flags(args: Sequence[str]) -> dict[str, str]:
+    flags: dict[str, list[str]] = {}
+    values: list[str] = []
+    for arg in args:
+        if re.match(r"--?[A-Za-z]", arg):
+            name, equals, value = arg.partition("=")
+            values = flags[name] = [value] if equals else []
+        else:
+            values.append(arg)
+    return {name: " ".join(values) for name, values in flags.items()}
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    def line(name: str) -> str:
+        if name not in new:
+            return f"{name} removed"
+        return f"{name} {old[name]!r} -> {new[name]!r}" if name in old else f"{name} added: {new[name]!r}"
+
+    return [line(name) for name in {**old, **new} if old.get(name) != new.get(name)]

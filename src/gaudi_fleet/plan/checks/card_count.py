@@ -1,0 +1,28 @@
+"""The bus, the driver and hl-smi must count the same cards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gaudi_fleet.agent.survey import Survey
+
+
+def check(survey: Survey) -> Iterator[tuple[str, str]]:
+    cards = survey.cards
+    if not cards.on_bus:
+        yield "no Gaudi card is on the PCI bus", "power the host off and on, or take it out of the group `gaudi`"
+    elif not cards.driver:
+        yield "Intel's habanalabs driver is not loaded", "check `dkms status` for the running kernel"
+    elif lost := sorted(set(cards.on_bus) - set(cards.in_driver)):
+        yield (
+            f"the bus has {len(cards.on_bus)} cards and the driver {len(cards.in_driver)}, without {', '.join(lost)}",
+            "read the kernel log for them",
+        )
+    if cards.smi_error:
+        yield f"hl-smi fails: {cards.smi_error}", "check the driver and habanalabs-firmware-tools"
+    elif len(cards.smi) != len(cards.in_driver):
+        unlisted = ", ".join(sorted(set(cards.in_driver) - {row.address for row in cards.smi}))
+        yield (
+            f"the driver has {len(cards.in_driver)} cards and hl-smi {len(cards.smi)}, without {unlisted or 'any'}",
+            "read the kernel log for them",
+        )

@@ -1,0 +1,110 @@
+"""A plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gaudi_fleet.agent.model import Assignment, Release, Replica
+from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.spec.model import Service
+
+
+@dataclass(frozen=True)
+class Words:
+    """What the operator said for this run alone."""
+
+    remove: frozenset[str] = frozenset()  # services that may go
+    insist: frozenset[str] = frozenset()  # services that may get a release that was rolled back
+    forget: frozenset[str] = frozenset()  # hosts that have left the inventory
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a service's replicas should run, and where they may."""
+
+    service: Service
+    release: Release
+    assignment: Assignment  # without its modules
+    hosts: tuple[str, ...]
+    weights_size: int = 0
+    rollback: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: Kind
+    host: str
+    old: Replica | None
+    new: Replica | None
+    after: frozenset[str] = frozenset()  # names of steps that must have succeeded
+    repair: bool = False  # the replica is out already
+
+    @property
+    def replica(self) -> Replica:
+        """The one that names the step."""
+        replica = self.old or self.new
+        assert replica is not None
+        return replica
+
+    @property
+    def name(self) -> str:
+        return f"{self.host} {self.replica.name}"
+
+    @property
+    def service(self) -> str:
+        return self.replica.service
+
+
+@dataclass(frozen=True)
+class Budget:
+    wanted: int
+    max_unavailable: int
+    allow_downtime: bool
+
+    def floor(self, replicas: int) -> int:
+        """How many must go on serving, of so many that are not held."""
+        return max(min(self.wanted, replicas) - self.max_unavailable, 0 if self.allow_downtime else 1)
+
+
+@dataclass(frozen=True)
+class ServicePlan:
+    name: str
+    target: Target | None  # None for a service that is being removed
+    budget: Budget
+    steps: tuple[Step, ...]
+    replicas: int  # before the run
+    labels: tuple[str, ...] = ()  # of the images that are replaced
+    changes: tuple[tuple[str, str], ...] = ()  # a topic and a line each
+    notes: tuple[str, ...] = ()
+    lowest: int = 0  # serving, during the run
+    estimate: float | None = None  # seconds
+
+
+@dataclass(frozen=True)
+class Plan:
+    services: tuple[ServicePlan, ...]
+    records: Mapping[str, tuple[Replica, ...]] = field(default_factory=dict)  # by host: new settings, no restart
+    failed_hosts: frozenset[str] = frozenset()  # left as they are
+    problems: tuple[Problem, ...] = ()  # the rest goes on, and the exit status is 1
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for service in self.services for step in service.steps)
+
+    @cached_property
+    def stepping_hosts(self) -> frozenset[str]:
+        return frozenset(step.host for step in self.steps)
+
+    @cached_property
+    def targets(self) -> Mapping[str, tuple[Target, ...]]:
+        """By host: what must be staged there."""
+        found: dict[str, dict[str, Target]] = {}
+        for service in self.services:
+            for step in service.steps:
+                if service.target and step.new:
+                    found.setdefault(step.host, {})[service.name] = service.target
+        return {host: tuple(targets.values()) for host, targets in found.items()}

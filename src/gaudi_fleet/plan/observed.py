@@ -1,0 +1,121 @@
+"""The inventory, and what its hosts said."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gaudi_fleet.agent.ledger import Ledger
+from gaudi_fleet.agent.model import Hold, Phase, Release, Replica, Status
+from gaudi_fleet.agent.survey import Survey
+
+
+@dataclass(frozen=True)
+class Site:
+    gaudi: tuple[str, ...]
+    balancers: tuple[str, ...]
+    state_hosts: tuple[str, ...]
+    addresses: Mapping[str, str]  # as balancers reach each host
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    limit: frozenset[str] | None = None
+    name: str = "INVENTORY"  # as the operator typed it
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """State hosts first, and in the same order for everybody: it is the order of locking."""
+        return tuple(dict.fromkeys((*sorted(self.state_hosts), *self.balancers, *self.gaudi)))
+
+    def in_limit(self, host: str) -> bool:
+        return self.limit is None or host in self.limit
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A replica, as its host or else the ledger has it."""
+
+    host: str
+    address: str
+    status: Status
+    hold: Hold | None = None
+
+    @property
+    def replica(self) -> Replica:
+        return self.status.replica
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.host, self.replica.name
+
+    @property
+    def serving(self) -> bool:
+        return self.status.phase is Phase.SERVING and self.hold is None
+
+
+@dataclass(frozen=True)
+class Observed:
+    site: Site
+    surveys: Mapping[str, Survey]
+    unreachable: Mapping[str, str] = field(default_factory=dict)  # and why
+    remembered: Ledger | None = None  # as this run last wrote it
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        copies = filter(None, (self.remembered, *(survey.ledger for survey in self.surveys.values())))
+        return max(copies, key=lambda ledger: ledger.serial, default=Ledger())
+
+    @cached_property
+    def holds(self) -> tuple[Hold, ...]:
+        """A hold counts wherever it is written: a host may have been down, or the ledger lost."""
+        found = [*(hold for survey in self.surveys.values() for hold in survey.holds), *self.ledger.holds]
+        return tuple({(hold.host, hold.replica): hold for hold in found}.values())
+
+    @cached_property
+    def replicas(self) -> tuple[Seen, ...]:
+        """On the inventory's Gaudi hosts."""
+        gaudi, address = set(self.site.gaudi), self.site.addresses
+        found = [(host, status) for host, survey in self.surveys.items() if host in gaudi for status in survey.replicas]
+        found += [
+            (placed.host, Status(placed.replica, Phase.UNREACHABLE))
+            for placed in self.ledger.placed
+            if placed.host in gaudi and placed.host not in self.surveys
+        ]
+        seen = (Seen(host, address[host], status, self.hold_on(host, status.replica.name)) for host, status in found)
+        return tuple(sorted(seen, key=lambda each: (each.replica.service, number(each.replica.name), each.host)))
+
+    @cached_property
+    def strays(self) -> tuple[Seen, ...]:
+        """On hosts that are no longer Gaudi hosts of the inventory."""
+        gaudi = set(self.site.gaudi)
+        return tuple(
+            Seen(
+                each.host,
+                each.address,
+                Status(each.replica, Phase.UNREACHABLE),
+                self.hold_on(each.host, each.replica.name),
+            )
+            for each in self.ledger.placed
+            if each.host not in gaudi
+        )
+
+    @cached_property
+    def by_service(self) -> Mapping[str, list[Seen]]:
+        found: dict[str, list[Seen]] = {}
+        for seen in self.replicas:
+            found.setdefault(seen.replica.service, []).append(seen)
+        return found
+
+    @cached_property
+    def releases(self) -> Mapping[str, Release]:
+        return {id: release for survey in self.surveys.values() for id, release in survey.releases.items()}
+
+    @cached_property
+    def held_hosts(self) -> frozenset[str]:
+        return frozenset(hold.host for hold in self.holds if hold.replica is None)
+
+    def hold_on(self, host: str, replica: str) -> Hold | None:
+        return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)
+
+
+def number(replica: str) -> int:
+    return int(replica.rpartition("-")[2])

@@ -1,0 +1,89 @@
+"""Which cards and ports are free, now or once earlier steps are done."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.survey import Survey
+
+IDLE_MIB = 768  # what a Gaudi 2 uses with no process on it
+
+
+@dataclass(frozen=True)
+class Place:
+    host: str
+    modules: tuple[int, ...]
+    after: frozenset[str]  # steps that free these modules
+
+
+class Room:
+    """One host's cards and slots, as planning takes and frees them."""
+
+    def __init__(self, host: str, survey: Survey) -> None:
+        replicas = [status.replica for status in survey.replicas]
+        taken = {module for replica in replicas for module in replica.current.modules}
+        strangers = {row.module for row in survey.cards.smi if (row.used_mib or 0) > IDLE_MIB}
+        self.host = host
+        self.free: dict[int, frozenset[str]] = {
+            card.module: frozenset()
+            for card in survey.cards.cards
+            if card.module is not None and card.module not in taken | strangers
+        }
+        used, busy = {replica.slot for replica in replicas}, set(survey.listening)
+        # A slot that a step frees is not used again in the same run: balancers know both replicas meanwhile.
+        self._slots = (s for s in range(paths.SLOTS) if s not in used and busy.isdisjoint(_ports(s)))
+
+    def find(self, cards: int, own: Sequence[int] = ()) -> Place | None:
+        """An aligned group of modules: ready soonest, and breaking up the smallest free block."""
+        free = self.free | {module: frozenset[str]() for module in own}
+        groups = [tuple(range(first, first + cards)) for first in sorted(free) if first % cards == 0]
+        places = [
+            Place(self.host, group, frozenset().union(*(free[module] for module in group)))
+            for group in groups
+            if all(module in free for module in group)
+        ]
+        return min(places, key=lambda place: (len(place.after), _block(place.modules, free)), default=None)
+
+    def take(self, place: Place) -> None:
+        for module in place.modules:
+            self.free.pop(module, None)
+
+    def release(self, modules: Iterable[int], step: str) -> None:
+        self.free |= dict.fromkeys(modules, frozenset({step}))
+
+    def next_slot(self) -> int:
+        return next(self._slots)
+
+
+def places(rooms: Iterable[Room], cards: int, occupied: set[str]) -> Iterator[Place]:
+    """Takes places for new replicas of a service that is on the `occupied` hosts.
+
+    They spread until the service survives the loss of a host, and then fill hosts, to keep whole ones free.
+    """
+    fullest_first = sorted((room for room in rooms if room.find(cards)), key=lambda room: len(room.free))
+    occupied = set(occupied)
+    for room in fullest_first:
+        if len(occupied) < 2 and room.host not in occupied and (place := room.find(cards)):
+            occupied.add(room.host)
+            room.take(place)
+            yield place
+    for room in sorted(fullest_first, key=lambda room: len(room.free)):
+        while place := room.find(cards):
+            room.take(place)
+            yield place
+
+
+def _block(modules: Sequence[int], free: dict[int, frozenset[str]]) -> int:
+    """The size of the largest aligned block around these modules that is all free."""
+    size = len(modules)
+    while True:
+        first = modules[0] - modules[0] % (2 * size)
+        if not all(module in free for module in range(first, first + 2 * size)):
+            return size
+        size *= 2
+
+
+def _ports(slot: int) -> tuple[int, int]:
+    return paths.engine_port(slot), paths.gate_port(slot)

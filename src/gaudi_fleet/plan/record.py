@@ -1,0 +1,42 @@
+"""The ledger as it should stand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from gaudi_fleet.agent.ledger import Entry, Ledger, Placed, Revision
+from gaudi_fleet.plan.model import Step
+from gaudi_fleet.plan.observed import Observed
+
+HISTORY_KEPT = 1000
+
+
+def placement(
+    observed: Observed, pending: Iterable[Step] = (), forget: frozenset[str] = frozenset()
+) -> tuple[Placed, ...]:
+    """What runs, and what is about to: a host that is cut off meanwhile must not lose its place."""
+    placed = {seen.key: Placed(seen.host, seen.address, seen.replica) for seen in observed.replicas}
+    placed |= {
+        seen.key: Placed(seen.host, seen.address, seen.replica) for seen in observed.strays if seen.host not in forget
+    }
+    for step in pending:
+        if step.new is not None:
+            placed.setdefault(
+                (step.host, step.new.name), Placed(step.host, observed.site.addresses[step.host], step.new)
+            )
+    return tuple(placed[key] for key in sorted(placed))
+
+
+def current(observed: Observed, placed: tuple[Placed, ...], revisions: Mapping[str, Revision]) -> Ledger:
+    """With the serial that it had."""
+    services = {each.replica.service for each in placed}
+    kept = {name: revision for name, revision in {**observed.ledger.revisions, **revisions}.items() if name in services}
+    holds = tuple(sorted(observed.holds, key=lambda hold: (hold.host, hold.replica or "")))
+    return replace(observed.ledger, placed=placed, holds=holds, revisions=kept)
+
+
+def with_entry(ledger: Ledger, entry: Entry) -> Ledger:
+    """A run writes its entry twice, and the second replaces the first."""
+    earlier = (each for each in ledger.history if (each.at, each.owner) != (entry.at, entry.owner))
+    return replace(ledger, serial=ledger.serial + 1, history=(*earlier, entry)[-HISTORY_KEPT:])

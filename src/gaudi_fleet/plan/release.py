@@ -1,0 +1,73 @@
+"""A service's release: all that decides what its engine runs, and a hash of that."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+
+from gaudi_fleet.agent import paths, wire
+from gaudi_fleet.agent.model import Release
+from gaudi_fleet.agent.timers import SHUTDOWN_TIMEOUT
+from gaudi_fleet.agent.weights import folder_of
+from gaudi_fleet.spec.model import Launch, Service, Weights, Word, spell
+
+# A recipe's own value wins. Like every other part of a release, a change here restarts engines.
+DEFAULT_ENV = {
+    "HABANA_LOGS": paths.IN_LOGS,
+    "HF_HUB_OFFLINE": "1",  # or vLLM asks the hub at every start, even with the weights on disk
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    # The bridge glues the rank to the path, hence the last slash. `True` would wipe the cache at every start.
+    "PT_HPU_RECIPE_CACHE_CONFIG": f"{paths.IN_GRAPHS}/,False,16384",
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    """The launch as the container runs it."""
+
+    env: dict[str, str]
+    folder: Word
+    args: tuple[Word, ...]
+
+
+def command_of(launch: Launch) -> Command:
+    ours = ("--served-model-name", *launch.served_names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
+    return Command(
+        env={**DEFAULT_ENV, **launch.env},
+        folder=launch.source or (paths.IN_MODEL,),
+        args=(*launch.args, *((word,) for word in ours)),
+    )
+
+
+def release_of(service: Service, weights: Weights, commit: str | None) -> Release:
+    launch, command = service.launch, command_of(service.launch)
+    folder = spell(command.folder, command.env)
+    release = Release(
+        id="",
+        image=service.image.ref,
+        model=launch.model,
+        folder=folder,
+        commit=commit,
+        weights=folder_of(weights.path, launch.model, commit) if commit else None,
+        cards=launch.cards,
+        env=command.env,
+        setup=launch.setup,
+        args=tuple(spell(word, command.env) for word in command.args),
+        mounts=(*launch.mounts, *_own_folder(launch, folder)),
+        fixes=launch.fixes,
+        driver_args=launch.driver_args,
+        files=_hash({path: hashlib.sha256(content).hexdigest() for path, content in launch.files.items()}),
+    )
+    # The words too, since `$NAME` spelt out and `$NAME` as text are different arguments.
+    return replace(release, id=_hash([release, command.folder, command.args]))
+
+
+def _own_folder(launch: Launch, folder: str) -> tuple[str, ...]:
+    """A model whose id is a folder of the host needs no `mounts` line."""
+    targets = [mount.split(":")[1].rstrip("/") for mount in launch.mounts]
+    mounted = any(f"{folder}/".startswith(f"{target}/") for target in targets)
+    return (f"{folder}:{folder}:ro",) if folder == launch.model and not mounted else ()
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(wire.dumps(value).encode()).hexdigest()[:12]

@@ -1,0 +1,92 @@
+"""Which steps may start now: replicas that are out, then a canary, then a sliding window."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.model import ServicePlan, Step
+from gaudi_fleet.plan.observed import Seen
+
+STOPS_FIRST = (Kind.SWAP, Kind.REMOVE)
+REPLACES = (Kind.SWAP, Kind.SURGE)
+
+
+@dataclass
+class Progress:
+    """Names of steps, and of the services whose rollout has stopped."""
+
+    running: set[str] = field(default_factory=set)
+    done: set[str] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)
+    halted: set[str] = field(default_factory=set)
+
+    def waiting(self, step: Step) -> bool:
+        return not any(step.name in names for names in (self.running, self.done, self.failed))
+
+
+def startable(service: ServicePlan, replicas: Sequence[Seen], progress: Progress) -> list[Step]:
+    """`replicas` are the service's, as read just now."""
+    if service.name in progress.halted:
+        return []
+    running = [step for step in service.steps if step.name in progress.running]
+    ready = [step for step in service.steps if progress.waiting(step) and step.after <= progress.done]
+    counted, serving = _capacity(replicas, running)
+    unproven = _unproven(service, replicas)
+
+    chosen = []
+    for step in sorted(ready, key=lambda step: not step.repair):
+        key = step.host, step.replica.name
+        if not step.repair and step.new is not None:
+            starting = [other for other in running if other.new is not None]
+            if (unproven and starting) or (step.kind in REPLACES and any(other.repair for other in starting)):
+                continue
+            if (
+                step.kind in REPLACES
+                and sum(other.kind in REPLACES for other in running) >= service.budget.max_unavailable
+            ):
+                continue
+        if step.kind in STOPS_FIRST and key in serving:
+            if len(serving) - 1 < service.budget.floor(len(counted)):
+                continue
+            serving.remove(key)
+        running.append(step)
+        chosen.append(step)
+    return chosen
+
+
+def why_blocked(service: ServicePlan, replicas: Sequence[Seen], inventory: str) -> Problem:
+    """For a service that may stop no more of its replicas."""
+    out = [seen for seen in replicas if seen.hold is None and not seen.serving]
+    if not out:
+        return Problem(
+            service.name, "this would stop its last serving replica", "free some cards, or set `allow_downtime: true`"
+        )
+    names = ", ".join(f"{seen.replica.name} on {seen.host} is {seen.status.phase.value}" for seen in out)
+    return Problem(
+        service.name,
+        f"no more replicas may stop (max_unavailable is {service.budget.max_unavailable}): {names}",
+        f"mend that, or go on without it: gaudi-fleet hold {inventory} {out[0].host} --reason '...'",
+    )
+
+
+def _capacity(replicas: Sequence[Seen], running: Sequence[Step]) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+    """The replicas that the budget counts, and those that will go on serving whatever the running steps do."""
+    counted = {seen.key for seen in replicas if seen.hold is None}
+    serving = {seen.key for seen in replicas if seen.serving}
+    for step in running:
+        old, new = ((step.host, replica.name if replica else "") for replica in (step.old, step.new))
+        # A surge stands for one replica: the old one until the new one has taken over.
+        taken_over = step.kind is Kind.SURGE and new in serving
+        counted = counted - {new} | ({old} if step.old else set())
+        serving -= {new} if step.kind is Kind.SURGE else {old, new}
+        serving |= {old} if taken_over else set()
+    return counted, serving
+
+
+def _unproven(service: ServicePlan, replicas: Sequence[Seen]) -> bool:
+    """A first deploy needs no canary: it has nothing to lose, and a start can take an hour."""
+    admitted = {seen.replica.current.release for seen in replicas if seen.replica.current.since}
+    return service.target is not None and service.replicas > 0 and service.target.release.id not in admitted

@@ -1,0 +1,77 @@
+"""Which release each service should run: the fleet file's, or the one before."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gaudi_fleet.agent.ledger import Revision
+from gaudi_fleet.agent.model import Assignment
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan.model import Target
+from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.release import release_of
+from gaudi_fleet.spec.model import Fleet, Service
+
+
+def hosts_of(service: Service, site: Site) -> tuple[str, ...]:
+    if service.hosts is None:
+        return site.gaudi
+    named = set(site.groups.get(service.hosts, ()) if isinstance(service.hosts, str) else service.hosts)
+    return tuple(host for host in site.gaudi if host in named)
+
+
+def known_revision(service: Service, observed: Observed) -> Revision | None:
+    """A branch is resolved once, and kept for as long as the fleet file names it."""
+    model, asked = service.launch.model, service.revision
+    known = observed.ledger.revisions.get(service.name)
+    if known and (known.model, known.asked) == (model, asked):
+        return known
+    for seen in observed.by_service.get(service.name, ()):
+        release = observed.releases.get(seen.replica.current.release)
+        if release and release.commit and (release.model, seen.replica.current.revision) == (model, asked):
+            return Revision(model, asked, release.commit)
+    return Revision(model, asked, asked) if re.fullmatch(r"[0-9a-f]{40}", asked) else None
+
+
+def deploy_targets(fleet: Fleet, site: Site, revisions: Mapping[str, Revision]) -> dict[str, Target]:
+    """Leaves out a service whose revision is unknown."""
+    targets = {}
+    for name, service in fleet.services.items():
+        revision = revisions.get(name)
+        if revision or service.launch.source:
+            release = release_of(service, fleet.weights, revision.commit if revision else None)
+            assignment = Assignment(release.id, service.image.label, service.revision, (), service.probes)
+            targets[name] = Target(
+                service, release, assignment, hosts_of(service, site), revision.size if revision else 0
+            )
+    return targets
+
+
+def rollback_target(service: Service, observed: Observed) -> Target:
+    """The release before the newest one, on the hosts that still have it. It scales nothing."""
+    replicas = observed.by_service.get(service.name, [])
+    newest = max((seen.replica for seen in replicas), key=lambda replica: replica.current.since, default=None)
+    if newest and newest.current.instead_of:  # a rollback that has begun
+        good = newest.current
+    elif newest and newest.previous:
+        good = replace(newest.previous, instead_of=newest.current.release)
+    else:
+        raise FleetError(Problem(service.name, "no previous release is on record", "name a release in the fleet file"))
+
+    release = observed.releases.get(good.release)
+    if release is None:
+        raise FleetError(
+            Problem(service.name, f"no host that answers has release {good.release} ({good.label}) any more")
+        )
+    hosts = tuple(host for host in hosts_of(service, observed.site) if not lacks(observed, host, good.release))
+    count = min(service.replicas, len(replicas))
+    return Target(replace(service, replicas=count), release, replace(good, modules=(), since=0), hosts, rollback=True)
+
+
+def lacks(observed: Observed, host: str, release_id: str) -> bool:
+    if (survey := observed.surveys.get(host)) is None:
+        return False
+    release = survey.releases.get(release_id)
+    return release is None or release.image not in survey.images or release.weights not in (None, *survey.weights)

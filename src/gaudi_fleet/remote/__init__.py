@@ -1,0 +1,1 @@
+"""The inventory, and talking to its hosts."""

@@ -1,0 +1,109 @@
+"""All of an inventory's hosts, inside `--limit` or not: reading them, and locking them."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+import gevent
+from gevent.pool import Pool
+from pyinfra.api.inventory import Inventory
+
+from gaudi_fleet.agent import lock, session, survey, swap
+from gaudi_fleet.agent.lock import Holder
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.remote.link import Link, TooNew
+from gaudi_fleet.render.words import moment
+from gaudi_fleet.spec.model import Fleet
+
+R = TypeVar("R")
+
+
+class Hosts:
+    def __init__(self, fleet: Fleet, inventory: Inventory, site: Site) -> None:
+        self.fleet, self.site = fleet, site
+        self._links = {name: Link(inventory.get_host(name), fleet.timers.ssh_timeout) for name in site.hosts}
+        self._heartbeats: list[gevent.Greenlet[..., None]] = []
+
+    def __getitem__(self, name: str) -> Link:
+        return self._links[name]
+
+    def each(self, names: Iterable[str], work: Callable[[str], R]) -> tuple[dict[str, R], dict[str, FleetError]]:
+        """In parallel. Returns the results, and the errors of the hosts that have none."""
+
+        def attempt(name: str) -> R | FleetError:
+            try:
+                return work(name)
+            except FleetError as error:
+                return error
+
+        names = list(names)
+        outcomes = dict(zip(names, Pool(100).map(attempt, names), strict=True))
+        errors = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, FleetError)}
+        return {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, FleetError)}, errors
+
+    def observe(self) -> Observed:
+        """One batched fact for each host."""
+        gaudi, balancers, weights = set(self.site.gaudi), set(self.site.balancers), self.fleet.weights.path
+        surveys, errors = self.each(
+            self._links, lambda name: self[name].call(survey.survey, name in gaudi, name in balancers, weights)
+        )
+        if newer := [problem for error in errors.values() if isinstance(error, TooNew) for problem in error.problems]:
+            raise FleetError(newer)
+        if strangers := {
+            name: found.fleet for name, found in surveys.items() if found.fleet not in (None, self.fleet.name)
+        }:
+            raise InputError(
+                Problem(name, f"belongs to the fleet {other}, not to {self.fleet.name}", "a host serves one fleet")
+                for name, other in strangers.items()
+            )
+        return Observed(self.site, surveys, _reasons(errors))
+
+    def refresh(self, before: Observed) -> Observed:
+        """Reads the replicas again, and nothing else."""
+        statuses, errors = self.each(before.surveys, lambda name: self[name].call(survey.statuses))
+        surveys = {name: replace(before.surveys[name], replicas=found) for name, found in statuses.items()}
+        return Observed(self.site, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
+
+    def lock(self, owner: str, command: str) -> None:
+        """Every host that answers, so that two operators who reach different balancers still meet somewhere."""
+        me = Holder(owner, command, time.time(), self.fleet.timers.lock_timeout)
+        first = self.site.hosts[: max(len(self.site.state_hosts), 1)]
+        # The state hosts one by one, so that of two operators exactly one goes on.
+        for names in (*([name] for name in first), self.site.hosts[len(first) :]):
+            holders, _ = self.each(names, lambda name: self._lock(self[name], me))
+            for name, holder in holders.items():
+                if holder is not None:
+                    raise locked_by(name, holder)
+
+    def close(self) -> None:
+        gevent.killall(self._heartbeats)
+        self.each(self._links, lambda name: self[name].close())
+
+    def _lock(self, link: Link, me: Holder) -> Holder | None:
+        if (holder := link.call(lock.take, me)) is None:
+            self._heartbeats.append(gevent.spawn(_beat, link, me.timeout / 4))
+            link.call(swap.forget_abandoned)
+        return holder
+
+
+def locked_by(host: str, holder: Holder) -> FleetError:
+    what = f"the fleet is locked by {holder.owner} ({holder.command}) since {moment(holder.since)}"
+    return FleetError(
+        Problem(host, what, f"wait for that run; a dead one's lock frees itself within {holder.timeout:g} s")
+    )
+
+
+def _beat(link: Link, interval: float) -> None:
+    while link.lost is None:
+        time.sleep(interval)
+        with contextlib.suppress(FleetError):
+            link.call(session.heartbeat)
+
+
+def _reasons(errors: dict[str, FleetError]) -> dict[str, str]:
+    return {name: error.problems[0].what for name, error in errors.items()}

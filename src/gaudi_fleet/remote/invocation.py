@@ -1,0 +1,65 @@
+"""What `use_fleet` does. The inventory file is the one place that runs after pyinfra has read its command line and
+before it connects, and so the one place to disarm the defaults that would break a guarantee."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+import pyinfra
+from pyinfra.api.state import MAX_PARALLEL
+from pyinfra.context import config, state
+
+from gaudi_fleet.errors import FleetError
+from gaudi_fleet.spec import load_fleet
+from gaudi_fleet.spec.model import Fleet
+
+
+@dataclass(frozen=True)
+class Invocation:
+    fleet: Fleet
+    context: click.Context  # of pyinfra's command line, or of ours
+
+    def flag(self, name: str) -> Any:
+        return self.context.params.get(name)
+
+
+current: Invocation | None = None
+
+
+def use(path: Path) -> None:
+    global current
+    context = click.get_current_context(silent=True)
+    if context is None:
+        return
+    if not pyinfra.is_cli:
+        current = Invocation(load_fleet(path), context)
+    elif all(operation.endswith(".py") for operation in context.params["operations"]):  # not `exec` or `fact`
+        try:
+            current = Invocation(load_fleet(path), context)
+        except FleetError as error:
+            leave(error)
+        _disarm(current)
+
+
+def leave(error: FleetError) -> NoReturn:
+    """Under pyinfra, any exception would be shown with a traceback."""
+    click.secho(str(error), err=True, fg="red")
+    sys.exit(error.exit_status)
+
+
+def _disarm(invocation: Invocation) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # pyinfra's handler exits 0, and lets callbacks go on
+    os.environ.setdefault("PYINFRA_PROGRESS", "off")  # its spinner would garble our live lines
+    state.check_for_changes = True  # or `-y --dry` shows nothing
+    if invocation.flag("fail_percent") is None:
+        config.FAIL_PERCENT = None  # a host that fails is reported, and the others go on
+        state.should_raise_failed_hosts = None
+    if not config.PARALLEL:
+        config.PARALLEL = min(1000, MAX_PARALLEL)  # the default is 20 hosts for each core
+    config.lock_current_state()

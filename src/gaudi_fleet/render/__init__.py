@@ -1,0 +1,1 @@
+"""Typed values in, file contents out. All quoting lives here."""

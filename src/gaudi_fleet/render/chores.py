@@ -1,0 +1,68 @@
+"""Where the files on hosts differ from what they should be. Putting them right restarts no engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gaudi_fleet.agent.model import File, Hold, Replica
+from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.units import digest
+from gaudi_fleet.plan.model import Plan
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.render.haproxy import Configuration
+from gaudi_fleet.render.units import host_units, replica_units, stop_timeout
+
+
+@dataclass(frozen=True)
+class HostChores:
+    agent: bool
+    files: tuple[File, ...]
+    records: tuple[Replica, ...]
+
+
+def gaudi_chores(observed: Observed, plan: Plan, agent: str) -> dict[str, HostChores]:
+    arriving: dict[str, list[Replica]] = {}
+    for step in plan.steps:
+        arriving.setdefault(step.host, []).extend([step.new] if step.new else [])
+    found = {}
+    for host in _changeable(observed, plan):
+        survey, records = observed.surveys[host], plan.records.get(host, ())
+        replicas = {each.name: each for each in (*(status.replica for status in survey.replicas), *records)}.values()
+        if everyone := [*replicas, *arriving.get(host, ())]:
+            wanted = [
+                *host_units(max(map(stop_timeout, everyone))),
+                *(f for each in replicas for f in replica_units(each)),
+            ]
+            chores = HostChores(survey.agent != agent, tuple(file for file in wanted if differs(file, survey)), records)
+            if chores.agent or chores.files or chores.records:
+                found[host] = chores
+    return found
+
+
+def hold_chores(observed: Observed) -> Mapping[str, tuple[Hold, ...]]:
+    """Holds that were made while their host could not be reached."""
+    wanted = {hold.host: tuple(each for each in observed.holds if each.host == hold.host) for hold in observed.holds}
+    return {
+        host: holds
+        for host, holds in wanted.items()
+        if host in observed.surveys and set(holds) != set(observed.surveys[host].holds)
+    }
+
+
+def balancer_is_stale(survey: Survey, configuration: Configuration) -> bool:
+    loaded = survey.balancer.loaded if survey.balancer else None
+    if loaded is None and not configuration.servers:
+        return False  # it would have nothing to serve
+    return loaded != configuration.description or any(differs(file, survey) for file in configuration.files)
+
+
+def differs(file: File, survey: Survey) -> bool:
+    return survey.files.get(file.path) != digest(file.content.encode())
+
+
+def _changeable(observed: Observed, plan: Plan) -> Iterator[str]:
+    for host in observed.site.gaudi:
+        left_alone = host in plan.failed_hosts or host in observed.held_hosts or not observed.site.in_limit(host)
+        if host in observed.surveys and not left_alone:
+            yield host

@@ -1,0 +1,73 @@
+"""The balancers' configuration."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.ledger import Placed
+from gaudi_fleet.agent.model import File
+from gaudi_fleet.agent.timers import CHECKS_TO_FALL
+from gaudi_fleet.render.templates import render
+from gaudi_fleet.spec.model import Fleet
+
+# Not /v1/ as a whole: vLLM can load adapters below it. Not /invocations, which answers without a key.
+ROUTES = (
+    "/v1/models",
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/embeddings",
+    "/v1/responses",
+    "/v1/audio/transcriptions",
+    "/v1/audio/translations",
+)
+LONGEST_SILENCE = 2 * 3600  # an answer that is not streamed is silent for all of its half hour, after any queue
+
+
+@dataclass(frozen=True)
+class Credentials:
+    certificate: str | None = field(default=None, repr=False)  # PEM, with its key
+    keys: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # by service
+
+
+@dataclass(frozen=True)
+class Configuration:
+    files: tuple[File, ...] = field(repr=False)
+    description: str  # HAProxy repeats it, which tells what is really in force
+    servers: tuple[str, ...]
+
+
+def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credentials) -> Configuration:
+    secret = [File(str(paths.CONFIG / "tls.pem"), credentials.certificate, 0o600)] if credentials.certificate else []
+    for service, keys in credentials.keys.items():  # a balancer needs only their hashes
+        hashes = "".join(f"{hashlib.sha256(key.encode()).hexdigest().upper()}\n" for key in keys)
+        secret.append(File(str(paths.CONFIG / f"{service}.keys"), hashes, 0o600))
+
+    servers: dict[str, list[Placed]] = {name: [] for name in fleet.services}
+    for placed in backends:
+        servers.get(placed.replica.service, []).append(placed)
+    longest_drain = max((service.drain_timeout for service in fleet.services.values()), default=0)
+    text = render(
+        "haproxy.cfg",
+        fleet=fleet,
+        servers=servers,
+        server_name=server_name,
+        routes=ROUTES,
+        falls=CHECKS_TO_FALL,
+        silence=max(LONGEST_SILENCE, longest_drain),
+        tls=credentials.certificate is not None,
+    )
+    description = hashlib.sha256("".join([text, *(file.content for file in secret)]).encode()).hexdigest()[:12]
+    files = (
+        *secret,
+        File(str(paths.BALANCER_CONFIG), f"{text}\nglobal\n  description {description}\n"),
+        File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service")),
+    )
+    return Configuration(files, description, tuple(server_name(each) for found in servers.values() for each in found))
+
+
+def server_name(placed: Placed) -> str:
+    """With address and port, since the state saved at a reload follows names and would override both."""
+    return f"{placed.replica.name}:{placed.address}:{paths.engine_port(placed.replica.slot)}"

@@ -1,0 +1,85 @@
+"""All that a run will do: the plan, and the chores around it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gaudi_fleet.agent.ledger import Revision
+from gaudi_fleet.agent.model import Hold
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import record
+from gaudi_fleet.plan.backends import backends
+from gaudi_fleet.plan.checks.ports import check_balancer
+from gaudi_fleet.plan.model import Plan, Target, Words
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.render import chores, haproxy
+from gaudi_fleet.render.chores import HostChores
+from gaudi_fleet.spec.model import Fleet
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Everything but the plan is by host."""
+
+    plan: Plan
+    images: Mapping[str, tuple[Target, ...]]
+    weights: Mapping[str, tuple[Target, ...]]
+    releases: Mapping[str, tuple[Target, ...]]
+    units: Mapping[str, HostChores]
+    holds: Mapping[str, tuple[Hold, ...]]
+    balancers: frozenset[str]
+    ledgers: frozenset[str]
+
+    @cached_property
+    def workers(self) -> frozenset[str]:
+        """The Gaudi hosts that have work."""
+        return self.plan.stepping_hosts | set(self.units)
+
+    @cached_property
+    def hosts(self) -> frozenset[str]:
+        return self.workers | set(self.holds) | self.balancers | self.ledgers
+
+
+def propose(
+    fleet: Fleet,
+    observed: Observed,
+    plan: Plan,
+    words: Words,
+    *,
+    revisions: Mapping[str, Revision],
+    credentials: haproxy.Credentials,
+    agent: str,
+) -> Proposal:
+    surveys, site = observed.surveys, observed.site
+    configuration = haproxy.configuration(fleet, backends(observed, plan.steps), credentials)
+    balancers = [host for host in site.balancers if host in surveys]
+    faults = [Problem(host, *fault) for host in balancers for fault in check_balancer(surveys[host], fleet)]
+    stale = {host for host in balancers if chores.balancer_is_stale(surveys[host], configuration)}
+    ledger = record.current(observed, record.placement(observed, forget=words.forget), revisions)
+
+    images, weights, releases = {}, {}, {}
+    for host, targets in plan.targets.items():
+        survey = surveys[host]
+        images[host] = tuple(each for each in targets if each.release.image not in survey.images)
+        weights[host] = tuple(each for each in targets if each.release.weights not in (None, *survey.weights))
+        releases[host] = tuple(each for each in targets if each.release.id not in survey.releases)
+    return Proposal(
+        plan=replace(plan, problems=(*plan.problems, *faults)),
+        images=_with_work(images),
+        weights=_with_work(weights),
+        releases=_with_work(releases),
+        units=chores.gaudi_chores(observed, plan, agent),
+        holds=chores.hold_chores(observed),
+        balancers=frozenset(stale),
+        ledgers=frozenset(
+            host
+            for host in site.state_hosts
+            if host in surveys and surveys[host].ledger != ledger and (ledger.placed or ledger.serial)
+        ),
+    )
+
+
+def _with_work(targets: Mapping[str, tuple[Target, ...]]) -> dict[str, tuple[Target, ...]]:
+    return {host: found for host, found in targets.items() if found}

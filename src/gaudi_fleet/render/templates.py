@@ -1,0 +1,34 @@
+"""The Jinja2 environment."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import jinja2
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.render import quoting
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(f"{template}.j2").render(values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gaudi_fleet"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "shell": quoting.shell,
+        "word": quoting.shell_word,
+        "ms": lambda s: f"{math.ceil(s * 1000)}ms",
+    }
+    environment.globals |= {"paths": paths, "agent": f"/usr/bin/python3 -I {paths.AGENT}"}
+    return environment

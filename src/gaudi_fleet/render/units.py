@@ -1,0 +1,35 @@
+"""A Gaudi host's systemd units. They name no release, so a swap does not change them."""
+
+from __future__ import annotations
+
+import math
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.model import File, Replica
+from gaudi_fleet.agent.timers import SHUTDOWN_TIMEOUT
+from gaudi_fleet.agent.units import SHUTDOWN_DROP_IN
+from gaudi_fleet.render.templates import render
+
+
+def replica_units(replica: Replica) -> tuple[File, ...]:
+    units = zip(paths.replica_units(replica.name), ("engine.service", "gate.socket", "gate.service"), strict=True)
+    return tuple(
+        File(str(paths.UNITS / unit), render(template, replica=replica, stop_timeout=stop_timeout(replica)))
+        for unit, template in units
+    )
+
+
+def host_units(longest_stop: int) -> tuple[File, ...]:
+    drop_in = render("shutdown.conf", timeout=longest_stop + 30 * 60)
+    return (
+        File(str(paths.UNITS / paths.RESUME_UNIT), render("resume.service")),
+        *(
+            File(str(paths.UNITS / f"{target}.target.d" / SHUTDOWN_DROP_IN), drop_in)
+            for target in ("reboot", "poweroff")
+        ),
+    )
+
+
+def stop_timeout(replica: Replica) -> int:
+    """Longer than all that stopping waits for: past it, systemd cuts the streams and still reports success."""
+    return math.ceil(replica.timers.stale + replica.timers.notice + replica.drain_timeout) + SHUTDOWN_TIMEOUT + 120
