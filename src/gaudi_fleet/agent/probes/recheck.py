@@ -1,0 +1,62 @@
+"""The watchdog's known-answer question: the cheapest part of the probes that admitted the engine."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from . import embedding, exact, health
+from .failures import Broken, Failure, Late, Miss, Unsure, excerpt
+from .model import Mode, Suite
+from .probe import NO_THINKING, Trial, fresh_code
+from .transport import Transport
+
+THINKING_TOKENS = 2048
+
+
+class Kind(enum.Enum):
+    RIGHT = enum.auto()
+    WRONG = enum.auto()
+    LATE = enum.auto()
+    UNCLEAR = enum.auto()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Kind
+    detail: str = ""
+
+
+def recheck(transport: Transport, suite: Suite, timeout: float) -> Outcome:
+    """Only a probe that blocks can be WRONG: what did not keep an engine out must not throw it out."""
+    modes = {choice.name: choice.mode for choice in suite.choices if choice.mode is not Mode.OFF}
+    names = sorted(QUESTIONS.keys() & modes.keys(), key=lambda name: (modes[name] is not Mode.BLOCK, name))
+    tokens = THINKING_TOKENS if suite.subject.reasoning and names else None
+    trial = Trial(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens}, live=True)
+    for name in names or ["health"]:
+        try:
+            QUESTIONS.get(name, health.check)(trial)
+        except Late as late:
+            return Outcome(Kind.LATE, f"{name}: {late}")
+        except Failure as failure:
+            proof = modes.get(name) is Mode.BLOCK and not isinstance(failure, (Unsure, Broken))
+            return Outcome(Kind.WRONG if proof else Kind.UNCLEAR, f"{name}: {failure}")
+        except Exception as error:
+            return Outcome(Kind.UNCLEAR, f"{name}: a reply of another shape ({type(error).__name__})")
+    return Outcome(Kind.RIGHT)
+
+
+def _code(trial: Trial) -> None:
+    code, request = fresh_code(), "a code in a short prompt"
+    reply = trial.chat(f"The secret code is {code}.\n\nWhat is the secret code?", **NO_THINKING)
+    if code not in reply.content.replace(",", ""):
+        trial.ended(request, reply, trial.budget)
+        raise Miss(request, code, excerpt(reply.content))
+
+
+QUESTIONS: dict[str, Callable[[Trial], object]] = {
+    "needle": _code,
+    "exact": lambda trial: exact.ask(trial, exact.QUESTIONS[0]),
+    "embedding": embedding.check,
+}

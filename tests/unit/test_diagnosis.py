@@ -1,0 +1,58 @@
+import pytest
+
+from gaudi_fleet.agent.diagnosis import SIGNATURES, diagnose
+
+LINES = {
+    "docker: Error response from daemon: Unknown runtime specified habana.": "daemon.json",
+    "docker: Error response from daemon: unknown or invalid runtime name: habana": "daemon.json",
+    "error running hook: failed creating temporary link on host": "card indexes",
+    "RuntimeError: synStatus=8 [Device not found] Device acquire failed.": "who holds the cards",
+    "habanalabs hl0: Failed to create context -12": "compact_memory",
+    "RuntimeError: synStatus=20 [Device already acquired] Device acquire failed.": "lines before",
+    "RuntimeError: Graph compile failed. synStatus=synStatus 26 [Generic failure].": "mm-merge-idxcopy",
+    "Launch failed with synStatus 31 [Synapse terminated]": "first error",
+    "[ERROR] No progress error": "--max-num-batched-tokens",
+    "FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::469762048": "VLLM_GRAPH_RESERVED_MEM",
+    "ValidateSyncInputTensors tensor_data is empty": "logits-empty-guard",
+    "ERROR WorkerProc hit an exception.": "rank-exception-fatal",
+    "TimeoutError: RPC call to execute_model timed out.": "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS",
+    "TimeoutError: Timed out waiting for engine core processes to start": "VLLM_ENGINE_READY_TIMEOUT_S",
+    "WARNING Configuration: ('prompt', 1, 128) was not warmed-up!": "warm-up probe",
+    "AssertionError: method X is not supported for runtime scale patching": "RUNTIME_SCALE_PATCHING=0",
+    "DistNetworkError: code: -98, name: EADDRINUSE": "port",
+    "HfHubHTTPError: 429 Too Many Requests for url": "HF_HUB_OFFLINE=1",
+    "habanalabs 0000:19:00.0: Fatal error during habanalabs device init": "replaced",
+    "habanalabs hl3: Failed to initialize hl3. Device is NOT usable!": "hold the host",
+    "habanalabs_ib: Unknown symbol ib_umem_release (err -2)": "ib_uverbs",
+    "huggingface_hub.errors.LocalEntryNotFoundError: Cannot find": "mounted",
+    "vllm serve: error: unrecognized arguments: --swap-space 4": "refused its flags",
+}
+
+
+@pytest.mark.parametrize(("line", "advice"), LINES.items())
+def test_a_signature_anywhere_in_the_log_gives_one_line_with_its_remedy(line, advice):
+    diagnosis = diagnose(f"INFO loading\n{line}\nINFO Application shutdown complete.\n")
+    assert advice in diagnosis
+    assert "\n" not in diagnosis
+
+
+def test_every_signature_has_an_example():
+    assert len({diagnose(line) for line in LINES}) == len(SIGNATURES)
+
+
+@pytest.mark.parametrize(
+    ("cause", "consequence"),
+    [
+        ("MODULE:PT_DEVMEM Allocation failed", "WorkerProc hit an exception."),
+        ("No progress", "synStatus 31"),
+        ("page allocation failure: order:9", "synStatus=8 [Device not found] Device acquire failed"),
+        ("RPC call to sample_tokens timed out", "('decode', 4, 128) was not warmed-up!"),
+    ],
+)
+def test_the_cause_wins_over_its_consequence_in_either_order(cause, consequence):
+    assert diagnose(f"{cause}\n{consequence}") == diagnose(f"{consequence}\n{cause}") == diagnose(cause)
+
+
+@pytest.mark.parametrize("log", ["", "INFO Application startup complete.", "synStatus=80", "PT_DEVMEM pool: 94 GB"])
+def test_a_log_without_a_signature_gets_no_guess(log):
+    assert diagnose(log) is None
