@@ -16,6 +16,8 @@ from gaudi_fleet.lab import standins
 
 # On its own and without site-packages, as it runs in an image.
 PROGRAM = [sys.executable, "-S", "-c", "import sys; from engine.main import main; sys.exit(main())"]
+RECORDINGS = Path(__file__).parent / "unit/data/vllm-wire"
+VERSIONS = ["0.26.0", "0.30.0"]
 CONTEXT = 8192
 TOOLS = ["--enable-auto-tool-choice", "--tool-call-parser"]
 THINKING = ["--reasoning-parser", "poolside_v1", "--default-chat-template-kwargs", '{"enable_thinking": true}']
@@ -128,3 +130,14 @@ def serving(*arguments, **options):
         until(lambda: "startup complete" in engine.log or engine.process.poll() is not None)
         assert engine.process.poll() is None, engine.log
         yield engine
+
+
+def recording(version, name):
+    return json.loads((RECORDINGS / version / f"{name}.json").read_text())
+
+
+def events(stream):
+    """The JSON events of a whole stream, which must end in [DONE]."""
+    *found, last = [block.removeprefix("data: ") for block in stream.strip().split("\n\n")]
+    assert last == "[DONE]"
+    return [json.loads(event) for event in found]

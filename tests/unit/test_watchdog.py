@@ -1,10 +1,8 @@
-import json
 import signal
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from standin import EMBEDDER, GEMMA, LAGUNA, serving, until
+from standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, recording, serving, until
 
 from gaudi_fleet.agent import watchdog
 from gaudi_fleet.agent.probes import choose
@@ -98,10 +96,9 @@ def test_the_question_comes_on_schedule_and_sooner_on_suspicion():
     assert question_is_due(replace(calm, still_for=90), 95, TIMERS)
 
 
-@pytest.mark.parametrize("version", ["0.26.0", "0.30.0"])
+@pytest.mark.parametrize("version", VERSIONS)
 def test_the_counters_are_read_from_real_metrics(version):
-    text = json.loads((Path(__file__).parent / "data/vllm-wire" / version / "metrics.json").read_text())
-    text = text["response"]["body"]
+    text = recording(version, "metrics")["response"]["body"]
     assert parse_metrics(text).steps > 300
     assert parse_metrics(text.replace("} 0.0", "} 2.0")).pending == 4  # not those "by_reason" again
     assert parse_metrics("vllm:iteration_tokens_total_count 1.234567e+06\n").steps == 1234567

@@ -10,7 +10,7 @@ from .probe import FILLER, Probe, Trial, Turn, fresh_code, messages
 from .repeats import settle
 from .settings import Setting, count, fraction, list_of
 
-SAMPLE = 8  # paragraphs, to learn what one costs
+SAMPLE = 4  # paragraphs, to learn what one costs
 SLACK = 32  # tokens: codes differ in length, and so do the joins around them
 # A prompt that is prefilled in several chunks kills an engine that lacks logits-empty-guard.
 LIVE_TOKENS = 1024
@@ -18,8 +18,10 @@ LONG_CONTEXT = "attention at long context: the buckets, rope-cpu-cache, prompt-o
 
 
 def check(trial: Trial) -> str:
-    bare, served = _measure(trial, 0)
-    each = (_measure(trial, SAMPLE)[0] - bare) / SAMPLE
+    # Neither sample is empty: a join that tokenizes differently would be multiplied by thousands of paragraphs.
+    single, served = _measure(trial, SAMPLE)
+    each = (_measure(trial, 2 * SAMPLE)[0] - single) / SAMPLE
+    bare = single - SAMPLE * each
     context = trial.subject.context or served
     wanted = trial.settings["tokens"] or context
     if not wanted:

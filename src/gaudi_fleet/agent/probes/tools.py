@@ -48,7 +48,8 @@ def _asks_for_weather(trial: Trial, choice: str, stream: bool) -> None:
     city = "Tokyo" if stream else "Paris"
     request, reply = _ask(trial, f"What is the weather in {city}?", WEATHER, choice, stream)
     if city.lower() not in (_arguments(reply, WEATHER) or {}).get("city", "").lower():
-        raise Miss(request, f'a call get_weather({{"city": "{city}"}})', _shown(reply), PARSER)
+        suspect = PARSER if choice == "auto" else GRAMMAR
+        raise Miss(request, f'a call get_weather({{"city": "{city}"}})', _shown(reply), suspect)
 
 
 def _is_forced(trial: Trial, choice: str, stream: bool) -> None:

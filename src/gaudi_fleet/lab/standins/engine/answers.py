@@ -64,7 +64,7 @@ def _sample(core: Core, body: Body, prompt: Prompt, room: int, thought: list[str
     else:
         text = mind.say(core, prompt, rng)
     for word in () if "ignore-bad-words" in core.faults else body.get("bad_words") or ():
-        text = text.replace(word, "something else")
+        text = text.replace(word, "a name that I may not say")
     tokens = thought + tokenizer.split(text)
     while len(tokens) < (room if body.get("ignore_eos") else min(room, body.get("min_tokens") or 0)):
         tokens += tokenizer.split(f" {mind.sentence(rng)}")

@@ -28,6 +28,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the real one loses a SIGTERM that comes while it starts
     launch = prepare(arguments.parse(sys.argv[1:], identity["version"]), identity)
     print(f"INFO stand-in for vLLM {launch.version}, with no model: loading {launch.model}", flush=True)
+    if launch.flags.api_key and launch.version == "0.26.0":  # as recorded: a key given as a flag reaches the log
+        print(f"INFO non-default args: {{'api_key': {launch.flags.api_key}}}", flush=True)
     if identity.get("cards", True):
         acquire_cards(launch.flags)
     time.sleep(float(os.environ.get("STANDIN_START_SECONDS", "0.3")))
