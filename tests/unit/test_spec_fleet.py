@@ -71,6 +71,7 @@ def test_a_service_may_have_no_replicas():
     ("line", "message"),
     [
         ("drain_timout: 1m", "drain_timout: unknown key; did you mean drain_timeout?"),
+        ("'[key]': 1", "[key]: unknown key"),
         ("fixes: {skp: []}", "fixes.skp: unknown key; did you mean skip?"),
         ("drain_timeout: 30M", "drain_timeout: 30M is not a duration"),
         ("start_timeout: 0", "start_timeout: 0 is out of range"),

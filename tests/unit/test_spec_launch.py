@@ -228,6 +228,11 @@ def test_idle_variables_and_a_ported_image_are_noted():
     assert "ports/glm" in ported
 
 
+def test_a_slip_in_a_recipes_key_is_noted():
+    (note,) = notes(tiny(serve_arg=["--seed", "1"], buckets=None, notes=[], verified=[], hardware="gaudi2"))
+    assert note.endswith("gaudi.serve_arg: this key is ignored; did you mean serve_args?")
+
+
 def test_the_users_recipe_hides_ours_and_a_path_works_too():
     tiny(path=f"recipes/{GEMMA}/recipe.yaml")
     tiny(path="inventory/one.yaml", model="acme/one")

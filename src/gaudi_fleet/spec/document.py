@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,7 @@ MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+NO_BREAK_SPACE = ("this has a no-break space (U+00A0), as text pasted from a web page does", "use a plain space")
 
 
 class Null(str):
@@ -90,6 +92,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> _Unreadable:
     assert mark is not None
     if text[mark.index : mark.index + 1] == "\t":
         return _Unreadable(mark.line + 1, "YAML does not allow a tab here", "use spaces")
+    if pasted := re.search(r"^ *\xa0|:\xa0|^ *-\xa0", text[: mark.index + 2], re.MULTILINE):
+        return _Unreadable(len(text[: pasted.end()].splitlines()), *NO_BREAK_SPACE)
     context = f" ({error.context} from line {start.line + 1})" if start and start.line != mark.line else ""
     return _Unreadable(
         mark.line + 1,
@@ -147,6 +151,10 @@ class _Builder:
         for key, node in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key.value, str):
                 raise _Unreadable(key.line, "a key must be text", "put text that holds brackets in quotes")
+            if "\xa0" in key.value:  # or a recipe would ignore it as a key that we do not know
+                raise _Unreadable(key.line, *NO_BREAK_SPACE)
+            if re.search("[\ud800-\udfff]", key.value):
+                raise _Unreadable(key.line, f"the key {quoted(key.value)} holds a lone surrogate", "remove it")
             if key.value == "<<":
                 for source in node.value if isinstance(node.value, list) else [node]:
                     if not isinstance(source.value, dict):

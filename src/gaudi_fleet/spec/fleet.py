@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from gaudi_fleet.agent.timers import Timers
@@ -37,16 +36,16 @@ class _Reader:
         self.folders = [root.file.parent, root.file.parent.parent]  # the inventory's, then the project's
         self.read_recipe = functools.cache(lambda path: recipes.read(path, report))
         self.outside_pack = functools.cache(packs.outside)
-        self.labels = [label for label, _ in _entries(root / "images")]
+        self.labels = [label for label, _ in (root / "images").entries()]
         self.images: dict[str, Image] = {}
         self.ports: dict[int, Place] = {}
 
     def fleet(self) -> Fleet | None:
         file = validate(FleetFile, self.root, self.report)
-        for label, place in _entries(self.root / "images"):
+        for label, place in (self.root / "images").entries():
             if image := self.image(label, place):
                 self.images[label] = image
-        services = {name: self.service(name, place) for name, place in _entries(self.root / "services")}
+        services = {name: self.service(name, place) for name, place in (self.root / "services").entries()}
         certificate, ca_file = (
             self.file(self.root / "tls" / "certificate"),
             self.file(self.root / "downloads" / "ca_file"),
@@ -152,11 +151,6 @@ class _Reader:
                 command=(str(recipes.locate(program, self.folders)) if "/" in program else program, *arguments)
             )
         return Secret(file=recipes.locate(entry.file, self.folders)) if entry.file else Secret(env=entry.env)
-
-
-def _entries(place: Place) -> Iterator[tuple[str, Place]]:
-    for key in place.node.value if isinstance(place.node.value, dict) else ():
-        yield key, place / key
 
 
 def _budget(typed: str, replicas: int) -> int:

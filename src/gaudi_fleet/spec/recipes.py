@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib.resources
 import os
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from gaudi_fleet.spec import document, versions
 from gaudi_fleet.spec.model import Verified
 from gaudi_fleet.spec.recipe_file import RecipeFile
 from gaudi_fleet.spec.report import Place, Report, quoted, suggest
-from gaudi_fleet.spec.validation import Wrong, validate
+from gaudi_fleet.spec.validation import Section, Wrong, validate
 
 SHIPPED = Path(str(importlib.resources.files("gaudi_fleet") / "recipes")).resolve()
 FILE_NAME = "recipe.yaml"
@@ -62,4 +63,16 @@ def find(name: str, folders: Sequence[Path]) -> Path:
 def read(path: Path, report: Report) -> Recipe | None:
     place = document.read(path, report)
     file = validate(RecipeFile, place, report) if place else None
-    return Recipe(file, place) if place and file else None
+    if not place or not file:
+        return None
+    _note_near_misses(file, place, report)
+    _note_near_misses(file.gaudi, place / "gaudi", report)
+    return Recipe(file, place)
+
+
+def _note_near_misses(section: Section, place: Place, report: Report) -> None:
+    """Unknown keys are ignored, but a slip in `serve_args` or `fleet` would then go unseen."""
+    absent = type(section).model_fields.keys() - section.model_fields_set
+    for key, at in place.entries():
+        if key not in absent and (close := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.8)):
+            report.note(at, "this key is ignored", f"did you mean {close[0]}?")

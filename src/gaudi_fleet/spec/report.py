@@ -40,6 +40,9 @@ class Place:
             return Place(self.file, value[step] if isinstance(value, list) else absent, self.keys)
         return Place(self.file, value.get(step, absent) if isinstance(value, dict) else absent, (*self.keys, step))
 
+    def entries(self) -> list[tuple[str, Place]]:
+        return [(key, self / key) for key in self.node.value] if isinstance(self.node.value, dict) else []
+
     @property
     def where(self) -> str:
         return f"{shown(self.file)}:{self.node.line}"
