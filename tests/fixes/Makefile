@@ -8,6 +8,9 @@ CACHE := $(ROOT)/.cache/fixes
 PIP := $(VENV)/bin/pip --quiet --disable-pip-version-check
 UPSTREAM := $(CACHE)/vllm-0.26.0 $(CACHE)/vllm-0.30.0
 
+# Compiling only what gets imported takes a fraction of the time that pip would spend compiling everything.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: all install types test
 all: types test
 install: $(VENV)/installed $(UPSTREAM)
@@ -24,9 +27,9 @@ types: $(VENV)/installed
 
 $(VENV)/installed: requirements.txt constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) install --constraint constraints.txt --requirement requirements.txt
+	$(PIP) install --no-compile --constraint constraints.txt --requirement requirements.txt
 	@# Their own lists would bring in CUDA's compiler; what they import is in requirements.txt.
-	$(PIP) install --constraint constraints.txt --no-deps xgrammar compressed-tensors
+	$(PIP) install --no-compile --constraint constraints.txt --no-deps xgrammar compressed-tensors
 	touch $@
 
 $(CACHE)/vllm-%: | $(VENV)/installed

@@ -108,7 +108,13 @@ def test_every_request_is_sampled_with_its_own_parameters(seed, is_async, merged
 
     assert len(traffic.clients) > 10
     for req_id, reply in traffic.replies.items():
-        assert reply == alone(traffic.clients[req_id])[: len(reply)], traffic.clients[req_id]
+        client = traffic.clients[req_id]
+        assert reply == alone(client)[: len(reply)], client
+        # An option that was ignored would be ignored alone too.
+        if client.forced:
+            assert reply == client.forced[: len(reply)]
+        else:
+            assert set(reply[: client.params.get("min_tokens", 0)]).isdisjoint(client.params["stop_token_ids"])
 
 
 def test_a_mask_for_a_request_with_no_row_is_passed_over():
