@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from gaudi_fleet.agent import balancer as host_balancer
 from gaudi_fleet.agent import units
+from gaudi_fleet.agent.ledger import Placed
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.ports import check_balancer
 from gaudi_fleet.plan.model import Step
+from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render import haproxy
@@ -34,6 +36,10 @@ def configure(run: Run, pending: Sequence[Step]) -> list[str]:
     surveys = dict(run.observed.surveys)
     stale = [host for host in run.site.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)]
 
+    if stale and (unlisted := set(run.observed.by_service) - set(run.fleet.services) - run.words.remove):
+        what = f"the balancers would lose {', '.join(sorted(unlisted))}, which this file no longer has"
+        raise FleetError(Problem(str(run.fleet.path), what, "put that back, or deploy its removal first"))
+
     def apply(host: str) -> None:
         if problems := [Problem(host, *fault) for fault in check_balancer(surveys[host], run.fleet)]:
             raise FleetError(problems)
@@ -54,3 +60,8 @@ def running(run: Run) -> list[str]:
     return [
         host for host in run.site.balancers if host in surveys and (found := surveys[host].balancer) and found.loaded
     ]
+
+
+def knows(run: Run, seen: Seen) -> bool:
+    name = haproxy.server_name(Placed(seen.host, seen.address, seen.replica))
+    return all(name in found.servers for host in running(run) if (found := run.observed.surveys[host].balancer))

@@ -26,7 +26,8 @@ class _Wait:
 
     def line(self, name: str) -> str:
         detail = f": {self.detail.splitlines()[0]}" if self.detail else ""
-        return f"{name}  {self.phase}{detail} ({duration(time.monotonic() - self.began)})"
+        elapsed = time.monotonic() - self.began
+        return f"{name}  {self.phase}{detail}{f' ({duration(elapsed)})' if elapsed >= 1 else ''}"
 
 
 class Display:

@@ -38,6 +38,6 @@ def _tidy(run: Run) -> None:
     run.observed = run.hosts.refresh(run.observed)
     named = {problem.where.partition(" ")[0] for problem in run.problems} | run.observed.held_hosts
     run.fail(Problem(host, why) for host, why in run.observed.unreachable.items() if host not in named)
-    if not run.aborted:
+    if not run.aborted and run.proposal.plan.steps:
         balancers.configure(run, pending=())
     ledgers.write(run, "failed" if run.problems else "done")

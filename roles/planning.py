@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 
 from gevent.lock import Semaphore
 from pyinfra.context import inventory, state
@@ -12,7 +13,6 @@ from gaudi_fleet.plan.model import Words
 from gaudi_fleet.remote import invocation
 from gaudi_fleet.remote.hosts import Hosts, locked_by
 from gaudi_fleet.remote.inventory import site_of
-from gaudi_fleet.remote.invocation import Invocation
 from gaudi_fleet.render import report
 from gaudi_fleet.roles import role
 from gaudi_fleet.roles.display import Display
@@ -37,6 +37,8 @@ def plan() -> None:
 
 
 def show(run: Run) -> None:
+    if run.holders() or run.swaps():
+        run.display.say("note: another run is under way, so this plan will not last")
     for line in report.lines(run.proposal):
         run.display.say(line)
     if not run.proposal.hosts:
@@ -51,31 +53,27 @@ def refuse_if_locked(run: Run) -> None:
 
 
 def _begin() -> Run:
-    called = invocation.current
-    if called is None:
-        raise InputError(Problem("inventory", "it names no fleet file", 'call use_fleet("FILE.yaml") in it'))
+    called = invocation.required("the inventory")
     if unsafe := [Problem("pyinfra", why, "leave it out") for flag, why in UNSAFE_FLAGS.items() if called.flag(flag)]:
         raise InputError(unsafe)
 
     site = site_of(called.fleet, inventory, called.flag("inventory"), state.limit_hosts)
     display = Display(stderr=called.flag("json_output"))
-    run = Run(Hosts(called.fleet, inventory, site), display, "deploy", _words(called))
+    run = Run(Hosts(called.fleet, inventory, site), display, "deploy", words_of(called.flag("data")))
     run.confirmed = not called.flag("yes")
     dry = called.flag("dry")
     run.look(wait=not dry)
     if not dry:
         refuse_if_locked(run)
-    elif run.holders() or run.swaps():
-        display.say("note: another run is under way, so this plan will not last")
     show(run)
     _read_secrets(run)
     called.context.call_on_close(lambda: _end(run))
     return run
 
 
-def _words(called: Invocation) -> Words:
+def words_of(data: Iterable[str]) -> Words:
     """From `--data remove=a,b`. Not from pyinfra's parsed data, in which a name like 1.10 is a number."""
-    pairs = [entry.partition("=")[::2] for entry in called.flag("data")]
+    pairs = [entry.partition("=")[::2] for entry in data]
     said = {
         word: frozenset(name for key, names in pairs if key == word for name in names.split(","))
         for word in ("remove", "insist", "forget")

@@ -9,7 +9,7 @@ import gevent
 from gaudi_fleet.agent import swap
 from gaudi_fleet.agent.swap import Kind, Order, Outcome
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan.model import ServicePlan, Step
+from gaudi_fleet.plan.model import Plan, ServicePlan, Step
 from gaudi_fleet.plan.schedule import Progress, startable, why_blocked
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render.units import replica_units
@@ -33,7 +33,7 @@ def rollout(run: Run) -> None:
             for service in plan.services:
                 for step in startable(service, run.observed.by_service.get(service.name, []), progress):
                     progress.running.add(step.name)
-                    followers[gevent.spawn(_carry_out, run, step)] = step
+                    followers[gevent.spawn(carry_out, run, step, _retires(step, plan))] = step
             if not followers:
                 break
             gevent.wait(list(followers), count=1)
@@ -43,9 +43,8 @@ def rollout(run: Run) -> None:
         _report_leftovers(run, service, progress)
 
 
-def _carry_out(run: Run, step: Step) -> Outcome | FleetError:
+def carry_out(run: Run, step: Step, retires: bool = False) -> Outcome | FleetError:
     # What retires a replica must be seen by some balancer, even if none of them answers us.
-    retires = step.kind is Kind.SURGE or any(step.name in other.after for other in run.proposal.plan.steps)
     expected = len(balancers.running(run)) or int(retires and bool(run.site.balancers))
     order = Order(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), expected)
     try:
@@ -56,6 +55,10 @@ def _carry_out(run: Run, step: Step) -> Outcome | FleetError:
         return error
     finally:
         run.display.done(_subject(step))
+
+
+def _retires(step: Step, plan: Plan) -> bool:
+    return step.kind is Kind.SURGE or any(step.name in other.after for other in plan.steps)
 
 
 def _settle(run: Run, step: Step, outcome: Outcome | FleetError, progress: Progress) -> None:

@@ -53,13 +53,16 @@ class Run:
         self.changes: list[str] = []  # for the history
 
     def look(self, wait: bool) -> None:
-        """Reads the fleet and decides. Swaps that a dead controller left running come first, if we may wait."""
+        self.observe(wait)
+        self.proposal = self._propose()
+
+    def observe(self, wait: bool) -> None:
+        """Swaps that a dead controller left running come first, if we may wait."""
         self.observed = self.hosts.observe()
         while wait and not self.holders() and (swaps := self.swaps()):
             self.display.say(f"waiting for {', '.join(' '.join(each) for each in swaps)}, left by an earlier run")
             self.hosts.each(dict(swaps), lambda host: [self._follow(*each) for each in swaps if each[0] == host])
             self.observed = self.hosts.observe()
-        self.proposal = self._propose()
 
     def holders(self) -> list[str]:
         return [host for host, survey in self.observed.surveys.items() if survey.holder]

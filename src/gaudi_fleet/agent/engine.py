@@ -28,7 +28,7 @@ def start(name: str) -> None:
         this = replace(this, exits=last.exits, cause=last.cause)
 
     pause = _pause(replica, this.exits)
-    files.save_start(replace(this, waiting=f"{pause:.0f} s before it starts"))
+    files.save_start(replace(this, waiting=f"{pause:.0f} s before it starts" if pause else "for its cards"))
     time.sleep(pause)
 
     release = store.load(Release, paths.RELEASES / this.release / "release.json")
@@ -54,8 +54,9 @@ def clean_up(name: str) -> None:
     if (this := _this_start(files)) is None:
         return
     log = system.attempt("journalctl", f"_SYSTEMD_INVOCATION_ID={this.invocation}", "-o", "cat", "-n", "5000").stdout
-    with contextlib.suppress(OSError):  # a full disk must not hide that the engine has ended
-        files.keep_log(log)
+    if not (this.asked and this.waiting):  # which has nothing to tell, and would hide the run before it
+        with contextlib.suppress(OSError):  # a full disk must not hide that the engine has ended
+            files.keep_log(this.invocation, log)
     if this.asked:
         files.save_start(replace(this, ended=True, exits=0))
         return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from . import lock, paths, store
@@ -41,6 +41,11 @@ class Ledger:
     holds: tuple[Hold, ...] = ()
     revisions: Mapping[str, Revision] = field(default_factory=dict)  # by service
     history: tuple[Entry, ...] = ()
+
+
+def newest(copies: Iterable[Ledger | None]) -> Ledger:
+    """Of equal serials, the first."""
+    return max(filter(None, copies), key=lambda ledger: ledger.serial, default=Ledger())
 
 
 def read() -> Ledger | None:

@@ -36,6 +36,7 @@ IN_LAUNCH = "/opt/gaudi-fleet/launch.sh"
 IN_LOGS = "/var/log/habana_logs"
 IN_MODEL = "/opt/gaudi-fleet/model"
 
+EXPORTER_PORT = 21999  # HAProxy's metrics, on each balancer
 SLOTS = 40  # a replica's ports follow from its slot on the host
 
 

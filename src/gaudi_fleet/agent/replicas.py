@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-import time
+from datetime import datetime, timezone
 from pathlib import Path
 
 from . import paths, store
@@ -74,16 +74,15 @@ class ReplicaFiles:
         return found
 
     def keep_receipt(self, receipt: Receipt) -> None:
-        store.save(self._new_run_file(".json", RECEIPTS_KEPT), receipt)
+        store.save(self._new_run_file(receipt.invocation, ".json", RECEIPTS_KEPT), receipt)
 
-    def keep_log(self, log: str) -> None:
-        store.write(self._new_run_file(".log", LOGS_KEPT), log.encode(), mode=0o640)
+    def keep_log(self, invocation: str, log: str) -> None:
+        store.write(self._new_run_file(invocation, ".log", LOGS_KEPT), log.encode(), mode=0o640)
 
-    def _new_run_file(self, suffix: str, kept: int) -> Path:
+    def _new_run_file(self, invocation: str, suffix: str, kept: int) -> Path:
         for old in sorted(self.runs.glob(f"*{suffix}"), reverse=True)[kept - 1 :]:
             old.unlink(missing_ok=True)
-        now = time.time()
-        return self.runs / f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}.{int(now % 1 * 1000):03}Z{suffix}"
+        return self.runs / f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{invocation}{suffix}"
 
 
 def everyone() -> list[ReplicaFiles]:

@@ -87,8 +87,8 @@ def stage(release: Release, hub: Hub, timeout: float) -> None:
         return
     folder.mkdir(parents=True, exist_ok=True)
     with (folder.parent / f".{folder.name}.lock").open("w") as turn:
-        jobs.report("waiting", "for another download into this folder")
-        fcntl.flock(turn, fcntl.LOCK_EX)  # whose own timeout is the deadline
+        jobs.report("downloading")
+        fcntl.flock(turn, fcntl.LOCK_EX)  # the other download's timeout is the deadline
         if not (folder / COMPLETE).exists():
             _download(release, folder, hub, timeout)
             store.write(folder / COMPLETE, b"")
@@ -120,6 +120,5 @@ def _download(release: Release, folder: Path, hub: Hub, timeout: float) -> None:
 
 
 def _report_progress(folder: Path, finished: threading.Event) -> None:
-    jobs.report("downloading")
     while not finished.wait(10):
         jobs.report("downloading", f"{_size(folder) / 1e9:.1f} GB so far")

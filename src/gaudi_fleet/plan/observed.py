@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gaudi_fleet.agent.ledger import Ledger
+from gaudi_fleet.agent.ledger import Ledger, newest
 from gaudi_fleet.agent.model import Hold, Phase, Release, Replica, Status
 from gaudi_fleet.agent.survey import Survey
 
@@ -61,8 +61,7 @@ class Observed:
 
     @cached_property
     def ledger(self) -> Ledger:
-        copies = filter(None, (self.remembered, *(survey.ledger for survey in self.surveys.values())))
-        return max(copies, key=lambda ledger: ledger.serial, default=Ledger())
+        return newest((self.remembered, *(survey.ledger for survey in self.surveys.values())))
 
     @cached_property
     def holds(self) -> tuple[Hold, ...]:

@@ -27,7 +27,7 @@ def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
     for host in site.state_hosts:
         if host not in site.addresses:
             yield Problem(
-                str(fleet.path), f"state_hosts: {host} is not in the inventory", _nearest(host, site.addresses)
+                str(fleet.path), f"state_hosts: {host} is not in the inventory", nearest(host, site.addresses)
             )
     for host in site.gaudi if site.balancers else ():
         if not re.fullmatch(r"[A-Za-z0-9_.:-]+", site.addresses[host]):
@@ -40,11 +40,11 @@ def _services(fleet: Fleet, site: Site) -> Iterator[Problem]:
         if isinstance(service.hosts, str):
             if service.hosts not in site.groups:
                 what = f"hosts: the inventory has no group {service.hosts}"
-                yield Problem(service.where, what, _nearest(service.hosts, site.groups))
+                yield Problem(service.where, what, nearest(service.hosts, site.groups))
             continue
         for host in service.hosts or ():
             if host not in site.gaudi:
-                yield Problem(service.where, f"hosts: {host} is not in the group `gaudi`", _nearest(host, site.gaudi))
+                yield Problem(service.where, f"hosts: {host} is not in the group `gaudi`", nearest(host, site.gaudi))
 
 
 def _cards(fleet: Fleet, site: Site) -> Iterator[Problem]:
@@ -60,6 +60,6 @@ def _cards(fleet: Fleet, site: Site) -> Iterator[Problem]:
             return
 
 
-def _nearest(name: str, known: Iterable[str]) -> str:
+def nearest(name: str, known: Iterable[str], otherwise: str = "add it there") -> str:
     close = difflib.get_close_matches(name, list(known), n=1)
-    return f"did you mean {close[0]}?" if close else "add it there"
+    return f"did you mean {close[0]}?" if close else otherwise

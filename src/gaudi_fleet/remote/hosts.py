@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -32,7 +32,9 @@ class Hosts:
     def __getitem__(self, name: str) -> Link:
         return self._links[name]
 
-    def each(self, names: Iterable[str], work: Callable[[str], R]) -> tuple[dict[str, R], dict[str, FleetError]]:
+    def each(
+        self, names: Iterable[str], work: Callable[[str], R], parallel: int = 100
+    ) -> tuple[dict[str, R], dict[str, FleetError]]:
         """In parallel. Returns the results, and the errors of the hosts that have none."""
 
         def attempt(name: str) -> R | FleetError:
@@ -42,9 +44,18 @@ class Hosts:
                 return error
 
         names = list(names)
-        outcomes = dict(zip(names, Pool(100).map(attempt, names), strict=True))
+        outcomes = dict(zip(names, Pool(parallel).map(attempt, names), strict=True))
         errors = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, FleetError)}
         return {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, FleetError)}, errors
+
+    @contextlib.contextmanager
+    def aside(self, name: str, timeout: float) -> Iterator[Link]:
+        """A second channel, for one slow call that changes nothing. sshd allows ten on a connection."""
+        link = Link(self[name].host, timeout)
+        try:
+            yield link
+        finally:
+            link.close()
 
     def observe(self) -> Observed:
         """One batched fact for each host."""

@@ -15,7 +15,7 @@ import pyinfra
 from pyinfra.api.state import MAX_PARALLEL
 from pyinfra.context import config, state
 
-from gaudi_fleet.errors import FleetError
+from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.spec import load_fleet
 from gaudi_fleet.spec.model import Fleet
 
@@ -45,6 +45,12 @@ def use(path: Path) -> None:
         except FleetError as error:
             leave(error)
         _disarm(current)
+
+
+def required(inventory: str) -> Invocation:
+    if current is None:
+        raise InputError(Problem(inventory, "it names no fleet file", 'call use_fleet("FILE.yaml") in it'))
+    return current
 
 
 def leave(error: FleetError) -> NoReturn:

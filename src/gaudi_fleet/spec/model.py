@@ -124,10 +124,10 @@ class Fleet:
     images: Mapping[str, Image]
     services: Mapping[str, Service]
     registry_login: RegistryLogin | None = None
-    weights: Weights = Weights()
-    downloads: Downloads = Downloads()
+    weights: Weights = field(default_factory=Weights)
+    downloads: Downloads = field(default_factory=Downloads)
     certificate: Path | None = None  # tls.certificate, on the controller
     allow_from: tuple[str, ...] | None = None
     state_hosts: tuple[str, ...] = ()
-    timers: Timers = Timers()
+    timers: Timers = field(default_factory=Timers)
     notes: tuple[str, ...] = ()  # worth saying, and no reason to stop

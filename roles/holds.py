@@ -1,0 +1,109 @@
+"""Taking replicas out of traffic for a while, and letting them back."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from gaudi_fleet.agent import holding
+from gaudi_fleet.agent.model import Hold
+from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan import holds
+from gaudi_fleet.plan.model import Step
+from gaudi_fleet.plan.observed import Seen
+from gaudi_fleet.render.words import count
+from gaudi_fleet.roles import balancers, ledgers
+from gaudi_fleet.roles.rolling import carry_out
+from gaudi_fleet.roles.run import Run
+from gaudi_fleet.roles.staging import put_agent
+
+
+def hold(run: Run, name: str, reason: str) -> None:
+    _begin(run)
+    new = Hold(*holds.find(run.observed, name), reason, run.owner, time.time())
+    covered = holds.covered(run.observed, new)
+    holds.check_floor(run.fleet, run.observed, new)
+    run.changes.append(f"{name}: held ({reason})")
+    _record(
+        run, new.host, [*(old for old in run.observed.holds if (old.host, old.replica) != (new.host, new.replica)), new]
+    )
+    if new.host in run.observed.surveys:
+        with run.display.live():
+            _for_each(run, covered, _drain)
+    else:
+        balancers.configure(run, pending=())
+        run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and the balancers leave it out")
+    _end(run, f"{name} is held")
+
+
+def unhold(run: Run, name: str) -> None:
+    _begin(run)
+    where = holds.find(run.observed, name)
+    old = next((each for each in run.observed.holds if (each.host, each.replica) == where), None)
+    if old is None:
+        host_held = where[0] in run.observed.held_hosts
+        raise InputError(
+            Problem(name, "has no hold of its own", f"its host has: unhold {where[0]}" if host_held else "")
+        )
+    if old.host in run.observed.unreachable:
+        raise FleetError(Problem(old.host, run.observed.unreachable[old.host], "it stays held until it can be probed"))
+    run.changes.append(f"{name}: no longer held")
+    known = old.host in run.observed.surveys and old in run.observed.surveys[old.host].holds
+    if not known:  # a host probes again only for a hold that it knew of
+        _record(run, old.host, run.observed.holds)
+    _record(run, old.host, [each for each in run.observed.holds if each != old])
+    if any(not balancers.knows(run, seen) for seen in holds.covered(run.observed, old)):
+        balancers.configure(run, pending=())
+    with run.display.live():
+        _for_each(run, [seen for seen in holds.covered(run.observed, old) if seen.hold is None], _admit)
+    _end(run, f"{name} is no longer held")
+
+
+def _begin(run: Run) -> None:
+    run.hosts.lock(run.owner, run.command)
+    run.observe(wait=True)
+
+
+def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
+    surveys, own = dict(run.observed.surveys), tuple(each for each in wanted if each.host == host)
+    if host in surveys:
+        put_agent(run, host)
+        run.hosts[host].call(holding.put, own)
+        surveys[host] = replace(surveys[host], holds=own)
+    elif not any(each in surveys for each in run.site.state_hosts):
+        raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
+    run.observed = replace(run.observed, surveys=surveys, remembered=replace(run.observed.ledger, holds=tuple(wanted)))
+    ledgers.write(run, "unfinished")
+
+
+def _for_each(run: Run, replicas: Sequence[Seen], action: Callable[[Run, Seen], None]) -> None:
+    by_name = {seen.replica.name: seen for seen in replicas}
+    _, errors = run.hosts.each(by_name, lambda name: action(run, by_name[name]))
+    run.fail(problem for error in errors.values() for problem in error.problems)
+
+
+def _drain(run: Run, seen: Seen) -> None:
+    name, subject = seen.replica.name, " ".join(seen.key)
+    left = run.hosts[seen.host].job(f"drain-{name}", partial(run.display.job, subject), holding.await_drained, name)
+    run.display.done(subject)
+    if left:
+        raise FleetError(Problem(subject, f"is held, but has {count(left, 'stream')} left after the drain_timeout"))
+    run.display.say(f"{subject}  drained", "green")
+
+
+def _admit(run: Run, seen: Seen) -> None:
+    subject = " ".join(seen.key)
+    outcome = carry_out(run, Step(Kind.RESUME, seen.host, seen.replica, seen.replica))
+    if isinstance(outcome, FleetError):
+        raise outcome
+    if outcome.failure:
+        raise FleetError(Problem(subject, f"FAILED {line}") for line in outcome.failure.splitlines())
+    run.display.say(f"{subject}  probed again, and serving {seen.replica.current.label}", "green")
+
+
+def _end(run: Run, result: str) -> None:
+    ledgers.write(run, "failed" if run.problems else "done")
+    run.display.say(result)

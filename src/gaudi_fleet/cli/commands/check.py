@@ -1,0 +1,29 @@
+"""`gaudi-fleet check`."""
+
+from __future__ import annotations
+
+import click
+
+from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.render.words import count
+
+
+@click.command("check")
+@inventory_argument
+@json_option
+def command(inventory: str, as_json: bool) -> None:
+    """Validate the inventory, the fleet file and its recipes, with no network."""
+    with connect(inventory) as hosts:
+        fleet, site = hosts.fleet, hosts.site
+    if as_json:
+        print_json({"fleet": fleet.name, "services": list(fleet.services), "notes": fleet.notes, "problems": []})
+        return
+    for note in fleet.notes:
+        click.echo(f"note: {note}")
+    parts = (
+        count(len(fleet.services), "service"),
+        count(len(site.gaudi), "Gaudi host"),
+        count(len(site.balancers), "balancer"),
+    )
+    click.echo(f"{fleet.name}: no problems in {', '.join(parts)}")

@@ -1,0 +1,36 @@
+"""`gaudi-fleet history`."""
+
+from __future__ import annotations
+
+import click
+
+from gaudi_fleet.agent import ledger
+from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.errors import FleetError
+from gaudi_fleet.remote.link import TooNew
+from gaudi_fleet.render.words import moment
+
+
+@click.command("history")
+@inventory_argument
+@json_option
+def command(inventory: str, as_json: bool) -> None:
+    """Show who changed what, when, and with what result."""
+    with connect(inventory) as hosts:
+        copies, errors = hosts.each(hosts.site.state_hosts, lambda name: hosts[name].call(ledger.read))
+    problems = [problem for error in errors.values() for problem in error.problems]
+    if not copies or any(isinstance(error, TooNew) for error in errors.values()):
+        raise FleetError(problems)
+    for problem in problems:
+        click.echo(f"note: {problem}", err=True)
+    entries = ledger.newest(copies.values()).history
+    if as_json:
+        print_json({"history": entries})
+        return
+    for entry in entries:
+        click.echo(f"{moment(entry.at)}  {entry.owner}  {entry.command}: {entry.result}")
+        for line in (*entry.changes, *entry.problems):
+            click.echo(f"  {line}")
+    if not entries:
+        click.echo("Nothing has been changed yet.")

@@ -1,0 +1,30 @@
+"""`gaudi-fleet hold`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.roles import holds
+from gaudi_fleet.roles.display import Display
+from gaudi_fleet.roles.run import Run
+
+
+@click.command("hold")
+@inventory_argument
+@click.argument("name", metavar="REPLICA|HOST")
+@click.option("--reason", required=True, help="Shown to whoever meets the hold.")
+@click.option("--owner", help="By default, your user and machine.")
+@json_option
+def command(inventory: str, name: str, reason: str, owner: str | None, as_json: bool) -> None:
+    """Drain a replica or a host, and keep it out of traffic and deploys. Its engines go on running."""
+    with connect(inventory) as hosts:
+        run = Run(hosts, Display(stderr=as_json), f"hold {name}")
+        run.owner = owner or run.owner
+        holds.hold(run, name, reason)
+    if as_json:
+        print_json({"holds": run.observed.holds, "problems": run.problems})
+    sys.exit(1 if run.problems else 0)

@@ -1,0 +1,121 @@
+"""`gaudi-fleet probe`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+import click
+
+from gaudi_fleet.agent import probes, probing
+from gaudi_fleet.agent.model import Phase
+from gaudi_fleet.agent.probes.model import Mode, Result, Suite, Verdict
+from gaudi_fleet.cli.connect import connect, json_option
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.site import nearest
+from gaudi_fleet.spec import recipe_suite
+
+RUNNING = (Phase.SERVING, Phase.HELD, Phase.FAILED, Phase.STALLED, Phase.PROBING)
+
+
+@click.command("probe")
+@click.argument("inventory", required=False, type=click.Path(exists=True, dir_okay=False))
+@click.argument("service", required=False)
+@click.option("--url", help="Any OpenAI-compatible server, in place of INVENTORY.")
+@click.option("--recipe", help="With --url: what the server is meant to run.")
+@click.option("--model", help="With --url: the name to ask for, if not the recipe's.")
+@click.option("--api-key-env", metavar="NAME", help="With --url: the environment variable that holds its key.")
+@click.option("--only", metavar="A,B", help="Just these probes.")
+@click.option("--fatal", is_flag=True, help="On live replicas too, run the probes that can kill an unfixed engine.")
+@json_option
+def command(
+    inventory: str | None,
+    service: str | None,
+    url: str | None,
+    recipe: str | None,
+    model: str | None,
+    api_key_env: str | None,
+    only: str | None,
+    fatal: bool,
+    as_json: bool,
+) -> None:
+    """Run the gate's probes against the live replicas, or a URL. Any failure exits 1, even one that only warns."""
+    names = [name.strip() for name in only.split(",")] if only else None
+    problems: list[Problem] = []
+    if url and recipe and not inventory:
+        found = {url: _probe_url(url, _narrow(recipe_suite(recipe), names), model, api_key_env)}
+    elif inventory and not (url or recipe or model or api_key_env):
+        found, problems = _probe_fleet(inventory, service, names, live=not (fatal or names))
+    else:
+        raise click.UsageError("give either INVENTORY, or --url with --recipe")
+
+    passed = not problems and all(result.verdict is Verdict.PASS for results in found.values() for result in results)
+    if as_json:
+        print_json({"passed": passed, "results": found, "problems": problems})
+    else:
+        _show(found, problems)
+    sys.exit(0 if passed else 1)
+
+
+def _probe_url(url: str, suite: Suite, model: str | None, api_key_env: str | None) -> tuple[Result, ...]:
+    if not url.startswith(("http://", "https://")):
+        raise InputError(Problem("--url", f"{url} is not an HTTP address", "write it like http://host:8000"))
+    if api_key_env and api_key_env not in os.environ:
+        raise InputError(Problem("--api-key-env", f"{api_key_env} is not set"))
+    suite = replace(suite, subject=replace(suite.subject, model=model or suite.subject.model))
+    return probes.run(url.rstrip("/").removesuffix("/v1"), suite, api_key=os.environ.get(api_key_env or ""))
+
+
+def _probe_fleet(
+    inventory: str, service: str | None, names: list[str] | None, live: bool
+) -> tuple[dict[str, tuple[Result, ...]], list[Problem]]:
+    with connect(inventory) as hosts:
+        if service and service not in hosts.fleet.services:
+            raise InputError(
+                Problem(service, "the fleet has no such service", nearest(service, hosts.fleet.services, ""))
+            )
+        replicas = {
+            " ".join(seen.key): seen for seen in hosts.observe().replicas if service in (None, seen.replica.service)
+        }
+        if not replicas:
+            raise FleetError(Problem(service or inventory, "has no replica to probe", "deploy first"))
+        suites = {name: _narrow(seen.replica.current.suite, names) for name, seen in replicas.items()}
+
+        def probe(name: str) -> tuple[Result, ...]:
+            seen = replicas[name]
+            if seen.status.phase not in RUNNING:
+                raise FleetError(Problem(name, f"is {seen.status.phase.value}, and cannot be probed"))
+            with hosts.aside(seen.host, seen.replica.start_timeout) as link:
+                return link.call(probing.run, seen.replica.slot, suites[name], live)
+
+        found, errors = hosts.each(replicas, probe, parallel=8)
+    return found, [problem for error in errors.values() for problem in error.problems]
+
+
+def _narrow(suite: Suite, names: list[str] | None) -> Suite:
+    """A probe that is asked for by name runs even if it is set to off."""
+    if names is None:
+        return suite
+    choices = {choice.name: choice for choice in suite.choices}
+    if unknown := [name for name in names if name not in choices]:
+        known = f"choose from {', '.join(choices)}"
+        what = f"is not a probe of {suite.subject.model}"
+        raise InputError(Problem("--only", f"{name} {what}", nearest(name, choices, known)) for name in unknown)
+    chosen = (choice for choice in suite.choices if choice.name in names)
+    return replace(suite, choices=tuple(replace(c, mode=Mode.WARN) if c.mode is Mode.OFF else c for c in chosen))
+
+
+def _show(found: Mapping[str, tuple[Result, ...]], problems: list[Problem]) -> None:
+    for name, results in found.items():
+        click.echo(name)
+        for result in results:
+            text = f"{result.probe}: {result.measured}" if result.verdict is Verdict.PASS else str(result)
+            click.secho(
+                f"  {result.verdict.value:12} {text} [{result.seconds:.1f} s]",
+                fg=None if result.verdict is Verdict.PASS else "red",
+            )
+    for problem in problems:
+        click.secho(str(problem), fg="red")

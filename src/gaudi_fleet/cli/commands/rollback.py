@@ -1,0 +1,44 @@
+"""`gaudi-fleet rollback`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from gaudi_fleet import roles
+from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.plan.site import nearest
+from gaudi_fleet.render import report
+from gaudi_fleet.roles.display import Display
+from gaudi_fleet.roles.finishing import conclude
+from gaudi_fleet.roles.planning import refuse_if_locked, show
+from gaudi_fleet.roles.run import Run
+
+
+@click.command("rollback")
+@inventory_argument
+@click.argument("service")
+@click.option("--dry", is_flag=True, help="Show the plan, and change nothing.")
+@json_option
+def command(inventory: str, service: str, dry: bool, as_json: bool) -> None:
+    """Take a service back to its previous good release, under the same guarantees as a deploy."""
+    with connect(inventory) as hosts:
+        if service not in hosts.fleet.services:
+            raise InputError(
+                Problem(service, "the fleet has no such service", nearest(service, hosts.fleet.services, ""))
+            )
+        run = Run(hosts, Display(stderr=as_json), f"rollback {service}", rollback=service)
+        run.look(wait=not dry)
+        if not dry:
+            refuse_if_locked(run)
+        show(run)
+        if not dry:
+            for role in (roles.lock, roles.preflight, roles.replica, roles.balancer, roles.rollout):
+                role.everywhere(run)
+            conclude(run)
+    if as_json:
+        print_json({**report.as_json(run.proposal), "problems": run.problems})
+    sys.exit(1 if run.problems else 0)

@@ -1,0 +1,72 @@
+"""Reading an inventory as pyinfra's own command line does, for the commands that take one."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import pyinfra_cli  # noqa: F401 (importing it has gevent patch the standard library, which must come before paramiko)
+from pyinfra.api.config import Config
+from pyinfra.api.exceptions import PyinfraError
+from pyinfra.api.state import State
+from pyinfra.context import ctx_config, ctx_inventory, ctx_state
+from pyinfra_cli.exceptions import UnexpectedExternalError
+from pyinfra_cli.inventory import make_inventory
+from pyinfra_cli.util import exec_file
+
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.remote import invocation
+from gaudi_fleet.remote.hosts import Hosts
+from gaudi_fleet.remote.inventory import site_of
+
+inventory_argument = click.argument("inventory", type=click.Path(exists=True, dir_okay=False))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@contextlib.contextmanager
+def connect(inventory: str) -> Iterator[Hosts]:
+    """A host is dialled only when it is first asked something."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # hosts finish their step, and the lock goes with the process
+    logging.getLogger("paramiko").addHandler(logging.NullHandler())  # its tracebacks repeat what we report
+    hosts = _read(inventory)
+    try:
+        yield hosts
+    finally:
+        hosts.close()
+
+
+def _read(path: str) -> Hosts:
+    state, config = State(), Config()
+    state.cwd = os.getcwd()
+    sys.path.append(state.cwd)
+    sys.dont_write_bytecode = True
+    ctx_state.set(state)
+    ctx_config.set(config)
+    try:
+        if Path("config.py").exists():
+            exec_file("config.py")
+        inventory = make_inventory(path, cwd=state.cwd)
+    except UnexpectedExternalError as error:
+        if isinstance(error.exception, FleetError):
+            raise error.exception from None
+        raise _broken(error.filename, error.exception) from None
+    except (SyntaxError, UnicodeError, PyinfraError, click.ClickException) as error:
+        raise _broken(path, error) from None
+    ctx_inventory.set(inventory)
+    state.init(inventory, config)
+    fleet = invocation.required(path).fleet
+    return Hosts(fleet, inventory, site_of(fleet, inventory, path))
+
+
+def _broken(path: str, error: BaseException) -> InputError:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    line = error.lineno if isinstance(error, SyntaxError) else next(reversed(lines), None)
+    what = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
+    return InputError(Problem(f"{path}:{line}" if line else path, what, "it must be a pyinfra inventory, in Python"))

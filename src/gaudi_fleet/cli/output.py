@@ -1,0 +1,22 @@
+"""JSON and tables."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+
+import click
+
+from gaudi_fleet.agent import wire
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(wire.encode(value), indent=2))
+
+
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Plain columns, never wrapped or cut, so that grep and awk work on them."""
+    lines = [heading, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

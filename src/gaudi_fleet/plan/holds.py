@@ -1,0 +1,40 @@
+"""What a hold means, and when one is refused."""
+
+from __future__ import annotations
+
+from gaudi_fleet.agent.model import Hold
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.observed import Observed, Seen
+from gaudi_fleet.plan.site import nearest
+from gaudi_fleet.spec.model import Fleet
+
+
+def find(observed: Observed, name: str) -> tuple[str, str | None]:
+    """The host, and the replica or None, for the name of either."""
+    known: dict[str, tuple[str, str | None]] = {
+        hold.replica or hold.host: (hold.host, hold.replica) for hold in observed.holds
+    }
+    known |= {seen.replica.name: seen.key for seen in observed.replicas}
+    known |= {host: (host, None) for host in observed.site.gaudi}
+    if name not in known:
+        raise InputError(
+            Problem(name, "is neither a Gaudi host nor a replica", nearest(name, known, "see `gaudi-fleet status`"))
+        )
+    return known[name]
+
+
+def covered(observed: Observed, hold: Hold) -> list[Seen]:
+    return [seen for seen in observed.replicas if seen.host == hold.host and hold.covers(seen.replica.name)]
+
+
+def check_floor(fleet: Fleet, observed: Observed, hold: Hold) -> None:
+    """Held replicas are outside the budget, but a service keeps its last serving one."""
+    leaving = {seen.key for seen in covered(observed, hold)}
+    problems = []
+    for name, service in fleet.services.items():
+        serving = {seen.key for seen in observed.by_service.get(name, ()) if seen.serving}
+        if serving and serving <= leaving and not service.allow_downtime:
+            next_step = "add a replica elsewhere first, or set `allow_downtime: true`"
+            problems.append(Problem(name, "this would take out its last serving replica", next_step))
+    if problems:
+        raise FleetError(problems)

@@ -1,0 +1,216 @@
+"""Driving a lab as an operator does, and looking into its hosts as the product cannot."""
+
+import contextlib
+import json
+import shlex
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import yaml
+
+INVENTORY = "inventory/lab.py"
+GEMMA, LAGUNA = "google/gemma-4-31B-it", "poolside/Laguna-S-2.1"
+PORTS, MODELS = {"gemma": 8001, "laguna": 8002}, {"gemma": GEMMA, "laguna": LAGUNA}
+STATE = "/var/lib/gaudi-fleet"
+WIPE = f"""
+    systemctl stop 'gaudi-job-*'
+    units=$(ls /etc/systemd/system | grep ^gaudi-)
+    docker ps -aq | xargs -r docker rm -f
+    [ -z "$units" ] || systemctl disable --now $units
+    rm -rf /etc/systemd/system/gaudi-* /etc/gaudi-fleet /run/gaudi-fleet {STATE}/{{replicas,runs,swaps,*.json}}
+    systemctl daemon-reload; systemctl reset-failed
+"""
+
+
+def wait_for(condition, what, timeout=90):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(0.1)
+    return value
+
+
+@dataclass(frozen=True)
+class Replica:
+    host: str
+    name: str
+    record: dict
+
+    @property
+    def label(self):
+        return self.record["current"]["label"]
+
+    @property
+    def container(self):
+        return f"gaudi-engine-{self.name}"
+
+    @property
+    def port(self):
+        return 20000 + self.record["slot"]
+
+
+class Command:
+    """A command that is running, with its stdout and stderr together."""
+
+    def __init__(self, argv, stdin=subprocess.DEVNULL):
+        self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(argv, stdin=stdin, stdout=self._log, stderr=subprocess.STDOUT, text=True)
+
+    @property
+    def output(self):
+        with open(self._log.name) as log:
+            return log.read()
+
+    def says(self, text):
+        wait_for(lambda: self.process.poll() is not None or text in self.output, f"the words {text!r}")
+        assert text in self.output, self.output
+
+    def ends(self, status=0, timeout=400):
+        """Returns its output."""
+        try:
+            self.process.wait(timeout)
+        finally:
+            self.process.kill()
+            print(self.output)
+        assert "Traceback" not in self.output
+        assert self.process.returncode == status, self.output
+        return self.output
+
+
+class Rig:
+    def __init__(self, lab):
+        self.lab = lab
+        self.run = lab.run
+        self.gaudi = [name for name, host in lab.hosts.items() if host.role == "gaudi"]
+        self.fleet_file, self.inventory = lab.folder / "inventory/lab.yaml", lab.folder / INVENTORY
+        self._pristine = {path: path.read_text() for path in (self.fleet_file, self.inventory)}
+        self._started, self._baseline = [], None
+
+    # What an operator does.
+
+    def start(self, *argv, **options):
+        self._started.append(Command(self.lab.command(argv), **options))
+        return self._started[-1]
+
+    def start_deploy(self, *flags):
+        return self.start("pyinfra", "-y", INVENTORY, "deploy.py", *flags)
+
+    def deploy(self, *flags, status=0):
+        return self.start_deploy(*flags).ends(status)
+
+    def cli(self, command, *args, status=0):
+        return self.start("gaudi-fleet", command, INVENTORY, *args).ends(status)
+
+    def json(self, command, *args, status=0):
+        argv = self.lab.command(["gaudi-fleet", command, INVENTORY, *args, "--json"])
+        done = subprocess.run(argv, capture_output=True, text=True, timeout=400)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    @contextlib.contextmanager
+    def editing(self):
+        fleet = yaml.safe_load(self.fleet_file.read_text())
+        yield fleet
+        self.fleet_file.write_text(yaml.safe_dump(fleet, sort_keys=False))
+
+    def set(self, service, **keys):
+        with self.editing() as fleet:
+            fleet["services"][service].update(keys)
+
+    def leave_out(self, *hosts):
+        lines = self._pristine[self.inventory].splitlines(keepends=True)
+        self.inventory.write_text("".join(line for line in lines if not any(f'"{host}"' in line for host in hosts)))
+
+    def restore_files(self):
+        for path, text in self._pristine.items():
+            path.write_text(text)
+
+    def reset(self):
+        """Back to the lab's own fleet, whatever a test left behind. Starting afresh is quicker than rolling back."""
+        self.restore_files()
+        for host in self.lab.hosts:
+            self.lab.mend(host)
+        if self._baseline is None or self._layout() != self._baseline:
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda host: self.run(host, WIPE), set(self.lab.hosts) - {"depot"}))
+        self.deploy()
+        self._baseline = self._layout()
+
+    def _layout(self):
+        held = [
+            hold for host in self.lab.hosts for file in self.read_all(host, f"{STATE}/*.json") for hold in file["holds"]
+        ]
+        replicas = [
+            (r.host, r.name, r.port, {**r.record["current"], "since": 0}, r.record["previous"]) for r in self.replicas()
+        ]
+        return held, replicas, self.swaps()
+
+    def end_commands(self):
+        while self._started:
+            self._started.pop().process.kill()
+
+    # What is really there.
+
+    def read_all(self, host, pattern):
+        script = f"import glob, json; print(json.dumps([json.load(open(p)) for p in sorted(glob.glob({pattern!r}))]))"
+        return json.loads(self.run(host, f"python3 -S -c {shlex.quote(script)}").stdout)
+
+    def replicas(self, service=None):
+        found = [
+            Replica(host, record["name"], record)
+            for host in self.gaudi
+            for record in self.read_all(host, f"{STATE}/replicas/*/replica.json")
+            if service in (None, record["service"])
+        ]
+        return sorted(found, key=lambda replica: replica.name)
+
+    def labels(self, service):
+        return [replica.label for replica in self.replicas(service)]
+
+    def receipts(self, host):
+        return self.read_all(host, f"{STATE}/runs/*/*.json")
+
+    def containers(self, service=""):
+        """Their ids, which change at every start."""
+        line = f"docker ps -a --filter name=gaudi-engine-{service} --format '{{{{.Names}}}} {{{{.ID}}}}'"
+        return dict(row.split() for host in self.gaudi for row in self.run(host, line).stdout.splitlines())
+
+    def units(self):
+        line = "ls /etc/systemd/system | grep ^gaudi- || true"
+        return sorted(unit for host in self.lab.hosts for unit in self.run(host, line).stdout.split())
+
+    def servers(self, service, balancer="lb1"):
+        """HAProxy's status for each replica of a service."""
+        script = (
+            "import socket; s = socket.socket(socket.AF_UNIX); s.connect('/run/gaudi-balancer/admin.sock');"
+            "s.send(b'show stat\\n'); print(s.makefile().read())"
+        )
+        lines = self.run(balancer, f"python3 -S -c {shlex.quote(script)}", check=False).stdout.splitlines()
+        rows = [line.split(",") for line in lines]
+        return {row[1].split(":")[0]: row[17] for row in rows if row[0] == service and row[1] != "BACKEND"}
+
+    def up(self, service, balancer="lb1"):
+        return sorted(name for name, status in self.servers(service, balancer).items() if status.startswith("UP"))
+
+    def await_up(self, service, count=2):
+        wait_for(lambda: len(self.up(service)) == count, f"{count} replicas of {service} in the balancer")
+
+    def swaps(self):
+        """The phase of each swap that is under way."""
+        jobs = [job for host in self.gaudi for job in self.read_all(host, "/run/gaudi-fleet/jobs/swap-*.json")]
+        return {job["name"].removeprefix("swap-"): job["phase"] for job in jobs if not job["done"]}
+
+    def snapshot(self):
+        """Changes when anything of ours is written or restarted on any host."""
+        line = (
+            f"find {STATE} /etc/gaudi-fleet /etc/systemd/system /run/gaudi-fleet -printf '%p %T@ %s\\n' 2>&1 | sort;"
+            "systemctl show 'gaudi-*' -p Id -p InvocationID | sort; pgrep -x haproxy; docker images -q 2>&1; true"
+        )
+        return {host: self.run(host, line).stdout for host in self.lab.hosts}
+
+    def inject(self, replica, *faults):
+        """Makes a running stand-in engine misbehave, or with no faults behave again."""
+        self.run(replica.host, f"docker exec {replica.container} sh -c 'echo {','.join(faults)} > /tmp/standin-faults'")
