@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from fixkit import PROFILES, Fix
-
 from driver import DriverError
 from driver.pack import PACK, read_pack, select
 from driver.source import Source
 from driver.survey import Standing, separate_step, standing
 from driver.tree import Tree
+from fixkit import PROFILES, Fix
 
 EXIT_STATUS = {"applied": 0, "not needed": 0, "pending": 1, "mismatch": 2}
 

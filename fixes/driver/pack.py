@@ -4,9 +4,8 @@ import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
-from fixkit import Fix, load_fix
-
 from driver import DriverError
+from fixkit import Fix, load_fix
 
 PACK = Path(__file__).resolve().parent.parent
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fixkit import Fix
-
 from driver.source import Source
 from driver.tree import Tree
+from fixkit import Fix
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fixkit import Fix
-
 from driver import DriverError
 from driver.pack import PACK, code_of
 from driver.source import Mismatch
+from fixkit import Fix
 
 FOOTER = b"""
 

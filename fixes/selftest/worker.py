@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy
-
 from selftest.cpu import hpu_is_cpu
 from selftest.runner import BLOCK, MAX_TOKENS, VOCAB, CountingModel, make_runner
 

@@ -24,8 +24,10 @@ def start(name: str) -> None:
     files = ReplicaFiles(name)
     replica, last = files.load(), files.start()
     this = Start(os.environ["INVOCATION_ID"], replica.current.release, time.time())
-    if last is not None and last.release == this.release:
-        this = replace(this, exits=last.exits, cause=last.cause)
+    if last is not None:
+        this = replace(this, restarts=last.restarts)
+        if last.release == this.release:
+            this = replace(this, exits=last.exits, cause=last.cause)
 
     pause = _pause(replica, this.exits)
     files.save_start(replace(this, waiting=f"{pause:.0f} s before it starts" if pause else "for its cards"))
@@ -64,7 +66,8 @@ def clean_up(name: str) -> None:
     served = finding is not None and finding.invocation == this.invocation and finding.admitted
     steady = served and time.time() - this.at > LONGEST_BACK_OFF
     cause = diagnose(log) or f"status {os.environ.get('EXIT_STATUS', 'unknown')}: {system.last_lines(log, 2)}"
-    files.save_start(replace(this, ended=True, exits=1 if steady else this.exits + 1, cause=cause))
+    exits = 1 if steady else this.exits + 1
+    files.save_start(replace(this, ended=True, exits=exits, cause=cause, restarts=this.restarts + 1))
 
 
 def _stop(files: ReplicaFiles, asked: bool) -> None:

@@ -130,16 +130,16 @@ class Keeper:
     def _finding(self) -> Finding:
         finding = self.files.finding()
         if finding is None or finding.invocation != self.start.invocation:
-            return Finding(self.start.invocation, Phase.STARTING)
+            return Finding(self.start.invocation, Phase.STARTING, stalls=finding.stalls if finding else 0)
         return finding
 
     def _write(self, phase: Phase, detail: str = "") -> None:
         before = self._finding()
         if (phase, detail) != (before.phase, before.detail) and not self._over():
             print(phase.value, detail, flush=True)
-            self.files.save_finding(
-                Finding(before.invocation, phase, detail, before.admitted or phase is Phase.SERVING)
-            )
+            admitted = before.admitted or phase is Phase.SERVING
+            stalls = before.stalls + (phase is Phase.STALLED and before.phase is not Phase.STALLED)
+            self.files.save_finding(Finding(before.invocation, phase, detail, admitted, stalls))
 
 
 def suite_of(replica: Replica) -> Suite:

@@ -54,6 +54,7 @@ class Replica:
     drain_timeout: float
     timers: Timers
     must_pass: tuple[str, ...] = ()  # during a swap: probes that block because the old release passed them
+    baseline: float | None = None  # during a swap: the old release's speed
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Start:
     at: float
     waiting: str = ""  # for what, until the container is launched
     exits: int = 0  # in a row, up to now, that nobody asked for
-    cause: str = ""  # of the last of them
+    cause: str = ""  # of the last such exit
+    restarts: int = 0  # all such exits, since the host booted
     closed: float | None = None  # when it began to stop
     asked: bool = False  # to stop
     ended: bool = False
@@ -111,6 +113,7 @@ class Finding:
     phase: Phase
     detail: str = ""
     admitted: bool = False  # at some time during this start
+    stalls: int = 0  # of any start, since the host booted
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,9 @@ class Status:
     exits: int = 0
     passed: tuple[str, ...] = ()  # probes, in the newest receipt that admitted the current release
     start_seconds: float | None = None  # from start to admission, in that receipt
+    restarts: int = 0
+    cause: str = ""  # of the last exit that nobody asked for
+    speed: float | None = None  # the speed probe's figure, in that receipt
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -54,7 +55,7 @@ class ReplicaFiles:
     def probe_again(self) -> None:
         """Closes the gate until the probes have passed anew."""
         if finding := self.finding():
-            self.save_finding(Finding(finding.invocation, Phase.PROBING, admitted=finding.admitted))
+            self.save_finding(replace(finding, phase=Phase.PROBING, detail=""))
 
     def phase(self) -> tuple[Phase, str]:
         return phase_of(self.start(), self.finding(), next((h for h in holds() if h.covers(self.name)), None))

@@ -8,16 +8,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import balancer, cards, images, jobs, ledger, lock, paths, replicas, sockets, store, system, units, weights
-from .answers import ask
+from . import (
+    balancer,
+    cards,
+    images,
+    jobs,
+    ledger,
+    lock,
+    paths,
+    replicas,
+    sockets,
+    status,
+    store,
+    system,
+    units,
+    weights,
+)
 from .balancer import Balancer
 from .cards import Cards
 from .images import Contents
 from .jobs import Job
 from .ledger import Ledger
 from .lock import Holder
-from .model import Hold, Phase, Release, Status
-from .probes.model import Verdict
+from .model import Hold, Release, Status
 
 
 @dataclass(frozen=True)
@@ -67,30 +80,10 @@ def survey(is_gaudi: bool, is_balancer: bool, weights_path: str) -> Survey:
         weights=weights.complete(weights_path) if is_gaudi else (),
         partial_weights=weights.partial(weights_path) if is_gaudi else {},
         releases={release.id: release for release in store.load_all(Release, paths.RELEASES, "[!.]*/release.json")},
-        replicas=statuses(),
+        replicas=status.read(),
         holds=replicas.holds(),
         jobs=running,
     )
-
-
-def statuses() -> tuple[Status, ...]:
-    found, streams, listening = [], sockets.connections(), sockets.listening()
-    for files in replicas.everyone():
-        if (replica := files.find()) is None:  # a swap has just removed it
-            continue
-        (phase, detail), start, port = files.phase(), files.start(), paths.engine_port(replica.slot)
-        if phase is Phase.SERVING and port not in listening:
-            phase, detail = Phase.EXITED, "its port is closed"
-        elif phase is Phase.SERVING and ask(replica) is None:
-            phase, detail = (
-                Phase.UNREACHABLE,
-                f"its gate is silent; read `systemctl status {paths.gate_unit(files.name)}`",
-            )
-        receipt = files.admission(replica.current.release)
-        passed = tuple(result.probe for result in receipt.results if result.verdict is Verdict.PASS) if receipt else ()
-        seconds = receipt.finished - receipt.started if receipt else None
-        found.append(Status(replica, phase, detail, streams[port], start.exits if start else 0, passed, seconds))
-    return tuple(found)
 
 
 def _docker() -> Docker:

@@ -12,7 +12,7 @@ import gevent
 from gevent.pool import Pool
 from pyinfra.api.inventory import Inventory
 
-from gaudi_fleet.agent import lock, session, survey, swap
+from gaudi_fleet.agent import lock, session, status, survey, swap
 from gaudi_fleet.agent.lock import Holder
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.observed import Observed, Site
@@ -76,7 +76,7 @@ class Hosts:
 
     def refresh(self, before: Observed) -> Observed:
         """Reads the replicas again, and nothing else."""
-        statuses, errors = self.each(before.surveys, lambda name: self[name].call(survey.statuses))
+        statuses, errors = self.each(before.surveys, lambda name: self[name].call(status.read))
         surveys = {name: replace(before.surveys[name], replicas=found) for name, found in statuses.items()}
         return Observed(self.site, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
 
