@@ -74,6 +74,16 @@ def test_a_parser_that_compels_no_call_is_no_alarm_unless_a_grammar_is_expected(
         assert result.verdict is verdict
 
 
+def test_an_engine_that_openly_lacks_logprob_token_ids_is_still_judged(engines):
+    def probe(name, *faults):
+        engines["gemma"].set_faults("refuse-logprob-ids", *faults)
+        return run(engines["gemma"].url, only(GEMMA.subject, name))[0]
+
+    assert "logprob_token_ids is not supported (HTTP 500" in probe("logprobs").measured
+    assert (probe("logprobs").verdict, probe("vision").verdict) == (Verdict.PASS, Verdict.PASS)
+    assert probe("vision", "blind").verdict is Verdict.FAIL
+
+
 def test_laguna_without_its_template_flag_leaks_reasoning_to_ordinary_requests(tmp_path):
     with serving(tmp_path, LAGUNA, "--default-chat-template-kwargs", "{}") as engine:
         (result,) = run(engine.url, only(LAGUNA.subject, "reasoning"))

@@ -123,7 +123,7 @@ def test_the_recorded_flags_start_it_and_it_refuses_connections_until_then(tmp_p
     for own in ("--port", "--tokenizer"):
         if own in flags:
             del flags[flags.index(own) : flags.index(own) + 2]
-    with started(tmp_path, TEXT, *flags, version=version) as engine:
+    with started(tmp_path, TEXT, *flags, version=version, env={"STANDIN_START_SECONDS": "0.4"}) as engine:
         timeline = [status(engine, "/health")]
         until(lambda: "startup complete" in engine.log)
         assert [*timeline, status(engine, "/health")] == [seen for _, seen in real["health_timeline"]]
@@ -137,8 +137,8 @@ def status(engine, path, body=None):
         return "ConnectionRefusedError"
 
 
-def streaming(engine, real, timeout=30):
-    response = engine.send(CHAT, real["stream"]["request"], timeout=timeout)
+def streaming(engine, real):
+    response = engine.send(CHAT, real["stream"]["request"])
     assert response.status == real["stream"]["status"]
     assert response.readline() + response.readline()
     return response
@@ -148,9 +148,10 @@ def streaming(engine, real, timeout=30):
 def test_sigterm_closes_the_port_and_leaves_the_stream_hanging(tmp_path, version, name):
     real = recording(version, name)
     with serving(tmp_path, TEXT, version=version) as engine:
-        stream = streaming(engine, real, timeout=1)
+        stream = streaming(engine, real)
         engine.process.send_signal(signal.SIGTERM)
         until(lambda: not engine.listens())
+        stream.fp.raw._sock.settimeout(0.5)  # only now, so that a busy machine cannot time the first event out
         with pytest.raises(TimeoutError):
             stream.read()
         assert engine.process.poll() is None

@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .failures import Failure, excerpt
-from .probe import NO_THINKING, Probe, Trial, fresh_code
+from .failures import Failure, Refused, excerpt
+from .probe import NO_THINKING, Probe, Trial, Turn, fresh_code
 from .repeats import together
 from .settings import Setting, count
 
@@ -28,9 +28,9 @@ def check(trial: Trial) -> str:
             _top(trial)
 
     together(lane, range(min(lanes, total)))
-    _chosen_ids(trial)
+    chosen = _chosen_ids(trial)
     _prompt(trial)
-    return f"{total} sound lists of {TOP}; logprob_token_ids and prompt_logprobs work"
+    return f"{total} sound lists of {TOP}; prompt_logprobs works; logprob_token_ids {chosen}"
 
 
 def first_position(trial: Trial, prompt: Any, **options: Any) -> tuple[Mapping[str, Any], int]:
@@ -83,9 +83,15 @@ def _top(trial: Trial) -> None:
         raise Failure(f"{prompt} (top_logprobs {TOP})", wanted, problem, f"{GATHER}, sampling-rows-refresh")
 
 
-def _chosen_ids(trial: Trial) -> None:
+def _chosen_ids(trial: Trial) -> str:
     ids = [1000, 1001, 1002]
-    by_id(first_position(trial, "Name any animal.", logprob_token_ids=ids)[0], ids)
+    try:
+        by_id(first_position(trial, "Name any animal.", logprob_token_ids=ids)[0], ids)
+    except Refused as refusal:
+        # vllm-gaudi's input batch does not pass the ids to the sampler. An honest error misleads nobody, and if it
+        # was the engine's death, the next request shows that.
+        return f"is not supported ({refusal.got})"
+    return "works"
 
 
 def _prompt(trial: Trial) -> None:
@@ -103,5 +109,6 @@ PROBE = Probe(
     "every list complete, finite, ordered and consistent",
     check,
     settings={"requests": Setting(count, 96), "concurrency": Setting(count, 8)},
+    turn=Turn.ALONE,  # where logprob_token_ids is unsupported, a neighbour's logprobs can come back in its place
     fatal=True,
 )

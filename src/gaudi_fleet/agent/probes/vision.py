@@ -11,8 +11,8 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .failures import Failure, Miss
-from .logprobs import by_id, first_position
+from .failures import Failure, Late, Miss
+from .logprobs import TOP, by_id, first_position
 from .probe import Probe, Trial
 from .repeats import settle, together
 from .settings import Setting, count
@@ -23,23 +23,24 @@ WHITE = (240, 240, 240)
 SIDE = 224
 SURE, GAIN = 0.6, 0.2  # the right label's probability, and how much of it the image must add
 MOST_IMAGES, CONCURRENT = 4, 4
-SUSPECT = "the vision tower, or mm-merge-idxcopy"
+SUSPECT = "the vision tower, mm-merge-idxcopy, gather-logprobs-int32"
 
 Labels = Mapping[str, set[int]]
 
 
 def check(trial: Trial) -> str:
     labels = _labels(trial)
-    guess, bare = _look(trial, labels, [])
+    look = functools.partial(_look, trial, labels, _scoring(trial, labels))
+    guess, bare = look([])
     # The label that the model favours when blind could be a lucky guess, so the other two are shown.
     shown = sorted(COLOURS, key=guess.__getitem__)[:2]
 
     def sees(colour: str, images: int, least: int) -> tuple[float, int]:
         request = f"a {colour} image" + (f" after {images - 1} white ones" if images > 1 else "")
-        odds, tokens = _look(trial, labels, [*[WHITE] * (images - 1), COLOURS[colour]])
+        odds, tokens = look([*[WHITE] * (images - 1), COLOURS[colour]])
         if tokens < least:
             raise Failure(request, f"a prompt of at least {least} tokens", str(tokens), "images that are dropped")
-        if odds[colour] < (needed := max(SURE, guess[colour] + GAIN)):
+        if not odds[colour] >= (needed := max(SURE, guess[colour] + GAIN)):  # NaN is no pass
             got = f"{odds[colour]:.2f}, and {guess[colour]:.2f} with no image"
             raise Miss(request, f"P({colour}) of at least {needed:.2f}", got, SUSPECT)
         return odds[colour], tokens - bare
@@ -61,12 +62,25 @@ def _labels(trial: Trial) -> Labels:
     return {c: ids.difference(*(starts[other] for other in starts if other != c)) for c, ids in starts.items()}
 
 
-def _look(trial: Trial, labels: Labels, images: Sequence[tuple[int, int, int]]) -> tuple[dict[str, float], int]:
-    parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": _png(colour)}} for colour in images]
+def _scoring(trial: Trial, labels: Labels) -> dict[str, Any]:
+    """The labels' own logprobs where the engine gives them, which vllm-gaudi may not; else the top twenty."""
     ids = sorted(set().union(*labels.values()))
-    position, tokens = first_position(trial, [*parts, {"type": "text", "text": QUESTION}], logprob_token_ids=ids)
-    logprobs = by_id(position, ids)
-    mass = {colour: sum(math.exp(logprobs[token]) for token in labels[colour]) for colour in labels}
+    try:
+        by_id(first_position(trial, QUESTION, logprob_token_ids=ids)[0], ids)
+    except Late:
+        raise
+    except Failure:
+        return {"top_logprobs": TOP}
+    return {"logprob_token_ids": ids}
+
+
+def _look(
+    trial: Trial, labels: Labels, scoring: Mapping[str, Any], images: Sequence[tuple[int, int, int]]
+) -> tuple[dict[str, float], int]:
+    parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": _png(colour)}} for colour in images]
+    position, tokens = first_position(trial, [*parts, {"type": "text", "text": QUESTION}], **scoring)
+    found = {entry["token"]: math.exp(entry["logprob"]) for entry in position["top_logprobs"]}
+    mass = {colour: sum(found.get(f"token_id:{token}", 0) for token in labels[colour]) for colour in labels}
     return {colour: mass[colour] / (sum(mass.values()) or 1) for colour in mass}, tokens
 
 

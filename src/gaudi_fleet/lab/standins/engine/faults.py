@@ -34,6 +34,7 @@ KNOWN = {
     "nan-logprobs": "lists hold NaN",
     "foreign-logprobs": "the list is that of another token",
     "ignore-logprob-ids": "ignores logprob_token_ids",
+    "refuse-logprob-ids": "answers logprob_token_ids with a 500, and lives on",
     "no-prompt-logprobs": "ignores prompt_logprobs",
     "ignore-logit-bias": "ignores logit_bias",
     "ignore-bad-words": "ignores bad_words",

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import tokenizer
 from .core import Core
+from .errors import ApiError
 from .prompts import Body
 
 BEST, UNLIKELY = math.log(0.9), -18.0
@@ -17,6 +18,8 @@ RUNNERS_UP = [(token, math.log(0.1) - rank * math.log(2)) for rank, token in enu
 def of_chat(core: Core, body: Body, pieces: Sequence[str]) -> dict[str, Any] | None:
     if not body.get("logprobs"):
         return None
+    if body.get("logprob_token_ids") and "refuse-logprob-ids" in core.faults:
+        raise ApiError("list index out of range", status=500)
 
     def entry(token: int, logprob: float) -> dict[str, Any]:
         name = f"token_id:{token}" if body.get("return_tokens_as_token_ids") else tokenizer.piece(token)
