@@ -1,6 +1,20 @@
 """Every built-in probe, in the order in which results are shown."""
 
-from . import bos, embedding, exact, health, isolation, logprobs, needle, reasoning, sampling, tools, vision, warm_up
+from . import (
+    bos,
+    embedding,
+    exact,
+    health,
+    isolation,
+    logprobs,
+    needle,
+    reasoning,
+    sampling,
+    speed,
+    tools,
+    vision,
+    warm_up,
+)
 
 PROBES = {
     probe.name: probe
@@ -17,5 +31,6 @@ PROBES = {
         vision.PROBE,
         embedding.PROBE,
         warm_up.PROBE,
+        speed.PROBE,  # last, when the graphs are warm
     )
 }

@@ -49,6 +49,14 @@ class Suite:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What a probe that passed has measured, in words and as a number."""
+
+    text: str
+    figure: float | None = None
+
+
+@dataclass(frozen=True)
 class Result:
     probe: str
     mode: Mode
@@ -58,6 +66,7 @@ class Result:
     seconds: float
     request: str = ""  # on a failure: what was asked
     suspect: str = ""  # on a failure: the fix or cause to look at
+    figure: float | None = None  # on a pass, for a probe that has one: higher is better
 
     @property
     def blocks(self) -> bool:

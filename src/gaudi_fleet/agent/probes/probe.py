@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .failures import Broken, Miss, Unsure, excerpt
-from .model import Mode, Subject
+from .model import Mode, Reading, Subject
 from .reply import Reply, from_document, from_events
 from .settings import COMMON, Setting
 from .transport import Transport
@@ -83,7 +83,7 @@ def generates(subject: Subject, settings: Mapping[str, Any]) -> bool:
 class Probe:
     name: str
     limit: str
-    check: Callable[[Trial], str]  # returns what it measured, or raises a Failure
+    check: Callable[[Trial], str | Reading]  # returns what it measured, or raises a Failure
     applies: Callable[[Subject, Mapping[str, Any]], bool] = generates
     mode: Mode = Mode.WARN
     settings: Mapping[str, Setting] = field(default_factory=dict)

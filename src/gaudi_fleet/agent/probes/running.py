@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from . import own
 from .catalogue import PROBES
 from .failures import Broken, Failure, Unsure, excerpt
-from .model import Choice, Mode, Result, Subject, Suite, Verdict
+from .model import Choice, Mode, Reading, Result, Subject, Suite, Verdict
 from .probe import Probe, Trial, Turn
 from .transport import Transport
 
@@ -86,7 +86,8 @@ def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool)
         got = f"a reply of another shape ({type(error).__name__}: {excerpt(error)})"
         failure = Broken("", "a reply in OpenAI's format", got, "the URL, or a server that is not vLLM")
     else:
-        return Result(choice.name, choice.mode, Verdict.PASS, probe.limit, measured, _since(started)), False
+        read, took = measured if isinstance(measured, Reading) else Reading(measured), _since(started)
+        return Result(choice.name, choice.mode, Verdict.PASS, probe.limit, read.text, took, figure=read.figure), False
     if transport.aborted.is_set():
         return _not_run(choice, "cancelled"), False
     verdict = Verdict.INCONCLUSIVE if isinstance(failure, Unsure) else Verdict.FAIL

@@ -54,20 +54,24 @@ class Transport:
         return self._document(_name(path, body), self.text(path, body, timeout))
 
     def events(self, path: str, body: Mapping[str, Any], timeout: float, most: int) -> list[dict[str, Any]]:
-        events: list[dict[str, Any]] = []
-        room = LARGEST_REPLY
+        return list(self.stream(path, body, timeout, most))
+
+    def stream(self, path: str, body: Mapping[str, Any], timeout: float, most: int) -> Iterator[dict[str, Any]]:
+        """Each event as it arrives."""
+        events, room = 0, LARGEST_REPLY
         with self._exchange(path, body, timeout) as (response, request):
             while line := response.readline(room):
                 room -= len(line)
-                if len(events) > most or not room:
-                    raise Broken(request, "a stream that ends", f"an endless stream: {len(events)} events so far")
+                if events > most or not room:
+                    raise Broken(request, "a stream that ends", f"an endless stream: {events} events so far")
                 if line.startswith(b"data:"):
                     data = line[5:].decode(errors="replace").strip()
                     if data == "[DONE]":
-                        return events
+                        return
                     if line.endswith(b"\n"):
-                        events.append(self._document(request, data))
-            raise Broken(request, "a stream up to [DONE]", f"a cut stream, after {len(events)} events", ENGINE_LOG)
+                        events += 1
+                        yield self._document(request, data)
+            raise Broken(request, "a stream up to [DONE]", f"a cut stream, after {events} events", ENGINE_LOG)
 
     @contextlib.contextmanager
     def _exchange(

@@ -88,10 +88,11 @@ class Core:
                 if now < due:
                     await asyncio.sleep(due - now)
                     continue
-                ready = min(count - done, 1 + int((now - due) * TOKENS_PER_SECOND)) if paced else count
+                pace = TOKENS_PER_SECOND / (2 if "half-speed" in self.faults else 1)
+                ready = min(count - done, 1 + int((now - due) * pace)) if paced else count
                 self.steps += ready
                 yield range(done, done + ready)
-                done, due = done + ready, due + ready / TOKENS_PER_SECOND
+                done, due = done + ready, due + ready / pace
             self.finished += 1
         finally:
             self.pending -= 1

@@ -10,6 +10,7 @@ KNOWN = {
     "stall": "requests stay pending, the step counter stands still, and /health is 200",
     "idle-stall": "the same, with the gauges frozen at zero, as when the core stops between requests",
     "recompile": "every long prompt takes a second",
+    "half-speed": "paces its tokens at half the usual rate",
     "wrong-name": "serves under another name",
     "short-context": "has half the context, and says so",
     "hidden-limit": "has half the context, and lists all of it",
