@@ -9,7 +9,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from . import paths, wire
+from . import metrics, paths, wire
 from .model import Phase, Replica
 from .replicas import ReplicaFiles
 
@@ -43,6 +43,8 @@ class Answers(socketserver.ThreadingTCPServer):
                 phase = self._tell(peer, path.removeprefix("/ready/"), health_check=True)
                 status = "200 OK" if phase is Phase.SERVING else "503 Service Unavailable"
                 return _http(status, f"{phase.value if phase else 'another service'}\n")
+            case ["GET", "/metrics", _]:
+                return _http("200 OK", metrics.page(self._files))
             case ["GET", "/view", _]:
                 return _http("200 OK", wire.dumps(self._view()))
         return _http("404 Not Found", f"ask for /ready/{self._service}\n")

@@ -1,0 +1,73 @@
+"""`gaudi-fleet status`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+
+import click
+
+from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
+from gaudi_fleet.cli.output import print_json, print_table
+from gaudi_fleet.remote import glancing
+from gaudi_fleet.render.standing import Row, Standing, last_word, standing
+from gaudi_fleet.render.words import duration, moment
+
+
+@click.command("status")
+@inventory_argument
+@click.option(
+    "--wait",
+    type=click.IntRange(1, 3600),
+    default=glancing.PATIENCE,
+    show_default=True,
+    metavar="SECONDS",
+    help="For a host that is slower than all the others.",
+)
+@json_option
+def command(inventory: str, wait: int, as_json: bool) -> None:
+    """Show each replica and service. Exits 1 when a service is short of replicas or a host does not answer."""
+    with connect(inventory) as hosts:
+        found = standing(hosts.fleet, *glancing.look(hosts, wait))
+    if as_json:
+        print_json(found)
+    else:
+        _show(found, hosts.site.balancers)
+    sys.exit(1 if found.problems else 0)
+
+
+def _show(found: Standing, balancers: Sequence[str]) -> None:
+    if found.replicas:
+        heading = (
+            "REPLICA",
+            "HOST",
+            "MODULES",
+            "IMAGE",
+            "RELEASE",
+            "PHASE",
+            *balancers,
+            "REQUESTS",
+            "RESTARTS",
+            "LAST",
+        )
+        print_table(heading, map(_cells, found.replicas))
+        click.echo()
+    for name, tally in found.services.items():
+        click.echo(f"{name}: {tally.serving} of {tally.wanted} serving{f', {tally.held} held' if tally.held else ''}")
+    for hold in found.holds:
+        click.echo(f"{hold.replica or hold.host} is held by {hold.owner} since {moment(hold.since)}: {hold.reason}")
+    if found.lock:
+        click.echo(f"{found.lock.owner} is running `{found.lock.command}` since {moment(found.lock.since)}")
+    for problem in found.problems:
+        click.secho(str(problem), fg="red")
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    age = duration(max(time.time() - row.verdict.at, 0)) if row.verdict else ""
+    return (
+        *(row.name, row.host, ",".join(map(str, row.modules)), row.image, row.release, row.phase.value),
+        *row.balancers.values(),
+        *("-" if number is None else str(number) for number in (row.requests, row.restarts)),
+        last_word(row, age) or "-",
+    )
