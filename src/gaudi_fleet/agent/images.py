@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import os
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import jobs, paths, store, system, throwaway, wire
@@ -34,17 +35,31 @@ class Login:
 
 
 def stage(ref: str, login: Login | None, timeout: float) -> Contents:
-    missing = system.attempt("docker", "image", "inspect", "--format={{.Id}}", ref).returncode != 0
-    if missing:
+    contents, earlier = read(ref, login, timeout), store.load(Contents, record_of(ref))
+    if earlier is not None and earlier.ref == ref and earlier.pulled:
+        contents = replace(contents, pulled=True)
+    store.save(record_of(ref), contents)
+    return contents
+
+
+def read(ref: str, login: Login | None, timeout: float) -> Contents:
+    """Pulls it if need be, and keeps no record."""
+    if missing := not is_here(ref):
         jobs.report("pulling")
         _pull(ref, login, timeout)
     jobs.report("reading")
     done = throwaway.python(ref, *throwaway.script("read_versions"), options=["--net=none"])
     if done.returncode:
         raise HostError(f"the image's python3 does not run: {system.last_lines(done.stderr)}")
-    contents = wire.decode(Contents, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
-    store.save(paths.IMAGES / f"{digest_of(ref).partition(':')[2]}.json", contents)
-    return contents
+    return wire.decode(Contents, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
+
+
+def is_here(ref: str) -> bool:
+    return system.attempt("docker", "image", "inspect", "--format={{.Id}}", ref).returncode == 0
+
+
+def record_of(ref: str) -> Path:
+    return paths.IMAGES / f"{digest_of(ref).partition(':')[2]}.json"
 
 
 def present() -> Mapping[str, Contents]:
@@ -69,10 +84,11 @@ def registry_of(ref: str) -> str:
 
 def _pull(ref: str, login: Login | None, timeout: float) -> None:
     """A login lives in memory for the length of the pull, and is on no command line."""
-    with tempfile.TemporaryDirectory(dir=paths.RUN) as config:
-        env = {"HOME": "/root", **os.environ}
+    env = {"HOME": "/root", **os.environ}
+    with contextlib.ExitStack() as stack:
         if login is not None:
+            memory = next((folder for folder in (paths.RUN, "/dev/shm") if os.access(folder, os.W_OK)), None)
+            config = env["DOCKER_CONFIG"] = stack.enter_context(tempfile.TemporaryDirectory(dir=memory))
             auth = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
             Path(config, "config.json").write_text(json.dumps({"auths": {registry_of(ref): {"auth": auth}}}))
-            env["DOCKER_CONFIG"] = config
         system.run("docker", "pull", "--quiet", ref, timeout=timeout, env=env)

@@ -8,23 +8,34 @@ import click
 
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.render import report
+from gaudi_fleet.render import drift, report
+from gaudi_fleet.roles import drifting
 from gaudi_fleet.roles.display import Display
 from gaudi_fleet.roles.planning import show, words_of
 from gaudi_fleet.roles.run import Run
+
+DIFFERS = 3
+COLOURS = {"-": "red", "+": "green"}
 
 
 @click.command("plan")
 @inventory_argument
 @click.option("--data", multiple=True, metavar="WORD=NAME", help="As for a deploy: remove=, insist= or forget=.")
+@click.option("--exit-code", is_flag=True, help=f"Exit {DIFFERS} when the fleet differs from its file. For cron.")
 @json_option
-def command(inventory: str, data: tuple[str, ...], as_json: bool) -> None:
-    """Show what a deploy would do, and change nothing."""
+def command(inventory: str, data: tuple[str, ...], exit_code: bool, as_json: bool) -> None:
+    """Show what a deploy would do and which files have drifted, and change nothing."""
     with connect(inventory) as hosts:
-        run = Run(hosts, Display(), "plan", words_of(data))
+        run = Run(hosts, Display(stderr=as_json), "plan", words_of(data))
         run.look(wait=False)
+        drifted = drifting.find(run)
     if as_json:
-        print_json(report.as_json(run.proposal))
+        problems = (*run.proposal.plan.problems, *run.problems)
+        print_json({**report.as_json(run.proposal), "drift": drifted, "problems": problems})
     else:
         show(run)
-    sys.exit(1 if run.proposal.plan.problems else 0)
+        for line in (line for each in drifted for line in ("", *drift.lines(each))):
+            click.secho(line, fg=COLOURS.get(line[:1]))
+    if run.proposal.plan.problems or run.problems:
+        sys.exit(1)
+    sys.exit(DIFFERS if exit_code and (run.proposal.hosts or drifted) else 0)

@@ -23,11 +23,14 @@ def check(target: Target, contents: Contents, driver: str) -> Iterator[tuple[str
 
 
 def _gaudi_software(service: Service, contents: Contents, driver: str) -> Iterator[tuple[str, str]]:
-    inside = _release(contents.gaudi_sw)
+    inside = release_of(contents.gaudi_sw)
     if inside is None:
         yield "has no habana-torch-plugin", "use a vllm-gaudi image"
     elif inside not in service.image.allow_gaudi_sw:
-        wanted = {"this host's driver is": _release(driver), "the recipe is for": _release(service.verified.gaudi_sw)}
+        wanted = {
+            "this host's driver is": release_of(driver),
+            "the recipe is for": release_of(service.verified.gaudi_sw),
+        }
         if differing := [f"{who} {release}" for who, release in wanted.items() if release not in (None, inside)]:
             yield (
                 f"is built on Gaudi software {inside}, but {' and '.join(differing)}",
@@ -45,8 +48,8 @@ def _version(service: Service, contents: Contents) -> Iterator[tuple[str, str]]:
     commits = [contents.commit or "", *re.findall(r"\+g([0-9a-f]{7,})", reported)]
     recipes_commit = verified.version == image.version and any(_same_commit(c, verified.commit) for c in commits)
     # For a recipe that was verified on another version, the vLLM beside a branch build says which release it is for.
-    base = _release(contents.vllm) if ".dev" in reported else None
-    if not recipes_commit and allowed.isdisjoint({reported, _release(reported), base}):
+    base = release_of(contents.vllm) if ".dev" in reported else None
+    if not recipes_commit and allowed.isdisjoint({reported, release_of(reported), base}):
         yield (
             f"is declared as {image.version}, but holds vllm-gaudi {reported}",
             f'correct its `version`, or accept it with `allow_version: ["{reported}"]`',
@@ -62,7 +65,7 @@ def _torch(service: Service, contents: Contents) -> Iterator[tuple[str, str]]:
         )
 
 
-def _release(version: str | None) -> str | None:
+def release_of(version: str | None) -> str | None:
     """Only three parts can be compared: the driver adds a hash, and packages a build number."""
     found = re.match(r"\d+\.\d+\.\d+", version or "")
     return found[0] if found else None

@@ -66,6 +66,8 @@ def write_cards(sys: Path, indexes: list[int], cpus: str) -> None:
         _link(sys / "bus/pci/drivers/habanalabs" / address, f"../../devices/{address}")
         for node in (f"accel{index}", f"accel_controlD{index}"):
             _link(sys / "class/accel" / node / "device", f"../../../bus/pci/devices/{address}")
+    for name in ("habanalabs_compat", "habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib"):
+        _write(sys / "module" / name / "initstate", "live")
 
 
 def _read(path: Path) -> str:

@@ -1,0 +1,36 @@
+"""Reading the files that a plan would write, and the edits that it would not notice."""
+
+from __future__ import annotations
+
+from gaudi_fleet.agent import drift as host_drift
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.model import File
+from gaudi_fleet.plan.backends import backends
+from gaudi_fleet.render import haproxy
+from gaudi_fleet.render.chores import differs
+from gaudi_fleet.render.drift import Drift, drift, public
+from gaudi_fleet.render.launch import launch_script
+from gaudi_fleet.roles.run import Run
+
+
+def find(run: Run) -> tuple[Drift, ...]:
+    wanted = {host: _rewritten(run, host) for host in run.observed.surveys}
+    texts, errors = run.hosts.each(wanted, lambda host: run.hosts[host].call(host_drift.read, public(wanted[host])))
+    run.fail(problem for error in errors.values() for problem in error.problems)
+    launches = {
+        str(paths.RELEASES / target.release.id / "launch.sh"): launch_script(
+            target.service.launch, target.release.image
+        )
+        for service in run.proposal.plan.services
+        if (target := service.target)
+    }
+    return drift(wanted, texts, launches)
+
+
+def _rewritten(run: Run, host: str) -> list[File]:
+    proposal, survey = run.proposal, run.observed.surveys[host]
+    files = list(proposal.units[host].files) if host in proposal.units else []
+    if host in proposal.balancers:
+        servers = backends(run.observed, proposal.plan.steps)
+        files += haproxy.configuration(run.fleet, servers, run.secrets.credentials).files
+    return [file for file in files if file.path in survey.files and differs(file, survey)]

@@ -1,0 +1,51 @@
+"""Every problem on every host at once."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gaudi_fleet.agent import examination
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan import doctor, targets
+from gaudi_fleet.plan.doctor import Complaint, reach
+from gaudi_fleet.plan.doctor.case import Case
+from gaudi_fleet.roles.run import Run
+
+
+def examine(run: Run) -> list[Complaint]:
+    of_a_deploy = _look(run)
+    observed, doors = run.observed, tuple(reach.doors(run.observed))
+    wanted = targets.deploy_targets(run.fleet, run.site, run.revisions).values()
+
+    def case_of(host: str) -> Case:
+        case = Case(host, run.fleet, observed, tuple(target for target in wanted if host in target.hosts))
+        if host in run.site.gaudi:
+            case = replace(case, examination=run.hosts[host].call(examination.examine))
+        if host in run.site.balancers:
+            answers = run.hosts[host].call(examination.knock, doors, run.fleet.timers.check_timeout)
+            case = replace(case, knocks=dict(zip(doors, answers, strict=True)))
+        return case
+
+    cases, errors = run.hosts.each(observed.surveys, case_of)
+    silent = {**observed.unreachable, **{host: error.problems[0].what for host, error in errors.items()}}
+    found = [
+        Complaint("ssh", host, why, "check the host, and its SSH and sudo settings", host in observed.held_hosts)
+        for host, why in silent.items()
+    ]
+    found += [complaint for case in cases.values() for complaint in doctor.complaints(case)]
+    return [*found, *(Complaint("deploy", p.where, p.what, p.next_step) for p in of_a_deploy if not _said(p, found))]
+
+
+def _look(run: Run) -> tuple[Problem, ...]:
+    """What would stop a deploy is one more finding, unless the hosts could not even be read."""
+    try:
+        run.look(wait=False)
+    except FleetError as error:
+        if not hasattr(run, "observed"):
+            raise
+        return error.problems
+    return run.proposal.plan.problems
+
+
+def _said(problem: Problem, found: list[Complaint]) -> bool:
+    return any((each.where, each.what) == (problem.where, problem.what) for each in found)

@@ -1,0 +1,66 @@
+"""Freeing what no release needs."""
+
+from __future__ import annotations
+
+from gaudi_fleet.agent import stock
+from gaudi_fleet.agent.stock import Item
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan.pruning import Pruning, pruning
+from gaudi_fleet.render.words import count
+from gaudi_fleet.roles import ledgers
+from gaudi_fleet.roles.run import Run
+
+LONGEST_REMOVAL = 900
+
+
+def prune(run: Run, dry: bool) -> Pruning:
+    """Returns what was removed, or would be."""
+    if not dry:
+        run.hosts.lock(run.owner, run.command)
+    run.observe(wait=not dry)
+    planned = _plan(run)
+    for note in planned.notes:
+        run.display.say(f"note: {note}")
+    removed = {host: list(items) if dry else [] for host, items in planned.items.items()}
+
+    def clear(host: str) -> None:
+        # Not a job: that would outlive the lock, and could delete what the next deploy is staging.
+        run.hosts[host].timeout = LONGEST_REMOVAL
+        for item in planned.items[host]:
+            run.display.say(f"{host}  {'would remove' if dry else 'removing'} {_described(item)}")
+            if not dry:
+                run.hosts[host].call(stock.remove, item)
+                removed[host].append(item)
+
+    _, errors = run.hosts.each(planned.items, clear)
+    run.fail(problem for error in errors.values() for problem in error.problems)
+    done = Pruning({host: tuple(items) for host, items in removed.items() if items}, planned.notes)
+    if done.items and not dry:
+        run.changes += [f"{host}: removed {summary(items)}" for host, items in done.items.items()]
+        ledgers.write(run, "failed" if run.problems else "done")
+    return done
+
+
+def summary(items: tuple[Item, ...]) -> str:
+    return f"{count(len(items), 'item')}, up to {_size(sum(item.bytes for item in items))}"  # images share layers
+
+
+def _plan(run: Run) -> Pruning:
+    observed = run.observed
+    silent = [Problem(host, why, "it is left alone") for host, why in observed.unreachable.items()]
+    if not any(host in observed.surveys for host in run.site.state_hosts):
+        raise FleetError([*silent, Problem(run.site.name, "with no state host, what is in use cannot be known")])
+    found, errors = run.hosts.each(
+        observed.surveys, lambda host: run.hosts[host].call(stock.read, run.fleet.weights.path)
+    )
+    run.fail(problem for problem in silent if problem.where not in observed.held_hosts)
+    run.fail(problem for error in errors.values() for problem in error.problems)
+    return pruning(run.fleet, observed, found)
+
+
+def _described(item: Item) -> str:
+    return f"{item.kind.value} {item.name} ({_size(item.bytes)})"
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -1,0 +1,22 @@
+"""DKMS builds the driver for the running kernel only, and a boot into another loses the cards."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gaudi_fleet.plan.doctor.case import Case, Fault
+
+
+def check(case: Case) -> Iterator[Fault]:
+    kernel = case.examination.kernel
+    newest = max(kernel.installed, key=lambda release: [int(part) for part in re.findall(r"\d+", release)], default="")
+    for release in sorted(release for release, built in kernel.installed.items() if not built):
+        build = f"install linux-headers-{release} and run `dkms autoinstall -k {release}`"
+        lacks = f"kernel {release} has no DKMS build of the driver"
+        if release == kernel.release:
+            yield Fault(f"the running {lacks}", build)
+        elif release == newest:
+            yield Fault(f"the installed {lacks}, and the next boot will use it", f"{build} before any reboot")
+        else:
+            yield Fault(f"the installed {lacks}", f"remove that kernel, or {build}", warning=True)

@@ -1,0 +1,25 @@
+"""The driver against the image of each service that may run here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gaudi_fleet.plan.checks import image
+from gaudi_fleet.plan.doctor.case import Case, Fault
+
+
+def check(case: Case) -> Iterator[Fault]:
+    """An image is the same everywhere, so whichever host has read it speaks for all."""
+    known = {ref: found for survey in case.observed.surveys.values() for ref, found in survey.images.items()}
+    driver = image.release_of(case.survey.cards.driver)
+    for target in case.targets:
+        service = target.service
+        verified = image.release_of(service.verified.gaudi_sw)
+        if contents := known.get(service.image.ref):
+            yield from (Fault(*fault) for fault in image.check(target, contents, case.survey.cards.driver))
+        elif driver and verified not in (None, driver) and not service.image.allow_gaudi_sw:
+            yield Fault(
+                f"{service.name}: this host's driver is {driver}, but the recipe is for {verified}, "
+                f"so the image {service.image.label} cannot suit both",
+                f"install the driver {verified}, or accept the image's release with `allow_gaudi_sw`",
+            )

@@ -1,0 +1,21 @@
+"""What the driver has reported since it was loaded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gaudi_fleet.agent.diagnosis import diagnose
+from gaudi_fleet.plan.doctor.case import Case, Fault
+
+
+def check(case: Case) -> Iterator[Fault]:
+    """Warnings, since a log tells of the past: the other checks say what is still broken."""
+    addresses: dict[str, list[str]] = {}
+    for line in case.examination.kernel.log:
+        if found := diagnose(line):
+            addresses.setdefault(found, []).extend(re.findall(r"\b[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d", line))
+    for found, cards in addresses.items():
+        cause, _, remedy = found.partition(": ")
+        where = f" ({', '.join(sorted(set(cards)))})" if cards else ""
+        yield Fault(f"the kernel log says that {cause}{where}", remedy, warning=True)
