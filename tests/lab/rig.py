@@ -133,6 +133,7 @@ class Rig:
         self.restore_files()
         for host in self.lab.hosts:
             self.lab.mend(host)
+        self.run("depot", "systemctl start docker-registry standin-hub")
         if self._baseline is None or self._layout() != self._baseline:
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda host: self.run(host, WIPE), set(self.lab.hosts) - {"depot"}))
