@@ -12,7 +12,7 @@ from gaudi_fleet.agent.probes.catalogue import PROBES
 from gaudi_fleet.agent.probes.model import Choice, Mode, Suite
 
 PAGE = (Path(__file__).parents[2] / "docs/probes.md").read_text()
-GENERAL = {"exact", "logprobs", "sampling", "isolation", "warm-up"}
+GENERAL = {"exact", "logprobs", "sampling", "isolation", "warm-up", "speed"}
 
 
 def chosen(subject, *layers):

@@ -18,7 +18,7 @@ from gaudi_fleet.lab.standins.engine.faults import SYMPTOMS
 KINDS = {"gemma": GEMMA, "laguna": LAGUNA, "embedder": EMBEDDER}
 PAGE = (Path(__file__).parents[2] / "docs/probes.md").read_text()
 MATRIX = re.findall(r"(?m)^\| `([\w-]+)` \| .+? \| (gemma|laguna|embedder) \| ([\w-]+) \| `(.+?)` \|", PAGE)
-SETTINGS = {"recompile": {"warm-up": {"within": "0.9s", "lengths": [2048]}}}
+SETTINGS = {"recompile": {"warm-up": {"within": "0.9s", "lengths": [2048]}}, "half-speed": {"speed": {"baseline": 50}}}
 
 
 def full_size(kind):
