@@ -1,3 +1,4 @@
+import re
 import signal
 from dataclasses import replace
 
@@ -46,6 +47,19 @@ def test_pending_requests_without_a_step_are_a_stall_and_then_a_hang(seconds, ex
 def test_one_step_ends_a_stall():
     stalled = watched(300, lambda now: Reading(7, pending=2))
     assert state(after_reading(stalled, Reading(8, pending=2), 305)) is Health.FINE
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(("stops_at", "expected"), [(1000, Health.FINE), (500, Health.STALLED)])
+def test_a_long_prefill_is_progress_for_as_long_as_the_cache_fills(version, stops_at, expected):
+    idle = recording(version, "metrics")["response"]["body"]
+
+    def reading_at(now):
+        text = re.sub(r"(?m)^(vllm:num_requests_running\{.*) \S+$", r"\1 1.0", idle)
+        used = (1 + min(now, stops_at)) * 1e-8  # written with a negative exponent
+        return parse_metrics(re.sub(r"(?m)^(vllm:kv_cache_usage_perc\{.*) \S+$", rf"\1 {used}", text))
+
+    assert state(watched(1000, reading_at)) is expected
 
 
 def test_an_idle_engine_has_not_stalled_when_its_first_request_arrives():

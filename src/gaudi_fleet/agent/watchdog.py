@@ -40,6 +40,7 @@ class Reading:
 
     steps: float | None = None
     pending: int = 0
+    cache: float = 0  # the share of the KV cache in use
     problem: str = ""
     silent: bool = False  # the API server itself did not answer in time
 
@@ -50,7 +51,7 @@ class Watch:
 
     asked_at: float
     reading: Reading = Reading()
-    steps: float | None = None
+    counted: Reading = Reading()  # the latest that had counters
     owed: bool = False  # the question is out, or was never answered
     still_since: float | None = None
     still_for: float = 0
@@ -60,13 +61,13 @@ class Watch:
 
 def parse_metrics(text: str) -> Reading:
     def values(name: str) -> list[float]:
-        found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e\+?\d\d?)?)(?: |$)", text, re.MULTILINE)
+        found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", text, re.MULTILINE)
         return [float(value) for value in found]
 
     steps = values("iteration_tokens_total_count")
     if not steps:
         return Reading(problem="/metrics has no step counter, so a stall would go unseen; drop --disable-log-stats")
-    return Reading(sum(steps), int(sum(values("num_requests_(?:running|waiting)"))))
+    return Reading(sum(steps), int(sum(values("num_requests_(?:running|waiting)"))), sum(values("kv_cache_usage_perc")))
 
 
 def after_outcome(watch: Watch, outcome: Outcome) -> Watch:
@@ -82,8 +83,9 @@ def after_reading(watch: Watch, reading: Reading, now: float) -> Watch:
     watch = replace(watch, reading=reading)
     if reading.steps is None and not reading.silent:
         return watch  # no evidence either way
-    moved = reading.steps not in (None, watch.steps)
-    watch = replace(watch, steps=reading.steps) if moved else watch
+    # vLLM counts only the steps that yield a token. Those of a long prefill show in nothing but the cache filling.
+    moved = reading.steps is not None and (reading.steps, reading.cache) != (watch.counted.steps, watch.counted.cache)
+    watch = replace(watch, counted=reading) if moved else watch
     # The gauges come from the engine core, so one that stops between requests leaves them at zero. The watchdog's own
     # question is then the only request known to be pending.
     if moved or not (reading.pending or watch.owed or (reading.silent and watch.still_since is not None)):
