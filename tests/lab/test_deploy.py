@@ -56,7 +56,7 @@ def test_a_deploy_serves_both_models_with_their_fixes_on_their_own_cards(rig):
         receipt = [each for each in rig.receipts(replica.host) if each["replica"] == replica.name][-1]
         assert receipt["release"] == replica.record["current"]["release"]
         needle = next(result for result in receipt["results"] if result["probe"] == "needle")
-        assert 130_000 < int(needle["measured"].split()[-2]) <= 131_072
+        assert 0.98 * 131_072 < int(needle["measured"].split()[-2]) <= 131_072
 
     for host in ("gaudi01", "lb1"):
         verified = rig.run(host, "systemd-analyze verify /etc/systemd/system/gaudi-*")

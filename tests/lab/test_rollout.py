@@ -121,6 +121,14 @@ def test_a_probe_that_only_warns_blocks_once_the_old_release_has_passed_it(rig):
 
 
 @pytest.mark.full
+def test_a_release_at_half_speed_is_taken_back(rig):
+    rig.set("gemma", env={"STANDIN_FAULTS": "half-speed"})
+    output = rig.deploy(status=1)
+    assert "FAILED speed:" in output
+    assert "restored and probed again" in output
+
+
+@pytest.mark.full
 def test_when_the_old_release_does_not_come_back_nothing_else_is_touched(rig):
     release = rig.replicas("gemma")[0].record["current"]["release"]
     launch, others = f"{STATE}/releases/{release}/launch.sh", rig.containers("gemma-2")

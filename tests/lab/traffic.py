@@ -5,6 +5,7 @@ import ctypes
 import json
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -50,7 +51,7 @@ class Request:
 
 def stream(api, model, tokens, request=None):
     request = request or Request()
-    messages, finished = [{"role": "user", "content": f"Tell a story about {time.time()}."}], False
+    messages, finished = [{"role": "user", "content": f"Tell a story about {uuid.uuid4()}."}], False
     try:
         with api.chat.completions.with_streaming_response.create(
             model=model, messages=messages, max_tokens=tokens, stream=True, extra_body={"ignore_eos": True}

@@ -33,8 +33,10 @@ def survey() -> Balancer:
     return Balancer(
         version=version[1] if version else None,
         loaded=_info().get("description"),
-        servers={row["svname"]: row["status"] for row in rows if row["svname"] not in ("FRONTEND", "BACKEND")},
-        ports=tuple(int(row["pxname"].rpartition(":")[2]) for row in rows if row["svname"] == "FRONTEND"),
+        servers={row["svname"]: row["status"] for row in rows if ":" in row["svname"]},
+        ports=tuple(
+            int(port) for row in rows if (port := row["pxname"].rpartition(":")[2]).isdigit() and ":" in row["pxname"]
+        ),
     )
 
 

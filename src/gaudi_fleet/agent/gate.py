@@ -12,7 +12,7 @@ from dataclasses import replace
 from . import paths, probes, sockets, system
 from .answers import Answers
 from .model import Finding, Phase, Receipt, Replica, Start
-from .probes.model import Mode, Suite, Verdict
+from .probes.model import Choice, Mode, Suite, Verdict
 from .replicas import ReplicaFiles
 from .watchdog import Health, Watchdog
 
@@ -89,27 +89,19 @@ class Keeper:
         self._write(Phase.PROBING)
 
     def _watch(self) -> None:
-        """Only proof closes the gate; doubt is reported."""
-        replica, quiet = self.files.load(), self._finding().detail
-        watchdog = Watchdog(self.url, replica.current.suite, replica.timers)
-        while self._sleep(replica.timers.watch_interval) and self.files.load() == replica:
-            before = self._finding()
-            seen = watchdog.look()
-            if self._finding() != before:
-                return
-            if seen.state is Health.HUNG:
-                print(f"killing the engine: {seen.detail}", flush=True)
-                system.attempt("docker", "kill", paths.container(replica.name))
-            elif seen.state is Health.STALLED:
-                self._write(Phase.STALLED, seen.detail)
-            elif seen.state is Health.WRONG:
-                self._write(Phase.FAILED, seen.detail)
-                return
-            elif before.phase is Phase.STALLED:
-                self._write(Phase.PROBING)
-                return
-            else:
-                self._write(Phase.SERVING, f"doubt: {seen.detail}" if seen.state is Health.DOUBT else quiet)
+        replica, warnings = self.files.load(), self._finding().detail
+        with contextlib.closing(Watchdog(self.url, replica.current.suite, replica.timers)) as watchdog:
+            while self._sleep(replica.timers.watch_interval) and self.files.load() == replica:
+                before, seen = self._finding(), watchdog.look()
+                if self._finding() != before:  # somebody has asked for new probes meanwhile
+                    return
+                if seen.state is Health.HUNG:
+                    print(f"killing the engine: {seen.detail}", flush=True)
+                    system.attempt("docker", "kill", paths.container(replica.name))
+                phase = phase_after(before.phase, seen.state)
+                self._write(phase, warnings if seen.state is Health.FINE else seen.detail)
+                if phase in (Phase.FAILED, Phase.PROBING):
+                    return
 
     def _sleep(self, seconds: float) -> bool:
         """False when the start ends or somebody asks for new probes meanwhile."""
@@ -142,10 +134,26 @@ class Keeper:
             self.files.save_finding(Finding(before.invocation, phase, detail, admitted, stalls))
 
 
+def phase_after(phase: Phase, health: Health) -> Phase:
+    """Only proof closes a gate, and doubt is only reported. After a stall, only the probes open it again."""
+    if health in (Health.STALLED, Health.HUNG):
+        return Phase.STALLED
+    if health is Health.WRONG:
+        return Phase.FAILED
+    return Phase.PROBING if phase is Phase.STALLED else phase
+
+
 def suite_of(replica: Replica) -> Suite:
+    """During a swap, the new release must do all that the old one did, and about as fast."""
+
+    def held_to_the_old_release(choice: Choice) -> Choice:
+        if choice.name == "speed" and replica.baseline:
+            choice = replace(choice, settings={"baseline": replica.baseline, **choice.settings})
+        return (
+            replace(choice, mode=Mode.BLOCK)
+            if choice.mode is Mode.WARN and choice.name in replica.must_pass
+            else choice
+        )
+
     suite = replica.current.suite
-    choices = (
-        replace(choice, mode=Mode.BLOCK) if choice.mode is Mode.WARN and choice.name in replica.must_pass else choice
-        for choice in suite.choices
-    )
-    return replace(suite, choices=tuple(choices))
+    return replace(suite, choices=tuple(map(held_to_the_old_release, suite.choices)))

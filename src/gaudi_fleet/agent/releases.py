@@ -13,6 +13,8 @@ from .errors import HostError
 from .model import Release
 from .weights import COMPLETE
 
+BOS_STEP = "gemma4-bos-tokenizer"
+
 
 def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
     """`cookbook` has the files below $COOKBOOK, in base64."""
@@ -40,7 +42,8 @@ def _try_out(release: Release, draft: Path) -> None:
         raise HostError(f"{', '.join(missing)}: not on this host; create it, or change `mounts`")
     options = ["--net=none", *(f"--volume={volume}" for volume in container.release_volumes(release, draft))]
 
-    if release.weights or not release.setup:  # a setup line may be what makes the folder
+    weights_are_there = release.weights or not release.setup  # a setup line may be what makes the folder
+    if weights_are_there:
         jobs.report("checking the weights")
         order = json.dumps({"folder": release.folder})
         done = throwaway.python(release.image, *throwaway.script("fetch_weights"), options=options, stdin=order)
@@ -55,3 +58,9 @@ def _try_out(release: Release, draft: Path) -> None:
         if done.returncode:
             why = system.last_lines(done.stderr or done.stdout, 6)
             raise HostError(f"the fixes do not fit this image: {why}; use an image or a pack that they were made for")
+
+    if BOS_STEP in release.fixes and weights_are_there:
+        step = f"{paths.IN_COOKBOOK}/fixes/{BOS_STEP}/apply.py"
+        done = throwaway.python(release.image, step, release.folder, "/tmp/trial-tokenizer", options=options)
+        if done.returncode:
+            raise HostError(f"{BOS_STEP} fails on these weights: {system.last_lines(done.stderr or done.stdout)}")

@@ -22,7 +22,8 @@ def _status(files: ReplicaFiles, replica: Replica) -> Status:
         status = replace(status, exits=start.exits, restarts=start.restarts, cause=start.cause)
     if receipt := files.admission(replica.current.release):
         passed = tuple(result.probe for result in receipt.results if result.verdict is Verdict.PASS)
-        status = replace(status, passed=passed, start_seconds=receipt.finished - receipt.started)
+        speed = next((result.figure for result in receipt.results if result.probe == "speed"), None)
+        status = replace(status, passed=passed, start_seconds=receipt.finished - receipt.started, speed=speed)
     return status
 
 

@@ -98,7 +98,8 @@ def _carry_out(order: Order) -> Outcome:
     if failure:
         return replace(_take_back(replace(order, failure=failure), new), cut=cut)
 
-    files.save(replace(new, current=replace(new.current, since=new.current.since or time.time()), must_pass=()))
+    admitted = replace(new.current, since=new.current.since or time.time())
+    files.save(replace(new, current=admitted, must_pass=(), baseline=None))
     if old is not None and order.kind is Kind.SURGE:
         cut = _remove(old.name)
     return Outcome(cut=cut, warnings=files.phase()[1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.swap import Kind
@@ -13,34 +14,39 @@ from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.schedule import REPLACES, STOPS_FIRST
 
 
-def blocked_steps(service: ServicePlan, observed: Observed) -> list[Step]:
-    """Steps that the floor forbids even if every other step succeeds."""
-    replicas = [seen for seen in observed.by_service.get(service.name, []) if seen.hold is None]
-    serving, counted = {seen.key for seen in replicas if seen.serving}, {seen.key for seen in replicas}
-    stopping = []
-    for step in service.steps:
-        key = step.host, step.replica.name
-        if step.kind in STOPS_FIRST and key in serving:
-            stopping.append(step)
-        elif step.kind is Kind.REMOVE:
-            counted.remove(key)
-        else:
-            serving.add(key)
-            counted.add(key)
+def possible_steps(
+    services: Sequence[ServicePlan], observed: Observed, failed_hosts: Container[str]
+) -> tuple[set[str], set[str]]:
+    """The steps that can run if all of them succeed, and the services in which the floor forbids others."""
+    replicas = {each.name: observed.by_service.get(each.name, ()) for each in services}
+    counted = {name: {seen.key for seen in found if seen.hold is None} for name, found in replicas.items()}
+    serving = {name: {seen.key for seen in found if seen.serving} for name, found in replicas.items()}
+    budgets = {each.name: each.budget for each in services}
+    pending = [step for each in services for step in each.steps if step.host not in failed_hosts]
+    done: set[str] = set()
 
-    blocked, removed = [], 0
-    for step in sorted(stopping, key=lambda step: step.kind is Kind.SWAP):
-        if len(serving) - removed - 1 < service.budget.floor(len(counted) - removed):
-            blocked.append(step)
-        elif step.kind is Kind.REMOVE:
-            removed += 1
-    return blocked
+    def attempt(step: Step) -> bool:
+        key, name = (step.host, step.replica.name), step.service
+        stops = step.kind in STOPS_FIRST and key in serving[name]
+        if not step.after <= done or (stops and len(serving[name]) - 1 < budgets[name].floor(len(counted[name]))):
+            return False
+        for keys in (counted[name], serving[name]):
+            keys.discard(key) if step.kind is Kind.REMOVE else keys.add(key)
+        done.add(step.name)
+        return True
+
+    # Swaps go last, since removals can come first and leave them the least room.
+    while [s for s in pending if s.kind is not Kind.SWAP and attempt(s)] or [s for s in pending if attempt(s)]:
+        pending = [step for step in pending if step.name not in done]
+    return done, {step.service for step in pending if step.after <= done}
 
 
 def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
     replicas, target = observed.by_service.get(service.name, []), service.target
     holds = {seen.replica.name: seen.hold for seen in replicas if seen.hold}
     notes = [f"{name} is held by {hold.owner} ({hold.reason}), and left as it is" for name, hold in holds.items()]
+    if outside := [seen.replica.name for seen in replicas if not observed.site.in_limit(seen.host)]:
+        notes.append(f"outside --limit, and left as they are: {', '.join(outside)}")
     service = replace(service, notes=(*notes, *service.notes), lowest=_lowest(service, observed))
     if target is None or not any(step.new for step in service.steps):
         return service

@@ -112,6 +112,12 @@ class Observed:
     def held_hosts(self) -> frozenset[str]:
         return frozenset(hold.host for hold in self.holds if hold.replica is None)
 
+    @cached_property
+    def changeable(self) -> tuple[str, ...]:
+        """The Gaudi hosts that answer, are not held, and are inside `--limit`."""
+        there = (host for host in self.site.gaudi if host in self.surveys and host not in self.held_hosts)
+        return tuple(filter(self.site.in_limit, there))
+
     def hold_on(self, host: str, replica: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.model import Replica
 from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.timers import Timers
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan import checks, forecast
 from gaudi_fleet.plan.model import Budget, Plan, ServicePlan, Step, Target, Words
@@ -22,71 +23,65 @@ def plan(fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words:
 
     Raises InputError for what only an edit or a word from the operator can settle.
     """
-    failures = checks.check_hosts(observed)
-    usable = [
-        h for h in observed.site.gaudi if h in observed.surveys and h not in failures and h not in observed.held_hosts
-    ]
-    rooms = {host: Room(host, observed.surveys[host]) for host in usable}
-    problems = [
-        _unreachable(host, why) for host, why in observed.unreachable.items() if host not in observed.held_hosts
-    ]
+    failures = {host: found for host, found in checks.check_hosts(observed).items() if observed.site.in_limit(host)}
+    rooms = {host: Room(host, observed.surveys[host]) for host in observed.changeable if host not in failures}
+    withheld = {name: problem for name, target in targets.items() if (problem := _rolled_back(target, observed, words))}
 
     gone = [name for name in observed.by_service if name not in fleet.services] if removing else []
     services = [_removal(name, observed, rooms) for name in gone]
-    refusals = [_unasked_removal(fleet, name, observed) for name in gone if name not in words.remove]
+    drafts = _draft([target for name, target in targets.items() if name not in withheld], observed, rooms, fleet.timers)
+    services += [_service_plan(draft) for draft in drafts]
 
-    drafts = []
+    short = [draft for draft in drafts if draft.missing > draft.displaced and not draft.limited]
+    # While a host is away, what fits is placed; when all are there, the fleet file asks for too much.
+    refusals = [_too_few_cards(d) for d in short if set(d.target.hosts) <= set(rooms) and not d.target.rollback]
+    if refusals := [*(_unasked_removal(fleet, name, observed) for name in gone if name not in words.remove), *refusals]:
+        raise InputError(refusals)
+
+    failures |= checks.check_staging(fleet, observed, Plan(tuple(services)))
+    possible, blocked = forecast.possible_steps(services, observed, failures)
+    order = {name: index for index, name in enumerate((*fleet.services, *gone))}
+    services = [_only(each, possible) for each in sorted(services, key=lambda each: order[each.name])]
+    problems = (
+        *(problem for found in failures.values() for problem in found),
+        *(_unreachable(host, why) for host, why in observed.unreachable.items() if host not in observed.held_hosts),
+        *withheld.values(),
+        *map(_too_few_cards, short),
+        *(_cannot_resize(draft, *seen.key) for draft in drafts for seen in draft.stuck),
+        *(
+            why_blocked(each, observed.by_service[each.name], observed.site.name)
+            for each in services
+            if each.name in blocked
+        ),
+    )
+    return Plan(
+        services=tuple(forecast.describe(each, observed) for each in services),
+        records=_records(drafts, (host for host in rooms if host not in failures)),
+        failed_hosts=frozenset(failures),
+        problems=problems,
+        notes=(*fleet.notes, *_strays(observed, words)),
+    )
+
+
+def _draft(targets: Iterable[Target], observed: Observed, rooms: Mapping[str, Room], timers: Timers) -> list[Draft]:
     # Large replicas first, then those with little choice: small ones fit into whatever is left.
-    for target in sorted(targets.values(), key=lambda target: (-target.release.cards, len(target.hosts))):
-        if problem := _rolled_back(target, observed, words):
-            problems.append(problem)
-        else:
-            drafts.append(Draft(target, observed, rooms, fleet.timers))
+    ranked = sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts)))
+    drafts = [Draft(target, observed, rooms, timers) for target in ranked]
     # Growing comes twice: before upgrades take the spare cards, and after they have freed some.
     for phase in (Draft.shrink, Draft.repair, Draft.grow, Draft.upgrade, Draft.grow):
         for draft in drafts:
             phase(draft)
+    return drafts
 
-    for draft in drafts:
-        service = draft.target.service
-        budget = Budget(service.replicas, service.max_unavailable, service.allow_downtime)
-        notes = [f"{draft.missing} of a held host's replicas find no cards elsewhere"] if draft.missing else []
-        if draft.missing > draft.displaced:
-            all_there = set(draft.target.hosts) <= set(rooms) and not draft.target.rollback
-            (refusals if all_there else problems).append(_too_few_cards(draft))
-            notes = []
-        problems += [_cannot_resize(draft, seen.host, seen.replica.name) for seen in draft.stuck]
-        services.append(
-            ServicePlan(service.name, draft.target, budget, tuple(draft.steps), len(draft.all), notes=tuple(notes))
-        )
-    if refusals:
-        raise InputError(refusals)
 
-    services = _without(
-        services,
-        (step for each in services for step in each.steps if not observed.site.in_limit(step.host)),
-        "outside --limit, and left for another run",
-    )
-    failures |= checks.check_staging(fleet, observed, Plan(tuple(services)))
-    services = _without(services, (step for each in services for step in each.steps if step.host in failures))
-    for each in list(services):
-        if blocked := forecast.blocked_steps(each, observed):
-            problems.append(why_blocked(each, observed.by_service.get(each.name, []), observed.site.name))
-            services = _without(services, blocked)
-
-    order = {name: index for index, name in enumerate((*fleet.services, *gone))}
-    return Plan(
-        services=tuple(
-            forecast.describe(each, observed) for each in sorted(services, key=lambda each: order[each.name])
-        ),
-        records=_records(drafts, (host for host in rooms if host not in failures and observed.site.in_limit(host))),
-        failed_hosts=frozenset(failures),
-        problems=(
-            *(problem for host, found in failures.items() if observed.site.in_limit(host) for problem in found),
-            *problems,
-        ),
-        notes=(*fleet.notes, *_strays(observed, words)),
-    )
+def _service_plan(draft: Draft) -> ServicePlan:
+    service, notes = draft.target.service, []
+    if draft.missing and draft.limited:
+        notes.append(f"{draft.missing} more are left for hosts outside --limit")
+    elif 0 < draft.missing <= draft.displaced:
+        notes.append(f"{draft.missing} of a held host's replicas find no cards elsewhere")
+    budget = Budget(service.replicas, service.max_unavailable, service.allow_downtime)
+    return ServicePlan(service.name, draft.target, budget, tuple(draft.steps), len(draft.all), notes=tuple(notes))
 
 
 def _removal(name: str, observed: Observed, rooms: Mapping[str, Room]) -> ServicePlan:
@@ -99,21 +94,10 @@ def _removal(name: str, observed: Observed, rooms: Mapping[str, Room]) -> Servic
     return ServicePlan(name, None, Budget(0, len(replicas), allow_downtime=True), tuple(steps), len(replicas))
 
 
-def _without(services: Sequence[ServicePlan], steps: Iterable[Step], why: str = "") -> list[ServicePlan]:
-    """Drops these steps, and those that wait for them."""
-    dropped = {step.name for step in steps}
-    rest = [step for service in services for step in service.steps]
-    while more := {step.name for step in rest if step.after & dropped} - dropped:
-        dropped |= more
-
-    def thinned(service: ServicePlan) -> ServicePlan:
-        lost = [step.replica.name for step in service.steps if step.name in dropped]
-        note = (f"{why or 'not in this run, for the problems below'}: {', '.join(lost)}",) if lost else ()
-        return replace(
-            service, steps=tuple(s for s in service.steps if s.name not in dropped), notes=service.notes + note
-        )
-
-    return [thinned(service) for service in services]
+def _only(service: ServicePlan, possible: set[str]) -> ServicePlan:
+    dropped = ", ".join(step.replica.name for step in service.steps if step.name not in possible)
+    notes = (*service.notes, f"not in this run, for the problems below: {dropped}") if dropped else service.notes
+    return replace(service, steps=tuple(step for step in service.steps if step.name in possible), notes=notes)
 
 
 def _records(drafts: Sequence[Draft], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:

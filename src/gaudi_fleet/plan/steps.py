@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import statistics
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from gaudi_fleet.agent.model import Assignment, Replica
 from gaudi_fleet.agent.swap import Kind
@@ -40,9 +42,14 @@ class Draft:
         self._keep_ports = wanted > 1 and any(host not in observed.surveys for host in observed.site.balancers)
         taken = {number(seen.replica.name) for seen in (*self.all, *observed.strays) if seen.replica.service == name}
         self._names = (f"{name}-{n}" for n in itertools.count(1) if n not in taken)
-        outdated = [seen for seen in self.all if not self._current(seen)]
-        self._must_pass = tuple(sorted({probe for seen in outdated for probe in seen.status.passed}))
+        # A rollback is held to nothing that the release it takes away could do.
+        self._outdated = [] if target.rollback else [seen for seen in self.all if not self._current(seen)]
+        self._releases, self._site = observed.releases, observed.site
         self._previous = next(filter(None, (self._fallback(seen.replica) for seen in self.all)), None)
+
+    @property
+    def limited(self) -> bool:
+        return not all(map(self._site.in_limit, self.target.hosts))
 
     def shrink(self) -> None:
         for seen in self.surplus:
@@ -59,7 +66,8 @@ class Draft:
 
     def grow(self) -> None:
         occupied = {seen.host for seen in self.kept} | {step.host for step in self.steps if step.kind is Kind.ADD}
-        for place in itertools.islice(places(self._open_rooms(), self.target.release.cards, occupied), self.missing):
+        wanted = self.missing - self._kept_for_another_host(occupied)
+        for place in itertools.islice(places(self._open_rooms(), self.target.release.cards, occupied), max(wanted, 0)):
             self.missing -= 1
             self._add(place, self.moving.pop(0) if self.moving else None)
 
@@ -120,7 +128,7 @@ class Draft:
             return
         room.take(place)
         current = replace(self.target.assignment, modules=place.modules)
-        new = replace(old, current=current, previous=self._fallback(old), must_pass=self._must_pass)
+        new = self._on_trial(replace(old, current=current, previous=self._fallback(old)))
         self._leave(Step(Kind.SWAP, seen.host, old, new, place.after, repair=not seen.serving))
 
     def _leave(self, step: Step) -> None:
@@ -133,7 +141,27 @@ class Draft:
         service, current = self.target.service, replace(self.target.assignment, modules=place.modules)
         name, slot = next(self._names), self.rooms[place.host].next_slot()
         timeouts = service.start_timeout, service.drain_timeout
-        return Replica(name, service.name, slot, current, previous, *timeouts, self.timers, self._must_pass)
+        return self._on_trial(Replica(name, service.name, slot, current, previous, *timeouts, self.timers))
+
+    def _on_trial(self, replica: Replica) -> Replica:
+        return replace(replica, must_pass=self._must_pass, baseline=self._baseline)
+
+    @cached_property
+    def _must_pass(self) -> tuple[str, ...]:
+        return tuple(sorted({probe for seen in self._outdated for probe in seen.status.passed}))
+
+    @cached_property
+    def _baseline(self) -> float | None:
+        """Another model, or another number of cards, is meant to have another speed."""
+        new = self.target.release
+        old = ((self._releases.get(seen.replica.current.release), seen.status.speed) for seen in self._outdated)
+        speeds = [speed for was, speed in old if speed and was and (was.model, was.cards) == (new.model, new.cards)]
+        return statistics.median(speeds) if speeds else None
+
+    def _kept_for_another_host(self, occupied: set[str]) -> int:
+        """Replicas never move, so `--limit` must not leave a service on one host for good."""
+        within = occupied | {room.host for room in self._open_rooms() if room.find(self.target.release.cards)}
+        return int(self.target.service.replicas > 1 and len(within) < 2 and self.limited)
 
     def _fallback(self, replica: Replica) -> Assignment | None:
         """The last good release before the target. A rollback leaves none: the one it takes away was not good."""

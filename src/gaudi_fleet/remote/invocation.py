@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 import pyinfra
+from pyinfra.api.connect import disconnect_all
 from pyinfra.api.state import MAX_PARALLEL
 from pyinfra.context import config, state
 
@@ -54,9 +55,12 @@ def required(inventory: str) -> Invocation:
 
 
 def leave(error: FleetError) -> NoReturn:
-    """Under pyinfra, any exception would be shown with a traceback."""
+    """Before anything has changed. In one of pyinfra's greenlets, even SystemExit is shown with a traceback."""
     click.secho(str(error), err=True, fg="red")
-    sys.exit(error.exit_status)
+    if state.initialised:
+        disconnect_all(state)
+    sys.stdout.flush()
+    os._exit(error.exit_status)
 
 
 def _disarm(invocation: Invocation) -> None:

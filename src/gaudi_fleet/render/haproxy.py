@@ -10,6 +10,7 @@ from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.ledger import Placed
 from gaudi_fleet.agent.model import File
 from gaudi_fleet.agent.timers import CHECKS_TO_FALL
+from gaudi_fleet.render import affinity
 from gaudi_fleet.render.templates import render
 from gaudi_fleet.spec.model import Fleet
 
@@ -48,6 +49,13 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
     servers: dict[str, list[Placed]] = {name: [] for name in fleet.services}
     for placed in backends:
         servers.get(placed.replica.service, []).append(placed)
+    homes = {
+        name: affinity.homes(map(server_name, servers[name]))
+        for name, each in fleet.services.items()
+        if affinity.wanted(each)
+    }
+    maps = [File(str(paths.CONFIG / f"{name}.homes"), text) for name, text in homes.items()]
+    maps += [File(str(paths.CONFIG / "openings.map"), affinity.OPENINGS)] if homes else []
     longest_drain = max((service.drain_timeout for service in fleet.services.values()), default=0)
     text = render(
         "haproxy.cfg",
@@ -55,13 +63,18 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
         servers=servers,
         server_name=server_name,
         routes=ROUTES,
+        homes=homes,
+        affinity=affinity,
         falls=CHECKS_TO_FALL,
         silence=max(LONGEST_SILENCE, longest_drain),
         tls=credentials.certificate is not None,
     )
-    description = hashlib.sha256("".join([text, *(file.content for file in secret)]).encode()).hexdigest()[:12]
+    description = hashlib.sha256("".join([text, *(file.content for file in (*secret, *maps))]).encode()).hexdigest()[
+        :12
+    ]
     files = (
         *secret,
+        *maps,
         File(str(paths.BALANCER_CONFIG), f"{text}\nglobal\n  description {description}\n"),
         File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service")),
     )

@@ -88,7 +88,7 @@ class Service:
     port: int
     hosts: str | tuple[str, ...] | None = None  # an inventory group, or names
     revision: str = "main"
-    routing: Literal["prefix", "least-busy"] = "least-busy"
+    routing: Literal["prefix", "least-busy"] = "prefix"
     api_keys: tuple[Secret, ...] = ()
     max_unavailable: int = 1  # a percentage is already worked out: rounded down, and at least 1
     allow_downtime: bool = False

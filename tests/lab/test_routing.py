@@ -1,0 +1,86 @@
+"""A conversation stays on one replica, and reading its body for that costs no guarantee."""
+
+import http.client
+import json
+import time
+import uuid
+
+import pytest
+
+from lab.rig import GEMMA, wait_for
+from lab.traffic import call, inside
+
+SYSTEM = {"role": "system", "content": 'Say "{role}": \\ and [so] on.\n' * 3000}
+OPENINGS = {
+    "plain": lambda text: [{"role": "user", "content": text}],
+    "a long system prompt": lambda text: [SYSTEM, {"role": "user", "content": text}],
+    "content first": lambda text: [{"content": text, "role": "user"}],
+    "an array": lambda text: [{"role": "user", "content": [{"type": "text", "text": t} for t in ("}", text)]}],
+    "escapes": lambda text: [{"role": "user", "content": f'你好 "}}" {text}'}],
+}
+
+
+def begin(rig, messages, held_back=0, headers=None, **keys):
+    """Sends all but the last bytes of a chat request."""
+    body = json.dumps({"model": GEMMA, "messages": messages, "max_tokens": 1, **keys}).encode()
+    connection = http.client.HTTPConnection(rig.lab.hosts["lb1"].address, 8001, timeout=60)
+    call(rig.lab, connection.connect)
+    headers = {"Content-Length": str(len(body)), "Content-Type": "application/json", **(headers or {})}
+    connection.request("POST", "/v1/chat/completions", body[: len(body) - held_back], headers)
+    return connection, body[len(body) - held_back :]
+
+
+def answer(connection, rest=b""):
+    """Who answered, and why the balancer chose it."""
+    connection.send(rest)
+    with connection.getresponse() as response:
+        assert response.status == 200, response.read()
+        return json.load(response)["system_fingerprint"].split("/")[0], response.headers["x-gaudi-affinity"]
+
+
+def opening_at_home_on(rig, host):
+    openings = (OPENINGS["plain"](str(uuid.uuid4())) for _ in range(40))
+    return next(opening for opening in openings if answer(*begin(rig, opening))[0] == host)
+
+
+def test_a_conversation_stays_on_its_replica_until_that_is_full(rig):
+    for kind, opening in OPENINGS.items():
+        homes = set()
+        for conversation in range(16):
+            messages, turns = opening(f"{kind} {conversation}"), set()
+            for turn in range(3):
+                turns.add(answer(*begin(rig, messages, temperature=turn / 10)))
+                messages += [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": f"And {turn}?"}]
+            assert len(turns) == 1, kind
+            homes |= turns
+        assert homes == {("gaudi01", "opening"), ("gaudi02", "opening")}, kind
+
+    session = {"X-Session-Id": "one"}
+    (_, by), *others = {answer(*begin(rig, OPENINGS["plain"](str(n)), headers=session)) for n in range(12)}
+    assert (by, others) == ("session", [])
+
+    opening = opening_at_home_on(rig, "gaudi01")
+    with inside(rig.lab) as executor:
+        crowd = [begin(rig, opening, max_tokens=100, ignore_eos=True) for _ in range(20)]
+        hosts = [host for host, _ in executor.map(lambda request: answer(*request), crowd)]
+    assert (hosts.count("gaudi01"), hosts.count("gaudi02")) == (16, 4)  # the recipe's --max-num-seqs
+
+
+def test_a_slow_upload_across_a_reload_succeeds_and_reaches_no_closed_gate(rig):
+    upload = begin(rig, opening_at_home_on(rig, "gaudi01"), held_back=5)
+    began, workers = time.monotonic(), rig.run("lb1", "pgrep -x haproxy").stdout
+    rig.run("lb1", "systemctl reload gaudi-balancer")
+    wait_for(lambda: rig.run("lb1", "pgrep -x haproxy").stdout != workers, "the new worker")
+    rig.cli("hold", "gemma-1", "--reason", "the old worker still believes in it")
+    wait_for(lambda: time.monotonic() - began > 6, "longer than the limit on waiting for headers")
+    assert answer(*upload)[0] == "gaudi02"
+    rig.cli("unhold", "gemma-1")
+
+
+@pytest.mark.full
+def test_least_busy_routing_reads_no_body(rig):
+    rig.set("gemma", routing="least-busy")
+    containers = rig.containers()
+    rig.deploy()
+    assert {answer(*begin(rig, OPENINGS["plain"]("Hello"))) for _ in range(6)} == {("gaudi01", None), ("gaudi02", None)}
+    assert rig.containers() == containers
