@@ -44,9 +44,9 @@ services: {{}}
 @pytest.mark.parametrize(
     ("line", "field", "value"),
     [
-        ("", "routing", "least-busy"),
+        ("", "routing", "prefix"),
         ("", "where", "inventory/prod.yaml:4"),
-        ("routing: prefix", "routing", "prefix"),
+        ("routing: least-busy", "routing", "least-busy"),
         ("hosts: rack_a", "hosts", "rack_a"),
         ("hosts: [a, b]", "hosts", ("a", "b")),
         ("revision: 0123456", "revision", "0123456"),
