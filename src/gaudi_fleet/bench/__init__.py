@@ -1,0 +1,1 @@
+"""`gaudi-fleet bench`: `sweep` decides what `agent.load` sends; `figures`, `findings` and `compare` are pure."""

@@ -1,0 +1,102 @@
+"""Two sets of figures side by side, and whether they differ by more than their noise."""
+
+from __future__ import annotations
+
+import enum
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gaudi_fleet.bench.figures import COMPARED
+from gaudi_fleet.bench.model import Results, Row
+
+# The rounds of one run are minutes apart at most, and so agree better than two runs would.
+LEAST_NOISE = 0.03
+# Student's t for 95%, two-sided, by degrees of freedom.
+STUDENT = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
+
+
+class Verdict(enum.Enum):
+    BETTER = "better"
+    WORSE = "worse"
+    NOISE = "within noise"
+    UNKNOWN = "noise unknown"
+    CLIENT = "client-limited"
+
+
+@dataclass(frozen=True)
+class Difference:
+    context: int
+    concurrency: int
+    measure: str
+    before: float
+    after: float
+    change: float  # as a share of `before`
+    noise: float | None  # likewise
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: str
+    after: str
+    differences: tuple[Difference, ...]
+    notes: tuple[str, ...]
+
+
+def runs(before: Results, after: Results) -> Comparison:
+    old, new = ({(row.context, row.concurrency): row for row in each.rows if row.warm} for each in (before, after))
+    shapes = sorted(old.keys() & new.keys())
+    differences = tuple(
+        difference(new[shape], measure, old[shape].by_round[measure], old[shape].client_limited)
+        for shape in shapes
+        for measure in COMPARED
+        if old[shape].by_round.get(measure) and new[shape].by_round.get(measure)
+    )
+    unlike = {
+        "model": (before.target.model, after.target.model),
+        "--output-tokens": (before.settings.output_tokens, after.settings.output_tokens),
+        "--shared-prefix": (f"{before.settings.shared_prefix:.0%}", f"{after.settings.shared_prefix:.0%}"),
+        "failed requests": tuple(sum(rows[shape].errors for shape in shapes) for rows in (old, new)),
+    }
+    notes = [
+        f"the runs differ in {name}: {first}, then {last}" for name, (first, last) in unlike.items() if first != last
+    ]
+    if alone := len(old.keys() ^ new.keys()):
+        notes.append(f"shapes that only one run has are left out: {alone}")
+    return Comparison(title(before), title(after), differences, tuple(notes))
+
+
+def difference(row: Row, measure: str, earlier: Sequence[float], client_limited: bool = False) -> Difference:
+    later = row.by_round[measure]
+    before, after = statistics.fmean(earlier), statistics.fmean(later)
+    change, width = after / before - 1, margin(earlier, later)
+    noise = None if width is None else max(width / before, LEAST_NOISE)
+    if client_limited or row.client_limited:
+        verdict = Verdict.CLIENT
+    elif abs(change) <= (noise or LEAST_NOISE):
+        verdict = Verdict.NOISE
+    elif noise is None:
+        verdict = Verdict.UNKNOWN
+    else:
+        verdict = Verdict.BETTER if (change < 0) == measure.startswith("ttft") else Verdict.WORSE
+    return Difference(row.context, row.concurrency, measure, before, after, change, noise, verdict)
+
+
+def margin(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """How far apart two means fall by chance, 19 times in 20 (Student's test).
+
+    The variance is pooled, so a single measurement, such as a published one, is taken to be as noisy as the other side.
+    """
+    freedom = len(first) + len(second) - 2
+    if not freedom:
+        return None
+    variance = sum(statistics.pvariance(each) * len(each) for each in (first, second)) / freedom
+    factor = STUDENT[max(known for known in STUDENT if known <= freedom)]
+    return factor * math.sqrt(variance * (1 / len(first) + 1 / len(second)))
+
+
+def title(results: Results) -> str:
+    target = results.target
+    return f"{target.model} at {target.name}" + (f", {target.image} ({target.release})" if target.release else "")

@@ -1,0 +1,84 @@
+"""From the requests of some rounds to one row of figures."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from gaudi_fleet.agent.load import Round, Sample
+from gaudi_fleet.bench.model import Row
+
+COMPARED = ("ttft_p50", "ttft_p95", "prefill_replica", "decode_stream", "decode_replica", "throughput")
+BUSIEST, LONGEST_LAG = 0.8, 0.05  # of a core, and of a round
+NEGLIGIBLE_LAG = 0.02  # seconds
+
+
+def row_of(context: int, rounds: Sequence[Round], *, warm: bool, price: float | None = None) -> Row:
+    row, singles = _pooled(context, rounds, warm), [_pooled(context, [each], warm) for each in rounds]
+    by_round = {name: tuple(_known(getattr(single, name) for single in singles)) for name in COMPARED}
+    per_dollar = round(row.throughput * 3600 / price) if price and row.throughput else None
+    return replace(row, by_round=by_round, tokens_per_dollar=per_dollar)
+
+
+def percentile(values: Sequence[float], percent: int) -> float | None:
+    """Interpolated between neighbours, as NumPy does it."""
+    if len(values) < 2:
+        return next(iter(values), None)
+    return statistics.quantiles(values, n=100, method="inclusive")[percent - 1]
+
+
+def client_limited(one: Round) -> bool:
+    return one.busy > BUSIEST or one.lag > max(LONGEST_LAG * one.seconds, NEGLIGIBLE_LAG)
+
+
+def _pooled(context: int, rounds: Sequence[Round], warm: bool) -> Row:
+    answered = [found for each in rounds if (found := [sample for sample in each.samples if not sample.error])]
+    good = [sample for samples in answered for sample in samples]
+    errors = Counter(sample.error for each in rounds for sample in each.samples if sample.error)
+    waits = [sample.first - sample.sent for sample in good]
+
+    def computed(sample: Sample) -> int:
+        return (sample.prompt_tokens or context) - (sample.cached_tokens or 0)
+
+    prefilling = sum(max(s.first for s in samples) - min(s.sent for s in samples) for samples in answered)
+    decoding = sum(max(s.last for s in samples) - min(s.first for s in samples) for samples in answered)
+    decodes = _known(_rate(sample.tokens - 1, sample.last - sample.first) for sample in good)
+    return Row(
+        context=context,
+        concurrency=len(rounds[0].samples),
+        warm=warm,
+        requests=len(good) + errors.total(),
+        errors=errors.total(),
+        prompt_tokens=_mean(sample.prompt_tokens for sample in good),
+        cached_tokens=_mean(sample.cached_tokens for sample in good),
+        output_tokens=_mean(sample.tokens for sample in good),
+        ttft_p50=_tidy(percentile(waits, 50)),
+        ttft_p95=_tidy(percentile(waits, 95)),
+        ttft_p99=_tidy(percentile(waits, 99)),
+        prefill_stream=_tidy(percentile(_known(_rate(computed(s), s.first - s.sent) for s in good), 50)),
+        prefill_replica=_tidy(_rate(sum(map(computed, good)), prefilling)),
+        decode_stream=_tidy(percentile(decodes, 50)),
+        decode_replica=_tidy(_rate(sum(sample.tokens - 1 for sample in good), decoding)) if decodes else None,
+        throughput=_tidy(_rate(sum(sample.tokens for sample in good), sum(each.seconds for each in rounds))),
+        client_limited=any(map(client_limited, rounds)),
+        error=max(errors, key=errors.__getitem__, default=""),
+    )
+
+
+def _rate(tokens: int, seconds: float) -> float | None:
+    return tokens / seconds if tokens > 0 and seconds > 0 else None
+
+
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = _known(values)
+    return round(statistics.fmean(known), 1) if known else None
+
+
+def _tidy(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.5g}")

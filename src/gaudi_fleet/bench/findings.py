@@ -1,0 +1,47 @@
+"""What the rows of a sweep say about the server."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gaudi_fleet.bench.model import Finding, Row
+
+NEAR_PEAK = 0.9
+WIDER = 1.5  # times the streams, which must have gained nothing for a plateau to be one
+
+
+def findings(rows: Sequence[Row], latency_target: float) -> tuple[Finding, ...]:
+    contexts = sorted({row.context for row in rows if row.warm})
+    return tuple(_finding([row for row in rows if row.warm and row.context == c], latency_target) for c in contexts)
+
+
+def saturation(rows: Sequence[Row]) -> int | None:
+    """The fewest streams that come near the peak. A plateau that the client made is not the server's."""
+    rates = {row.concurrency: row.throughput for row in rows if row.throughput and not row.client_limited}
+    if not rates:
+        return None
+    peak = max(row.throughput or 0 for row in rows)
+    knee = min((streams for streams, rate in rates.items() if rate >= NEAR_PEAK * peak), default=None)
+    return knee if knee and max(rates) >= WIDER * knee else None
+
+
+def within(row: Row, latency_target: float) -> bool:
+    return not row.errors and row.ttft_p95 is not None and row.ttft_p95 <= latency_target
+
+
+def seen_enough(rows: Sequence[Row], latency_target: float) -> bool:
+    """Whether more streams than in these warm rows would only lengthen the queue."""
+    knee, last = saturation(rows), rows[-1]
+    return knee is not None and last.concurrency >= 4 * knee and not within(last, latency_target)
+
+
+def _finding(rows: Sequence[Row], latency_target: float) -> Finding:
+    best = max((row for row in rows if within(row, latency_target)), key=lambda row: row.concurrency, default=None)
+    return Finding(
+        context=rows[0].context,
+        saturation=saturation(rows),
+        within_target=best.concurrency if best else None,
+        client_limit=min((row.concurrency for row in rows if row.client_limited), default=None),
+        peak_throughput=max((row.throughput for row in rows if row.throughput), default=None),
+        tokens_per_dollar=best.tokens_per_dollar if best else None,
+    )

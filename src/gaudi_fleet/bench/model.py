@@ -1,0 +1,89 @@
+"""What a sweep is asked for, and what it finds. `Results` is a file format: a field added later needs a default."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    concurrency: tuple[int, ...] | None = None  # None climbs until more streams tell nothing new
+    contexts: tuple[int, ...] | None = None  # None takes the usual ones, and then looks for the limit
+    output_tokens: int = 128
+    rounds: int = 3
+    shared_prefix: float = 0
+    latency_target: float = 2
+    price: float | None = None
+    timeout: float = 900
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str  # a URL, or a host and a replica
+    model: str
+    context: int | None = None  # as it is declared
+    release: str | None = None
+    image: str | None = None  # its label
+
+
+@dataclass(frozen=True)
+class Row:
+    """One shape, cold or warm. Rates are tokens a second and times are seconds; None could not be measured."""
+
+    context: int
+    concurrency: int
+    warm: bool
+    requests: int
+    errors: int
+    prompt_tokens: float | None = None
+    cached_tokens: float | None = None
+    output_tokens: float | None = None
+    ttft_p50: float | None = None
+    ttft_p95: float | None = None
+    ttft_p99: float | None = None
+    prefill_stream: float | None = None
+    prefill_replica: float | None = None
+    decode_stream: float | None = None
+    decode_replica: float | None = None
+    throughput: float | None = None
+    tokens_per_dollar: float | None = None
+    client_limited: bool = False
+    error: str = ""  # the commonest
+    by_round: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # for judging noise
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the warm rows of one context show. Each number but the last two is a concurrency."""
+
+    context: int
+    saturation: int | None
+    within_target: int | None
+    client_limit: int | None
+    peak_throughput: float | None
+    tokens_per_dollar: float | None  # at `within_target`
+
+
+@dataclass(frozen=True)
+class Limit:
+    """In prompt tokens, for an answer of one token."""
+
+    accepted: int
+    refused: int | None  # None if the search ended without a refusal
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Results:
+    format: int
+    started: float
+    target: Target
+    settings: Settings
+    rows: tuple[Row, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    limit: Limit | None = None
+    notes: tuple[str, ...] = ()
+    complete: bool = False

@@ -1,0 +1,121 @@
+"""A replica that is borrowed from its fleet: held out of traffic, loaded from its own host, and let back."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import gevent
+
+from gaudi_fleet.agent import load
+from gaudi_fleet.agent.model import Phase
+from gaudi_fleet.bench import interrupts
+from gaudi_fleet.bench.model import Target
+from gaudi_fleet.bench.sweep import Send
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.observed import Observed, Seen
+from gaudi_fleet.plan.site import nearest
+from gaudi_fleet.remote.hosts import Hosts
+from gaudi_fleet.roles import holds
+from gaudi_fleet.roles.display import Display
+from gaudi_fleet.roles.run import Run
+
+R = TypeVar("R")
+Connect = Callable[[], AbstractContextManager[Hosts]]
+
+LOCK_PATIENCE, LOCK_RETRY = 3600, 2
+ROUND_SLACK = 120  # seconds to make the prompts and connect
+
+
+@contextlib.contextmanager
+def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Target, Send]]:
+    """Use inside `interrupts.deferred`. A hold that was there before is used, and left in place."""
+    display, reason = Display(stderr=True), f"gaudi-fleet bench, process {os.getpid()}"
+    with contextlib.ExitStack() as afterwards, connect() as hosts:
+        seen = _find(_interruptibly(hosts.observe), name)
+        if seen.hold:
+            display.say(f"{name} is held already ({seen.hold.owner}: {seen.hold.reason}), and will stay so")
+        else:
+            afterwards.callback(_let_back, connect, display, name, reason, hosts.site.name)
+            run = Run(hosts, display, f"bench {name}")
+            _interruptibly(lambda: holds.hold(run, name, reason))
+            if run.problems:
+                raise FleetError(Problem(name, "was not measured, since it could not be taken out of traffic"))
+        hosts.close()  # frees the lock: the hold alone keeps deploys off this replica
+        current, slot = seen.replica.current, seen.replica.slot
+        subject = current.suite.subject
+        target = Target(" ".join(seen.key), subject.model, subject.context, current.release, current.label)
+        with hosts.aside(seen.host, timeout + ROUND_SLACK) as link:
+            try:
+                yield target, lambda wanted: _interruptibly(lambda: link.call(load.on_replica, slot, wanted))
+            finally:
+                link.timeout = hosts.fleet.timers.ssh_timeout  # for hanging up
+
+
+def _find(observed: Observed, name: str) -> Seen:
+    known = {seen.replica.name: seen for seen in observed.replicas}
+    if name not in known:
+        raise InputError(Problem(name, "is not a replica", nearest(name, known, "see `gaudi-fleet status`")))
+    seen = known[name]
+    if seen.replica.current.suite.subject.embedding:
+        raise InputError(Problem(name, "serves embeddings, and bench measures only models that generate"))
+    if seen.status.phase not in (Phase.SERVING, Phase.HELD):
+        raise FleetError(Problem(name, f"is {seen.status.phase.value}, and cannot be measured", "choose another"))
+    return seen
+
+
+def _let_back(connect: Connect, display: Display, name: str, reason: str, inventory: str) -> None:
+    """Reads the fleet anew, since hours may have passed."""
+    next_step = f"if it is still held: gaudi-fleet unhold {inventory} {name}"
+    try:
+        with connect() as hosts:
+            run = Run(hosts, display, f"unhold {name}, after bench")
+            if _await_turn(run, name, reason):
+                display.say(f"letting {name} back")
+                holds.unhold(run, name)
+    except FleetError as error:
+        raise FleetError([*error.problems, Problem(name, "was not let back", next_step)]) from None
+    if run.problems:
+        raise FleetError(Problem(name, "is no longer held, but letting it back met the problems above"))
+
+
+def _await_turn(run: Run, name: str, reason: str) -> bool:
+    """Waits out another run's lock. False if there is no hold of ours, because none was made or somebody ended it."""
+    deadline, told = time.monotonic() + LOCK_PATIENCE, False
+    while True:
+        run.observe(wait=False)
+        if not run.observed.surveys:
+            raise FleetError(Problem(run.site.name, "no host answers"))
+        if not any((hold.replica, hold.reason) == (name, reason) for hold in run.observed.holds):
+            return False
+        if not run.holders() or time.monotonic() > deadline:
+            return True
+        if not told:
+            interrupts.forget()
+            run.display.say(f"waiting for the fleet's lock, to let {name} back; Ctrl-C leaves it held")
+            told = True
+        _interruptibly(lambda: time.sleep(LOCK_RETRY))
+
+
+def _interruptibly(work: Callable[[], R]) -> R:
+    def attempt() -> R | FleetError:
+        try:
+            return work()
+        except FleetError as error:  # gevent would print it with a traceback
+            return error
+
+    task = gevent.spawn(attempt)
+    try:
+        while not task.ready():
+            interrupts.check()
+            task.join(0.1)
+    finally:
+        task.kill()
+    outcome: R | FleetError = task.get()
+    if isinstance(outcome, FleetError):
+        raise outcome
+    return outcome

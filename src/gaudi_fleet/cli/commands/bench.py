@@ -1,0 +1,188 @@
+"""`gaudi-fleet bench` and `gaudi-fleet bench compare`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import click
+
+from gaudi_fleet.agent.probes import settings as values
+from gaudi_fleet.bench import compare, files, interrupts, published, words
+from gaudi_fleet.bench.model import Results, Settings, Target
+from gaudi_fleet.bench.progress import Follower
+from gaudi_fleet.bench.sweep import Send, Sweep
+from gaudi_fleet.bench.url import reach
+from gaudi_fleet.cli.output import print_json, print_table
+from gaudi_fleet.errors import FleetError, InputError, Problem
+
+Server = AbstractContextManager[tuple[Target, Send]]
+
+# Not that of cli.connect, whose import has gevent patch the threads that time a URL.
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _reading(read: Callable[[str], object]) -> Callable[[str], object]:
+    def convert(text: str) -> object:
+        try:
+            return read(text)
+        except ValueError as error:
+            raise click.BadParameter(f"wanted {error}, got {text!r}") from None
+
+    return convert
+
+
+def _counts(most: int) -> Callable[[str], object]:
+    def read(text: str) -> tuple[int, ...]:
+        counts = sorted({values.count(each.strip()) for each in text.split(",")})
+        if counts[-1] > most:
+            raise ValueError(f"at most {most:,}")
+        return tuple(counts)
+
+    return _reading(read)
+
+
+def _percentage(text: str) -> float:
+    if not re.fullmatch(r"([0-9]{1,2}(\.[0-9]+)?|100)%", text):
+        raise ValueError("a percentage, such as 75%")
+    return float(text[:-1]) / 100
+
+
+def _dollars(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", text) or not float(text):
+        raise ValueError("dollars above 0, such as 5.20")
+    return float(text)
+
+
+class SweepOrCompare(click.Command):
+    """A group would take the inventory for the name of a subcommand."""
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        if args[:1] == ["compare"]:
+            return compare_command.make_context(f"{info_name} compare", args[1:], parent, **extra)
+        return super().make_context(info_name, args, parent, **extra)
+
+
+@click.command("bench", cls=SweepOrCompare, epilog="To compare results: gaudi-fleet bench compare --help")
+@click.argument("inventory", required=False, type=click.Path(exists=True, dir_okay=False))
+@click.argument("replica", required=False)
+@click.option("--url", help="Any OpenAI-compatible server, in place of INVENTORY and REPLICA.")
+@click.option("--model", help="With --url: the name to ask for, if not the first that it lists.")
+@click.option("--api-key-env", metavar="NAME", help="With --url: the environment variable that holds its key.")
+@click.option("--concurrency", type=_counts(1024), metavar="N,N", help="[default: 1, 2, 4 ... 1024, until saturated]")
+@click.option(
+    "--context",
+    "contexts",
+    type=_counts(1 << 21),
+    metavar="N,N",
+    help="Prompt tokens.  [default: 128,1K,8K,32K, and then the search for the limit]",
+)
+@click.option("--output-tokens", type=click.IntRange(2, 32768), metavar="N", help="In each answer.  [default: 128]")
+@click.option("--rounds", type=click.IntRange(1, 100), metavar="N", help="Warm rounds of each shape.  [default: 3]")
+@click.option("--shared-prefix", type=_reading(_percentage), metavar="N%", help="How much of the prompts is common.")
+@click.option("--latency-target", type=_reading(values.seconds), metavar="TIME", help="For p95 TTFT.  [default: 2s]")
+@click.option("--price", type=_reading(_dollars), metavar="DOLLARS", help="Of the replica, for an hour.")
+@click.option("--timeout", type=_reading(values.seconds), metavar="TIME", help="For one request.  [default: 15m]")
+@click.option("--out", metavar="NAME", help="Write NAME.json, NAME.csv and NAME.svg.  [default: bench-DATE-TIME]")
+@json_option
+def command(
+    inventory: str | None,
+    replica: str | None,
+    url: str | None,
+    model: str | None,
+    api_key_env: str | None,
+    out: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Sweep concurrency against context length, on a URL or on a replica, which is held out of traffic meanwhile."""
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    out = out or time.strftime("bench-%Y%m%d-%H%M%S")
+    files.check_free(out)
+    with interrupts.deferred():
+        if url and not inventory:
+            if api_key_env and api_key_env not in os.environ:
+                raise InputError(Problem("--api-key-env", f"{api_key_env} is not set"))
+            server: Server = contextlib.nullcontext(reach(url, model, os.environ.get(api_key_env or "")))
+        elif inventory and replica and not (url or model or api_key_env):
+            server = _borrow(inventory, replica, settings.timeout)
+        else:
+            raise click.UsageError("give either INVENTORY and REPLICA, or --url")
+        results, problems = _sweep(server, settings, out)
+    if as_json:
+        print_json({**vars(results), "problems": problems})
+    else:
+        _show(results, out)
+    for problem in problems:
+        click.secho(str(problem), fg="red", err=True)
+    sys.exit(1 if problems or any(row.errors for row in results.rows) else 0)
+
+
+def _borrow(inventory: str, replica: str, timeout: float) -> Server:
+    from gaudi_fleet.cli.connect import connect  # isort: skip (first, for gevent's patches)
+    from gaudi_fleet.bench.replica import borrowed
+
+    return borrowed(lambda: connect(inventory), replica, timeout)
+
+
+def _sweep(server: Server, settings: Settings, out: str) -> tuple[Results, tuple[Problem, ...]]:
+    """Once there are rows, an error must not keep them from being shown."""
+    sweep, follower = None, Follower(out)
+    try:
+        with server as (target, send), follower.showing():
+            sweep = Sweep(send, target, settings, follower)
+            sweep.run()
+    except FleetError as error:
+        if sweep is None or not sweep.results.rows:
+            raise
+        return sweep.results, error.problems
+    return sweep.results, ()
+
+
+def _show(results: Results, out: str) -> None:
+    click.echo(f"{compare.title(results)}; {results.settings.output_tokens} tokens an answer")
+    for warm, heading in ((False, "Cold: the first sight of each shape"), (True, "Warm")):
+        columns, rows = words.table(results, warm=warm)
+        if rows:
+            click.echo(f"\n{heading} (seconds, and tokens a second)")
+            print_table(columns, rows)
+    click.echo("\n".join(["", *words.conclusions(results)]))
+    click.echo(f"{'wrote' if results.complete else 'unfinished; kept'} {', '.join(map(str, files.paths(out)))}")
+
+
+@click.command("compare")
+@click.argument("first", metavar="BEFORE")
+@click.argument("second", metavar="AFTER", required=False)
+@json_option
+def compare_command(first: str, second: str | None, as_json: bool) -> None:
+    """Set the .json files of two sweeps side by side, and say which differences are within noise.
+
+    BEFORE may be a recipe's id, for the figures published with it. A single file is set beside those of its model.
+    """
+    after = files.read(second or first)
+    before = first if second else after.target.model
+    if before in published.PAGES:
+        comparison = published.beside(before, after)
+    elif second and (os.path.exists(before) or before.endswith(".json")):
+        comparison = compare.runs(files.read(before), after)
+    else:
+        hint = f"give two files, or one after {' or '.join(published.PAGES)}"
+        raise InputError(Problem(before, "is neither a file nor a recipe with published figures", hint))
+    if not comparison.differences:
+        what = f"has no warm row in common with {before}"
+        raise InputError(Problem(second or first, what, "; ".join(comparison.notes)))
+    if as_json:
+        print_json(comparison)
+        return
+    click.echo(f"before: {comparison.before}\nafter:  {comparison.after}\n")
+    print_table(*words.differences(comparison))
+    for note in comparison.notes:
+        click.echo(f"note: {note}")
