@@ -103,6 +103,13 @@ class World:
             pass
         return plan
 
+    def settle(self, fleet):
+        """A first deploy at one stroke, for fleets too large to simulate step by step."""
+        plan = self.plan(fleet)
+        self.releases |= {each.target.release.id: each.target.release for each in plan.services}
+        for step in plan.steps:
+            list(self._carry_out(step, fails=False))
+
     def roll(self, plan, choose=lambda running: running[0], fails=lambda step: False):
         """Yields each step just after its first effect. `choose` says which running step moves on next."""
         self.ledger = replace(self.ledger, serial=1, placed=record.placement(self.observe(), plan.steps))

@@ -1,0 +1,21 @@
+# Converges the files and units that a deploy does. To be generous to Ansible, each file comes ready made, a release's
+# fixes are one archive, and nothing checks cards, versions or gates.
+- hosts: all
+  become: true
+  strategy: free
+  tasks:
+    - name: Images
+      ansible.builtin.command: docker image inspect {{ images | join(" ") }}
+      changed_when: false
+      when: images | length > 0
+    - name: Files
+      ansible.builtin.copy:
+        src: "{{ copies }}{{ item }}"
+        dest: "{{ item }}"
+      loop: "{{ files }}"
+    - name: Units
+      ansible.builtin.systemd_service:
+        name: "{{ item }}"
+        enabled: true
+        state: started
+      loop: "{{ units }}"

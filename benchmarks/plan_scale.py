@@ -1,0 +1,43 @@
+"""The time and memory to plan an upgrade and render its files, for 50 and for 500 simulated hosts."""
+
+import resource
+import time
+
+from simulated import World, fleet_of, service
+
+from gaudi_fleet.plan.model import Words
+from gaudi_fleet.render import report
+from gaudi_fleet.render.haproxy import Credentials
+from gaudi_fleet.render.proposal import propose
+
+SERVICES, REPEATS = 4, 5
+
+
+def fleet(hosts, version):
+    return fleet_of(*(service(f"s{n}", hosts, cards=2, version=version, max_unavailable=4) for n in range(SERVICES)))
+
+
+def seconds_to_plan(world, upgrade):
+    began = time.process_time()
+    plan = world.plan(upgrade)
+    proposal = propose(upgrade, world.observe(), plan, Words(), revisions={}, credentials=Credentials(), agent="agent")
+    assert len(list(report.lines(proposal))) > len(plan.steps) == SERVICES * len(world.hosts)
+    return time.process_time() - began
+
+
+def main():
+    worlds = {hosts: World.of(hosts) for hosts in (50, 500)}
+    for hosts, world in worlds.items():
+        world.settle(fleet(hosts, "v0.26.0"))
+    runs = [
+        [seconds_to_plan(world, fleet(hosts, "v0.30.0")) for hosts, world in worlds.items()] for _ in range(REPEATS)
+    ]
+    small, large = map(min, zip(*runs, strict=True))
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(
+        f"plan: 200 replicas {small:.3f} s, 2,000 replicas {large:.3f} s: {large / small:.1f} times, {megabytes:.0f} MB"
+    )
+
+
+if __name__ == "__main__":
+    main()

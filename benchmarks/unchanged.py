@@ -1,0 +1,49 @@
+"""A run that changes nothing on 8 hosts, beside Ansible and beside the least that pyinfra can do."""
+
+import re
+import statistics
+import subprocess
+
+from testbed import ansible, deploy, lab_of, timed
+
+from lab.rig import STATE
+
+ROUNDS = 5
+OUR_FILES = f"""
+    for release in {STATE}/releases/*/; do [ ! -d $release ] || tar -C $release -cf $release/cookbook.tar cookbook; done
+    find /etc/systemd/system/gaudi-* /etc/systemd/system/*.d/gaudi-fleet.conf /etc/gaudi-fleet {STATE}/agents \
+        {STATE}/replicas/*/replica.json {STATE}/releases/*/{{launch.sh,cookbook.tar}} -type f 2>/dev/null; true
+"""
+
+
+def as_deployed(rig, host):
+    """A host's variables for the playbook, with a copy of each of its files."""
+    files, copies = rig.run(host, OUR_FILES).stdout.split(), rig.lab.folder / "copies" / host
+    copies.mkdir(parents=True)
+    archive = subprocess.run(rig.lab.ssh_command(host, f"tar -c {' '.join(files)}"), capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", copies], input=archive.stdout, check=True)
+    units = [found[0] for file in files if (found := re.search(r"gaudi-(engine.*|gate.*socket|balancer.*)", file))]
+    images = [image["ref"] for image in rig.read_all(host, f"{STATE}/images/*.json")]
+    return {"host": host, "files": files, "copies": str(copies), "units": units, "images": images}
+
+
+def main():
+    with lab_of(hosts=8) as rig:
+        rig.set("gemma", replicas=8)
+        rig.set("laguna", replicas=8)
+        deploy(rig)
+        hosts = {"fleet": {host: as_deployed(rig, host) for host in (*rig.gaudi, "lb1")}}
+        ansible(rig, "converge.yaml", hosts)  # which leaves its connections open for the timed runs
+        rounds = []
+        for _ in range(ROUNDS):
+            (ours, said), (theirs, recap) = deploy(rig), ansible(rig, "converge.yaml", hosts)
+            assert "Nothing to do." in said
+            assert set(re.findall(r"changed=(\d+)", recap)) == {"0"}
+            rounds.append((ours, theirs, timed(rig, "pyinfra", "inventory/lab.py", "exec", "--", "true")[0]))
+    ours, theirs, least = map(statistics.median, zip(*rounds, strict=True))
+    print(f"unchanged: {ours:.2f} s; Ansible {theirs:.1f} s, {theirs / ours:.1f} times ours")
+    print(f"unchanged: pyinfra exec {least:.2f} s; ours is {ours / least:.2f} times that")
+
+
+if __name__ == "__main__":
+    main()
