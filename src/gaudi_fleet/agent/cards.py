@@ -58,8 +58,12 @@ def survey() -> Cards:
         cards=tuple(read()),
         smi=() if smi.returncode else parse_smi(smi.stdout),
         smi_error=(system.last_lines(smi.stdout + smi.stderr) or "no output") if smi.returncode else "",
-        driver=_read(Path("/sys/module/habanalabs/version")),
+        driver=loaded_driver(),
     )
+
+
+def loaded_driver() -> str:
+    return _read(Path("/sys/module/habanalabs/version"))
 
 
 def read() -> list[Card]:

@@ -54,6 +54,18 @@ def read(ref: str, login: Login | None, timeout: float) -> Contents:
     return wire.decode(Contents, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
 
 
+def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...]) -> str:
+    """Why they do not fit, or nothing. The files, in base64, go on stdin: the daemon may be on another machine."""
+    done = throwaway.python(
+        ref,
+        *throwaway.script("try_fixes"),
+        *(paths.IN_COOKBOOK, *driver_args),
+        options=["--net=none"],
+        stdin=json.dumps(cookbook),
+    )
+    return (system.last_lines(done.stderr or done.stdout, 6) or "no output") if done.returncode else ""
+
+
 def is_here(ref: str) -> bool:
     return system.attempt("docker", "image", "inspect", "--format={{.Id}}", ref).returncode == 0
 

@@ -15,6 +15,7 @@ import click
 import pyinfra_cli  # noqa: F401 (importing it has gevent patch the standard library, which must come before paramiko)
 from pyinfra.api.config import Config
 from pyinfra.api.exceptions import PyinfraError
+from pyinfra.api.inventory import Inventory
 from pyinfra.api.state import State
 from pyinfra.context import ctx_config, ctx_inventory, ctx_state
 from pyinfra_cli.exceptions import UnexpectedExternalError
@@ -33,16 +34,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 @contextlib.contextmanager
 def connect(inventory: str) -> Iterator[Hosts]:
     """A host is dialled only when it is first asked something."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # hosts finish their step, and the lock goes with the process
-    logging.getLogger("paramiko").addHandler(logging.NullHandler())  # its tracebacks repeat what we report
-    hosts = _read(inventory)
+    read = read_inventory(inventory)
+    fleet = invocation.required(inventory).fleet
+    hosts = Hosts(fleet, read, site_of(fleet, read, inventory))
     try:
         yield hosts
     finally:
         hosts.close()
 
 
-def _read(path: str) -> Hosts:
+def read_inventory(path: str) -> Inventory:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # hosts finish their step, and the lock goes with the process
+    logging.getLogger("paramiko").addHandler(logging.NullHandler())  # its tracebacks repeat what we report
     state, config = State(), Config()
     state.cwd = os.getcwd()
     sys.path.append(state.cwd)
@@ -52,7 +55,7 @@ def _read(path: str) -> Hosts:
     try:
         if Path("config.py").exists():
             exec_file("config.py")
-        inventory = make_inventory(path, cwd=state.cwd)
+        inventory: Inventory = make_inventory(path, cwd=state.cwd)
     except UnexpectedExternalError as error:
         if isinstance(error.exception, FleetError):
             raise error.exception from None
@@ -61,8 +64,7 @@ def _read(path: str) -> Hosts:
         raise _broken(path, error) from None
     ctx_inventory.set(inventory)
     state.init(inventory, config)
-    fleet = invocation.required(path).fleet
-    return Hosts(fleet, inventory, site_of(fleet, inventory, path))
+    return inventory
 
 
 def _broken(path: str, error: BaseException) -> InputError:

@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 import click
 
-from gaudi_fleet.cli import commands
+from gaudi_fleet.cli import commands, completion
 from gaudi_fleet.errors import FleetError
 
 
@@ -24,7 +24,7 @@ class Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
-        return command
+        return completion.attach(command)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

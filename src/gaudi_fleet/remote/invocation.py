@@ -3,6 +3,7 @@ before it connects, and so the one place to disarm the defaults that would break
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
@@ -19,6 +20,8 @@ from pyinfra.context import config, state
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.spec import load_fleet
 from gaudi_fleet.spec.model import Fleet
+
+FLEET_OPTIONAL = "gaudi_fleet.optional"  # set in a click context's `meta`, by a command that helps to write the file
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ def use(path: Path) -> None:
     if context is None:
         return
     if not pyinfra.is_cli:
-        current = Invocation(load_fleet(path), context)
+        with contextlib.suppress(*([InputError] if context.meta.get(FLEET_OPTIONAL) else [])):
+            current = Invocation(load_fleet(path), context)
     elif all(operation.endswith(".py") for operation in context.params["operations"]):  # not `exec` or `fact`
         try:
             current = Invocation(load_fleet(path), context)

@@ -3,33 +3,52 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gaudi_fleet.agent.images import Contents
 from gaudi_fleet.plan.model import Target
-from gaudi_fleet.spec.model import Service
+from gaudi_fleet.spec.model import Image, Verified
 
 
 def check(target: Target, contents: Contents, driver: str) -> Iterator[tuple[str, str]]:
     if target.rollback:  # it has served on this host, and the fleet file describes another image
         return
-    for rule in (
-        _gaudi_software(target.service, contents, driver),
-        _version(target.service, contents),
-        _torch(target.service, contents),
-    ):
-        for what, next_step in rule:
-            yield f"{target.service.name}: the image {target.service.image.label} {what}", next_step
+    service = target.service
+    for what, next_step in faults(service.image, service.verified, service.launch.env, contents, driver):
+        yield f"{service.name}: the image {service.image.label} {what}", next_step
 
 
-def _gaudi_software(service: Service, contents: Contents, driver: str) -> Iterator[tuple[str, str]]:
+def faults(
+    image: Image, verified: Verified, env: Mapping[str, str], contents: Contents, driver: str
+) -> Iterator[tuple[str, str]]:
+    yield from _gaudi_software(image, verified, contents, driver)
+    yield from _version(image, verified, contents)
+    if env.get("PT_HPU_LAZY_MODE") == "1" and not has_lazy_mode(contents):
+        yield (
+            f"has upstream PyTorch {contents.torch}, but the recipe sets PT_HPU_LAZY_MODE=1, which needs Intel's fork",
+            "build the image on pytorch-installer, not on pytorch-upstream-installer",
+        )
+
+
+def has_lazy_mode(contents: Contents) -> bool:
+    """Intel's fork has versions such as 2.11.0a0+git1234567."""
+    return bool(re.search(r"\+(git|hpu)", contents.torch or ""))
+
+
+def version_of(contents: Contents) -> str | None:
+    """What to declare it as. For a branch build, the vLLM beside it says which release it is for."""
+    release = release_of(contents.vllm if ".dev" in (contents.vllm_gaudi or "") else contents.vllm_gaudi)
+    return f"v{release}" if release else None
+
+
+def _gaudi_software(image: Image, verified: Verified, contents: Contents, driver: str) -> Iterator[tuple[str, str]]:
     inside = release_of(contents.gaudi_sw)
     if inside is None:
         yield "has no habana-torch-plugin", "use a vllm-gaudi image"
-    elif inside not in service.image.allow_gaudi_sw:
+    elif inside not in image.allow_gaudi_sw:
         wanted = {
             "this host's driver is": release_of(driver),
-            "the recipe is for": release_of(service.verified.gaudi_sw),
+            "the recipe is for": release_of(verified.gaudi_sw),
         }
         if differing := [f"{who} {release}" for who, release in wanted.items() if release not in (None, inside)]:
             yield (
@@ -38,9 +57,9 @@ def _gaudi_software(service: Service, contents: Contents, driver: str) -> Iterat
             )
 
 
-def _version(service: Service, contents: Contents) -> Iterator[tuple[str, str]]:
+def _version(image: Image, verified: Verified, contents: Contents) -> Iterator[tuple[str, str]]:
     """A branch build reports a development version of whichever tag came before it, so its commit counts too."""
-    image, verified, reported = service.image, service.verified, contents.vllm_gaudi
+    reported = contents.vllm_gaudi
     if reported is None:
         yield "has no vllm_gaudi", "use a vllm-gaudi image"
         return
@@ -53,15 +72,6 @@ def _version(service: Service, contents: Contents) -> Iterator[tuple[str, str]]:
         yield (
             f"is declared as {image.version}, but holds vllm-gaudi {reported}",
             f'correct its `version`, or accept it with `allow_version: ["{reported}"]`',
-        )
-
-
-def _torch(service: Service, contents: Contents) -> Iterator[tuple[str, str]]:
-    """Intel's fork has versions such as 2.11.0a0+git1234567."""
-    if service.launch.env.get("PT_HPU_LAZY_MODE") == "1" and not re.search(r"\+(git|hpu)", contents.torch or ""):
-        yield (
-            f"has upstream PyTorch {contents.torch}, but the recipe sets PT_HPU_LAZY_MODE=1, which needs Intel's fork",
-            "build the image on pytorch-installer, not on pytorch-upstream-installer",
         )
 
 

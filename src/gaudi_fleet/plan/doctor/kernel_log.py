@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from gaudi_fleet.agent.diagnosis import diagnose
 from gaudi_fleet.plan.doctor.case import Case, Fault
 
+# The options in Intel's modprobe.d file mean nothing to the module of the same name that Ubuntu ships.
+IN_TREE = "the kernel's own habanalabs module was loaded in place of Intel's: run `dkms autoinstall` and reboot"
+
 
 def check(case: Case) -> Iterator[Fault]:
     """Warnings, since a log tells of the past: the other checks say what is still broken."""
     addresses: dict[str, list[str]] = {}
     for line in case.examination.kernel.log:
-        if found := diagnose(line):
+        if found := IN_TREE if "habanalabs: unknown parameter" in line else diagnose(line):
             addresses.setdefault(found, []).extend(re.findall(r"\b[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d", line))
     for found, cards in addresses.items():
         cause, _, remedy = found.partition(": ")

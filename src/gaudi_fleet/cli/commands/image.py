@@ -1,0 +1,114 @@
+"""`gaudi-fleet image`: pin a tag, or look inside an image."""
+
+from __future__ import annotations
+
+import base64
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import click
+
+from gaudi_fleet.agent import cards, images, registry
+from gaudi_fleet.agent.images import Contents
+from gaudi_fleet.cli.connect import json_option
+from gaudi_fleet.cli.dockers import Docker, docker_of
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.plan.checks.image import faults, has_lazy_mode, version_of
+from gaudi_fleet.spec.model import Image, Verified
+from gaudi_fleet.spec.preview import preview
+
+REFERENCE = r"[A-Za-z0-9][A-Za-z0-9._:/-]*(@sha256:[0-9a-f]{64})?"
+
+host_option = click.option("--host", metavar="NAME", help="Use this host's Docker, not this machine's.")
+inventory_option = click.option(
+    "--inventory",
+    type=click.Path(exists=True, dir_okay=False),
+    help="For hosts, labels and `registry_login`. With --host, by default the only one in inventory/.",
+)
+
+
+def _reference(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    if not re.fullmatch(REFERENCE, text) or "://" in text:
+        raise InputError(Problem("", f"{text!r} is not the name of an image", "write REGISTRY/NAME:TAG"))
+    return text
+
+
+@click.group("image")
+def command() -> None:
+    """Pin and inspect images, through this machine's Docker or a host's."""
+
+
+@command.command()
+@click.argument("ref", metavar="NAME:TAG", callback=_reference)
+@host_option
+@inventory_option
+@json_option
+def pin(ref: str, host: str | None, inventory: str | None, as_json: bool) -> None:
+    """Print the reference, with the digest that the tag has in its registry now. Nothing is pulled."""
+    with docker_of(host, inventory) as docker:
+        pinned = docker.call(registry.pin, ref, docker.login)
+    if as_json:
+        print_json({"ref": pinned})
+    else:
+        click.echo(pinned)
+
+
+@command.command()
+@click.argument("name", metavar="IMAGE", callback=_reference)
+@click.option("--recipe", "recipes", multiple=True, metavar="RECIPE", help="Say whether it can run this.")
+@host_option
+@inventory_option
+@json_option
+def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: str | None, as_json: bool) -> None:
+    """Show what an image holds, pulling it if need be. IMAGE is a reference, or a label of the fleet file."""
+    for recipe in recipes:
+        preview(recipe)  # a slip here should not wait for a pull
+    with docker_of(host, inventory) as docker:
+        declared = docker.fleet.images.get(name) if docker.fleet else None
+        contents = _read(docker, declared.ref if declared else name)
+        image = declared or Image(name, contents.ref, version_of(contents) or "")
+        driver = docker.call(cards.loaded_driver) if host else ""
+        general = [Problem(name, *fault) for fault in faults(image, Verified(), {}, contents, driver)]
+        verdicts = {recipe: list(_obstacles(docker, image, contents, driver, recipe)) for recipe in recipes}
+    problems = [problem for found in verdicts.values() for problem in found] if recipes else general
+    facts = {**asdict(contents), "version": version_of(contents), "lazy_mode": has_lazy_mode(contents)}
+    del facts["pulled"]
+    if as_json:
+        runs = {recipe: not found for recipe, found in verdicts.items()}
+        print_json({**facts, "driver": driver or None, "recipes": runs, "problems": problems})
+    else:
+        for key, value in facts.items():
+            click.echo(f"{key:11} {({True: 'yes', False: 'no', None: '-'}).get(value, value)}")
+        for recipe, found in verdicts.items():
+            click.echo(f"{recipe} {'cannot' if found else 'can'} run on it")
+        for problem in problems:
+            click.secho(str(problem), fg="red")
+    sys.exit(1 if problems else 0)
+
+
+def _read(docker: Docker, ref: str) -> Contents:
+    """A tag that Docker has already is read as it is there, so that a build can be looked at before it is pushed."""
+    if not docker.call(images.is_here, ref):
+        ref = docker.call(registry.pin, ref, docker.login)
+        if not docker.call(images.is_here, ref):
+            click.echo(f"pulling {ref}", err=True)
+    on_record = docker.link is not None and "@" in ref  # so that `prune` can take it away again
+    return docker.call(images.stage if on_record else images.read, ref, docker.login, docker.pull_timeout)
+
+
+def _obstacles(docker: Docker, image: Image, contents: Contents, driver: str, recipe: str) -> Iterator[Problem]:
+    try:
+        found = preview(recipe, image.version or None, must_run=True)
+    except InputError as error:
+        yield from error.problems
+        return
+    launch = found.engine.launch
+    for what, next_step in faults(image, found.recipe.verified, launch.env, contents, driver):
+        yield Problem(recipe, f"the image {what}", next_step)
+    if launch.driver_args and contents.vllm_gaudi:
+        cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
+        if why := docker.call(images.try_fixes, contents.ref, cookbook, launch.driver_args):
+            yield Problem(recipe, f"its fixes do not fit the image: {why}", "use an image that they were made for")

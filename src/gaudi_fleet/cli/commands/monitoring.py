@@ -1,0 +1,52 @@
+"""`gaudi-fleet monitoring`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from gaudi_fleet.agent import store
+from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.remote import glancing
+from gaudi_fleet.render import monitoring
+
+
+@click.command("monitoring")
+@inventory_argument
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, resolve_path=True, path_type=Path))
+@json_option
+def command(inventory: str, folder: Path, as_json: bool) -> None:
+    """Write Prometheus's targets, alert rules and a configuration in DIR. Run it after each deploy."""
+    with connect(inventory) as hosts:
+        observed, _ = glancing.look(hosts)
+    silent = [Problem(host, why) for host, why in observed.unreachable.items()]
+    if silent and not any(host in observed.surveys for host in hosts.site.state_hosts):
+        raise FleetError(
+            [*silent, Problem(inventory, "with no state host, targets could be lost; nothing was written")]
+        )
+    try:
+        changed = _write(folder, monitoring.files(hosts.fleet, observed, folder))
+    except OSError as error:
+        raise InputError(Problem(str(error.filename or folder), f"cannot be written: {error.strerror}")) from None
+    for problem in silent:
+        click.echo(f"note: {problem}", err=True)
+    if as_json:
+        print_json({"changed": changed})
+    else:
+        click.echo("\n".join(f"wrote {path}" for path in changed) or "Nothing has changed.")
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> list[str]:
+    """Atomically, since Prometheus watches the targets."""
+    there = {name: (folder / name).read_text(errors="replace") for name in files if (folder / name).exists()}
+    if foreign := [name for name, text in there.items() if not text.startswith(monitoring.HEADER)]:
+        what = "is not a file that this command wrote"
+        raise InputError(Problem(str(folder / name), what, "name a folder of its own") for name in foreign)
+    changed = [name for name, text in files.items() if there.get(name) != text]
+    for name in changed:
+        store.write(folder / name, files[name].encode())
+    return [str(folder / name) for name in changed]

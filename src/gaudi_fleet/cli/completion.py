@@ -1,0 +1,61 @@
+"""What a shell offers for arguments. It reads files on this machine, and never waits for a host."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem
+
+from gaudi_fleet.errors import FleetError
+
+KINDS = {"RECIPE", "RECIPES", "SERVICE", "REPLICA", "HOST"}
+
+
+def attach(command: click.Command) -> click.Command:
+    """A parameter's placeholder says what it takes, so a new command needs no code to be completed."""
+    for parameter in command.params:
+        if parameter.type is click.STRING and KINDS.issuperset(_kinds(parameter)):
+            parameter.type = _Name()
+    for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
+        attach(subcommand)
+    return command
+
+
+class _Name(click.types.StringParamType):
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        kinds = _kinds(param)
+        known = _recipes() if kinds[0].startswith("RECIPE") else _in_fleet(ctx, kinds)
+        return [CompletionItem(name) for name in known if name.startswith(incomplete)]
+
+
+def _kinds(parameter: click.Parameter) -> list[str]:
+    return parameter.human_readable_name.upper().split("|")
+
+
+def _recipes() -> list[str]:
+    from gaudi_fleet.spec.recipes import catalogue  # here, so that only a completion waits for it
+
+    return list(catalogue([Path.cwd()]))
+
+
+def _in_fleet(context: click.Context, kinds: list[str]) -> list[str]:
+    """Replicas are guessed from how many there should be."""
+    from gaudi_fleet.cli.connect import connect
+
+    if not (inventory := context.params.get("inventory")):
+        return []
+    try:
+        # Whatever an inventory prints would be taken for a completion.
+        with context, contextlib.redirect_stdout(io.StringIO()), connect(inventory) as hosts:
+            services = hosts.fleet.services
+    except FleetError:
+        return []
+    names = {
+        "SERVICE": list(services),
+        "REPLICA": [f"{name}-{n + 1}" for name, service in services.items() for n in range(service.replicas)],
+        "HOST": list(hosts.site.gaudi),
+    }
+    return [name for kind in kinds for name in names[kind]]

@@ -1,0 +1,83 @@
+"""The Docker that the `image` commands go through: this machine's, or a host's."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+import click
+
+from gaudi_fleet.agent import session
+from gaudi_fleet.agent.errors import HostError
+from gaudi_fleet.agent.images import Login
+from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.cli.connect import read_inventory
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.site import nearest
+from gaudi_fleet.remote import invocation
+from gaudi_fleet.remote.link import Link
+from gaudi_fleet.roles.secrets import Secrets
+from gaudi_fleet.spec.model import Fleet
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Docker:
+    link: Link | None  # None is this machine
+    fleet: Fleet | None
+
+    @property
+    def login(self) -> Login | None:
+        return Secrets(self.fleet).login if self.fleet else None
+
+    @property
+    def pull_timeout(self) -> float:
+        return (self.fleet.timers if self.fleet else Timers()).stage_timeout
+
+    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.link is not None:
+            return self.link.call(function, *args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except HostError as error:
+            raise FleetError(Problem("this machine", str(error), "--host NAME uses a host's Docker")) from error
+
+
+@contextlib.contextmanager
+def docker_of(host: str | None, inventory: str | None) -> Iterator[Docker]:
+    """The fleet file need not be valid yet, since a digest may be the very thing that it lacks."""
+    if not (path := inventory or (_only_inventory() if host else None)):
+        yield Docker(None, None)
+        return
+    click.get_current_context().meta[invocation.FLEET_OPTIONAL] = True
+    known = {each.name: each for each in read_inventory(path)}
+    fleet = invocation.current.fleet if invocation.current else None
+    if fleet is None:
+        click.echo(
+            f"note: {path} has no valid fleet file yet, so its labels and `registry_login` are not used", err=True
+        )
+    if host is None:
+        yield Docker(None, fleet)
+        return
+    if host not in known:
+        raise InputError(Problem("--host", f"{host} is not in {path}", nearest(host, known)))
+    link = Link(known[host], Timers().ssh_timeout)
+    try:
+        link.call(session.heartbeat)  # a silent host is given up on now, and not after the time that a pull may take
+        link.timeout = (docker := Docker(link, fleet)).pull_timeout
+        yield docker
+    finally:
+        link.close()
+
+
+def _only_inventory() -> str:
+    found = sorted(path for path in Path("inventory").glob("*.py") if not path.name.startswith("_"))
+    if len(found) != 1:
+        what = f"inventory/ has {len(found)} inventories to find it in"
+        raise InputError(Problem("--host", what, "name one with --inventory"))
+    return str(found[0])

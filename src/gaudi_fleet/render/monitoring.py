@@ -1,0 +1,136 @@
+"""Prometheus's targets and alert rules for a fleet."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.plan.model import Budget
+from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.spec.model import Fleet, Service
+
+TARGETS, RULES, CONFIG = "targets.yml", "rules.yml", "prometheus.yml"
+HEADER = "# Written by `gaudi-fleet monitoring`, which will write it again.\n"
+REPLICA = "{{ $labels.replica }} on {{ $labels.host }}"
+
+
+def files(fleet: Fleet, observed: Observed, folder: Path) -> Mapping[str, str]:
+    rules = [rule for service in fleet.services.values() for rule in _service_rules(fleet, service, observed.site)]
+    groups = [{"name": f"gaudi-fleet-{fleet.name}", "rules": [*rules, *_fleet_rules(fleet)]}]
+    config = {
+        "global": {"scrape_interval": "15s", "evaluation_interval": "15s"},
+        "rule_files": [str(folder / RULES)],
+        "scrape_configs": [
+            {"job_name": f"gaudi-fleet-{fleet.name}", "file_sd_configs": [{"files": [str(folder / TARGETS)]}]}
+        ],
+    }
+    return {
+        TARGETS: _yaml(list(targets(fleet, observed))),
+        RULES: _yaml({"groups": groups}),
+        CONFIG: _yaml(config),
+    }
+
+
+def targets(fleet: Fleet, observed: Observed) -> Iterator[dict[str, Any]]:
+    """No engines: a scraper's idle connection would count as a request in flight, and hold up every drain."""
+
+    def target(role: str, host: str, port: int) -> dict[str, Any]:
+        address = observed.site.addresses[host]
+        where = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+        return {"targets": [where], "labels": {"fleet": fleet.name, "role": role, "host": host}}
+
+    yield from (target("balancer", host, paths.EXPORTER_PORT) for host in observed.site.balancers)
+    for seen in observed.replicas:
+        if seen.host in observed.surveys or seen.hold is None:  # a dead host that is held is known to be dead
+            yield target("gate", seen.host, paths.gate_port(seen.replica.slot))
+
+
+def _service_rules(fleet: Fleet, service: Service, site: Site) -> Iterator[dict[str, Any]]:
+    name, labels = service.name, {"fleet": fleet.name, "service": service.name}
+    own = f'fleet="{fleet.name}",service="{name}"'
+    floor = max(Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(service.replicas), 1)
+    seen = f'haproxy_backend_active_servers{{fleet="{fleet.name}",proxy="{name}"}}'
+    # The balancers' count stays true when a rollout has moved the gates and the targets are not written yet.
+    serving = f"max({seen})" if site.balancers else f"sum(gaudi_gate_open{{{own}}})"
+    yield {"record": "gaudi_service:serving", "expr": f"{serving} or vector(0)", "labels": labels}
+    if not service.replicas:
+        return
+    yield _alert(
+        "GaudiServiceBelowFloor",
+        f"gaudi_service:serving{{{own}}} < {floor}",
+        wait=2 * fleet.timers.stale,  # a gate that restarts can look closed for half of this
+        summary=f"{name} has {{{{ $value }}}} of {service.replicas} replicas serving, and its floor is {floor}",
+        service=name,
+        severity="critical",
+    )
+    yield _alert(
+        "GaudiReplicaOut",
+        f'gaudi_gate_open{{{own}}} == 0 unless ignoring(phase) gaudi_gate_phase{{{own},phase="held"}} == 1',
+        wait=service.drain_timeout + service.start_timeout,
+        summary=f"{REPLICA} has been out for longer than a drain and a start may take",
+        service=name,
+    )
+    if len(site.balancers) > 1:
+        yield _alert(
+            "GaudiBalancersDisagree",
+            f"{seen} < scalar({serving})",
+            wait=120,
+            summary=f"{{{{ $labels.host }}}} reaches fewer replicas of {name} than another balancer does",
+            service=name,
+        )
+
+
+def _fleet_rules(fleet: Fleet) -> Iterator[dict[str, Any]]:
+    own = f'fleet="{fleet.name}"'
+    yield _alert(
+        "GaudiBalancerDown",
+        f'up{{{own},role="balancer"}} == 0',
+        wait=60,
+        summary="HAProxy on {{ $labels.host }} does not answer",
+        severity="critical",
+    )
+    yield _alert(
+        "GaudiGateSilent",
+        f'up{{{own},role="gate"}} == 0',
+        wait=300,
+        summary="the gate at {{ $labels.instance }} on {{ $labels.host }} does not answer, or has moved",
+    )
+    yield _alert(
+        "GaudiReplicaFailedProbes",
+        f'gaudi_gate_phase{{{own},phase="failed"}} == 1',
+        wait=0,
+        summary=f"{REPLICA} gave wrong answers, and gets no traffic",
+    )
+    yield _alert(
+        "GaudiReplicaRestarting",
+        f"increase(gaudi_gate_restarts_total{{{own}}}[1h]) > 1.5",
+        wait=0,
+        summary=f"the engine of {REPLICA} has died more than once within an hour",
+    )
+    yield _alert(
+        "GaudiReplicaStalled",
+        f"increase(gaudi_gate_stalls_total{{{own}}}[30m]) > 0",
+        wait=0,
+        summary=f"{REPLICA} has had requests pending and made no progress",
+    )
+
+
+def _alert(
+    name: str, expr: str, *, wait: float, summary: str, severity: str = "warning", **labels: str
+) -> dict[str, Any]:
+    return {
+        "alert": name,
+        "expr": expr,
+        "for": f"{math.ceil(wait)}s",
+        "labels": {"severity": severity, **labels},
+        "annotations": {"summary": summary},
+    }
+
+
+def _yaml(value: object) -> str:
+    return HEADER + yaml.safe_dump(value, sort_keys=False, width=1000)
