@@ -1,0 +1,194 @@
+"""The day-to-day commands, against real hosts. Each test undoes what it plants."""
+
+import contextlib
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from lab.prometheus import Prometheus, promtool
+from lab.rig import GEMMA, STATE, wait_for
+
+REPOSITORY = "10.77.0.2:5000/standin/vllm-gaudi"
+UNIT = "/etc/systemd/system/gaudi-engine-gemma-1.service"
+ZERO = "0" * 12
+
+
+@contextlib.contextmanager
+def planted(rig, *faults):
+    """Each fault is a host, a line that plants it, and a line that undoes it."""
+    with contextlib.ExitStack() as stack:
+        for host, plant, undo in faults:
+            stack.callback(rig.run, host, undo)
+            rig.run(host, plant)
+        yield
+
+
+def changed(host, path, command):
+    return host, f"cp -p {path} /run/kept-{hash(path)}; {command} {path}", f"cp -p /run/kept-{hash(path)} {path}"
+
+
+def covered(host, path, text):
+    """A synthetic file over one of the kernel's, in this host's mount namespace alone."""
+    return host, f"f=$(mktemp); echo '{text}' >$f; mount --bind $f {path}; rm $f", f"umount {path}"
+
+
+def snapshot(rig):
+    """Docker lists images of one age in any order."""
+    return {host: sorted(text.splitlines()) for host, text in rig.snapshot().items()}
+
+
+def command(rig, *args, status=0):
+    done = subprocess.run(rig.lab.command(["gaudi-fleet", *args]), capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_status_and_prometheus_see_a_crash_a_lost_host_and_a_service_below_its_floor(rig, tmp_path):
+    rig.cli("monitoring", str(tmp_path))
+    config = tmp_path / "prometheus.yml"
+    promtool("check", "config", config)
+    config.write_text(config.read_text().replace("15s", "1s"))
+    prometheus = Prometheus(rig, config)
+
+    healthy = rig.json("status")
+    assert healthy["services"]["gemma"] == {"serving": 2, "wanted": 2, "held": 0}
+    assert all(
+        row["balancers"] == {"lb1": "up", "lb2": "up"} and row["verdict"]["passed"] for row in healthy["replicas"]
+    )
+    one, other = rig.replicas("gemma")
+    promtool("check", "metrics", stdin=rig.run(one.host, f"curl -sf localhost:{one.port + 1000}/metrics").stdout)
+    wait_for(lambda: sum(prometheus.query("gaudi_gate_open", "replica").values()) == 4, "four open gates")
+    wait_for(lambda: prometheus.query("gaudi_service:serving", "service") == {"gemma": 2, "laguna": 2}, "balancers")
+    firing = 'ALERTS{alertname="GaudiServiceBelowFloor",alertstate="firing"}'
+    assert prometheus.query(firing, "service") == {}
+
+    restarts = healthy["replicas"][0]["restarts"] + 1
+    rig.run(one.host, f"docker kill {one.container}")
+    wait_for(lambda: prometheus.query("gaudi_gate_restarts_total", "replica")[one.name] == restarts, "the restart")
+    unit = f"{one.container}.service"
+    try:
+        with planted(rig, (one.host, f"systemctl stop {unit}", f"systemctl start {unit}")):
+            rig.lab.cut(other.host)
+            rows = {row["name"]: row for row in rig.json("status", status=1)["replicas"]}
+            assert (rows[one.name]["balancers"]["lb1"], rows[one.name]["restarts"]) == ("closed", restarts)
+            assert "137" in rows[one.name]["last_exit"]
+            assert (rows[other.name]["phase"], rows[other.name]["host"]) == ("unreachable", other.host)
+            # laguna has lost a replica too, and is at its floor.
+            assert wait_for(lambda: prometheus.query(firing, "service"), "the alert") == {"gemma": 1}
+    finally:
+        rig.lab.mend(other.host)
+    rig.await_up("gemma")
+    wait_for(lambda: not prometheus.query(firing, "service"), "the alert to end")
+
+
+def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
+    before = snapshot(rig)
+    healthy = rig.json("doctor")
+    assert snapshot(rig) == before
+    assert healthy["problems"] == []
+    assert {each["where"] for each in healthy["warnings"] if each["check"] == "exposure"} == {"gaudi01", "gaudi02"}
+
+    spare, accel = "gaudi03", "/sys/class/accel"
+    card = rig.run(spare, f"cat {accel}/accel0/device/pci_addr").stdout.strip()
+    bound, kernel = f"/sys/bus/pci/drivers/habanalabs/{card}", "6.8.0-51-generic"
+    wall = "type filter hook input priority -9; ip saddr 10.77.0.12 tcp dport 21000 drop;"
+    with rig.editing() as fleet:
+        fleet["services"]["laguna"]["port"] = 8009
+    with planted(
+        rig,
+        (spare, f"rm {bound}", f"ln -s ../../devices/{card} {bound}"),
+        changed(spare, f"{accel}/accel1/device/status", "echo Needs reset >"),
+        (spare, "systemd-run -u stranger flock /dev/accel/accel2 sleep 600", "systemctl stop stranger"),
+        changed(spare, "/sys/module/habanalabs/version", "echo 1.22.0-abc1234 >"),
+        (spare, "mv /sys/module/habanalabs_ib /run", "mv /run/habanalabs_ib /sys/module"),
+        (spare, f"touch /boot/vmlinuz-{kernel}", f"rm /boot/vmlinuz-{kernel}"),
+        covered(spare, "/proc/sys/kernel/osrelease", "6.8.0-50-generic"),
+        covered(spare, "/proc/cmdline", "quiet"),
+        covered(spare, "/proc/buddyinfo", "Node 0, zone Normal 90000 400 30 2 0 0 0 0 0 0 0"),
+        (spare, f"mkdir -p {STATE}/models; mount -t tmpfs -o size=1m small {STATE}/models", f"umount {STATE}/models"),
+        ("gaudi02", f"nft 'table inet planted {{ chain in {{ {wall} }}; }}'", "nft delete table inet planted"),
+        ("lb1", "systemd-run -u stranger python3 -m http.server -d /var/empty 8009", "systemctl stop stranger"),
+    ):
+        wait_for(lambda: ":8009" in rig.run("lb1", "ss -ltn").stdout, "the stranger's port")
+        found = rig.json("doctor", status=1)
+    rig.await_up("gemma")
+    complaints = found["problems"] + found["warnings"]
+    said = "\n".join(f"{each['where']} {each['check']}: {each['what']}" for each in complaints).splitlines()
+    for beginning, words in {
+        f"{spare} card-count": card,
+        f"{spare} card-state": "Needs reset",
+        f"{spare} strangers": "flock",
+        f"{spare} image": "driver is 1.22.0",
+        f"{spare} modules": "habanalabs_ib",
+        f"{spare} dkms": kernel,
+        f"{spare} iommu": "iommu=pt",
+        f"{spare} hugepages": "hugepages",
+        f"{spare} fragmentation": "fragmented",
+        f"{spare} disk": "weights of gemma",
+        "lb1 haproxy": "port 8009",
+        "lb2 reach": "(port 21000) on gaudi02",
+    }.items():
+        assert any(line.startswith(beginning) and words in line for line in said), (beginning, said)
+    assert all(each["next_step"] for each in complaints)
+    assert not [each for each in found["problems"] if each["where"] in ("gaudi01", "gaudi02")]
+
+
+def test_plan_shows_edits_by_hand_as_diffs_and_no_secret(rig):
+    with planted(
+        rig,
+        changed("gaudi01", UNIT, "sed -i 's/^Restart=always/Restart=no\\nEnvironment=HF_TOKEN=planted/'"),
+        changed("gaudi01", f"{STATE}/replicas/gemma-1/current/launch.sh", "sed -i '2i export BY_HAND=1'"),
+        ("gaudi01", f"mkdir {UNIT}.d; printf '[Service]\\nNice=5\\n' >{UNIT}.d/override.conf", f"rm -r {UNIT}.d"),
+        changed("lb2", "/etc/gaudi-fleet/haproxy.cfg", "sed -i 's/retries 3/retries 9/'"),
+    ):
+        shown = rig.cli("plan", "--exit-code", status=3)
+        restored = [each["restored"] for each in rig.json("plan")["drift"]]
+    assert {"-Restart=no", "+Restart=always", "-export BY_HAND=1", "-Nice=5", "-  retries 9"} <= set(shown.splitlines())
+    assert "planted" not in shown
+    assert sorted(restored) == [False, False, True, True]
+    assert "Nothing to do." in rig.cli("plan", "--exit-code")
+
+
+def test_image_is_pinned_and_inspected_on_a_host_and_pruned_again(rig):
+    host, theirs = "gaudi03", f"{REPOSITORY}:newer-gaudi-sw"
+    ref = yaml.safe_load(rig.fleet_file.read_text())["images"]["wrong-gaudi-sw"]["ref"]
+    rig.fleet_file.write_text("images: {v0.26.0: example.com/vllm-gaudi@sha256:DIGEST}")  # as it is after `init`
+    assert command(rig, "image", "pin", f"{REPOSITORY}:wrong-gaudi-sw", "--host", host) == f"{ref}\n"
+    rig.restore_files()
+
+    found = json.loads(command(rig, "image", "inspect", ref, "--host", host, "--recipe", GEMMA, "--json", status=1))
+    assert (found["gaudi_sw"][:6], found["version"], found["recipes"]) == ("1.22.0", "v0.26.0", {GEMMA: False})
+    assert ["1.24.1" in problem["what"] for problem in found["problems"]] == [True]  # and so its fixes fit
+
+    old, foreign = f"{STATE}/models/acme--old/{ZERO}", f"{STATE}/models/acme--theirs"
+    agents = [f"{STATE}/agents/{digit * 12}.pyz" for digit in "01"]
+    leftovers = f"mkdir -p {old} {STATE}/graphs/{ZERO} {STATE}/agents; touch {old}/.gaudi-fleet-complete"
+    with planted(
+        rig,
+        (host, f"{leftovers}; touch -d 2020-01-01 {agents[0]}; touch {agents[1]}", f"rm -f {' '.join(agents)}"),
+        (host, f"mkdir -p {foreign}/{ZERO}", f"rmdir {foreign}/{ZERO} {foreign}"),
+        (host, f"docker pull -q {theirs}", f"docker rmi {theirs}"),
+    ):
+        before, containers = snapshot(rig), rig.containers()
+        would = rig.json("prune", "--dry")["hosts"]
+        assert snapshot(rig) == before
+        assert {ref, old, f"{STATE}/graphs/{ZERO}", agents[0]} <= {item["name"] for item in would[host]}
+        assert rig.json("prune")["hosts"] == would
+        assert rig.run(host, f"docker image inspect {ref} || ls {old} || ls {agents[0]}", check=False).returncode
+    assert rig.containers() == containers
+
+
+@pytest.mark.full
+def test_rollback_works_after_a_prune_that_freed_the_release_before_the_previous(rig):
+    first = rig.replicas("gemma")[0].record["current"]["release"]
+    for seqs in ("6", "7"):
+        rig.set("gemma", image="v0.30.0", args=["--max-num-seqs", seqs], hosts=["gaudi01", "gaudi02", "gaudi03"])
+        rig.deploy()
+    previous = rig.replicas("gemma")[0].record["previous"]["release"]
+    gone = {item["name"] for items in rig.json("prune")["hosts"].values() for item in items}
+    assert f"{STATE}/releases/{first}" in gone
+    assert "Nothing to remove." in rig.cli("prune")
+    rig.cli("rollback", "gemma")
+    assert [each.record["current"]["release"] for each in rig.replicas("gemma")] == [previous] * 2
