@@ -9,9 +9,15 @@ from gaudi_fleet.spec.model import COOKBOOK
 from gaudi_fleet.spec.report import Place, Report
 
 OURS, SECRET = "is set by gaudi-fleet", "is a secret, and would be written to the hosts as plain text"
+SHELLS_OWN = (
+    *("BASH(OPTS|PID|_.*)?", "DIRSTACK", "EPOCH(REALTIME|SECONDS)", "E?UID", "FUNCNAME", "GROUPS", "HISTCMD", "IFS"),
+    *("LINENO", "(OLD)?PWD", "OPTIND", "PIPESTATUS", "PPID", "S?RANDOM", "SECONDS", "SHELLOPTS", "SHLVL", "_"),
+)
 REFUSED = {
     "HABANA_VISIBLE_.*": (OURS, "remove it; the planner chooses cards, and `hosts` says on which hosts"),
     "VLLM_PORT": (OURS, "remove it; clients use the service's `port`"),
+    "GAUDI_FLEET_PORT": (OURS, "remove it; clients use the service's `port`"),
+    "|".join(SHELLS_OWN): ("belongs to bash, which starts the engine and would not pass it on as written", "rename it"),
     "COOKBOOK": (OURS, "remove it; `fixes.pack` names another checkout"),
     "VLLM_API_KEY": (SECRET, "use the service's `api_keys`"),
     "(HF|HUGGING_?FACE)(_.*)?_TOKEN": (SECRET, "use `weights.token`"),

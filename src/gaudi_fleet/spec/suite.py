@@ -16,6 +16,11 @@ def choose_suite(draft: Draft, launch: Launch, report: Report) -> Suite:
     subject = _subject(draft, launch)
     layers = [dict(draft.recipe.file.fleet.probes), dict(draft.overrides.probes)]
     places = [draft.recipe.place / "fleet" / "probes", draft.at("probes", "probes")]
+    for name, settings in draft.recipe.file.fleet.probes.items():
+        if isinstance(settings, dict) and "command" in settings:
+            what = "would run as root on the host, and a recipe runs only in the container"
+            report.refuse(places[0] / name / "command", what, "put this probe in the service's `probes`")
+            del layers[0][name]
     # `choose` stops at its first complaint: take that probe out and ask again, to hear them all.
     while True:
         try:
