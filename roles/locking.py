@@ -5,6 +5,7 @@ from __future__ import annotations
 from gaudi_fleet.agent import holding
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.render import report
+from gaudi_fleet.render.proposal import Proposal
 from gaudi_fleet.roles import ledgers
 from gaudi_fleet.roles.planning import show
 from gaudi_fleet.roles.role import once
@@ -16,7 +17,7 @@ def lock(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
     shown = run.proposal
     run.look(wait=True)
-    if (run.proposal.plan.steps, run.proposal.hosts) != (shown.plan.steps, shown.hosts):
+    if _gist(run.proposal) != _gist(shown):
         if run.confirmed:
             raise FleetError(Problem(run.site.name, "the fleet has changed since the plan was shown", "run it again"))
         run.display.say("The fleet has changed meanwhile. The plan now:")
@@ -25,9 +26,15 @@ def lock(run: Run) -> None:
     run.locked = True
     plan = run.proposal.plan
     run.changes += [f"{each.name}: {' '.join(report.headline(each).split())}" for each in plan.services if each.steps]
-    run.changes += (
-        [] if plan.steps else [f"{host}: {'; '.join(found)}" for host, found in report.chores(run.proposal).items()]
-    )
+    run.changes += [
+        f"{host}: {'; '.join(found)}"
+        for host, found in report.chores(run.proposal).items()
+        if not plan.steps or host in run.proposal.setup.drivers
+    ]
     ledgers.write(run, "unfinished", plan.steps)
     for host, holds in run.proposal.holds.items():  # before a balancer hears of that host's replicas again
         run.hosts[host].call(holding.put, holds)
+
+
+def _gist(proposal: Proposal) -> object:
+    return proposal.plan.steps, proposal.hosts, proposal.setup.drivers

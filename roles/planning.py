@@ -57,6 +57,9 @@ def _begin() -> Run:
     if unsafe := [Problem("pyinfra", why, "leave it out") for flag, why in UNSAFE_FLAGS.items() if called.flag(flag)]:
         raise InputError(unsafe)
 
+    if called.fleet.missing_files:
+        raise InputError(called.fleet.missing_files)
+
     site = site_of(called.fleet, inventory, called.flag("inventory"), state.limit_hosts)
     display = Display(stderr=called.flag("json_output"))
     run = Run(Hosts(called.fleet, inventory, site), display, "deploy", words_of(called.flag("data")))
@@ -76,7 +79,7 @@ def words_of(data: Iterable[str]) -> Words:
     pairs = [entry.partition("=")[::2] for entry in data]
     said = {
         word: frozenset(name for key, names in pairs if key == word for name in names.split(","))
-        for word in ("remove", "insist", "forget")
+        for word in ("remove", "insist", "forget", "reboot")
     }
     return Words(**said)
 

@@ -17,7 +17,7 @@ from gaudi_fleet.agent import weights
 from gaudi_fleet.agent.jobs import Job
 from gaudi_fleet.agent.ledger import Revision
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import planner, targets
+from gaudi_fleet.plan import planner, provisioning, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.remote import zipapp
@@ -92,15 +92,18 @@ class Run:
         else:
             problems = self._resolve_revisions()
             wanted = targets.deploy_targets(self.fleet, self.site, self.revisions)
-        plan = planner.plan(self.fleet, self.observed, wanted, self.words, removing=not self.rollback)
+        setup = None if self.rollback else provisioning.plan(self.fleet, self.observed, self.words)
+        expected = setup.expected(self.observed) if setup else self.observed
+        plan = planner.plan(self.fleet, expected, wanted, self.words, removing=not self.rollback)
         return propose(
             self.fleet,
-            self.observed,
+            expected,
             replace(plan, problems=(*plan.problems, *problems)),
             self.words,
             revisions=self.revisions,
             credentials=self.secrets.credentials,
             agent=zipapp.build().name,
+            setup=setup,
         )
 
     def _resolve_revisions(self) -> list[Problem]:

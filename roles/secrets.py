@@ -26,7 +26,11 @@ class Secrets:
     def hub(self) -> Hub:
         weights, downloads = self._fleet.weights, self._fleet.downloads
         token = reveal(weights.token) if weights.token else None
-        return Hub(weights.endpoint, token, downloads.proxy, _pem(downloads.ca_file))
+        return Hub(weights.endpoint, token, downloads.proxy, self.ca)
+
+    @cached_property
+    def ca(self) -> str | None:
+        return _pem(self._fleet.downloads.ca_file)
 
     @cached_property
     def credentials(self) -> Credentials:
@@ -38,7 +42,7 @@ class Secrets:
 def _pem(path: Path | None) -> str | None:
     try:
         return path.read_text() if path else None
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            Problem(str(path), f"cannot be read as PEM ({type(error).__name__})", "check the file")
-        ) from error
+    except OSError as error:
+        raise InputError(Problem(str(path), f"cannot be read: {error.strerror}", "check the file")) from error
+    except UnicodeDecodeError:
+        raise InputError(Problem(str(path), "is not PEM text", "convert it with `openssl x509`")) from None

@@ -30,13 +30,15 @@ def preflight(run: Run, host: str) -> None:
 @on_each_host("Pull and check images", lambda run: run.proposal.images)
 def image(run: Run, host: str) -> None:
     targets, watch, problems = run.proposal.images[host], partial(run.display.job, host), []
+    change = run.proposal.setup.drivers.get(host)
+    driver = change.release if change else run.observed.surveys[host].cards.driver
     for ref in dict.fromkeys(target.release.image for target in targets):
         with run.downloads:
             contents = run.hosts[host].job(
                 _job("image", ref), watch, images.stage, ref, run.secrets.login, run.fleet.timers.stage_timeout
             )
         for target in (target for target in targets if target.release.image == ref):
-            faults = image_check.check(target, contents, run.observed.surveys[host].cards.driver)
+            faults = image_check.check(target, contents, driver)
             problems += [Problem(host, *fault) for fault in faults]
     if problems:
         raise FleetError(problems)

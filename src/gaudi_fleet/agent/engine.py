@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import cards, container, paths, sockets, store, system
+from . import cards, container, firewall, paths, sockets, store, system
 from .diagnosis import diagnose
 from .drain import drain
 from .errors import HostError
@@ -36,6 +36,7 @@ def start(name: str) -> None:
     release = store.load(Release, paths.RELEASES / this.release / "release.json")
     if release is None:
         raise HostError(f"release {this.release} is gone from {paths.RELEASES}; deploy again")
+    firewall.load()
     _remove_container(name)
     mine = _wait_for_cards(files, replica, this)
     _rotate(container.habana_logs(replica))

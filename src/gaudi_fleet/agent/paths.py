@@ -29,6 +29,13 @@ BALANCER_CONFIG = CONFIG / "haproxy.cfg"
 BALANCER_RUN = Path("/run/gaudi-balancer")
 RESUME_UNIT = "gaudi-resume.service"
 
+FIREWALL_UNIT = "gaudi-firewall.service"
+FIREWALL_RULES = CONFIG / "firewall.nft"
+FIREWALL_RECORD = CONFIG / "firewall.json"
+HUGEPAGES = Path("/proc/sys/vm/nr_hugepages")
+HUGEPAGES_UNIT = "gaudi-hugepages.service"
+LOGROTATE = Path("/etc/logrotate.d/gaudi-fleet")
+
 # Inside a container.
 IN_COOKBOOK = "/opt/gaudi-cookbook"
 IN_GRAPHS = "/opt/gaudi-fleet/graphs"

@@ -11,10 +11,12 @@ from pathlib import Path
 from . import (
     balancer,
     cards,
+    firewall,
     images,
     jobs,
     ledger,
     lock,
+    machine,
     paths,
     replicas,
     sockets,
@@ -26,10 +28,12 @@ from . import (
 )
 from .balancer import Balancer
 from .cards import Cards
+from .firewall import Firewall, Peers
 from .images import Contents
 from .jobs import Job
 from .ledger import Ledger
 from .lock import Holder
+from .machine import Machine
 from .model import Hold, Release, Status
 
 
@@ -59,12 +63,14 @@ class Survey:
     replicas: tuple[Status, ...] = ()
     holds: tuple[Hold, ...] = ()
     jobs: tuple[Job, ...] = ()  # unfinished
+    machine: Machine = field(default_factory=Machine)
+    firewall: Firewall = field(default_factory=Firewall)
 
 
-def survey(is_gaudi: bool, is_balancer: bool, weights_path: str) -> Survey:
+def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers) -> Survey:
     running = tuple(job for job in jobs.read().values() if not job.done)  # first: one may end while we read the rest
     docker = _docker() if is_gaudi else Docker()
-    folders = {str(paths.STATE), *((weights_path, docker.root) if docker.root else ())}
+    folders = {str(paths.STATE), *([weights_path] if is_gaudi else ()), *([docker.root] if docker.root else ())}
     return Survey(
         fleet=paths.OWNER.read_text() if paths.OWNER.exists() else None,
         agent=paths.AGENT.resolve().name if paths.AGENT.exists() else None,
@@ -83,6 +89,8 @@ def survey(is_gaudi: bool, is_balancer: bool, weights_path: str) -> Survey:
         replicas=status.read(),
         holds=replicas.holds(),
         jobs=running,
+        machine=machine.survey(is_gaudi, docker_answers=not docker.error),
+        firewall=firewall.survey(peers),
     )
 
 

@@ -15,6 +15,7 @@ class Timers:
     restart_delay: float = 10  # before an engine's second start in a row; doubles with each further one
     probe_retry: float = 60  # before a replica that failed its probes is probed again; doubles too
     card_timeout: float = 300  # for cards to be Operational, after a boot or a reset
+    reboot_timeout: float = 1800  # for a host to be back from the reboot that follows a change of driver
     stage_timeout: float = 6 * 3600  # for one pull or one download
     lock_timeout: float = 45  # without a heartbeat, before a lock frees itself
     ssh_timeout: float = 30  # for a host to answer a short command

@@ -19,6 +19,7 @@ class Words:
     remove: frozenset[str] = frozenset()  # services that may go
     insist: frozenset[str] = frozenset()  # services that may get a release that was rolled back
     forget: frozenset[str] = frozenset()  # hosts that have left the inventory
+    reboot: frozenset[str] = frozenset()  # hosts and groups that may reboot, for a new driver
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,10 @@ def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
             yield Problem(
                 str(fleet.path), f"state_hosts: {host} is not in the inventory", nearest(host, site.addresses)
             )
+    for group in fleet.provision.drivers:
+        if set(site.gaudi).isdisjoint(site.groups.get(group, ())):
+            what = f"provision.drivers: the inventory has no group {group} with a Gaudi host"
+            yield Problem(str(fleet.path), what, nearest(group, set(site.groups) - {group}))
     for host in site.gaudi if site.balancers else ():
         if not re.fullmatch(r"[A-Za-z0-9_.:-]+", site.addresses[host]):
             what = f"{site.addresses[host]!r} is not a name or address that a balancer can reach"

@@ -14,7 +14,9 @@ from pyinfra.api.inventory import Inventory
 
 from gaudi_fleet.agent import lock, session, status, survey, swap
 from gaudi_fleet.agent.lock import Holder
+from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan import exposure
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.remote.link import Link, TooNew
 from gaudi_fleet.render.words import moment
@@ -59,10 +61,7 @@ class Hosts:
 
     def observe(self) -> Observed:
         """One batched fact for each host."""
-        gaudi, balancers, weights = set(self.site.gaudi), set(self.site.balancers), self.fleet.weights.path
-        surveys, errors = self.each(
-            self._links, lambda name: self[name].call(survey.survey, name in gaudi, name in balancers, weights)
-        )
+        surveys, errors = self.each(self._links, self.survey)
         if newer := [problem for error in errors.values() if isinstance(error, TooNew) for problem in error.problems]:
             raise FleetError(newer)
         if strangers := {
@@ -73,6 +72,10 @@ class Hosts:
                 for name, other in strangers.items()
             )
         return Observed(self.site, surveys, _reasons(errors))
+
+    def survey(self, name: str) -> Survey:
+        site, weights, peers = self.site, self.fleet.weights.path, exposure.peers(self.fleet, self.site, name)
+        return self[name].call(survey.survey, name in site.gaudi, name in site.balancers, weights, peers)
 
     def refresh(self, before: Observed) -> Observed:
         """Reads the replicas again, and nothing else."""
@@ -90,6 +93,11 @@ class Hosts:
             for name, holder in holders.items():
                 if holder is not None:
                     raise locked_by(name, holder)
+
+    def lock_again(self, name: str, owner: str, command: str) -> None:
+        """A host's lock does not survive its reboot."""
+        if holder := self._lock(self[name], Holder(owner, command, time.time(), self.fleet.timers.lock_timeout)):
+            raise locked_by(name, holder)
 
     def close(self) -> None:
         gevent.killall(self._heartbeats)

@@ -43,7 +43,7 @@ BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 
 class Lost(FleetError):
-    """The host does not answer. Its lock goes with the channel, so this run never speaks to it again."""
+    """The host does not answer. Its lock goes with the channel, so only `reconnect` speaks to it again."""
 
 
 class TooNew(FleetError):
@@ -81,6 +81,20 @@ class Link:
             watch(job)
             time.sleep(pause := min(pause * 1.2, 0.3))
         return job
+
+    def reconnect(self) -> None:
+        """For a host that we have rebooted. The new channel has no lock until the caller takes it."""
+        with self._turn:
+            try:
+                with contextlib.suppress(*BROKEN):
+                    self.host.connector.disconnect()
+                self.host.connected = False
+                with gevent.Timeout(self.timeout, TimeoutError):
+                    self._open()
+            except (ConnectError, *BROKEN) as error:
+                self.host.connected = False
+                raise Lost(Problem(self.host.name, f"cannot be reached ({error})")) from error
+            self.lost = None
 
     def close(self) -> None:
         """Waits for the agent to end, so that the lock is free when this returns."""

@@ -26,7 +26,7 @@ def gaudi_chores(observed: Observed, plan: Plan, agent: str) -> dict[str, HostCh
     for step in plan.steps:
         arriving.setdefault(step.host, []).extend([step.new] if step.new else [])
     found = {}
-    for host in _changeable(observed, plan):
+    for host in changeable(observed, plan):
         survey, records = observed.surveys[host], plan.records.get(host, ())
         replicas = {each.name: each for each in (*(status.replica for status in survey.replicas), *records)}.values()
         if everyone := [*replicas, *arriving.get(host, ())]:
@@ -61,7 +61,7 @@ def differs(file: File, survey: Survey) -> bool:
     return survey.files.get(file.path) != digest(file.content.encode())
 
 
-def _changeable(observed: Observed, plan: Plan) -> Iterator[str]:
+def changeable(observed: Observed, plan: Plan) -> Iterator[str]:
     for host in observed.site.gaudi:
         left_alone = host in plan.failed_hosts or host in observed.held_hosts or not observed.site.in_limit(host)
         if host in observed.surveys and not left_alone:

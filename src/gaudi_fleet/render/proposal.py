@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gaudi_fleet.agent.ledger import Revision
@@ -14,14 +14,17 @@ from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.ports import check_balancer
 from gaudi_fleet.plan.model import Plan, Target, Words
 from gaudi_fleet.plan.observed import Observed
-from gaudi_fleet.render import chores, haproxy
+from gaudi_fleet.plan.provisioning import Setup
+from gaudi_fleet.render import chores, firewall, haproxy, settings
 from gaudi_fleet.render.chores import HostChores
+from gaudi_fleet.render.firewall import Table
+from gaudi_fleet.render.settings import Settings
 from gaudi_fleet.spec.model import Fleet
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """Everything but the plan is by host."""
+    """Everything but the plan and the setup is by host."""
 
     plan: Plan
     images: Mapping[str, tuple[Target, ...]]
@@ -31,6 +34,13 @@ class Proposal:
     holds: Mapping[str, tuple[Hold, ...]]
     balancers: frozenset[str]
     ledgers: frozenset[str]
+    setup: Setup = field(default_factory=Setup)
+    settings: Mapping[str, Settings] = field(default_factory=dict)
+    firewalls: Mapping[str, Table | None] = field(default_factory=dict)  # None removes one
+
+    @cached_property
+    def provisioned(self) -> frozenset[str]:
+        return frozenset((*self.setup.needs, *self.setup.drivers, *self.settings))
 
     @cached_property
     def workers(self) -> frozenset[str]:
@@ -39,7 +49,7 @@ class Proposal:
 
     @cached_property
     def hosts(self) -> frozenset[str]:
-        return self.workers | set(self.holds) | self.balancers | self.ledgers
+        return self.workers | set(self.holds) | self.balancers | self.ledgers | self.provisioned | set(self.firewalls)
 
 
 def propose(
@@ -51,13 +61,20 @@ def propose(
     revisions: Mapping[str, Revision],
     credentials: haproxy.Credentials,
     agent: str,
+    setup: Setup | None = None,
 ) -> Proposal:
+    """With no `setup`, as in a rollback, hosts are not provisioned."""
     surveys, site = observed.surveys, observed.site
     configuration = haproxy.configuration(fleet, backends(observed, plan.steps), credentials)
     balancers = [host for host in site.balancers if host in surveys]
     faults = [Problem(host, *fault) for host in balancers for fault in check_balancer(surveys[host], fleet)]
     stale = {host for host in balancers if chores.balancer_is_stale(surveys[host], configuration)}
     ledger = record.current(observed, record.placement(observed, forget=words.forget), revisions)
+
+    changeable = list(chores.changeable(observed, plan))
+    walls = firewall.firewalls(fleet, observed, changeable)
+    floor, provisioned = fleet.provision.hugepages, changeable if setup else []
+    setup = (setup or Setup()).without(plan.failed_hosts)
 
     images, weights, releases = {}, {}, {}
     for host, targets in plan.targets.items():
@@ -66,7 +83,14 @@ def propose(
         weights[host] = tuple(each for each in targets if each.release.weights not in (None, *survey.weights))
         releases[host] = tuple(each for each in targets if each.release.id not in survey.releases)
     return Proposal(
-        plan=replace(plan, problems=(*plan.problems, *faults)),
+        plan=replace(
+            plan,
+            problems=(*plan.problems, *faults, *setup.problems, *walls.problems),
+            notes=(*plan.notes, *settings.notes(floor, observed, provisioned), *walls.notes),
+        ),
+        setup=setup,
+        settings=settings.changes(floor, observed, provisioned),
+        firewalls=walls.changes,
         images=_with_work(images),
         weights=_with_work(weights),
         releases=_with_work(releases),

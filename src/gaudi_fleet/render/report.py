@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gaudi_fleet.agent.paths import UNITS, engine_port
+from gaudi_fleet.agent.paths import LOGROTATE, UNITS, engine_port
 from gaudi_fleet.agent.swap import Kind
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import REPLACES
@@ -79,6 +79,7 @@ def _names(steps: frozenset[str]) -> str:
 
 def chores(proposal: Proposal) -> dict[str, list[str]]:
     def of(host: str) -> Iterator[str]:
+        yield from _provisioning(proposal, host)
         yield from dict.fromkeys(f"pull {target.assignment.label}" for target in proposal.images.get(host, ()))
         yield from dict.fromkeys(f"fetch {target.release.model}" for target in proposal.weights.get(host, ()))
         if units := proposal.units.get(host):
@@ -96,6 +97,26 @@ def chores(proposal: Proposal) -> dict[str, list[str]]:
             yield "write the ledger"
 
     return {host: found for host in sorted(proposal.hosts) if (found := list(of(host)))}
+
+
+def _provisioning(proposal: Proposal, host: str) -> Iterator[str]:
+    if needs := proposal.setup.needs.get(host):
+        if needs.packages:
+            yield f"install {', '.join(needs.packages)}"
+        if needs.docker:
+            yield "have Docker run with the habana runtime"
+    if settings := proposal.settings.get(host):
+        if any(file.path == str(LOGROTATE) for file in settings.files):
+            yield "set up log rotation"
+        if settings.hugepages is not None:
+            yield f"keep at least {settings.hugepages} hugepages" if settings.hugepages else "drop the hugepages floor"
+    if change := proposal.setup.drivers.get(host):
+        drain = f"drain {', '.join(change.drains)}, " if change.drains else ""
+        yield f"{drain}install the driver {change.release}{f' over {change.old}' if change.old else ''} and REBOOT"
+    if table := proposal.firewalls.get(host):
+        yield f"limit engine and gate ports to {', '.join(table.admitted)}"
+    elif host in proposal.firewalls:
+        yield "remove the firewall"
 
 
 def _service_json(service: ServicePlan) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from gaudi_fleet.spec import document, packs, recipes, versions
 from gaudi_fleet.spec.draft import overlay
 from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry
 from gaudi_fleet.spec.launch import Engine, resolve
-from gaudi_fleet.spec.model import Downloads, Fleet, Image, RegistryLogin, Secret, Service, Verified, Weights
+from gaudi_fleet.spec.model import Downloads, Fleet, Image, Provision, RegistryLogin, Secret, Service, Verified, Weights
 from gaudi_fleet.spec.packs import Pack
 from gaudi_fleet.spec.report import Place, Report, quoted, shown, suggest
 from gaudi_fleet.spec.validation import Wrong, validate
@@ -19,10 +19,11 @@ from gaudi_fleet.spec.validation import Wrong, validate
 
 def load_fleet(path: Path) -> Fleet:
     """Raises InputError with every problem, each with its file and line."""
-    report = Report()
+    report, missing = Report(), Report()
     root = document.read(Path(os.path.abspath(path)), report)
-    fleet = _Reader(root, report).fleet() if root else None
+    fleet = _Reader(root, report, missing).fleet() if root else None
     if not fleet or report.problems:
+        report.problems |= missing.problems
         raise report.error()
     return fleet
 
@@ -30,9 +31,10 @@ def load_fleet(path: Path) -> Fleet:
 class _Reader:
     """Validating the whole file reports its wrong keys. Each part is then read alone, so that none hides another."""
 
-    def __init__(self, root: Place, report: Report) -> None:
+    def __init__(self, root: Place, report: Report, missing: Report) -> None:
         self.root = root
         self.report = report
+        self.missing = missing
         self.folders = [root.file.parent, root.file.parent.parent]  # the inventory's, then the project's
         self.read_recipe = functools.cache(lambda path: recipes.read(path, report))
         self.outside_pack = functools.cache(packs.outside)
@@ -62,11 +64,13 @@ class _Reader:
             registry_login=RegistryLogin(login.user, self.secret(login.password)) if login else None,
             weights=Weights(weights.path, weights.shared, weights.endpoint, token),
             downloads=Downloads(file.downloads.parallel, file.downloads.proxy, ca_file),
+            provision=Provision(**vars(file.provision)),
             certificate=certificate,
             allow_from=file.allow_from,
             state_hosts=file.state_hosts,
             timers=Timers(**vars(file.timers)),
             notes=tuple(self.report.notes),
+            missing_files=tuple(self.missing.problems),
         )
 
     def image(self, label: str, place: Place) -> Image | None:
@@ -141,7 +145,7 @@ class _Reader:
             return None
         path = recipes.locate(typed, self.folders)
         if not os.path.isfile(path):
-            self.report.refuse(place, f"there is no file {quoted(shown(path))}", "paths start at this file's folder")
+            self.missing.refuse(place, f"there is no file {quoted(shown(path))}", "paths start at this file's folder")
         return path
 
     def secret(self, entry: SecretEntry) -> Secret:

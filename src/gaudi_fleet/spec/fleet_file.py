@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import ipaddress
 import posixpath
 import re
 from typing import Annotated, Any, Literal, Self
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, create_m
 
 from gaudi_fleet.agent.timers import Timers
 from gaudi_fleet.spec.environment import HUB_TOKEN
-from gaudi_fleet.spec.model import COOKBOOK, Downloads, Service, Weights
+from gaudi_fleet.spec.model import COOKBOOK, Downloads, Provision, Service, Weights
 from gaudi_fleet.spec.report import quoted
 from gaudi_fleet.spec.scalars import (
     Duration,
@@ -58,6 +59,18 @@ def _url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _address(address: str) -> str:
+    if re.fullmatch(r"(\w[\w-]*\.)*[A-Za-z][\w-]*\.?", address, re.ASCII):
+        return address
+    try:
+        network = ipaddress.ip_network(address.replace("%", "?"), strict=False)
+    except ValueError:
+        raise Wrong(f"{quoted(address)} is not a host name, an address or a network", "give one each") from None
+    if network.network_address != ipaddress.ip_interface(address).ip:
+        raise Wrong(f"{address} is neither one address nor a network", f"write {network}, or leave out the /")
+    return address
+
+
 def _variable(name: str) -> str:
     # Not repeated in the message: it may be the secret itself.
     if not (name.isascii() and name.isidentifier()) or HUB_TOKEN.fullmatch(name):
@@ -96,7 +109,8 @@ Name = Annotated[
     ),
 ]
 Url = Annotated[Text, AfterValidator(_url)]
-Address = Annotated[Text, matching(r"[\w:][\w.:-]*(/[0-9]+)?", "a host name, an address or a network", "give one each")]
+Address = Annotated[Text, AfterValidator(_address)]
+GaudiRelease = Annotated[Text, matching(r"[0-9]+(\.[0-9]+){2}(-[0-9]+)?", "a release", "write 1.24.1 or 1.24.1-482")]
 ServedName = Annotated[Text, matching("[^-].*", "a name that vLLM can serve", "it must not be empty or start with -")]
 Budget = Annotated[Text, matching("[1-9][0-9]{0,3}|([1-9][0-9]?|100) ?%", "a count or a percentage", "write 1 or 25%")]
 
@@ -214,6 +228,17 @@ class DownloadsEntry(Section):
     ca_file: Filled | None = None
 
 
+class ProvisionEntry(Section):
+    hugepages: Annotated[int, PlainValidator(whole(0, 9_999_999)), NUMBER] = Provision.hugepages
+    """The fewest 2 MiB pages on a Gaudi host. A larger number is never lowered, and 0 sets no floor."""
+    drivers: dict[Filled, GaudiRelease] = Field(default={})
+    """Intel's driver release, by inventory group. Without it, drivers are left alone."""
+    repository: Url = Provision.repository
+    """Intel's apt repository, or a mirror."""
+    repository_key: Url = Provision.repository_key
+    """The key that signs it."""
+
+
 class TlsEntry(Section):
     certificate: Filled
     """A PEM file with the chain and the key."""
@@ -234,6 +259,7 @@ class FleetFile(Section):
     registry_login: LoginEntry | None = None
     weights: WeightsEntry = WeightsEntry.model_construct()
     downloads: DownloadsEntry = DownloadsEntry.model_construct()
+    provision: ProvisionEntry = ProvisionEntry.model_construct()
     tls: TlsEntry | None = None
     allow_from: tuple[Address, ...] | None = None
     """Besides the balancers, who may reach engine and gate ports."""

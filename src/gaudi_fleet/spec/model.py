@@ -9,6 +9,7 @@ from typing import Literal
 
 from gaudi_fleet.agent.probes.model import Suite
 from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.errors import Problem
 
 COOKBOOK = "/opt/gaudi-cookbook"  # $COOKBOOK, inside the container
 
@@ -118,6 +119,14 @@ class Downloads:
 
 
 @dataclass(frozen=True)
+class Provision:
+    hugepages: int = 16384  # 4 GiB for each of eight cards
+    drivers: Mapping[str, str] = field(default_factory=dict)  # releases, by inventory group
+    repository: str = "https://vault.habana.ai/artifactory/debian"
+    repository_key: str = "https://vault.habana.ai/artifactory/api/gpg/key/public"
+
+
+@dataclass(frozen=True)
 class Fleet:
     name: str
     path: Path
@@ -126,8 +135,10 @@ class Fleet:
     registry_login: RegistryLogin | None = None
     weights: Weights = field(default_factory=Weights)
     downloads: Downloads = field(default_factory=Downloads)
+    provision: Provision = field(default_factory=Provision)
     certificate: Path | None = None  # tls.certificate, on the controller
     allow_from: tuple[str, ...] | None = None
     state_hosts: tuple[str, ...] = ()
     timers: Timers = field(default_factory=Timers)
     notes: tuple[str, ...] = ()  # worth saying, and no reason to stop
+    missing_files: tuple[Problem, ...] = ()  # which stop only the commands that need those files

@@ -6,6 +6,7 @@ import click
 
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.errors import InputError
 from gaudi_fleet.render.words import count
 
 
@@ -16,6 +17,8 @@ def command(inventory: str, as_json: bool) -> None:
     """Validate the inventory, the fleet file and its recipes, with no network."""
     with connect(inventory) as hosts:
         fleet, site = hosts.fleet, hosts.site
+    if fleet.missing_files:
+        raise InputError(fleet.missing_files)
     if as_json:
         print_json({"fleet": fleet.name, "services": list(fleet.services), "notes": fleet.notes, "problems": []})
         return

@@ -20,7 +20,7 @@ COLOURS = {"-": "red", "+": "green"}
 
 @click.command("plan")
 @inventory_argument
-@click.option("--data", multiple=True, metavar="WORD=NAME", help="As for a deploy: remove=, insist= or forget=.")
+@click.option("--data", multiple=True, metavar="WORD=NAME", help="As for a deploy: remove, insist, forget or reboot.")
 @click.option("--exit-code", is_flag=True, help=f"Exit {DIFFERS} when the fleet differs from its file. For cron.")
 @json_option
 def command(inventory: str, data: tuple[str, ...], exit_code: bool, as_json: bool) -> None:

@@ -36,7 +36,7 @@ def command(inventory: str, service: str, dry: bool, as_json: bool) -> None:
             refuse_if_locked(run)
         show(run)
         if not dry:
-            for role in (roles.lock, roles.preflight, roles.replica, roles.balancer, roles.rollout):
+            for role in (roles.lock, roles.preflight, roles.firewall, roles.replica, roles.balancer, roles.rollout):
                 role.everywhere(run)
             conclude(run)
     if as_json:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.checks import card_count, card_state, disk, image, ports, runtime
+from gaudi_fleet.plan.checks import card_count, card_state, disk, image, ports, runtime, under_way
 from gaudi_fleet.plan.model import Plan
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet
 
-GAUDI_CHECKS = (card_count.check, card_state.check, runtime.check, ports.check_replicas)
+GAUDI_CHECKS = (card_count.check, card_state.check, runtime.check, ports.check_replicas, under_way.check)
 
 
 def check_hosts(observed: Observed) -> dict[str, list[Problem]]:
@@ -19,6 +20,15 @@ def check_hosts(observed: Observed) -> dict[str, list[Problem]]:
         if host in observed.surveys and host not in observed.held_hosts
     }
     return {host: problems for host, problems in found.items() if problems}
+
+
+def check_provisioned(survey: Survey, host: str, plan: Plan) -> list[tuple[str, str]]:
+    """For a host that the plan took for what it was about to become."""
+    planned = {module for step in plan.steps if step.host == host and step.new for module in step.new.current.modules}
+    faults = [fault for check in GAUDI_CHECKS for fault in check(survey)]
+    if not faults and (absent := sorted(planned - {card.module for card in survey.cards.cards})):
+        faults.append((f"the plan counted on a card in module {absent[0]}, and there is none", "deploy again"))
+    return faults
 
 
 def check_staging(fleet: Fleet, observed: Observed, plan: Plan) -> dict[str, list[Problem]]:

@@ -12,7 +12,7 @@ def check(survey: Survey) -> Iterator[tuple[str, str]]:
     if not cards.on_bus:
         yield "no Gaudi card is on the PCI bus", "power the host off and on, or take it out of the group `gaudi`"
     elif not cards.driver:
-        yield "Intel's habanalabs driver is not loaded", "check `dkms status` for the running kernel"
+        yield "Intel's habanalabs driver is not loaded", "check `dkms status`, or set `provision.drivers`"
     elif lost := sorted(set(cards.on_bus) - set(cards.in_driver)):
         yield (
             f"the bus has {len(cards.on_bus)} cards and the driver {len(cards.in_driver)}, without {', '.join(lost)}",

@@ -22,7 +22,7 @@ def check_replicas(survey: Survey) -> Iterator[tuple[str, str]]:
 
 def check_balancer(survey: Survey, fleet: Fleet) -> Iterator[tuple[str, str]]:
     if survey.balancer is None or survey.balancer.version is None:
-        yield "HAProxy is not installed", "apt-get install haproxy"
+        yield "HAProxy is not installed", "a deploy that includes this host installs it"
         return
     for service in fleet.services.values():
         if service.port in survey.listening and service.port not in survey.balancer.ports:

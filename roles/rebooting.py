@@ -1,0 +1,106 @@
+"""Changing drivers: as many hosts at a time as every service's budget allows, each probed before the next goes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from gaudi_fleet.agent import cards, machine
+from gaudi_fleet.agent import driver as host_driver
+from gaudi_fleet.agent.jobs import Job
+from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan import drivers
+from gaudi_fleet.plan.model import Step
+from gaudi_fleet.plan.observed import Seen
+from gaudi_fleet.remote.link import Lost
+from gaudi_fleet.render.words import count, duration
+from gaudi_fleet.roles.provisioning import access, read_again
+from gaudi_fleet.roles.role import once
+from gaudi_fleet.roles.rolling import carry_out
+from gaudi_fleet.roles.run import Run
+
+
+@once("Change drivers", lambda run: run.proposal.setup.drivers)
+def driver(run: Run) -> None:
+    """The rollout was planned for the new driver, so a host that has not got it has no part in that."""
+    waiting = [host for host in run.proposal.setup.drivers if host not in run.failed]
+    proven, errors = False, dict[str, FleetError]()
+    with run.display.live():
+        while waiting and not errors:
+            run.observed = run.hosts.refresh(run.observed)
+            if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
+                break
+            proven |= any(seen.host in batch for seen in run.observed.replicas)
+            waiting = [host for host in waiting if host not in batch]
+            _, errors = run.hosts.each(batch, partial(_change, run))
+    for host, error in errors.items():
+        run.fail(error.problems, host)
+    for host in waiting:
+        faults = [("another host has failed", "")] if errors else drivers.obstacles(run.fleet, run.observed, [host])
+        run.fail((Problem(host, f"the driver stays as it is: {what}", next_step) for what, next_step in faults), host)
+
+
+def _change(run: Run, host: str) -> None:
+    change, link, watch = run.proposal.setup.drivers[host], run.hosts[host], partial(run.display.job, host)
+    serving = {seen.key for seen in run.observed.replicas if seen.host == host and seen.serving}
+    boot = link.call(machine.boot_id)
+    try:
+        if cut := link.job(host_driver.JOB, watch, host_driver.change, change.packages, access(run, change.release)):
+            run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
+    except Lost:
+        pass  # the host goes on by itself, and may be rebooting already
+    finally:
+        run.display.done(host)
+    _come_back(run, host, boot)
+    loaded = run.observed.surveys[host].cards.driver
+    if drivers.release_of(loaded) != drivers.release_of(change.release):
+        raise FleetError(Problem(host, f"it has loaded the driver {loaded}, not {change.release}", "see `dkms status`"))
+    returning = {seen.replica.name: seen for seen in run.observed.replicas if seen.key in serving}
+    _, errors = run.hosts.each(returning, lambda name: _admit(run, returning[name]))
+    if errors:
+        raise FleetError(problem for error in errors.values() for problem in error.problems)
+    again = f", and {', '.join(returning)} probed and serving again" if returning else ""
+    run.display.say(f"{host}  driver {change.release}{again}", "green")
+
+
+def _come_back(run: Run, host: str, boot: str) -> None:
+    link, timers = run.hosts[host], run.fleet.timers
+
+    def rebooted() -> bool:
+        try:
+            if link.lost:
+                link.reconnect()
+            return link.call(machine.boot_id) != boot and link.call(host_driver.has_booted)
+        except Lost:
+            return False
+
+    def cards_ready() -> bool:
+        found = link.call(cards.survey)
+        return sum(card.status == cards.OPERATIONAL for card in found.cards) == len(found.on_bus)
+
+    if not _wait(run, host, "rebooting", rebooted, timers.reboot_timeout):
+        what = f"it is not back after the reboot_timeout of {duration(timers.reboot_timeout)}"
+        raise FleetError(Problem(host, what, "look at its console; its replicas start when it does"))
+    run.hosts.lock_again(host, run.owner, run.command)
+    _wait(run, host, "waiting for its cards", cards_ready, timers.card_timeout)  # the checks say which is not
+    read_again(run, host)
+
+
+def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        run.display.job(host, Job(host_driver.JOB, phase))
+        time.sleep(1)
+    run.display.done(host)
+    return met
+
+
+def _admit(run: Run, seen: Seen) -> None:
+    outcome = carry_out(run, Step(Kind.RESUME, seen.host, seen.replica, seen.replica))
+    if isinstance(outcome, FleetError):
+        raise outcome
+    if outcome.failure:
+        what = f"FAILED on the new driver: {'; '.join(outcome.failure.splitlines())}"
+        raise FleetError(Problem(" ".join(seen.key), what, "to go back, pin the old release and deploy"))

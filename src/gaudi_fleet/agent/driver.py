@@ -1,0 +1,72 @@
+"""Changing Intel's driver, which ends in a reboot. No card's firmware is ever flashed."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import apt, jobs, paths, replicas, sockets, store, system
+from .errors import HostError
+
+JOB = "driver"
+MODULES_FILE = Path("/etc/modules-load.d/gaudi-fleet.conf")
+# In this order. habanalabs_ib fails for unknown symbols unless ib_uverbs is there before it.
+MODULES = ("ib_uverbs", "habanalabs_compat", "habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib")
+
+
+def download(packages: tuple[str, ...], access: apt.Access) -> None:
+    apt.install([*_headers(), *packages], access, download_only=True)
+
+
+def change(packages: tuple[str, ...], access: apt.Access) -> int:
+    """Drains, installs and reboots, whatever becomes of the controller. Returns the streams that were cut."""
+    running = [files for files in replicas.everyone() if system.is_running(paths.engine_unit(files.name))]
+    engines = [paths.engine_unit(files.name) for files in running]
+    try:
+        _stop(engines, [paths.engine_port(files.load().slot) for files in running])
+        apt.install([*_headers(), *packages], access)
+        for kernel in _kernels():  # the package builds for the running kernel alone, and the newest one boots
+            jobs.report("building", f"the driver for {kernel}")
+            system.run("dkms", "autoinstall", "-k", kernel, timeout=access.timeout)
+        store.write(MODULES_FILE, "".join(f"{module}\n" for module in MODULES).encode())
+        # A moment later, so that the controller can still read this job's result.
+        system.run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
+    except (HostError, OSError):
+        if engines:  # the old driver is still loaded
+            system.attempt("systemctl", "start", "--no-block", *engines)
+        raise
+    return sum(start.cut for files in running if (start := files.start()))
+
+
+def has_booted() -> bool:
+    return system.attempt("systemctl", "is-system-running").stdout.strip() in ("running", "degraded")
+
+
+def _stop(engines: list[str], ports: list[int]) -> None:
+    """Each unit drains by itself, and its TimeoutStopSec is the deadline."""
+    if engines:
+        system.run("systemctl", "stop", "--no-block", *engines)
+
+    def stopped() -> bool:
+        streams = sockets.connections()
+        jobs.report("draining", f"{sum(streams[port] for port in ports)} streams")
+        return not any(map(system.is_running, engines))
+
+    if engines:
+        system.wait_for(stopped, float("inf"))
+
+
+def _headers() -> list[str]:
+    return [f"linux-headers-{kernel}" for kernel in _kernels() if not Path("/lib/modules", kernel, "build").exists()]
+
+
+def _kernels() -> list[str]:
+    return kernels_to_build(path.name.removeprefix("vmlinuz-") for path in Path("/boot").glob("vmlinuz-*"))
+
+
+def kernels_to_build(installed: Iterable[str], running: str = platform.release()) -> list[str]:
+    """The running one and the newest. Headers for the others may have left the mirrors."""
+    ordered = sorted(installed, key=lambda kernel: [int(number) for number in re.findall(r"\d+", kernel)])
+    return [kernel for kernel in ordered if kernel in (running, ordered[-1])]

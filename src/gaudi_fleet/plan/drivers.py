@@ -1,0 +1,115 @@
+"""Which hosts get another driver, and how many of them may be down at once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.model import Budget, Words
+from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.spec.model import Fleet
+
+DKMS, RUNTIME, TOOLS = "habanalabs-dkms", "habanalabs-container-runtime", "habanalabs-firmware-tools"
+# habanalabs-firmware is what the driver loads into a card at each boot. The images for flashing are in FLASH.
+PACKAGES = (DKMS, "habanalabs-firmware", TOOLS, RUNTIME)
+FLASH = "habanalabs-firmware-odm"
+
+
+@dataclass(frozen=True)
+class DriverChange:
+    old: str | None
+    release: str
+    packages: tuple[str, ...]
+    drains: tuple[str, ...]  # replicas
+
+
+def plan(
+    fleet: Fleet, observed: Observed, hosts: Sequence[str], words: Words
+) -> tuple[dict[str, DriverChange], tuple[Problem, ...]]:
+    site, changes, problems, unasked = observed.site, {}, [], []
+    allowed = words.reboot.union(*(site.groups.get(word, ()) for word in words.reboot))
+    for host in hosts:
+        survey, release = observed.surveys[host], pinned(fleet, site, host)
+        if release is None or stands(survey, release):
+            continue
+        if faults := [*_unsuited_images(fleet, survey, release), *obstacles(fleet, observed, [host])]:
+            problems += [Problem(host, f"the driver stays as it is: {what}", next_step) for what, next_step in faults]
+        elif host not in allowed:
+            unasked.append(host)
+        else:
+            drains = tuple(status.replica.name for status in survey.replicas)
+            changes[host] = DriverChange(release_of(survey.cards.driver), release, astray(survey, release), drains)
+    if unasked:
+        what = f"the pinned driver takes a reboot of {', '.join(unasked)}, and is not installed without your leave"
+        problems.append(Problem("provision.drivers", what, f"add `--data reboot={','.join(unasked)}`, or name a group"))
+    return changes, tuple(problems)
+
+
+def pinned(fleet: Fleet, site: Site, host: str) -> str | None:
+    """Of the groups that a host is in, the one written last counts."""
+    releases = [release for group, release in fleet.provision.drivers.items() if host in site.groups.get(group, ())]
+    return releases[-1] if releases else None
+
+
+def stands(survey: Survey, release: str) -> bool:
+    """Installed, and loaded too."""
+    return DKMS not in astray(survey, release) and release_of(survey.cards.driver) == release_of(release)
+
+
+def astray(survey: Survey, release: str) -> tuple[str, ...]:
+    """The packages that are not at this release. Others of Intel's that a host has move along with ours."""
+    versions = {**dict.fromkeys(PACKAGES, ""), **survey.machine.intel}
+    return tuple(name for name, at in versions.items() if name != FLASH and release not in (at, release_of(at)))
+
+
+def release_of(version: str | None) -> str | None:
+    found = re.match(r"\d+\.\d+\.\d+", version or "")
+    return found[0] if found else None
+
+
+def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven: bool) -> list[str]:
+    """Hosts that may be down together. Until the driver has been proven, only one of them has replicas."""
+    busy, batch = {seen.host for seen in observed.replicas}, list[str]()
+    for host in waiting:
+        past_canary = not proven and host in busy and not busy.isdisjoint(batch)
+        if not past_canary and not any(obstacles(fleet, observed, [*batch, host])):
+            batch.append(host)
+    return batch
+
+
+def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Why these hosts may not be down together, as the fleet stands."""
+    for name, service in fleet.services.items():
+        counted = [seen for seen in observed.by_service.get(name, ()) if seen.hold is None]
+        serving = [seen for seen in counted if seen.serving]
+        left = sum(seen.host not in hosts for seen in serving)
+        floor = Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(len(counted))
+        if left < min(floor, len(serving)):
+            yield (
+                f"a reboot would leave {name} with {left} serving, and it must keep {floor}",
+                "mend or add replicas elsewhere, or raise `max_unavailable`"
+                if left
+                else "add a replica elsewhere, or set `allow_downtime: true`",
+            )
+        elif serving and not service.allow_downtime and not set(hosts).isdisjoint(observed.site.balancers):
+            yield (
+                f"it is a balancer too, and a reboot would cut {name}'s streams through it",
+                "send clients elsewhere and take it out of `balancers` for this run",
+            )
+
+
+def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> Iterator[tuple[str, str]]:
+    """After the reboot the replicas come back as they were, and only then does any rollout begin."""
+    running = {status.replica.current.release: status.replica.current.label for status in survey.replicas}
+    labels = {survey.releases[id].image: label for id, label in running.items() if id in survey.releases}
+    for ref, label in labels.items():
+        inside = release_of(survey.images[ref].gaudi_sw) if ref in survey.images else None
+        accepted = {each for image in fleet.images.values() if image.ref == ref for each in image.allow_gaudi_sw}
+        if inside not in (None, release_of(release), *accepted):
+            yield (
+                f"its replicas run {label}, which is built on Gaudi software {inside}, not {release_of(release)}",
+                f'if that runs on the new driver, give the image `allow_gaudi_sw: ["{inside}"]`',
+            )

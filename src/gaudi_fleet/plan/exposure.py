@@ -1,0 +1,101 @@
+"""Which hosts limit their engine and gate ports, and whom each lets in."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from gaudi_fleet.agent.firewall import Addresses, Peers
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.targets import hosts_of
+from gaudi_fleet.spec.model import Fleet
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+@dataclass(frozen=True)
+class Callers:
+    admitted: Addresses  # by balancer, and by entry of `allow_from`
+    unresolved: tuple[str, ...] = ()  # entries of `allow_from`
+
+
+def guarded_hosts(fleet: Fleet, observed: Observed) -> frozenset[str]:
+    """All of them on request, and otherwise those on which a service with keys runs or may run."""
+    if not _limits_anything(fleet, observed.site):
+        return frozenset()
+    if fleet.allow_from is not None:
+        return frozenset(observed.site.gaudi)
+    keyed = [service for service in fleet.services.values() if service.api_keys]
+    running = {seen.host for service in keyed for seen in observed.by_service.get(service.name, ())}
+    return frozenset(running.union(*(hosts_of(service, observed.site) for service in keyed)))
+
+
+def peers(fleet: Fleet, site: Site, host: str) -> Peers:
+    """A name means what it means on the Gaudi host, and only a balancer knows which address it sends from."""
+    if not _limits_anything(fleet, site):
+        return Peers()
+    names = [*(site.addresses[each] for each in site.balancers), *(fleet.allow_from or ())]
+    return Peers(
+        names=tuple(name for name in names if network(name) is None) if host in site.gaudi else (),
+        targets=tuple(site.addresses[each] for each in site.gaudi) if host in site.balancers else (),
+    )
+
+
+def callers(fleet: Fleet, observed: Observed, host: str) -> Callers:
+    """Whoever cannot be looked up just now keeps the addresses that they had."""
+    site, firewall = observed.site, observed.surveys[host].firewall
+
+    def addresses(name: str) -> tuple[str, ...]:
+        return (name,) if network(name) else firewall.resolved.get(name, ())
+
+    admitted = {name: addresses(name) or firewall.admitted.get(name, ()) for name in fleet.allow_from or ()}
+    for balancer in site.balancers:
+        survey = observed.surveys.get(balancer)
+        named = addresses(site.addresses[balancer])
+        routed = survey.firewall.routes.get(site.addresses[host], ()) if survey else ()
+        earlier = () if routed else firewall.admitted.get(balancer, ())
+        admitted[balancer] = tuple(sorted({*named, *routed, *earlier, *admitted.get(balancer, ())}))
+    return Callers(
+        {name: found for name, found in admitted.items() if found},
+        tuple(name for name in fleet.allow_from or () if not addresses(name)),
+    )
+
+
+def widened(before: Addresses, wanted: Addresses) -> Addresses:
+    return {name: tuple(sorted({*before.get(name, ()), *wanted.get(name, ())})) for name in {**before, **wanted}}
+
+
+def networks(admitted: Addresses) -> list[Network]:
+    found = {network(address) for addresses in admitted.values() for address in addresses}
+    return sorted(filter(None, found), key=lambda each: (each.version, each))
+
+
+def network(text: str) -> Network | None:
+    try:
+        return ipaddress.ip_network(text.partition("%")[0], strict=False)  # without an IPv6 address's interface
+    except ValueError:
+        return None
+
+
+def unresolved(name: str, hosts: Iterable[str]) -> Problem:
+    what = f"{name} does not resolve on {', '.join(hosts)}, and keeps only the addresses that it had there"
+    return Problem("allow_from", what, "correct the name, or give an address")
+
+
+def notes(fleet: Fleet, site: Site) -> Iterator[str]:
+    if site.balancers:
+        return
+    if _has_keys(fleet) or fleet.certificate:
+        yield "`api_keys` and `tls` take effect on our balancers, and this inventory has none: engines ask for no key"
+    if (_has_keys(fleet) or fleet.allow_from is not None) and not fleet.allow_from:
+        yield "engine ports stay open, since a firewall would let nobody in; name your own balancers in `allow_from`"
+
+
+def _limits_anything(fleet: Fleet, site: Site) -> bool:
+    return (fleet.allow_from is not None or _has_keys(fleet)) and bool(site.balancers or fleet.allow_from)
+
+
+def _has_keys(fleet: Fleet) -> bool:
+    return any(service.api_keys for service in fleet.services.values())

@@ -1,0 +1,101 @@
+"""What each host lacks, and how the fleet will look once it has it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from gaudi_fleet.agent.balancer import Balancer
+from gaudi_fleet.agent.cards import OPERATIONAL, Card, Cards, SmiRow
+from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import drivers, exposure
+from gaudi_fleet.plan.drivers import RUNTIME, DriverChange
+from gaudi_fleet.plan.model import Words
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.spec.model import Fleet
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one host gets while its replicas go on serving."""
+
+    packages: tuple[str, ...] = ()
+    release: str | None = None  # of those among them that are Intel's
+    docker: bool = False  # is started if need be, and given the runtime
+
+
+@dataclass(frozen=True)
+class Setup:
+    needs: Mapping[str, Needs] = field(default_factory=dict)
+    drivers: Mapping[str, DriverChange] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+
+    def expected(self, observed: Observed) -> Observed:
+        """The hosts as the planner should take them. Each is read and checked again once it has been provisioned."""
+        surveys = dict(observed.surveys)
+        for host, needs in self.needs.items():
+            surveys[host] = _provided(surveys[host], needs)
+        for host, change in self.drivers.items():
+            surveys[host] = replace(surveys[host], cards=_driven(surveys[host].cards, change.release))
+        return replace(observed, surveys=surveys)
+
+    def without(self, hosts: frozenset[str]) -> Setup:
+        return replace(
+            self,
+            needs={host: needs for host, needs in self.needs.items() if host not in hosts},
+            drivers={host: change for host, change in self.drivers.items() if host not in hosts},
+        )
+
+
+def plan(fleet: Fleet, observed: Observed, words: Words) -> Setup:
+    site, guarded = observed.site, exposure.guarded_hosts(fleet, observed)
+    hosts = [h for h in site.hosts if h in observed.surveys and site.in_limit(h) and h not in observed.held_hosts]
+    changes, problems = drivers.plan(fleet, observed, [host for host in hosts if host in site.gaudi], words)
+    needs = {}
+    for host in hosts:
+        survey = observed.surveys[host]
+        wanted = [*(["haproxy"] if host in site.balancers else ()), *(["nftables"] if host in guarded else ())]
+        found = Needs(tuple(package for package in wanted if package in survey.machine.missing))
+        if host in site.gaudi:
+            found = _for_engines(found, survey, drivers.pinned(fleet, site, host), changes.get(host))
+        if found != Needs():
+            needs[host] = found
+    return Setup(needs, changes, problems)
+
+
+def _for_engines(needs: Needs, survey: Survey, pinned: str | None, change: DriverChange | None) -> Needs:
+    machine = survey.machine
+    packages = [package for package in ("docker.io", "logrotate") if package in machine.missing]
+    loaded = drivers.release_of(survey.cards.driver)
+    release = pinned if change or drivers.release_of(pinned) == loaded else loaded
+    intel = list(drivers.astray(survey, pinned)) if pinned and drivers.stands(survey, pinned) else []
+    if release and RUNTIME in machine.missing and RUNTIME not in intel:
+        intel.append(RUNTIME)
+    docker = machine.docker_stopped or not (survey.docker.error or "habana" in survey.docker.runtimes)
+    docker &= not machine.daemon_json_error  # which a check reports
+    return Needs((*packages, *intel, *needs.packages), release if intel else None, docker)
+
+
+def _provided(survey: Survey, needs: Needs) -> Survey:
+    missing = tuple(package for package in survey.machine.missing if package not in needs.packages)
+    survey = replace(survey, machine=replace(survey.machine, missing=missing))
+    if needs.docker:
+        survey = replace(survey, docker=replace(survey.docker, error="", runtimes=("habana",)))
+    if "haproxy" in needs.packages:
+        survey = replace(survey, balancer=Balancer(version="the distribution's"))
+    if drivers.TOOLS in needs.packages and survey.cards.smi_error:
+        survey = replace(survey, cards=_listed(survey.cards))
+    return survey
+
+
+def _driven(cards: Cards, release: str) -> Cards:
+    """With no driver there are no module ids to read. A board's run from 0."""
+    if not cards.driver or not cards.in_driver:
+        assumed = (Card(n, n, address, "GAUDI2", OPERATIONAL, None, "") for n, address in enumerate(cards.on_bus))
+        cards = replace(cards, in_driver=cards.on_bus, cards=tuple(assumed))
+    return replace(_listed(cards) if cards.smi_error else cards, driver=release)
+
+
+def _listed(cards: Cards) -> Cards:
+    return replace(cards, smi=tuple(SmiRow(address=address) for address in cards.in_driver), smi_error="")

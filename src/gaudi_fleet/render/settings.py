@@ -1,0 +1,54 @@
+"""A Gaudi host's hugepages floor and log rotation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.model import File
+from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.render.chores import differs
+from gaudi_fleet.render.templates import render
+
+HUGEPAGES_UNIT = str(paths.UNITS / paths.HUGEPAGES_UNIT)
+
+
+@dataclass(frozen=True)
+class Settings:
+    files: tuple[File, ...] = ()
+    hugepages: int | None = None  # the floor to put in force; 0 takes ours away
+
+
+def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, Settings]:
+    rotation = File(str(paths.LOGROTATE), render("logrotate"))
+    unit = File(HUGEPAGES_UNIT, render("hugepages.service", floor=floor))
+    found = {}
+    for host in hosts:
+        survey = observed.surveys[host]
+        hugepages = _hugepages(floor, unit, survey)
+        files = (*([rotation] if differs(rotation, survey) else ()), *([unit] if hugepages else ()))
+        if files or hugepages is not None:
+            found[host] = Settings(files, hugepages)
+    return found
+
+
+def notes(floor: int, observed: Observed, hosts: Iterable[str]) -> Iterator[str]:
+    pages = {host: observed.surveys[host].machine.hugepages for host in hosts}
+    short = {host: found for host, found in pages.items() if found.count < floor}
+    if fixed := [host for host, found in short.items() if not found.settable]:
+        yield f"the floor of {floor} hugepages cannot be set on {', '.join(fixed)}: {paths.HUGEPAGES} is read-only"
+    yield from (shortfall(host, found.count, floor) for host, found in short.items() if found.granted == found.count)
+
+
+def shortfall(host: str, count: int, floor: int) -> str:
+    return f"{host} has {count} of {floor} hugepages: its memory is too full or fragmented for more until it next boots"
+
+
+def _hugepages(floor: int, unit: File, survey: Survey) -> int | None:
+    pages = survey.machine.hugepages
+    if not floor:
+        return 0 if HUGEPAGES_UNIT in survey.files else None
+    untried = pages.count < floor and pages.count != pages.granted
+    return floor if pages.settable and (untried or differs(unit, survey)) else None
