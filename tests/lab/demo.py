@@ -1,6 +1,5 @@
 """`make demo`: a lab, a deploy, an upgrade under load, and a bad release being taken back."""
 
-
 import subprocess
 import tempfile
 

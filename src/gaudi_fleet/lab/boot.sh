@@ -21,7 +21,7 @@ fi
 # A volatile overlay never waits for the machine's disk, and asks for a new work folder in return.
 rm -rf work
 mkdir -p work root docker
-mount -t overlay -o lowerdir=../rootfs,upperdir=disk,workdir=work,volatile overlay root
+mount -t overlay -o lowerdir=rootfs,upperdir=disk,workdir=work,volatile overlay root
 
 # Docker's own overlays cannot stand on ours.
 mkdir -p root/var/lib/docker

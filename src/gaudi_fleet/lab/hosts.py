@@ -8,9 +8,11 @@ from pathlib import Path
 
 from gaudi_fleet.lab import machine
 from gaudi_fleet.lab.files import install_standin, write
+from gaudi_fleet.lab.rootfs import SUITE
 from gaudi_fleet.lab.standins.hub import main as hub
 from gaudi_fleet.lab.standins.hub.models import MODELS
-from gaudi_fleet.lab.topology import REGISTRY, Host
+from gaudi_fleet.lab.standins.packages import KERNEL
+from gaudi_fleet.lab.topology import APT, APT_PORT, REGISTRY, Host
 
 REGISTRY_STORAGE = "var/lib/docker-registry"
 REGISTRY_CONFIG = f"""\
@@ -27,6 +29,14 @@ Description=Stand-in model hub
 
 [Service]
 ExecStart=/usr/local/bin/standin-hub serve
+"""
+APT_ROOT = "srv/apt"
+APT_UNIT = f"""\
+[Unit]
+Description=The lab's apt repositories
+
+[Service]
+ExecStart=/usr/bin/python3 -m http.server --directory /{APT_ROOT} {APT_PORT}
 """
 # Containers have the host's network or none: a bridge would need netfilter modules in the machine's kernel.
 DOCKER_SETTINGS = {"bridge": "none", "iptables": False, "insecure-registries": [REGISTRY]}
@@ -54,10 +64,15 @@ def furnish(disk: Path, host: Host, hosts: list[Host], operator_key: str) -> str
         disk / "etc/ssh/sshd_config.d/lab.conf",
         "HostKey /etc/ssh/ssh_host_ed25519_key\nAuthorizedKeysFile /etc/ssh/authorized_keys/%u .ssh/authorized_keys\n",
     )
+    if host.bare:
+        write(disk / "etc/apt/sources.list", f"deb [trusted=yes] {APT}/debian {SUITE} main\n")
     if host.role == "gaudi":
-        _furnish_gaudi_host(disk)
+        (_furnish_bare_gaudi_host if host.bare else _furnish_gaudi_host)(disk)
     if host.role == "depot":
         _furnish_depot(disk)
+    if host.role == "depot" and any(each.bare for each in hosts):
+        write(disk / "etc/systemd/system/apt-repositories.service", APT_UNIT)
+        _enable(disk, "/etc/systemd/system/apt-repositories.service")
     return f"{host.name},{host.address} {new_key(disk / 'etc/ssh/ssh_host_ed25519_key')}"
 
 
@@ -66,6 +81,12 @@ def _furnish_gaudi_host(disk: Path) -> None:
     runtimes = {"habana": {"path": f"/{RUNTIME}", "runtimeArgs": []}}
     write(disk / "etc/docker/daemon.json", json.dumps({**DOCKER_SETTINGS, "runtimes": runtimes}, indent=2) + "\n")
     _enable(disk, "/lib/systemd/system/containerd.service", "/lib/systemd/system/docker.service")
+
+
+def _furnish_bare_gaudi_host(disk: Path) -> None:
+    install_standin(disk, "cards", {"usr/bin/hl-smi": "hl_smi"})
+    write(disk / "etc/docker/daemon.json", json.dumps(DOCKER_SETTINGS, indent=2) + "\n")
+    write(disk / f"boot/vmlinuz-{KERNEL}", "")
 
 
 def _furnish_depot(disk: Path) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gaudi_fleet.lab import cgroups, machine
 from gaudi_fleet.lab.standins.cards import sysfs
+from gaudi_fleet.lab.standins.packages import MODULE
 from gaudi_fleet.lab.state import State
 from gaudi_fleet.lab.topology import CONTROLLER_ADDRESS, Host, mac_address
 
@@ -72,7 +73,9 @@ def _run_host(state: State, host: Host) -> None:
             if host.role == "gaudi":
                 indexes = sysfs.shuffle(indexes)
                 shutil.rmtree(folder / "sys", ignore_errors=True)
-                sysfs.write_cards(folder / "sys", indexes, Path("/sys/devices/system/cpu/online").read_text().strip())
+                cpus, built = Path("/sys/devices/system/cpu/online").read_text().strip(), state.disk(host) / MODULE
+                driver = built.read_text().strip() if built.is_file() else sysfs.DRIVER_VERSION
+                sysfs.write_cards(folder / "sys", indexes, cpus, driver)
             cgroups.remove(cgroup)
             cgroup.mkdir()
             status = subprocess.run(boot, cwd=folder).returncode

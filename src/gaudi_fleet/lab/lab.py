@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.lab import cgroups, hosts, images, keeper, machine, project
-from gaudi_fleet.lab.rootfs import root_file_system
+from gaudi_fleet.lab import cgroups, hosts, images, keeper, machine, project, repositories
+from gaudi_fleet.lab.rootfs import bare_system, root_file_system
 from gaudi_fleet.lab.state import State, end, new_state
 from gaudi_fleet.lab.topology import DEPOT, HUB, REGISTRY, Host, topology
 
@@ -34,26 +34,34 @@ class Lab:
         self.folder = Path(folder).resolve()
 
     def up(
-        self, gaudi_hosts: int = 3, balancers: int = 1, ttl: float = 3600, say: Callable[[str], None] = print
+        self,
+        gaudi_hosts: int = 3,
+        balancers: int = 1,
+        ttl: float = 3600,
+        say: Callable[[str], None] = print,
+        bare: bool = False,
     ) -> None:
         """Boot the hosts and write the project. After `ttl` seconds the lab ends itself."""
         machine.require("ip", "mount", "nsenter", "pivot_root", "ssh", "ssh-keygen", "unshare")
-        members = topology(gaudi_hosts, balancers)
+        members = topology(gaudi_hosts, balancers, bare)
         with _ordinary_umask():
             self._claim_folder()
             rootfs = root_file_system(say)
             built = images.build(rootfs, say)
-            with new_state(rootfs, members) as (state, lock):
+            bare_rootfs, debs = bare_system(say) if bare else (rootfs, None)
+            with new_state({host: bare_rootfs if host.bare else rootfs for host in members}) as (state, lock):
                 self._record(state)
                 key = hosts.new_key(self.folder / project.KEY)
                 known_hosts = [hosts.furnish(state.disk(host), host, members, key) for host in members]
                 (self.folder / project.KNOWN_HOSTS).write_text("".join(known_hosts))
                 references = images.publish(state.disk(DEPOT) / hosts.REGISTRY_STORAGE, built)
+                if debs:
+                    repositories.publish(state.disk(DEPOT) / hosts.APT_ROOT, debs)
                 project.save(self.folder, project.render(self.folder, members, references), say)
                 process = keeper.start(state, lock, ttl)
                 for host in members:
                     self._wait_for_boot(host, gone=lambda: process.returncode is not None)
-                    self.run(host.name, f"systemctl status {hosts.UNITS[host.role]}")
+                    self.run(host.name, f"systemctl status {'ssh' if host.bare else hosts.UNITS[host.role]}")
 
     def down(self) -> bool:
         """End the lab and leave its project. Tells whether it was up."""

@@ -13,6 +13,8 @@ from pathlib import Path
 from gaudi_fleet.errors import FleetError, Problem
 
 PACKAGE_OF = {
+    "gpg": "gnupg",
+    "gpg-agent": "gnupg",
     "ip": "iproute2",
     "mmdebstrap": "mmdebstrap",
     "mount": "mount",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gaudi_fleet.lab.files import write
 from gaudi_fleet.lab.images import Image
-from gaudi_fleet.lab.topology import HUB, Host, addresses
+from gaudi_fleet.lab.topology import APT, HUB, Host, addresses
 
 KEY = Path(".lab/key")
 KNOWN_HOSTS = Path(".lab/known_hosts")
@@ -45,6 +45,10 @@ name: lab
 images:
 {images}weights:
   endpoint: {hub}  # the stand-in hub
+provision:
+  hugepages: 0  # lab hosts cannot change the machine's kernel
+  repository: {apt}/intel  # stand-in packages, in a lab that is --bare
+  repository_key: {apt}/intel/key.asc
 {state_hosts}# Far shorter than real hosts need, since the stand-in engine starts in a second.
 timers:
   check_interval: 250ms
@@ -79,6 +83,7 @@ def render(folder: Path, hosts: list[Host], images: dict[Image, str]) -> dict[st
     fleet = FLEET.format(
         images="".join(_image(image, reference) for image, reference in images.items()),
         hub=HUB,
+        apt=APT,
         state_hosts="" if groups["balancers"] else f"state_hosts: [{hosts[0].name}]\n",
     )
     group_data = GROUP_DATA.format(key=repr(str(folder / KEY)), known_hosts=repr(str(folder / KNOWN_HOSTS)))

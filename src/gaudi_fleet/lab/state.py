@@ -1,7 +1,8 @@
 """The bulky state of a lab that runs: a folder in the cache, locked for as long as the lab lives.
 
-rootfs, cgroup, network   links to the shared root file system, the hosts' cgroup and the lab's network namespace
+cgroup, network           links to the hosts' cgroup and the lab's network namespace
 hosts.json, keeper.log    what the keeper boots, and what it has to say
+NAME/rootfs               a link to the shared root file system that a host boots
 NAME/disk, NAME/docker    what a host has written
 """
 
@@ -13,7 +14,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -71,8 +72,11 @@ class State:
 
 
 @contextlib.contextmanager
-def new_state(rootfs: Path, hosts: list[Host]) -> Iterator[tuple[State, int]]:
-    """A new state, and the descriptor that holds its lock. The lab lives until all copies of that are closed."""
+def new_state(hosts: Mapping[Host, Path]) -> Iterator[tuple[State, int]]:
+    """A new state for these hosts, each with its root file system, and the descriptor that holds its lock.
+
+    The lab lives until all copies of that are closed.
+    """
     labs, name = cache.home() / "labs", PREFIX + secrets.token_hex(4)
     cgroup = cgroups.own_cgroup(Path("/proc/self/mounts").read_text(), Path("/proc/self/cgroup").read_text()) / name
     for left in map(State, labs.glob(f"{PREFIX}*")):
@@ -85,7 +89,9 @@ def new_state(rootfs: Path, hosts: list[Host]) -> Iterator[tuple[State, int]]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         state = State(unlisted.rename(labs / name))
         try:
-            (state.folder / "rootfs").symlink_to(rootfs)
+            for host, rootfs in hosts.items():
+                (state.folder / host.name).mkdir()
+                (state.folder / host.name / "rootfs").symlink_to(rootfs)
             (state.folder / "cgroup").symlink_to(cgroup)
             (state.folder / "hosts.json").write_text(json.dumps([asdict(host) for host in hosts]))
             cgroups.create(cgroup)

@@ -13,18 +13,21 @@ class Host:
     name: str
     role: Literal["gaudi", "balancer", "depot"]
     address: str
+    bare: bool = False  # has no Docker, `habana` runtime or HAProxy yet
 
 
 CONTROLLER_ADDRESS = "10.77.0.1"
 DEPOT = Host("depot", "depot", "10.77.0.2")
 REGISTRY = f"{DEPOT.address}:5000"
 HUB = f"http://{DEPOT.address}:{HUB_PORT}"
+APT_PORT = 8081
+APT = f"http://{DEPOT.address}:{APT_PORT}"
 
 
-def topology(gaudi_hosts: int, balancers: int) -> list[Host]:
+def topology(gaudi_hosts: int, balancers: int, bare: bool = False) -> list[Host]:
     return [
-        *(Host(f"gaudi{n:02}", "gaudi", f"10.77.0.{100 + n}") for n in range(1, gaudi_hosts + 1)),
-        *(Host(f"lb{n}", "balancer", f"10.77.0.{10 + n}") for n in range(1, balancers + 1)),
+        *(Host(f"gaudi{n:02}", "gaudi", f"10.77.0.{100 + n}", bare) for n in range(1, gaudi_hosts + 1)),
+        *(Host(f"lb{n}", "balancer", f"10.77.0.{10 + n}", bare) for n in range(1, balancers + 1)),
         DEPOT,
     ]
 

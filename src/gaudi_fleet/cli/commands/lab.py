@@ -38,6 +38,7 @@ def command() -> None:
 @folder_argument
 @click.option("--hosts", type=click.IntRange(1, 99), default=3, show_default=True, help="Gaudi hosts, of 8 cards each.")
 @click.option("--balancers", type=click.IntRange(0, 9), default=1, show_default=True, help="Balancers.")
+@click.option("--bare", is_flag=True, help="Hosts lack Docker, the habana runtime and HAProxy, until a deploy.")
 @click.option(
     "--ttl",
     metavar="DURATION",
@@ -47,10 +48,10 @@ def command() -> None:
     help="The lab ends itself after this long.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the addresses, as in DIR/lab.json.")
-def up(folder: Path, hosts: int, balancers: int, ttl: int, as_json: bool) -> None:
+def up(folder: Path, hosts: int, balancers: int, bare: bool, ttl: int, as_json: bool) -> None:
     """Boot a lab, and write a project for it in DIR."""
     lab = _lab(folder)
-    lab.up(hosts, balancers, ttl, say=lambda line: click.echo(line, err=True))
+    lab.up(hosts, balancers, ttl, say=lambda line: click.echo(line, err=True), bare=bare)
     members = list(lab.hosts.values())
     if as_json:
         click.echo(json.dumps(addresses(members), indent=2))

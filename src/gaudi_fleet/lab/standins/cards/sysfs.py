@@ -46,9 +46,9 @@ def shuffle(previous: list[int]) -> list[int]:
     return indexes
 
 
-def write_cards(sys: Path, indexes: list[int], cpus: str) -> None:
+def write_cards(sys: Path, indexes: list[int], cpus: str, driver: str = DRIVER_VERSION) -> None:
     """Healthy cards, as a boot leaves them."""
-    _write(sys / "module/habanalabs/version", DRIVER_VERSION)
+    _write(sys / "module/habanalabs/version", driver)
     for module_id, (index, address) in enumerate(zip(indexes, ADDRESSES, strict=True)):
         attributes = {
             "vendor": "0x1da3",
@@ -59,7 +59,7 @@ def write_cards(sys: Path, indexes: list[int], cpus: str) -> None:
             "pci_addr": address,
             "status": "Operational",
             "device_type": "GAUDI2",
-            "driver_ver": DRIVER_VERSION,
+            "driver_ver": driver,
         }
         for name, value in attributes.items():
             _write(sys / "bus/pci/devices" / address / name, value)
