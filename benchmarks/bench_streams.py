@@ -1,7 +1,7 @@
 """`gaudi-fleet bench` at up to 1,024 streams, against the pace that the stand-in engine really kept.
 
 A busy stand-in falls behind its 50 tokens a second, so it logs when it wrote each answer's first and last token.
-Exits 1 if bench is over 10% off without saying that the client was the limit.
+Exits 1 if bench is over 10% off without saying that the client was the limit. Arguments: numbers of streams.
 """
 
 import json
@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 import standin
 
 STREAMS, TOKENS, ROUNDS, TOLERANCE = (64, 256, 1024), 256, 2, 0.10
+COMMAND = str(Path(sys.executable).with_name("gaudi-fleet"))
 LOGGING_ENGINE = """
 import sys, time
 from engine.core import Core
@@ -39,15 +40,18 @@ def measure(streams: int, folder: Path) -> tuple[dict, list[tuple[float, float]]
     standin.PROGRAM[-1] = LOGGING_ENGINE
     with standin.serving(folder) as engine:
         load = f"--concurrency {streams} --context 128 --output-tokens {TOKENS} --rounds {ROUNDS}".split()
-        command = ["gaudi-fleet", "bench", "--url", engine.url, *load, "--out", str(folder / "run"), "--json"]
-        row = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["rows"][-1]
+        command = [COMMAND, "bench", "--url", engine.url, *load, "--out", str(folder / "run"), "--json"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"bench failed at {streams} streams:\n{done.stdout}{done.stderr}")
+        row = json.loads(done.stdout)["rows"][-1]
         logged = [line.split() for line in engine.log.splitlines() if line.startswith("paced")]
     return row, [(float(first), float(last)) for _, first, last in logged[-streams * ROUNDS :]]
 
 
 def main() -> int:
     honest = True
-    for streams in STREAMS:
+    for streams in map(int, sys.argv[1:] or STREAMS):
         with tempfile.TemporaryDirectory() as folder:
             row, times = measure(streams, Path(folder))
         rounds = [times[start : start + streams] for start in range(0, len(times), streams)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import math
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -50,9 +51,11 @@ class Server:
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ended = (OSError, EOFError, ValueError, asyncio.LimitOverrunError, asyncio.CancelledError)
         with contextlib.closing(writer), contextlib.suppress(*ended):
+            patience = math.inf  # uvicorn starts its timer only after a response
             while self._listener.is_serving():
                 self._idle.add(writer)
-                timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, writer.close)
+                timer = asyncio.get_running_loop().call_later(patience, writer.close)
+                patience = KEEP_ALIVE_SECONDS
                 try:
                     head = await reader.readuntil(b"\r\n\r\n")
                 finally:
