@@ -2,12 +2,13 @@
 
 import contextlib
 import json
-import shlex
+import socket
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import yaml
 
@@ -155,9 +156,16 @@ class Rig:
 
     # What is really there.
 
+    def _root(self, host):
+        """Far cheaper than a command in the host, for what tests poll."""
+        return Path(f"/proc/{self.lab._first_process(host)}/root")
+
     def read_all(self, host, pattern):
-        script = f"import glob, json; print(json.dumps([json.load(open(p)) for p in sorted(glob.glob({pattern!r}))]))"
-        return json.loads(self.run(host, f"python3 -S -c {shlex.quote(script)}").stdout)
+        found = []
+        for path in sorted(self._root(host).glob(pattern.lstrip("/"))):
+            with contextlib.suppress(FileNotFoundError):
+                found.append(json.loads(path.read_text()))
+        return found
 
     def replicas(self, service=None):
         found = [
@@ -185,11 +193,14 @@ class Rig:
 
     def servers(self, service, balancer="lb1"):
         """HAProxy's status for each replica of a service."""
-        script = (
-            "import socket; s = socket.socket(socket.AF_UNIX); s.connect('/run/gaudi-balancer/admin.sock');"
-            "s.send(b'show stat\\n'); print(s.makefile().read())"
-        )
-        lines = self.run(balancer, f"python3 -S -c {shlex.quote(script)}", check=False).stdout.splitlines()
+        try:
+            with socket.socket(socket.AF_UNIX) as admin:
+                admin.connect(f"{self._root(balancer)}/run/gaudi-balancer/admin.sock")
+                admin.sendall(b"show stat\n")
+                with admin.makefile() as reply:
+                    lines = reply.read().splitlines()
+        except OSError:
+            return {}
         rows = [line.split(",") for line in lines]
         return {row[1].split(":")[0]: row[17] for row in rows if row[0] == service and row[1] != "BACKEND"}
 

@@ -135,4 +135,4 @@ class Traffic:
             if servers := self.rig.servers(self.service, self.balancer):  # none while HAProxy is down
                 up = sum(status.startswith("UP") for status in servers.values())
                 self.lowest = up if self.lowest is None else min(self.lowest, up)
-            self._stop.wait(0.4)
+            self._stop.wait(0.1)

@@ -9,6 +9,7 @@ import pytest
 from simulated import CARDS, World, fleet_of, service
 
 from gaudi_fleet.agent import container, images, store, wire
+from gaudi_fleet.agent.bytecode import with_bytecode
 from gaudi_fleet.agent.inside import fetch_weights
 from gaudi_fleet.agent.model import Finding, Hold, Holds, Phase, Start
 from gaudi_fleet.agent.phase import phase_of
@@ -98,7 +99,7 @@ def test_the_zipapp_runs_alone_on_a_bare_python_3_10(tmp_path, monkeypatch):
     if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
         pytest.skip("python3.10 is not on the PATH")
     agent = tmp_path / "agent.pyz"
-    agent.write_bytes(zipapp.build().content)
+    agent.write_bytes(with_bytecode(zipapp.build().content))  # of another Python, as after an upgrade of the host
     import_all = (
         f"import importlib, pkgutil, sys; sys.path.insert(0, {str(agent)!r}); import gaudi_agent as agent;"
         "assert sys.version_info[:2] == (3, 10);"
@@ -108,7 +109,7 @@ def test_the_zipapp_runs_alone_on_a_bare_python_3_10(tmp_path, monkeypatch):
 
     calls = [("status.read", []), ("jobs.read", []), ("ledger.write", [wire.encode({"serial": 1})])]
     requests = "".join(json.dumps({"function": function, "args": args}) + "\n" for function, args in calls)
-    argv = [python, "-I", "-S", "-c", BOOTSTRAP, "session", str(agent.stat().st_size)]
+    argv = [python, "-I", "-S", "-c", BOOTSTRAP, "session", str(tmp_path / "not installed"), str(agent.stat().st_size)]
     done = subprocess.run(argv, input=agent.read_bytes() + requests.encode(), capture_output=True, check=True)
     statuses, jobs, refusal = map(json.loads, done.stdout.splitlines()[2:])
     assert (statuses, jobs) == ({"value": []}, {"value": {}})

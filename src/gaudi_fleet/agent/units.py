@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from . import lock, paths, replicas, store, system
+from .bytecode import with_bytecode
 from .model import File, Replica
 from .replicas import ReplicaFiles
 
@@ -27,7 +28,7 @@ def digests() -> Mapping[str, str]:
 def put_agent(fleet: str, name: str, content: str) -> None:
     """Under a name of its own: a running agent reads its archive for as long as it runs."""
     store.write(paths.OWNER, fleet.encode())
-    store.write(paths.AGENTS / name, base64.b64decode(content), mode=0o755)
+    store.write(paths.AGENTS / name, with_bytecode(base64.b64decode(content)))
 
 
 @lock.required

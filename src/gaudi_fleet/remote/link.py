@@ -23,7 +23,7 @@ from pyinfra.api.host import Host
 from pyinfra.connectors.util import make_unix_command_for_host
 
 from gaudi_fleet import agent
-from gaudi_fleet.agent import jobs, session, wire
+from gaudi_fleet.agent import jobs, paths, session, wire
 from gaudi_fleet.agent.jobs import Job
 from gaudi_fleet.agent.system import last_lines
 from gaudi_fleet.errors import FleetError, Problem
@@ -37,7 +37,8 @@ BOOTSTRAP = (
     "file = open(os.memfd_create('agent'), 'wb');"
     "file.write(sys.stdin.buffer.read(int(sys.argv.pop())));"
     "file.flush();"
-    "runpy.run_path(f'/proc/self/fd/{file.fileno()}', run_name='__main__')"
+    "installed = sys.argv.pop();"  # the same version, which starts sooner
+    "runpy.run_path(installed if os.path.exists(installed) else f'/proc/self/fd/{file.fileno()}', run_name='__main__')"
 )
 BROKEN = (OSError, EOFError, paramiko.SSHException)
 
@@ -139,9 +140,9 @@ class Link:
         return self._start_agent(transport, become)
 
     def _start_agent(self, transport: paramiko.Transport, become: dict[str, Any]) -> paramiko.Channel:
-        content = zipapp.build().content
+        content, installed = zipapp.build().content, str(paths.AGENTS / zipapp.build().name)
         line = StringCommand(
-            shlex.join(["exec", "/usr/bin/python3", "-I", "-c", BOOTSTRAP, "session", str(len(content))])
+            shlex.join(["exec", "/usr/bin/python3", "-I", "-c", BOOTSTRAP, "session", installed, str(len(content))])
         )
         command = make_unix_command_for_host(self.host.state, self.host, line, **become)
         with gevent.Timeout(self.timeout, TimeoutError):
