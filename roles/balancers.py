@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from gaudi_fleet.agent import balancer as host_balancer
 from gaudi_fleet.agent import units
+from gaudi_fleet.agent.balancer import Balancer, Gate
 from gaudi_fleet.agent.ledger import Placed
+from gaudi_fleet.agent.paths import gate_port
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.ports import check_balancer
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.remote import zipapp
-from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.chores import balancer_is_stale
 from gaudi_fleet.roles.role import once
@@ -24,35 +25,49 @@ from gaudi_fleet.roles.staging import put_agent
 
 @once("Configure the balancers", lambda run: run.proposal.balancers)
 def balancer(run: Run) -> None:
-    behind = configure(run, [step for step in run.proposal.plan.steps if step.host not in run.failed])
-    if behind and run.proposal.plan.steps:
-        what = "serves with an old configuration, and could lose its replicas in a rollout"
-        raise FleetError(Problem(host, what, "no replica was touched; mend it and deploy again") for host in behind)
+    plan = run.proposal.plan
+    behind = configure(run, [step for step in plan.steps if step.host not in run.failed])
+    if behind and any(map(plan.retires, plan.steps)):
+        what = "may be serving with an old configuration, and would lose its replicas in this rollout"
+        raise FleetError(Problem(host, what, "no replica was touched; deploy again") for host in behind)
 
 
 def configure(run: Run, pending: Sequence[Step]) -> list[str]:
-    """Returns the balancers that are serving and could not be brought up to date."""
-    configuration = haproxy.configuration(run.fleet, backends(run.observed, pending), run.secrets.credentials)
+    """Returns the balancers that were serving and could not be brought up to date."""
+    wanted = backends(run.fleet, run.observed, pending)
+    configuration = haproxy.configuration(run.fleet, wanted, run.secrets.credentials)
     surveys = dict(run.observed.surveys)
-    stale = [host for host in run.site.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)]
-
-    if stale and (unlisted := set(run.observed.by_service) - set(run.fleet.services) - run.words.remove):
-        what = f"the balancers would lose {', '.join(sorted(unlisted))}, which this file no longer has"
-        raise FleetError(Problem(str(run.fleet.path), what, "put that back, or deploy its removal first"))
 
     def apply(host: str) -> None:
+        now, link = surveys[host].balancer or Balancer(), run.hosts[host]
+        if run.command != "deploy" and now.loaded and not configuration.looks_the_same_as(now.loaded):
+            if set(now.servers) == set(configuration.servers):
+                return
+            what = "needs other servers, and would also get services, ports or keys that have not been deployed"
+            raise FleetError(Problem(host, what, f"undo that edit of {run.fleet.path}, or deploy it first"))
         if problems := [Problem(host, *fault) for fault in check_balancer(surveys[host], run.fleet)]:
             raise FleetError(problems)
+        link.call(host_balancer.check_reach, _newcomers(run, wanted, now), run.fleet.timers.check_timeout)
         put_agent(run, host)
-        link = run.hosts[host]
         link.call(host_balancer.apply, zipapp.build().name, configuration.files, configuration.description)
         surveys[host] = replace(surveys[host], balancer=link.call(host_balancer.survey), files=link.call(units.digests))
 
+    stale = [host for host in run.site.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)]
     _, errors = run.hosts.each(stale, apply)
     run.observed = replace(run.observed, surveys=surveys)
     for host, error in errors.items():
         run.fail(error.problems, host)
-    return [host for host, error in errors.items() if host in running(run) and not isinstance(error, Lost)]
+    return [host for host in errors if host in running(run)]
+
+
+def _newcomers(run: Run, wanted: Sequence[Placed], now: Balancer) -> tuple[Gate, ...]:
+    """The gates that a balancer has not heard of, on hosts that answer us."""
+    serving = {seen.key for seen in run.observed.replicas if seen.serving}
+    return tuple(
+        Gate(each.address, gate_port(each.replica.slot), (each.host, each.replica.name) in serving)
+        for each in wanted
+        if each.host in run.observed.surveys and haproxy.server_name(each) not in now.servers
+    )
 
 
 def running(run: Run) -> list[str]:

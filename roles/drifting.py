@@ -31,6 +31,6 @@ def _rewritten(run: Run, host: str) -> list[File]:
     proposal, survey = run.proposal, run.observed.surveys[host]
     files = list(proposal.units[host].files) if host in proposal.units else []
     if host in proposal.balancers:
-        servers = backends(run.observed, proposal.plan.steps)
+        servers = backends(run.fleet, run.observed, proposal.plan.steps)
         files += haproxy.configuration(run.fleet, servers, run.secrets.credentials).files
     return [file for file in files if file.path in survey.files and differs(file, survey)]

@@ -14,6 +14,7 @@ from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
+from gaudi_fleet.render.chores import hold_chores
 from gaudi_fleet.render.words import count
 from gaudi_fleet.roles import balancers, ledgers
 from gaudi_fleet.roles.rolling import carry_out
@@ -51,9 +52,6 @@ def unhold(run: Run, name: str) -> None:
     if old.host in run.observed.unreachable:
         raise FleetError(Problem(old.host, run.observed.unreachable[old.host], "it stays held until it can be probed"))
     run.changes.append(f"{name}: no longer held")
-    known = old.host in run.observed.surveys and old in run.observed.surveys[old.host].holds
-    if not known:  # a host probes again only for a hold that it knew of
-        _record(run, old.host, run.observed.holds)
     _record(run, old.host, [each for each in run.observed.holds if each != old])
     if any(not balancers.knows(run, seen) for seen in holds.covered(run.observed, old)):
         balancers.configure(run, pending=())
@@ -65,6 +63,9 @@ def unhold(run: Run, name: str) -> None:
 def _begin(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
     run.observe(wait=True)
+    # First of all: a host that is back must know of its hold before a balancer hears of it, or before the hold ends.
+    for host, missed in hold_chores(run.observed).items():
+        run.hosts[host].call(holding.put, missed)
 
 
 def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:

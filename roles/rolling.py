@@ -9,7 +9,7 @@ import gevent
 from gaudi_fleet.agent import swap
 from gaudi_fleet.agent.swap import Kind, Order, Outcome
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan.model import Plan, ServicePlan, Step
+from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import Progress, startable, why_blocked
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render.units import replica_units
@@ -33,7 +33,7 @@ def rollout(run: Run) -> None:
             for service in plan.services:
                 for step in startable(service, run.observed.by_service.get(service.name, []), progress):
                     progress.running.add(step.name)
-                    followers[gevent.spawn(carry_out, run, step, _retires(step, plan))] = step
+                    followers[gevent.spawn(carry_out, run, step, plan.retires(step))] = step
             if not followers:
                 break
             gevent.wait(list(followers), count=1)
@@ -55,10 +55,6 @@ def carry_out(run: Run, step: Step, retires: bool = False) -> Outcome | FleetErr
         return error
     finally:
         run.display.done(_subject(step))
-
-
-def _retires(step: Step, plan: Plan) -> bool:
-    return step.kind is Kind.SURGE or any(step.name in other.after for other in plan.steps)
 
 
 def _settle(run: Run, step: Step, outcome: Outcome | FleetError, progress: Progress) -> None:

@@ -83,6 +83,7 @@ def test_a_second_run_and_a_dry_run_change_nothing_and_settings_restart_nothing(
     assert [step["action"] for step in rig.json("plan")["services"]["gemma"]["steps"]] == ["swap", "swap"]
     for flag in ("--serial", "--no-wait"):
         assert f"{flag} would" in rig.deploy(flag, status=2)
+    assert "--limit: matches no host" in rig.deploy("--limit", "typo", status=2)
     assert rig.snapshot() == before
 
     rig.restore_files()

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from lab.rig import INVENTORY, STATE, wait_for
-from lab.traffic import Traffic
+from lab.rig import GEMMA, INVENTORY, STATE, wait_for
+from lab.traffic import Request, Traffic, client, inside, stream
 
 OLD, NEW, BAD = "v0.26.0", "v0.30.0", "wrong-answers"
 full = pytest.mark.full
@@ -243,3 +243,33 @@ def test_a_lost_ledger_is_rebuilt_and_a_newer_one_is_refused(rig):
         assert f"lb2: {ledger} has format 99, from a newer gaudi-fleet" in rig.deploy(status=1)
     finally:
         rig.run("lb2", f"rm {ledger}")
+
+
+@full
+def test_an_address_that_balancers_cannot_reach_is_not_put_in_force(rig):
+    rig.inventory.write_text(
+        rig.inventory.read_text().replace('"10.77.0.101"}', '"10.77.0.101", "fleet_address": "gaudi03"}')
+    )
+    assert "lb1: the gate at gaudi03:21000 does not answer here" in rig.deploy(status=1)
+    assert len(rig.up("gemma")) == 2
+    rig.inventory.write_text(
+        rig.inventory.read_text().replace('"fleet_address": "gaudi03"', '"fleet_address": "gaudi01"')
+    )
+    rig.deploy()
+    rig.await_up("gemma")
+
+
+@full
+def test_a_gaudi_host_that_is_also_the_balancer_drains_before_haproxy_stops(idle):
+    rig = idle(hosts=1, balancers=0)
+    rig.inventory.write_text(rig.inventory.read_text() + "balancers = gaudi\n")
+    rig.set("gemma", replicas=1)
+    rig.set("laguna", replicas=1)
+    rig.deploy()
+    request = Request()
+    with inside(rig.lab) as executor:
+        executor.submit(stream, client(rig.lab, "gemma", balancer="gaudi01"), GEMMA, 400, request)
+        wait_for(lambda: request.started, "the stream")
+        rig.lab.reboot("gaudi01")
+    assert request.outcome == "good"
+    wait_for(lambda: rig.up("gemma", "gaudi01"), "the service to return")

@@ -6,13 +6,14 @@ import pytest
 from simulated import CARDS, IDLE, World, contents, fleet_of, image, launch, service
 
 from gaudi_fleet.agent.cards import SmiRow
-from gaudi_fleet.agent.ledger import Revision
+from gaudi_fleet.agent.ledger import Ledger, Revision
 from gaudi_fleet.agent.model import Phase
 from gaudi_fleet.agent.probes.model import Choice, Mode
 from gaudi_fleet.agent.survey import Docker
 from gaudi_fleet.agent.swap import Kind
 from gaudi_fleet.errors import FleetError, InputError
 from gaudi_fleet.plan import planner, targets
+from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.plan.release import release_of
@@ -143,7 +144,7 @@ def test_a_rollback_needs_a_previous_release_and_goes_only_where_that_is_staged(
     target = targets.rollback_target(fleet.services["a"], world.observe())
     plan = planner.plan(fleet, world.observe(), {"a": target}, Words())
     assert (target.release, steps(plan)) == (old, [("swap", "g1 a-1"), ("swap", "g1 a-3")])
-    assert "the hosts that have its previous release" in problems(plan)
+    assert "g2 a-2, g2 a-4 cannot go back" in problems(plan)
 
 
 @pytest.mark.parametrize(
@@ -243,3 +244,52 @@ def test_an_image_must_suit_driver_recipe_and_label(inside, allowed, driver, ref
     found = [what for what, _ in image_check.check(target, contents(NEW, **inside), driver)]
     assert len(found) == bool(refusal)
     assert refusal in "".join(found)
+
+
+def test_a_replica_that_has_recovered_since_the_plan_waits_for_the_canary():
+    world = deployed(2, service("a", 4))
+    for name in ("a-1", "a-2", "a-3"):
+        world.set_phase(name, Phase.STARTING)
+    plan = world.plan(fleet_of(service("a", 4, version=NEW, max_unavailable=3)))
+    for name in ("a-1", "a-2", "a-3"):
+        world.set_phase(name, Phase.SERVING)
+    assert len(startable(plan.services[0], world.observe().replicas, Progress())) == 1
+
+
+def test_a_dead_host_that_no_ledger_speaks_for_must_be_held_first():
+    world = deployed(2, service("a", 4))
+    world.down, world.ledger = {"g1"}, Ledger()
+    with pytest.raises(FleetError, match="g1: cannot be reached, and no ledger says what runs there"):
+        world.plan(fleet_of(service("a", 4, version=NEW)))
+    world.hold("g1")
+    assert len(world.plan(fleet_of(service("a", 4, version=NEW))).steps) == 2
+
+
+def test_a_removed_services_held_replica_needs_no_word_again():
+    world = deployed(2, service("a", 2), service("b", 2))
+    world.hold("g2")
+    world.deploy(fleet_of(service("a", 2)), remove=["b"])
+    assert not [step for step in world.plan(fleet_of(service("a", 2))).steps if step.service == "b"]
+
+
+def test_a_rollback_scales_nothing():
+    world = deployed(2, service("a", 4))
+    world.deploy(fleet_of(service("a", 4, version=NEW)))
+    assert targets.rollback_target(service("a", 1), world.observe()).service.replicas == 4
+
+
+def test_balancers_keep_a_host_that_has_left_until_it_is_made_up_for():
+    fleet, world = fleet_of(service("a", 1)), deployed(2, service("a", 1))
+    del world.hosts["g1"]
+    assert [placed.host for placed in backends(fleet, world.observe(), ())] == ["g1"]
+    world.deploy(fleet)
+    assert [placed.host for placed in backends(fleet, world.observe(), ())] == ["g2"]
+
+
+def test_limit_leaves_one_replica_for_another_host():
+    world = World.of(2)
+    world.limit = frozenset({"g1"})
+    world.deploy(fleet_of(service("a", 3, cards=2)))
+    world.limit = None
+    world.deploy(fleet_of(service("a", 3, cards=2)))
+    assert [host for host, _ in world.layout().values()] == ["g1", "g1", "g2"]

@@ -27,17 +27,44 @@ class Balancer:
     ports: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True)
+class Gate:
+    address: str
+    port: int
+    listening: bool  # or else it is still to be installed
+
+
 def survey() -> Balancer:
     version = re.search(r"version (\d+\.\d+)", system.attempt("haproxy", "-v").stdout)
     rows = list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
+    servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}  # REPLICA:ADDRESS:PORT
+    ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
+    # HAProxy resolves a name only when it loads, so one that failed then needs a reload.
+    outdated = any("resolution" in status and _resolves(name.split(":")[1]) for name, status in servers.items())
+    loaded = _info().get("description")
     return Balancer(
-        version=version[1] if version else None,
-        loaded=_info().get("description"),
-        servers={row["svname"]: row["status"] for row in rows if ":" in row["svname"]},
-        ports=tuple(
-            int(port) for row in rows if (port := row["pxname"].rpartition(":")[2]).isdigit() and ":" in row["pxname"]
-        ),
+        version[1] if version else None, f"{loaded}?" if outdated else loaded, servers, tuple(sorted(ports))
     )
+
+
+def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
+    """A reload with a wrong address would succeed, and leave clients with nothing."""
+
+    def fault(gate: Gate) -> str:
+        if not _resolves(gate.address):
+            return f"{gate.address} has no IPv4 address here"
+        try:
+            if gate.listening:
+                socket.create_connection((socket.gethostbyname(gate.address), gate.port), timeout).close()
+        except OSError as error:
+            return f"the gate at {gate.address}:{gate.port} does not answer here ({error})"
+        return ""
+
+    from concurrent.futures import ThreadPoolExecutor  # not for every survey
+
+    with ThreadPoolExecutor(64) as pool:
+        if faults := sorted(set(filter(None, pool.map(fault, gates)))):
+            raise HostError(f"{', '.join(faults)}; check the network, or set the host data `fleet_address`")
 
 
 @lock.required
@@ -77,6 +104,13 @@ def _validate(files: tuple[File, ...]) -> None:
         done = system.attempt("haproxy", "-c", "-f", str(Path(folder, paths.BALANCER_CONFIG.name)))
     if done.returncode:
         raise HostError(f"HAProxy refuses the new configuration: {system.last_lines(done.stderr)}")
+
+
+def _resolves(name: str) -> bool:
+    try:
+        return bool(socket.gethostbyname(name))
+    except (OSError, UnicodeError):
+        return False
 
 
 def _info() -> dict[str, str]:

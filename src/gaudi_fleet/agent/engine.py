@@ -63,10 +63,10 @@ def clean_up(name: str) -> None:
     if this.asked:
         files.save_start(replace(this, ended=True, exits=0))
         return
-    finding = files.finding()
-    served = finding is not None and finding.invocation == this.invocation and finding.admitted
-    steady = served and time.time() - this.at > LONGEST_BACK_OFF
-    cause = diagnose(log) or f"status {os.environ.get('EXIT_STATUS', 'unknown')}: {system.last_lines(log, 2)}"
+    finding = files.finding_of(this)
+    steady = finding.admitted and time.time() - this.at > LONGEST_BACK_OFF
+    killed = finding.killed and f"its gate killed it: {finding.killed}"
+    cause = diagnose(log) or killed or f"status {os.environ.get('EXIT_STATUS', 'unknown')}: {system.last_lines(log, 2)}"
     exits = 1 if steady else this.exits + 1
     files.save_start(replace(this, ended=True, exits=exits, cause=cause, restarts=this.restarts + 1))
 
@@ -81,8 +81,7 @@ def _stop(files: ReplicaFiles, asked: bool) -> None:
     if paths.engine_port(replica.slot) not in sockets.listening():
         system.attempt("docker", "kill", paths.container(replica.name))  # vLLM loses a SIGTERM while it starts
         return
-    finding = files.finding()
-    admitted = finding is not None and finding.invocation == this.invocation and finding.admitted
+    admitted = files.finding_of(this).admitted
     if cut := drain(replica) if admitted else 0:
         print(f"cutting {cut} streams at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
         files.save_start(replace(this, cut=cut))

@@ -18,6 +18,7 @@ from .watchdog import Health, Watchdog
 
 TICK = 0.2
 LONGEST_RETRY = 3600
+ROUNDS_TO_RESTART = 3  # of probing again in vain
 SYSTEMD_SOCKET = 3
 
 
@@ -53,7 +54,10 @@ class Keeper:
         self.failures = 0
 
     def keep(self) -> None:
+        deadline = time.monotonic() + self.files.load().start_timeout
         while not self._over() and not self._listening():
+            if time.monotonic() > deadline:
+                self._kill("it is not listening after the start_timeout")
             time.sleep(TICK)
         while not self._over():
             match self._finding().phase:
@@ -84,6 +88,8 @@ class Keeper:
             self._write(Phase.SERVING, "\n".join(warnings))
 
     def _back_off(self) -> None:
+        if self.failures >= ROUNDS_TO_RESTART and self.files.phase()[0] is not Phase.HELD:
+            self._kill(f"its probes have failed {self.failures + 1} times")  # it may hang, or have lost a rank
         self._sleep(min(self.files.load().timers.probe_retry * 2.0 ** min(self.failures, 20), LONGEST_RETRY))
         self.failures += 1
         self._write(Phase.PROBING)
@@ -96,12 +102,17 @@ class Keeper:
                 if self._finding() != before:  # somebody has asked for new probes meanwhile
                     return
                 if seen.state is Health.HUNG:
-                    print(f"killing the engine: {seen.detail}", flush=True)
-                    system.attempt("docker", "kill", paths.container(replica.name))
+                    self._kill(seen.detail)
                 phase = phase_after(before.phase, seen.state)
                 self._write(phase, warnings if seen.state is Health.FINE else seen.detail)
                 if phase in (Phase.FAILED, Phase.PROBING):
                     return
+
+    def _kill(self, why: str) -> None:
+        """systemd starts it again."""
+        print(f"killing the engine: {why}", flush=True)
+        self.files.save_finding(replace(self._finding(), killed=why))
+        system.attempt("docker", "kill", paths.container(self.files.name))
 
     def _sleep(self, seconds: float) -> bool:
         """False when the start ends or somebody asks for new probes meanwhile."""
@@ -120,10 +131,7 @@ class Keeper:
         return now is None or now.invocation != self.start.invocation or now.closed is not None
 
     def _finding(self) -> Finding:
-        finding = self.files.finding()
-        if finding is None or finding.invocation != self.start.invocation:
-            return Finding(self.start.invocation, Phase.STARTING, stalls=finding.stalls if finding else 0)
-        return finding
+        return self.files.finding_of(self.start)
 
     def _write(self, phase: Phase, detail: str = "") -> None:
         before = self._finding()
@@ -131,7 +139,7 @@ class Keeper:
             print(phase.value, detail, flush=True)
             admitted = before.admitted or phase is Phase.SERVING
             stalls = before.stalls + (phase is Phase.STALLED and before.phase is not Phase.STALLED)
-            self.files.save_finding(Finding(before.invocation, phase, detail, admitted, stalls))
+            self.files.save_finding(replace(before, phase=phase, detail=detail, admitted=admitted, stalls=stalls))
 
 
 def phase_after(phase: Phase, health: Health) -> Phase:

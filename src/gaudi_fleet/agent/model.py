@@ -113,6 +113,7 @@ class Finding:
     phase: Phase
     detail: str = ""
     admitted: bool = False  # at some time during this start
+    killed: str = ""  # why the gate has killed it
     stalls: int = 0  # of any start, since the host booted
 
 

@@ -49,6 +49,12 @@ class ReplicaFiles:
     def finding(self) -> Finding | None:
         return store.load(Finding, self._run / "finding.json")
 
+    def finding_of(self, start: Start) -> Finding:
+        last = self.finding()
+        if last is not None and last.invocation == start.invocation:
+            return last
+        return Finding(start.invocation, Phase.STARTING, stalls=last.stalls if last else 0)
+
     def save_finding(self, finding: Finding) -> None:
         store.save(self._run / "finding.json", finding)
 

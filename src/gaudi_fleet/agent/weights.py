@@ -35,9 +35,8 @@ def complete(store_path: str) -> tuple[str, ...]:
 
 def partial(store_path: str) -> dict[str, int]:
     """The bytes that each unfinished download already has."""
-    folders = (
-        folder for folder in Path(store_path).glob("*/*/") if folder.is_dir() and not (folder / COMPLETE).exists()
-    )
+    begun = (turn.with_name(turn.stem[1:]) for turn in Path(store_path).glob("*/.*.lock"))  # a store may be shared
+    folders = (folder for folder in begun if folder.is_dir() and not (folder / COMPLETE).exists())
     return {str(folder): _size(folder) for folder in folders}
 
 

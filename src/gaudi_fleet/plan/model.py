@@ -96,6 +96,12 @@ class Plan:
     def steps(self) -> tuple[Step, ...]:
         return tuple(step for service in self.services for step in service.steps)
 
+    def retires(self, step: Step) -> bool:
+        """Whether the step starts a replica on new ports, so that another can go."""
+        return step.kind is Kind.SURGE or (
+            step.kind is Kind.ADD and any(step.name in each.after for each in self.steps)
+        )
+
     @cached_property
     def stepping_hosts(self) -> frozenset[str]:
         return frozenset(step.host for step in self.steps)

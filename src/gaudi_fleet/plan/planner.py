@@ -8,7 +8,7 @@ from dataclasses import replace
 from gaudi_fleet.agent.model import Replica
 from gaudi_fleet.agent.swap import Kind
 from gaudi_fleet.agent.timers import Timers
-from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, forecast
 from gaudi_fleet.plan.model import Budget, Plan, ServicePlan, Step, Target, Words
 from gaudi_fleet.plan.observed import Observed
@@ -23,6 +23,7 @@ def plan(fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words:
 
     Raises InputError for what only an edit or a word from the operator can settle.
     """
+    _refuse_to_guess(observed)
     failures = {host: found for host, found in checks.check_hosts(observed).items() if observed.site.in_limit(host)}
     rooms = {host: Room(host, observed.surveys[host]) for host in observed.changeable if host not in failures}
     withheld = {name: problem for name, target in targets.items() if (problem := _rolled_back(target, observed, words))}
@@ -35,7 +36,8 @@ def plan(fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words:
     short = [draft for draft in drafts if draft.missing > draft.displaced and not draft.limited]
     # While a host is away, what fits is placed; when all are there, the fleet file asks for too much.
     refusals = [_too_few_cards(d) for d in short if set(d.target.hosts) <= set(rooms) and not d.target.rollback]
-    if refusals := [*(_unasked_removal(fleet, name, observed) for name in gone if name not in words.remove), *refusals]:
+    unasked = [name for name in gone if name not in words.remove and not all(s.hold for s in observed.by_service[name])]
+    if refusals := [*(_unasked_removal(fleet, name, observed) for name in unasked), *refusals]:
         raise InputError(refusals)
 
     failures |= checks.check_staging(fleet, observed, Plan(tuple(services)))
@@ -61,6 +63,16 @@ def plan(fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words:
         problems=problems,
         notes=(*fleet.notes, *_strays(observed, words)),
     )
+
+
+def _refuse_to_guess(observed: Observed) -> None:
+    """With no ledger, nobody knows how many replicas are out on a host that does not answer."""
+    unknown = [host for host in observed.site.gaudi if host not in observed.surveys and host not in observed.held_hosts]
+    if unknown and observed.replicas and not observed.ledger.serial:
+        next_step = "mend it, or hold it, which needs one of the `state_hosts` to answer"
+        raise FleetError(
+            Problem(host, "cannot be reached, and no ledger says what runs there", next_step) for host in unknown
+        )
 
 
 def _draft(targets: Iterable[Target], observed: Observed, rooms: Mapping[str, Room], timers: Timers) -> list[Draft]:
@@ -123,14 +135,17 @@ def _rolled_back(target: Target, observed: Observed, words: Words) -> Problem | 
 
 
 def _too_few_cards(draft: Draft) -> Problem:
+    if draft.target.rollback:
+        names = ", ".join(" ".join(seen.key) for seen in draft.moving)
+        what = f"{names} cannot go back: their hosts lack the previous release, and the others have no free cards"
+        return Problem(draft.target.service.name, what, "hold them, or name that release in the fleet file and deploy")
     cards = draft.target.release.cards
     free = sum(len(draft.rooms[host].free) for host in draft.target.hosts if host in draft.rooms)
     scattered = f", but not in aligned groups of {cards}" if free >= cards else ""
-    where = "the hosts that have its previous release" if draft.target.rollback else "the hosts that it can use"
     return Problem(
         draft.target.service.where,
         f"{draft.missing} more replicas of {draft.target.service.name} need {draft.missing * cards} cards, "
-        f"and {free} are free on {where}{scattered}",
+        f"and {free} are free on the hosts that it can use{scattered}",
         "add a host, or lower `replicas`",
     )
 
@@ -153,6 +168,6 @@ def _strays(observed: Observed, words: Words) -> Iterator[str]:
     for host in sorted({seen.host for seen in observed.strays} - words.forget):
         names = ", ".join(seen.replica.name for seen in observed.strays if seen.host == host)
         yield (
-            f"{host} has left the inventory with {names} on it, which may still run and will get no traffic; "
+            f"{host} has left the inventory with {names} on it, which may still run, and serves until made up for; "
             f"put it back to have them removed, or say `--data forget={host}`"
         )

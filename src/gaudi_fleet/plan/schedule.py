@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gaudi_fleet.agent.swap import Kind
 from gaudi_fleet.errors import Problem
@@ -34,6 +34,8 @@ def startable(service: ServicePlan, replicas: Sequence[Seen], progress: Progress
     running = [step for step in service.steps if step.name in progress.running]
     ready = [step for step in service.steps if progress.waiting(step) and step.after <= progress.done]
     counted, serving = _capacity(replicas, running)
+    # What was out when the plan was made may be serving by now.
+    ready = [replace(step, repair=False) if (step.host, step.replica.name) in serving else step for step in ready]
     unproven = _unproven(service, replicas)
 
     chosen = []
@@ -61,8 +63,9 @@ def why_blocked(service: ServicePlan, replicas: Sequence[Seen], inventory: str) 
     """For a service that may stop no more of its replicas."""
     out = [seen for seen in replicas if seen.hold is None and not seen.serving]
     if not out:
+        otherwise = "free some cards for its successor, or " if service.budget.wanted else ""
         return Problem(
-            service.name, "this would stop its last serving replica", "free some cards, or set `allow_downtime: true`"
+            service.name, "this would stop its last serving replica", f"{otherwise}set `allow_downtime: true`"
         )
     names = ", ".join(f"{seen.replica.name} on {seen.host} is {seen.status.phase.value}" for seen in out)
     return Problem(

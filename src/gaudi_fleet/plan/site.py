@@ -34,8 +34,8 @@ def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
             what = f"provision.drivers: the inventory has no group {group} with a Gaudi host"
             yield Problem(str(fleet.path), what, nearest(group, set(site.groups) - {group}))
     for host in site.gaudi if site.balancers else ():
-        if not re.fullmatch(r"[A-Za-z0-9_.:-]+", site.addresses[host]):
-            what = f"{site.addresses[host]!r} is not a name or address that a balancer can reach"
+        if not re.fullmatch(r"[A-Za-z0-9_.-]+", site.addresses[host]):
+            what = f"{site.addresses[host]!r} is not a name or an IPv4 address, which is all that vLLM listens on"
             yield Problem(site.name, what, f"give {host} the host data `fleet_address`")
 
 

@@ -65,8 +65,9 @@ def rollback_target(service: Service, observed: Observed) -> Target:
         raise FleetError(
             Problem(service.name, f"no host that answers has release {good.release} ({good.label}) any more")
         )
-    hosts = tuple(host for host in hosts_of(service, observed.site) if not lacks(observed, host, good.release))
-    count = min(service.replicas, len(replicas))
+    allowed = {*hosts_of(service, observed.site), *(seen.host for seen in replicas)}
+    hosts = tuple(host for host in observed.site.gaudi if host in allowed and not lacks(observed, host, good.release))
+    count = sum(seen.host not in observed.held_hosts for seen in replicas)
     return Target(replace(service, replicas=count), release, replace(good, modules=(), since=0), hosts, rollback=True)
 
 

@@ -77,3 +77,9 @@ def _disarm(invocation: Invocation) -> None:
     if not config.PARALLEL:
         config.PARALLEL = min(1000, MAX_PARALLEL)  # the default is 20 hosts for each core
     config.lock_current_state()
+    invocation.context.call_on_close(_refuse_an_empty_limit)
+
+
+def _refuse_an_empty_limit() -> None:
+    if state.initialised and state.limit_hosts == []:  # deploy.py has not run at all, and pyinfra exits 0
+        leave(InputError(Problem("--limit", "matches no host, so nothing was done", "name a host or a group")))

@@ -117,7 +117,7 @@ class Link:
             except TimeoutError:
                 self.lost = f"lost contact: no answer within {self.timeout:g} s"
             except BROKEN as error:
-                self.lost = f"lost contact: {error or 'the connection or the lock has ended'}"
+                self.lost = f"lost contact: {str(error) or 'the connection or the lock has ended'}"
             if self._channel is not None:
                 with contextlib.suppress(*BROKEN):
                     self._channel.close()

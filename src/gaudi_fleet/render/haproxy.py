@@ -39,6 +39,10 @@ class Configuration:
     description: str  # HAProxy repeats it, which tells what is really in force
     servers: tuple[str, ...]
 
+    def looks_the_same_as(self, description: str) -> bool:
+        """To clients: the services, their ports, their keys and the certificate."""
+        return description.partition("-")[0] == self.description.partition("-")[0]
+
 
 def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credentials) -> Configuration:
     secret = [File(str(paths.CONFIG / "tls.pem"), credentials.certificate, 0o600)] if credentials.certificate else []
@@ -69,9 +73,8 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
         silence=max(LONGEST_SILENCE, longest_drain),
         tls=credentials.certificate is not None,
     )
-    description = hashlib.sha256("".join([text, *(file.content for file in (*secret, *maps))]).encode()).hexdigest()[
-        :12
-    ]
+    ports = sorted(f"{name}:{service.port}" for name, service in fleet.services.items())
+    description = f"{_hash(*ports, *(file.content for file in secret))}-{_hash(text, *(file.content for file in maps))}"
     files = (
         *secret,
         *maps,
@@ -84,3 +87,7 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
 def server_name(placed: Placed) -> str:
     """With address and port, since the state saved at a reload follows names and would override both."""
     return f"{placed.replica.name}:{placed.address}:{paths.engine_port(placed.replica.slot)}"
+
+
+def _hash(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12]

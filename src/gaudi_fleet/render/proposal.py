@@ -65,7 +65,7 @@ def propose(
 ) -> Proposal:
     """With no `setup`, as in a rollback, hosts are not provisioned."""
     surveys, site = observed.surveys, observed.site
-    configuration = haproxy.configuration(fleet, backends(observed, plan.steps), credentials)
+    configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
     balancers = [host for host in site.balancers if host in surveys]
     faults = [Problem(host, *fault) for host in balancers for fault in check_balancer(surveys[host], fleet)]
     stale = {host for host in balancers if chores.balancer_is_stale(surveys[host], configuration)}
