@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PACKAGES := debian-archive-keyring iproute2 mmdebstrap openssh-client
+PACKAGES := debian-archive-keyring gnupg iproute2 mmdebstrap openssh-client
 
 .PHONY: test lint test-unit test-fixes test-lab test-full test-engine demo bench install packages
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gaudi_fleet.agent.diagnosis import SIGNATURES, diagnose
+from gaudi_fleet.agent.diagnosis import SIGNATURES, cause_of_death, diagnose
 
 LINES = {
     "docker: Error response from daemon: Unknown runtime specified habana.": "daemon.json",
@@ -56,3 +56,22 @@ def test_the_cause_wins_over_its_consequence_in_either_order(cause, consequence)
 @pytest.mark.parametrize("log", ["", "INFO Application startup complete.", "synStatus=80", "PT_DEVMEM pool: 94 GB"])
 def test_a_log_without_a_signature_gets_no_guess(log):
     assert diagnose(log) is None
+
+
+@pytest.mark.parametrize(
+    ("log", "status", "killed", "cause"),
+    [
+        (
+            "WorkerProc hit an exception.\n  x\nERROR KeyError: 'a'\nEngineDeadError: b\nbye",
+            "0",
+            "",
+            "KeyError: 'a'; a rank",
+        ),
+        ("PT_DEVMEM Allocation failed\nbye", "0", "", "status 0; the card ran out of memory"),
+        ("(1, 128) was not warmed-up!", "137", "", "it was killed, by hand or by the kernel"),
+        ("all is well", "137", "no step for 900 s", "its gate killed it: no step for 900 s"),
+        ("one\ntwo\nthree", "1", "", "status 1: two | three"),
+    ],
+)
+def test_a_cause_of_death_starts_with_what_ended_the_engine(log, status, killed, cause):
+    assert cause_of_death(log, status, killed).startswith(cause)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 
+from .system import last_lines
+
 # The first match wins, so causes come before the errors that follow from them. A kernel log may be passed too.
 SIGNATURES = (
     (
         r"(?i)unknown (?:or invalid )?runtime (?:specified|name:) habana",
         "Docker has no habana runtime",
-        "install habanalabs-container-runtime, add it to /etc/docker/daemon.json and restart Docker",
+        "install habanalabs-container-runtime, and deploy, which adds it to /etc/docker/daemon.json",
     ),
     (
         r"failed creating temporary link on host",
@@ -91,7 +93,7 @@ SIGNATURES = (
     (
         r"WorkerProc hit an exception",
         "a rank failed, after which output can be garbage while /health is 200",
-        "restart, and apply the fix rank-exception-fatal",
+        "mend what its error names, and keep the fix rank-exception-fatal on",
     ),
     (
         r"RPC call to \S+ timed out",
@@ -115,3 +117,21 @@ SIGNATURES = (
 def diagnose(log: str) -> str | None:
     """One line, `cause: remedy`, or None if the log has no known signature."""
     return next((f"{cause}: {remedy}" for pattern, cause, remedy in SIGNATURES if re.search(pattern, log)), None)
+
+
+def cause_of_death(log: str, status: str, killed: str = "") -> str:
+    """What ended an engine, and then whatever a signature adds. `killed` is the gate's reason, if it was the gate."""
+    # The first error after the first fatal line: later ones, and the last lines, are only the shutdown.
+    fatal = re.search(
+        r"(?:hit an exception|fatal error|failed to start)(?s:.*?)\b(\w+(?:Error|Exception): .{1,200})", log
+    )
+    diagnosis = diagnose(log)
+    if killed:
+        ending = f"its gate killed it: {killed}"
+    elif fatal:
+        ending = fatal[1]
+    elif status in ("137", "KILL"):
+        ending = "it was killed, by hand or by the kernel for want of memory"
+    else:
+        ending = f"status {status}" if diagnosis else f"status {status}: {last_lines(log, 2)}"
+    return f"{ending}; {diagnosis}" if diagnosis else ending

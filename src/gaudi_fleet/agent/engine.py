@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import cards, container, firewall, paths, sockets, store, system
-from .diagnosis import diagnose
+from .diagnosis import cause_of_death
 from .drain import drain
 from .errors import HostError
 from .model import Release, Replica, Start
@@ -65,8 +65,7 @@ def clean_up(name: str) -> None:
         return
     finding = files.finding_of(this)
     steady = finding.admitted and time.time() - this.at > LONGEST_BACK_OFF
-    killed = finding.killed and f"its gate killed it: {finding.killed}"
-    cause = diagnose(log) or killed or f"status {os.environ.get('EXIT_STATUS', 'unknown')}: {system.last_lines(log, 2)}"
+    cause = cause_of_death(log, os.environ.get("EXIT_STATUS", "unknown"), finding.killed)
     exits = 1 if steady else this.exits + 1
     files.save_start(replace(this, ended=True, exits=exits, cause=cause, restarts=this.restarts + 1))
 
