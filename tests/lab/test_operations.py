@@ -3,12 +3,15 @@
 import contextlib
 import json
 import subprocess
+import time
 
 import pytest
 import yaml
 
+from gaudi_fleet.spec.recipes import SHIPPED as RECIPES
 from lab.prometheus import Prometheus, promtool
 from lab.rig import GEMMA, STATE, wait_for
+from lab.traffic import client, inside, stream
 
 REPOSITORY = "10.77.0.2:5000/standin/vllm-gaudi"
 UNIT = "/etc/systemd/system/gaudi-engine-gemma-1.service"
@@ -81,6 +84,90 @@ def test_status_and_prometheus_see_a_crash_a_lost_host_and_a_service_below_its_f
         rig.lab.mend(other.host)
     rig.await_up("gemma")
     wait_for(lambda: not prometheus.query(firing, "service"), "the alert to end")
+
+
+def test_each_alert_fires_on_its_symptom_and_a_hold_is_none(rig, tmp_path):
+    (tmp_path / "rules.yml").write_text("groups: []")
+    assert "is not a file that this command wrote" in rig.cli("monitoring", str(tmp_path), status=2)
+    (tmp_path / "rules.yml").unlink()
+    rig.cli("monitoring", str(tmp_path))
+
+    ours, gate = 'fleet="lab"', 'fleet="lab",service="gemma",replica="gemma-1"'
+    servers = 'haproxy_backend_active_servers{{fleet="lab",proxy="{}",host="{}"}}'.format
+    healthy = {servers(service, host): "2x30" for service in ("gemma", "laguna") for host in ("lb1", "lb2")}
+    closed = {f"gaudi_gate_open{{{gate}}}": "0x30"}
+    symptoms = [
+        ("GaudiServiceBelowFloor", {servers("gemma", host): "0x30" for host in ("lb1", "lb2")}),
+        ("GaudiBalancersDisagree", {servers("gemma", "lb2"): "1x30"}),
+        ("GaudiBalancerDown", {f'up{{{ours},role="balancer"}}': "0x30"}),
+        ("GaudiGateSilent", {f'up{{{ours},role="gate"}}': "0x30"}),
+        ("GaudiReplicaOut", {**closed, f'gaudi_gate_phase{{{gate},phase="held"}}': "0x30"}),
+        ("GaudiReplicaFailedProbes", {f'gaudi_gate_phase{{{gate},phase="failed"}}': "1x30"}),
+        ("GaudiReplicaRestarting", {f"gaudi_gate_restarts_total{{{gate}}}": "0x10 1x10 2x10"}),
+        ("GaudiReplicaStalled", {f"gaudi_gate_stalls_total{{{gate}}}": "0x20 1x10"}),
+        (None, {**closed, f'gaudi_gate_phase{{{gate},phase="held"}}': "1x30"}),
+        (None, {f"gaudi_gate_restarts_total{{{gate}}}": "0x20 1x10"}),
+    ]
+    tests = [
+        {
+            "interval": "1m",
+            "input_series": [{"series": name, "values": values} for name, values in {**healthy, **series}.items()],
+            "promql_expr_test": [
+                {
+                    "expr": 'sum by (alertname) (ALERTS{alertstate="firing"})',
+                    "eval_time": "30m",
+                    "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
+                }
+            ],
+        }
+        for alert, series in symptoms
+    ]
+    (tmp_path / "tests.yml").write_text(yaml.safe_dump({"rule_files": ["rules.yml"], "tests": tests}))
+    promtool("test", "rules", tmp_path / "tests.yml")
+    rules = yaml.safe_load((tmp_path / "rules.yml").read_text())["groups"][0]["rules"]
+    assert {rule.get("alert") for rule in rules} == {alert for alert, _ in symptoms}
+
+
+def test_balancer_waits_for_a_slow_first_token_buffers_none_and_keeps_no_connection(rig):
+    api, replicas = client(rig.lab, "gemma", timeout=90), rig.replicas("gemma")
+
+    def in_flight():
+        lines = (f"ss -Htn state established sport = {replica.port} dst 10.77.0.11" for replica in replicas)
+        return any(rig.run(replica.host, line).stdout for replica, line in zip(replicas, lines, strict=True))
+
+    def tokens_come_one_by_one():
+        request = {"model": GEMMA, "messages": [{"role": "user", "content": "Tell a story."}], "stream": True}
+        began = time.monotonic()
+        chunks = api.chat.completions.create(**request, max_tokens=150, extra_body={"ignore_eos": True})
+        arrivals = [time.monotonic() - began for _ in chunks]
+        return len({round(at, 1) for at in arrivals}) > 10  # of 30 tenths of a second; a 16 KB buffer would give 3
+
+    with inside(rig.lab) as executor:
+        assert executor.submit(tokens_come_one_by_one).result()
+        wait_for(lambda: not in_flight(), "the balancer to close its connection, before vLLM would", timeout=4)
+        try:
+            for replica in replicas:
+                rig.inject(replica, "stall")
+            slow = executor.submit(stream, api, GEMMA, 5)
+            wait_for(in_flight, "the request")
+            with pytest.raises(TimeoutError):
+                slow.result(timeout=7)  # longer than any of the lab's other timers for a balancer
+        finally:
+            for replica in replicas:
+                rig.inject(replica)
+        assert slow.result().outcome == "good"
+
+
+@pytest.mark.full
+def test_start_that_outlasts_its_timeout_is_shown_while_it_lasts_and_taken_back(rig):
+    recipe = yaml.safe_load((RECIPES / GEMMA / "recipe.yaml").read_text())
+    recipe["gaudi"]["setup"] = ["python3 -c 'import time; time.sleep(600)'"]
+    (rig.lab.folder / "inventory/slow.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    rig.set("gemma", recipe="./slow.yaml", start_timeout="40s")
+    output = rig.deploy(status=1)
+    assert "gemma-1  starting" in output
+    assert "still starting after the start_timeout of 40 s" in output
+    assert rig.up("gemma") == ["gemma-1", "gemma-2"]
 
 
 def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
