@@ -1,15 +1,16 @@
-"""The manual's tables, held to the code."""
+"""The manual's tables and claims, held to the code."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 
+from ops_fleet import fleet_of, gaudi, observe, release, replica
+from spec_project import in_project  # noqa: F401
+
 from gaudi_fleet.agent import container
 from gaudi_fleet.agent.model import Phase
 from gaudi_fleet.plan import doctor
 from gaudi_fleet.render import monitoring
-from ops_fleet import fleet_of, gaudi, observe, release, replica
-from spec_project import in_project  # noqa: F401
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -33,6 +34,8 @@ def test_every_alert_is_explained():
 def test_neighbours_search_for_internal_ports_far_apart():
     fleet = fleet_of()
     neighbours = (replace(replica(fleet, 1), slot=slot) for slot in (0, 1))
-    commands = [" ".join(container.engine_command(each, release(fleet), gaudi().cards.cards[:4])) for each in neighbours]
+    commands = [
+        " ".join(container.engine_command(each, release(fleet), gaudi().cards.cards[:4])) for each in neighbours
+    ]
     one, other = (int(re.search(r"VLLM_PORT=(\d+)", command)[1]) for command in commands)
     assert other - one >= 100
