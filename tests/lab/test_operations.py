@@ -175,7 +175,7 @@ def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
     healthy = rig.json("doctor")
     assert snapshot(rig) == before
     assert healthy["problems"] == []
-    assert {each["where"] for each in healthy["warnings"] if each["check"] == "exposure"} == {"gaudi01", "gaudi02"}
+    assert {each["where"] for each in healthy["warnings"] if each["check"] == "exposure"} == set(rig.gaudi)
 
     spare, accel = "gaudi03", "/sys/class/accel"
     card = rig.run(spare, f"cat {accel}/accel0/device/pci_addr").stdout.strip()
@@ -183,6 +183,7 @@ def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
     wall = "type filter hook input priority -9; ip saddr 10.77.0.12 tcp dport 21000 drop;"
     with rig.editing() as fleet:
         fleet["services"]["laguna"]["port"] = 8009
+        fleet["provision"]["hugepages"] = 10**6
     with planted(
         rig,
         (spare, f"rm {bound}", f"ln -s ../../devices/{card} {bound}"),

@@ -7,6 +7,7 @@ from spec_project import GEMMA, fleet_text, load
 
 from gaudi_fleet.agent.balancer import Balancer
 from gaudi_fleet.agent.cards import Card, Cards, SmiRow
+from gaudi_fleet.agent.firewall import Firewall
 from gaudi_fleet.agent.ledger import Ledger, Placed, Revision
 from gaudi_fleet.agent.model import Assignment, Phase, Replica, Status
 from gaudi_fleet.agent.survey import Docker, Survey
@@ -44,6 +45,7 @@ def gaudi(*replicas, releases=(), **changes):
         cards=Cards(ADDRESSES, ADDRESSES, cards, smi, driver="1.24.1-abc"),
         docker=Docker(runtimes=("habana",), root="/var/lib/docker"),
         replicas=tuple(each if isinstance(each, Status) else Status(each, Phase.SERVING) for each in replicas),
+        firewall=Firewall(present=True, intact=True),
         releases={each.id: each for each in releases},
     )
     return replace(healthy, **changes)

@@ -9,6 +9,7 @@ from spec_project import REF, in_project  # noqa: F401
 from gaudi_fleet.agent import kernel
 from gaudi_fleet.agent.cards import SmiRow, parse_smi
 from gaudi_fleet.agent.examination import CardUser, Door, Examination
+from gaudi_fleet.agent.firewall import Firewall
 from gaudi_fleet.agent.images import Contents
 from gaudi_fleet.agent.kernel import Kernel
 from gaudi_fleet.agent.model import Hold, Phase, Status
@@ -32,16 +33,16 @@ CARDS = gaudi().cards
 
 @pytest.fixture
 def fleet():
-    return fleet_of()
+    return fleet_of(top="allow_from: []\n")
 
 
-def examine(fleet, survey=None, users=(ENGINE,), firewall=True, holds=(), **kernel_changes):
+def examine(fleet, survey=None, users=(ENGINE,), holds=(), **kernel_changes):
     observed = observe(
         g1=gaudi(**{"replicas": (Status(replica(fleet, 1), Phase.SERVING),), **(survey or {})}), holds=holds
     )
     revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
     targets = tuple(deploy_targets(fleet, SITE, revisions).values())
-    examination = Examination(replace(KERNEL, **kernel_changes), users, firewall)
+    examination = Examination(replace(KERNEL, **kernel_changes), users)
     return list(doctor.complaints(Case("g1", fleet, observed, targets, examination)))
 
 
@@ -82,7 +83,7 @@ FAULTS = [
     ("image", cards(driver="1.22.0-a"), "driver is 1.22.0, but the recipe is for 1.24.1", False),
     ("disk", {"survey": {"free_bytes": {"/var/lib/gaudi-fleet/models": 10**10}}}, "61.0 GB are needed", True),
     ("disk", {"survey": {"free_bytes": {"/var/lib/docker": 10**8}}}, "0.1 GB free", False),
-    ("exposure", {"firewall": False}, "allow_from", True),
+    ("exposure", {"survey": {"firewall": Firewall(present=True)}}, "missing or edited", False),
 ]
 
 
@@ -104,9 +105,10 @@ def test_kernel_5_15_needs_no_iommu_options(fleet):
     assert examine(fleet, release="5.15.0-100-generic", options=(), installed={}) == []
 
 
-def test_lost_firewall_is_a_problem_where_a_service_has_keys():
-    (found,) = examine(fleet_of("api_keys: [{env: KEY}]"), firewall=False)
-    assert (found.check, found.warning) == ("exposure", False)
+def test_fleet_with_neither_keys_nor_allow_from_is_warned_that_engines_can_be_reached():
+    (found,) = examine(fleet_of())
+    assert (found.check, found.warning) == ("exposure", True)
+    assert examine(fleet_of("api_keys: [{env: KEY}]")) == []
 
 
 def test_crash_loop_is_named_with_its_cause_and_a_strangers_port(fleet):

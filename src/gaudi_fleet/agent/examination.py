@@ -30,7 +30,6 @@ class CardUser:
 class Examination:
     kernel: Kernel = field(default_factory=Kernel)
     users: tuple[CardUser, ...] = ()
-    firewall: bool = False  # our table is loaded
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,7 @@ class Door:
 
 
 def examine() -> Examination:
-    firewall = system.attempt("nft", "list", "table", "inet", "gaudi_fleet", timeout=5).returncode == 0
-    return Examination(kernel.read(), tuple(_card_users()), firewall)
+    return Examination(kernel.read(), tuple(_card_users()))
 
 
 def knock(doors: tuple[Door, ...], timeout: float) -> tuple[str, ...]:

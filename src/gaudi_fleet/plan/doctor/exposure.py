@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.exposure import guarded_hosts
 
 
 def check(case: Case) -> Iterator[Fault]:
-    if case.examination.firewall or not case.survey.replicas:
-        return
     what = "engines can be reached directly, past the balancers' keys and the gates"
-    if case.fleet.allow_from is not None or any(service.api_keys for service in case.fleet.services.values()):
-        yield Fault(f"{what}: the nftables table `inet gaudi_fleet` is gone", "deploy again")
-    else:
-        yield Fault(what, "set `allow_from: []` in the fleet file to admit only the balancers", warning=True)
+    if case.host not in guarded_hosts(case.fleet, case.observed):
+        callers = "[]" if case.observed.site.balancers else "[YOUR-BALANCER]"
+        yield Fault(what, f"set `allow_from: {callers}` in the fleet file to admit only the balancers", warning=True)
+    elif case.survey.replicas and not case.survey.firewall.intact:
+        yield Fault(f"{what}: the nftables table `inet gaudi_fleet` is missing or edited", "deploy again")

@@ -1,4 +1,4 @@
-"""Intel's installer reserves hugepages, and a host that was set up without it has none."""
+"""The host must have the fleet file's floor of hugepages."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ from collections.abc import Iterator
 
 from gaudi_fleet.plan.doctor.case import Case, Fault
 
-FLOOR = 15000  # of 2 MiB: the lowest count that Intel publishes for eight cards
-
 
 def check(case: Case) -> Iterator[Fault]:
-    reserved = case.examination.kernel.huge_mib
-    if reserved is not None and reserved < 2 * FLOOR:
+    reserved, floor = case.examination.kernel.huge_mib, case.fleet.provision.hugepages
+    if reserved is not None and reserved < 2 * floor:
         yield Fault(
-            f"{reserved // 2} hugepages of 2 MiB are reserved, and {FLOOR} are wanted",
-            f"set vm.nr_hugepages = {FLOOR} in /etc/sysctl.d; if memory is too fragmented for that, reboot",
+            f"{reserved // 2} hugepages of 2 MiB are reserved, and `provision.hugepages` is {floor}",
+            "a deploy reserves them; if memory is too fragmented for that, reboot",
             warning=True,
         )
