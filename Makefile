@@ -16,23 +16,29 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 test-unit: install
-	$(BIN)/pytest tests/unit
+	$(BIN)/pytest tests/unit -n 2
 
 test-fixes: install
 	$(MAKE) -C tests/fixes PYTHON=$(abspath $(BIN)/python)
 
+# Three labs, since a lab test mostly waits.
 test-lab: install packages
-	$(BIN)/pytest tests/lab --durations 10
+	$(BIN)/pytest tests/lab -n 3 --dist worksteal --durations 10
 
 # The long fault matrices.
 test-full: install packages
-	$(BIN)/pytest -m full
+	$(BIN)/pytest -m full -n 3 --dist worksteal
 
 test-engine: install packages
 	$(MAKE) -C tests/engine
 
 demo: install packages
 	PYTHONPATH=tests $(BIN)/python -m lab.demo
+
+# Wants a machine with nothing else to do. docs/performance.md has the figures.
+bench: install packages
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
+	set -e; for name in plan_scale serving unchanged rollout; do PYTHONPATH=tests:tests/unit $(BIN)/python benchmarks/$$name.py; done
 
 install: $(VENV)/installed
 

@@ -219,7 +219,8 @@ class Rig:
         """Changes when anything of ours is written or restarted on any host."""
         line = (
             f"find {STATE} /etc/gaudi-fleet /etc/systemd/system /run/gaudi-fleet -printf '%p %T@ %s\\n' 2>&1 | sort;"
-            "systemctl show 'gaudi-*' -p Id -p InvocationID | sort; pgrep -x haproxy; docker images -q 2>&1 | sort; true"
+            "systemctl show 'gaudi-*' -p Id -p InvocationID | sort; pgrep -x haproxy;"
+            "docker images -q 2>&1 | sort; true"
         )
         return {host: self.run(host, line).stdout for host in self.lab.hosts}
 
