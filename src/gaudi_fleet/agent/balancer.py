@@ -16,6 +16,7 @@ from .model import File
 
 ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
+OPTIONAL_FILES = ("tls.pem", "*.keys", "*.homes", "*.map")
 NO_STATE = b"1\n"  # the format's version alone
 
 
@@ -89,6 +90,9 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
         log = system.attempt("journalctl", "-u", paths.BALANCER_UNIT, "-o", "cat", "-n", "30").stdout
         alerts = "\n".join(line for line in log.splitlines() if "ALERT" in line)
         raise HostError(f"HAProxy did not take the new configuration: {system.last_lines(alerts or log)}")
+    wanted = {Path(file.path) for file in files}
+    for path in {path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted:
+        path.unlink()
 
 
 def save_state() -> None:
