@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from gaudi_fleet.agent import cards, machine
@@ -12,6 +12,7 @@ from gaudi_fleet.agent.jobs import Job
 from gaudi_fleet.agent.swap import Kind
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import drivers
+from gaudi_fleet.plan.drivers import DriverChange
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.remote.link import Lost
@@ -43,26 +44,32 @@ def driver(run: Run) -> None:
 
 
 def _change(run: Run, host: str) -> None:
-    change, link, watch = run.proposal.setup.drivers[host], run.hosts[host], partial(run.display.job, host)
-    serving = {seen.key for seen in run.observed.replicas if seen.host == host and seen.serving}
-    boot = link.call(machine.boot_id)
+    change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(machine.boot_id)
+    serving = [seen for seen in run.observed.replicas if seen.host == host and seen.serving]
     try:
-        if cut := link.job(host_driver.JOB, watch, host_driver.change, change.packages, access(run, change.release)):
-            run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
+        _install(run, host, change)
     except Lost:
         pass  # the host goes on by itself, and may be rebooting already
-    finally:
-        run.display.done(host)
+    except FleetError as error:
+        run.fail(error.problems, host)
+        _admit_all(run, serving)
+        raise FleetError(Problem(host, "not rebooted, and serving as before", "mend that before any reboot")) from error
     _come_back(run, host, boot)
     loaded = run.observed.surveys[host].cards.driver
     if drivers.release_of(loaded) != drivers.release_of(change.release):
         raise FleetError(Problem(host, f"it has loaded the driver {loaded}, not {change.release}", "see `dkms status`"))
-    returning = {seen.replica.name: seen for seen in run.observed.replicas if seen.key in serving}
-    _, errors = run.hosts.each(returning, lambda name: _admit(run, returning[name]))
-    if errors:
-        raise FleetError(problem for error in errors.values() for problem in error.problems)
-    again = f", and {', '.join(returning)} probed and serving again" if returning else ""
+    _admit_all(run, serving)
+    again = f", and {', '.join(seen.replica.name for seen in serving)} probed and serving again" if serving else ""
     run.display.say(f"{host}  driver {change.release}{again}", "green")
+
+
+def _install(run: Run, host: str, change: DriverChange) -> None:
+    watch, source = partial(run.display.job, host), access(run, change.release)
+    try:
+        if cut := run.hosts[host].job(host_driver.JOB, watch, host_driver.change, change.packages, source):
+            run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
+    finally:
+        run.display.done(host)
 
 
 def _come_back(run: Run, host: str, boot: str) -> None:
@@ -97,10 +104,17 @@ def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], second
     return met
 
 
+def _admit_all(run: Run, replicas: Sequence[Seen]) -> None:
+    by_name = {seen.replica.name: seen for seen in replicas}
+    _, errors = run.hosts.each(by_name, lambda name: _admit(run, by_name[name]))
+    if errors:
+        raise FleetError(problem for error in errors.values() for problem in error.problems)
+
+
 def _admit(run: Run, seen: Seen) -> None:
     outcome = carry_out(run, Step(Kind.RESUME, seen.host, seen.replica, seen.replica))
     if isinstance(outcome, FleetError):
         raise outcome
     if outcome.failure:
-        what = f"FAILED on the new driver: {'; '.join(outcome.failure.splitlines())}"
+        what = f"FAILED {'; '.join(outcome.failure.splitlines())}"
         raise FleetError(Problem(" ".join(seen.key), what, "to go back, pin the old release and deploy"))

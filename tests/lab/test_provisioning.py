@@ -142,6 +142,19 @@ def test_a_release_that_the_repository_lacks_stops_no_replica(fleet):
 
 
 @pytest.mark.full
+def test_a_driver_that_does_not_build_leaves_the_host_serving_and_the_next_untouched(fleet):
+    boots, engines = on_gaudi(fleet, BOOT), fleet.containers()
+    pin(fleet, "1.24.1" if on_gaudi(fleet, DRIVER)[0].startswith("1.24.2") else "1.24.2")
+    fleet.run("gaudi01", "ln -s /bin/false /usr/local/sbin/dkms")
+    output = fleet.deploy("--data", "reboot=gaudi", status=1)
+    fleet.run("gaudi01", "rm /usr/local/sbin/dkms")
+    assert "gaudi01: not rebooted, and serving as before" in output
+    assert "gaudi02: the driver stays as it is: another host has failed" in output
+    assert (on_gaudi(fleet, BOOT), fleet.up("gemma")) == (boots, ["gemma-1", "gemma-2"])
+    assert fleet.containers()["gaudi-engine-gemma-2"] == engines["gaudi-engine-gemma-2"]
+
+
+@pytest.mark.full
 def test_a_host_finishes_its_change_of_driver_without_the_controller(fleet):
     pin(fleet, "1.24.1")
     boot = fleet.run("gaudi01", BOOT).stdout
@@ -166,6 +179,11 @@ def test_a_host_with_no_driver_reaches_serving_behind_a_firewall_beside_the_oper
         rig.run("gaudi01", "rm -r /sys/module/habanalabs /sys/bus/pci/drivers/habanalabs /sys/class/accel")
         rig.run("lb1", "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes haproxy")
         before = rig.run("lb1", stock).stdout
+        # As on Ubuntu: sudo asks for a password, and a boot empties /tmp, where pyinfra keeps its helper for that.
+        rig.run("gaudi01", "echo ops:lab | chpasswd; echo 'ops ALL=(ALL) ALL' >/etc/sudoers.d/ops")
+        rig.run("gaudi01", "echo 'D /tmp 1777 root root' >/etc/tmpfiles.d/tmp.conf")
+        with (lab.folder / "inventory/group_data/all.py").open("a") as settings:
+            settings.write('_sudo_password = "lab"\n')
         with rig.editing() as file:
             del file["services"]["laguna"]
             file["allow_from"] = []

@@ -102,7 +102,8 @@ def _options(access: Access) -> Iterator[list[str]]:
         suite = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
         _copy_sources(folder / "sources", leave_out=source.repository)
         (folder / "intel.list").write_text(f"deb [signed-by={keyring}] {source.repository} {suite} main\n")
-        (folder / "pin").write_text(f"Package: {PREFIX}*\nPin: version {source.pattern}\nPin-Priority: 1001\n")
+        pins = [f"Package: {PREFIX}*\nPin: version {source.pattern}\nPin-Priority: 1001\n"]  # for dependencies
+        (folder / "pin").write_text("\n".join([*pins, *(own.read_text() for own in ETC.glob("preferences"))]))
         settings = {
             "Dir::Etc::SourceList": folder / "intel.list",
             "Dir::Etc::SourceParts": folder / "sources",

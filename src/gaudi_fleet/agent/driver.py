@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -28,8 +29,7 @@ def change(packages: tuple[str, ...], access: apt.Access) -> int:
         _stop(engines, [paths.engine_port(files.load().slot) for files in running])
         apt.install([*_headers(), *packages], access)
         for kernel in _kernels():  # the package builds for the running kernel alone, and the newest one boots
-            jobs.report("building", f"the driver for {kernel}")
-            system.run("dkms", "autoinstall", "-k", kernel, timeout=access.timeout)
+            _build(kernel, access.timeout)
         store.write(MODULES_FILE, "".join(f"{module}\n" for module in MODULES).encode())
         # A moment later, so that the controller can still read this job's result.
         system.run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
@@ -44,18 +44,21 @@ def has_booted() -> bool:
     return system.attempt("systemctl", "is-system-running").stdout.strip() in ("running", "degraded")
 
 
+def _build(kernel: str, timeout: float) -> None:
+    jobs.report("building", f"the driver for {kernel}")
+    system.run("dkms", "autoinstall", "-k", kernel, timeout=timeout)
+    if not any(Path("/lib/modules", kernel).glob("updates/dkms/habanalabs.ko*")):
+        raise HostError(f"DKMS has built no driver for kernel {kernel}; see `dkms status` before any reboot")
+
+
 def _stop(engines: list[str], ports: list[int]) -> None:
     """Each unit drains by itself, and its TimeoutStopSec is the deadline."""
     if engines:
         system.run("systemctl", "stop", "--no-block", *engines)
-
-    def stopped() -> bool:
+    while any(map(system.is_running, engines)):
         streams = sockets.connections()
         jobs.report("draining", f"{sum(streams[port] for port in ports)} streams")
-        return not any(map(system.is_running, engines))
-
-    if engines:
-        system.wait_for(stopped, float("inf"))
+        time.sleep(2 * system.POLL)
 
 
 def _headers() -> list[str]:

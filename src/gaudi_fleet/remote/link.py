@@ -20,7 +20,7 @@ from pyinfra.api.arguments import auth_argument_meta, pop_global_arguments
 from pyinfra.api.command import StringCommand
 from pyinfra.api.exceptions import ConnectError
 from pyinfra.api.host import Host
-from pyinfra.connectors.util import make_unix_command_for_host
+from pyinfra.connectors.util import clear_askpass_cache, make_unix_command_for_host
 
 from gaudi_fleet import agent
 from gaudi_fleet.agent import jobs, paths, session, wire
@@ -90,6 +90,7 @@ class Link:
                 with contextlib.suppress(*BROKEN):
                     self.host.connector.disconnect()
                 self.host.connected = False
+                clear_askpass_cache(self.host)  # the helper for a sudo password was in /tmp
                 with gevent.Timeout(self.timeout, TimeoutError):
                     self._open()
             except (ConnectError, *BROKEN) as error:
