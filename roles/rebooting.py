@@ -84,7 +84,7 @@ def _come_back(run: Run, host: str, boot: str) -> None:
             return False
 
     def cards_ready() -> bool:
-        found = link.call(cards.survey)
+        found = link.slow_call(cards.survey)
         return sum(card.status == cards.OPERATIONAL for card in found.cards) == len(found.on_bus)
 
     if not _wait(run, host, "rebooting", rebooted, timers.reboot_timeout):

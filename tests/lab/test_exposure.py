@@ -1,4 +1,4 @@
-"""Keys, TLS, the firewall and planted secrets, on one lab that has them all. Each test leaves the fleet as it was."""
+"""Keys, TLS, the firewall and planted secrets, on one lab that has them all. Each test starts from the same fleet."""
 
 import base64
 import shlex
@@ -54,6 +54,7 @@ def deployed(tmp_path_factory):
         rig.first_output += rig.deploy("-vvv", "--debug", "--diff")
         for host in ("gaudi01", "lb1"):
             rig.run(host, "kill $(pgrep -n -P $(systemctl show --value -p MainPID watcher) -x sh)")
+        rig.files = {path: path.read_text() for path in (rig.fleet_file, rig.inventory)}
         yield rig
     finally:
         lab.down()
@@ -61,12 +62,11 @@ def deployed(tmp_path_factory):
 
 @pytest.fixture
 def fleet(deployed):
-    files = {path: path.read_text() for path in (deployed.fleet_file, deployed.inventory)}
-    yield deployed
-    if any(path.read_text() != text for path, text in files.items()):
-        for path, text in files.items():
+    if any(path.read_text() != text for path, text in deployed.files.items()):
+        for path, text in deployed.files.items():
             path.write_text(text)
         deployed.deploy()
+    return deployed
 
 
 def status(rig, path="/v1/models", key=None, base="https://10.77.0.11:8001", scheme="Bearer"):
@@ -150,12 +150,16 @@ def test_the_table_is_in_force_before_anything_listens_after_a_reboot(fleet):
         wait_for(lambda: fleet.run("gaudi01", TABLE, check=False).returncode == 0, f"the table after a {verb}")
 
 
-def test_the_table_is_mended_when_edited_and_goes_with_the_keys(fleet):
-    fleet.run("gaudi01", "nft add table inet theirs; nft insert rule inet gaudi_fleet callers accept")
+@pytest.mark.full
+def test_a_table_that_was_edited_by_hand_is_mended(fleet):
+    fleet.run("gaudi01", "nft insert rule inet gaudi_fleet callers accept")
     assert reaches(fleet, "depot")
     fleet.deploy()
     assert not reaches(fleet, "depot")
 
+
+def test_the_table_goes_with_the_keys_and_other_tables_stay(fleet):
+    fleet.run("gaudi01", "nft add table inet theirs")
     fleet.set("gemma", api_keys=[])
     assert "remove the firewall" in fleet.deploy()
     assert reaches(fleet, "depot")

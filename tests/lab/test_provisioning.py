@@ -24,6 +24,7 @@ def deployed(tmp_path_factory):
             del fleet["services"]["laguna"]
         programs = "command -v docker habana-container-runtime haproxy nft logrotate || true"
         rig.programs = "".join(rig.run(host, programs).stdout for host in ("gaudi01", "gaudi02", "lb1"))
+        rig.run("lb1", "mkdir /etc/needrestart")
         rig.first_plan = rig.json("plan")
         rig.deploy()
         yield rig
@@ -70,6 +71,9 @@ def test_bare_hosts_reach_serving_in_one_run_as_planned_and_a_second_changes_not
     assert settings == DOCKER_SETTINGS
     assert fleet.run("gaudi01", PACKAGES).stdout == "hold habanalabs-container-runtime 1.24.1-482\n"
     assert fleet.run("lb1", "systemctl is-active haproxy", check=False).stdout == "inactive\n"
+
+    exempt = 'do "/etc/needrestart/conf.d/gaudi-fleet.conf"; print %{$nrconf{override_rc}}'
+    assert fleet.run("lb1", f"perl -e '{exempt}'").stdout == "(?^:^gaudi-)0"
 
     before = fleet.snapshot()
     assert "Nothing to do." in fleet.deploy()

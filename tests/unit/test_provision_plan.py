@@ -174,6 +174,15 @@ def test_a_hugepages_floor_that_the_kernel_could_not_meet_is_a_note_and_is_not_t
     assert plan(0, 100, written)[0]["g1"].hugepages == 100
 
 
+def test_a_balancer_gets_only_the_exemption_from_needrestart_and_only_if_it_has_that():
+    fleet = fleet_with()
+    assert settings.changes(100, observe(fleet), ["lb1"]) == {}
+    observed = observe(fleet, lb1=replace(BALANCER, machine=Machine(needrestart=True)))
+    (file,) = settings.changes(100, observed, ["lb1"])["lb1"].files
+    assert file.path == "/etc/needrestart/conf.d/gaudi-fleet.conf"
+    assert list(settings.notes(100, observed, ["lb1"])) == []
+
+
 def test_the_operators_own_habana_runtime_stays():
     theirs = {"default-runtime": "habana", "runtimes": {"habana": {"path": "/opt/habana/runtime"}}}
     assert with_runtime(theirs) == theirs

@@ -36,8 +36,8 @@ class Hugepages:
 
 @dataclass(frozen=True)
 class Machine:
-    boot: str = ""  # the kernel's id for it
     missing: tuple[str, ...] = ()  # of PROGRAMS
+    needrestart: bool = False
     intel: Mapping[str, str] = field(default_factory=dict)  # versions, by package
     hugepages: Hugepages = field(default_factory=Hugepages)
     docker_stopped: bool = False
@@ -46,11 +46,12 @@ class Machine:
 
 def survey(is_gaudi: bool, docker_answers: bool) -> Machine:
     missing = tuple(package for package, program in PROGRAMS.items() if not shutil.which(program, path=PATH))
+    needrestart = paths.NEEDRESTART.parents[1].is_dir()
     if not is_gaudi:
-        return Machine(boot_id(), missing)
+        return Machine(missing, needrestart)
     return Machine(
-        boot=boot_id(),
         missing=missing,
+        needrestart=needrestart,
         intel=apt.installed(),
         hugepages=Hugepages(_number(paths.HUGEPAGES) or 0, os.access(paths.HUGEPAGES, os.W_OK), _number(_GRANTED)),
         docker_stopped=not docker_answers and not system.is_running("docker.service"),

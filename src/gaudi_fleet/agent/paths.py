@@ -34,6 +34,7 @@ FIREWALL_RULES = CONFIG / "firewall.nft"
 FIREWALL_RECORD = CONFIG / "firewall.json"
 HUGEPAGES = Path("/proc/sys/vm/nr_hugepages")
 HUGEPAGES_UNIT = "gaudi-hugepages.service"
+NEEDRESTART = Path("/etc/needrestart/conf.d/gaudi-fleet.conf")
 LOGROTATE = Path("/etc/logrotate.d/gaudi-fleet")
 
 # Inside a container.

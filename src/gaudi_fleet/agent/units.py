@@ -21,7 +21,9 @@ def digest(content: bytes) -> str:
 
 def digests() -> Mapping[str, str]:
     ours = [*paths.UNITS.glob("gaudi-*"), *paths.UNITS.glob(f"*.d/{SHUTDOWN_DROP_IN}"), *paths.CONFIG.glob("*")]
-    return {str(path): digest(path.read_bytes()) for path in (*ours, paths.LOGROTATE) if path.is_file()}
+    return {
+        str(path): digest(path.read_bytes()) for path in (*ours, paths.LOGROTATE, paths.NEEDRESTART) if path.is_file()
+    }
 
 
 @lock.required

@@ -75,7 +75,7 @@ class Hosts:
 
     def survey(self, name: str) -> Survey:
         site, weights, peers = self.site, self.fleet.weights.path, exposure.peers(self.fleet, self.site, name)
-        return self[name].call(survey.survey, name in site.gaudi, name in site.balancers, weights, peers)
+        return self[name].slow_call(survey.survey, name in site.gaudi, name in site.balancers, weights, peers)
 
     def refresh(self, before: Observed) -> Observed:
         """Reads the replicas again, and nothing else."""

@@ -60,11 +60,11 @@ class Link:
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs a function of the agent on the host."""
-        with self._turn:
-            reply = self._exchange(_request(function, args))
-        if "error" in reply:
-            raise (TooNew if reply["kind"] == "TooNew" else FleetError)(Problem(self.host.name, reply["error"]))
-        return _result(function, reply["value"])
+        return self._call(function, args, self.timeout)
+
+    def slow_call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """The same for one that waits on several programs in turn, so that a hung one is reported as such."""
+        return self._call(function, args, 4 * self.timeout)
 
     def job(
         self, name: str, watch: Callable[[Job], None], function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
@@ -106,17 +106,25 @@ class Link:
                 self._channel.recv_exit_status()
         self.lost = self.lost or "the run is over"
 
-    def _exchange(self, request: str) -> dict[str, Any]:
+    def _call(self, function: Callable[..., R], args: tuple[object, ...], timeout: float) -> R:
+        with self._turn:
+            reply = self._exchange(_request(function, args), timeout)
+        if "error" in reply:
+            raise (TooNew if reply["kind"] == "TooNew" else FleetError)(Problem(self.host.name, reply["error"]))
+        return _result(function, reply["value"])
+
+    def _exchange(self, request: str, timeout: float) -> dict[str, Any]:
         if self.lost is None:
+            limit = self.timeout
             try:
-                channel = self._channel or self._open()
-                with gevent.Timeout(self.timeout, TimeoutError):
+                channel, limit = self._channel or self._open(), timeout
+                with gevent.Timeout(timeout, TimeoutError):
                     channel.sendall(f"{request}\n".encode())
                     return cast(dict[str, Any], json.loads(self._read_line(channel)))
             except ConnectError as error:
                 self.lost = f"cannot be reached ({error})"
             except TimeoutError:
-                self.lost = f"lost contact: no answer within {self.timeout:g} s"
+                self.lost = f"lost contact: no answer within {limit:g} s"
             except BROKEN as error:
                 self.lost = f"lost contact: {str(error) or 'the connection or the lock has ended'}"
             if self._channel is not None:

@@ -73,7 +73,8 @@ def propose(
 
     changeable = list(chores.changeable(observed, plan))
     walls = firewall.firewalls(fleet, observed, changeable)
-    floor, provisioned = fleet.provision.hugepages, changeable if setup else []
+    others = [host for host in balancers if host not in site.gaudi and site.in_limit(host)]
+    floor, provisioned = fleet.provision.hugepages, [*changeable, *others] if setup else []
     setup = (setup or Setup()).without(plan.failed_hosts)
 
     images, weights, releases = {}, {}, {}

@@ -7,12 +7,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gaudi_fleet.agent.paths import LOGROTATE, UNITS, engine_port
+from gaudi_fleet.agent.paths import LOGROTATE, NEEDRESTART, UNITS, engine_port
 from gaudi_fleet.agent.swap import Kind
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import REPLACES
 from gaudi_fleet.render.proposal import Proposal
 from gaudi_fleet.render.words import count, duration
+
+SETTINGS = {str(LOGROTATE): "set up log rotation", str(NEEDRESTART): "keep needrestart from our units"}
 
 
 def lines(proposal: Proposal) -> Iterator[str]:
@@ -106,8 +108,7 @@ def _provisioning(proposal: Proposal, host: str) -> Iterator[str]:
         if needs.docker:
             yield "have Docker run with the habana runtime"
     if settings := proposal.settings.get(host):
-        if any(file.path == str(LOGROTATE) for file in settings.files):
-            yield "set up log rotation"
+        yield from (SETTINGS[file.path] for file in settings.files if file.path in SETTINGS)
         if settings.hugepages is not None:
             yield f"keep at least {settings.hugepages} hugepages" if settings.hugepages else "drop the hugepages floor"
     if change := proposal.setup.drivers.get(host):

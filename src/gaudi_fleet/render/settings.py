@@ -1,4 +1,4 @@
-"""A Gaudi host's hugepages floor and log rotation."""
+"""A host's hugepages floor, log rotation and exemption from needrestart."""
 
 from __future__ import annotations
 
@@ -24,18 +24,20 @@ class Settings:
 def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, Settings]:
     rotation = File(str(paths.LOGROTATE), render("logrotate"))
     unit = File(HUGEPAGES_UNIT, render("hugepages.service", floor=floor))
+    exemption = File(str(paths.NEEDRESTART), render("needrestart.conf"))
     found = {}
     for host in hosts:
-        survey = observed.surveys[host]
-        hugepages = _hugepages(floor, unit, survey)
-        files = (*([rotation] if differs(rotation, survey) else ()), *([unit] if hugepages else ()))
+        survey, is_gaudi = observed.surveys[host], host in observed.site.gaudi
+        hugepages = _hugepages(floor, unit, survey) if is_gaudi else None
+        wanted = [*([rotation] if is_gaudi else ()), *([exemption] if survey.machine.needrestart else ())]
+        files = (*(file for file in wanted if differs(file, survey)), *([unit] if hugepages else ()))
         if files or hugepages is not None:
             found[host] = Settings(files, hugepages)
     return found
 
 
 def notes(floor: int, observed: Observed, hosts: Iterable[str]) -> Iterator[str]:
-    pages = {host: observed.surveys[host].machine.hugepages for host in hosts}
+    pages = {host: observed.surveys[host].machine.hugepages for host in hosts if host in observed.site.gaudi}
     short = {host: found for host, found in pages.items() if found.count < floor}
     if fixed := [host for host, found in short.items() if not found.settable]:
         yield f"the floor of {floor} hugepages cannot be set on {', '.join(fixed)}: {paths.HUGEPAGES} is read-only"
