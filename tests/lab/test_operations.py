@@ -37,11 +37,6 @@ def covered(host, path, text):
     return host, f"f=$(mktemp); echo '{text}' >$f; mount --bind $f {path}; rm $f", f"umount {path}"
 
 
-def snapshot(rig):
-    """Docker lists images of one age in any order."""
-    return {host: sorted(text.splitlines()) for host, text in rig.snapshot().items()}
-
-
 def command(rig, *args, status=0):
     done = subprocess.run(rig.lab.command(["gaudi-fleet", *args]), capture_output=True, text=True, timeout=300)
     assert done.returncode == status, done.stdout + done.stderr
@@ -76,7 +71,7 @@ def test_status_and_prometheus_see_a_crash_a_lost_host_and_a_service_below_its_f
             rig.lab.cut(other.host)
             rows = {row["name"]: row for row in rig.json("status", status=1)["replicas"]}
             assert (rows[one.name]["balancers"]["lb1"], rows[one.name]["restarts"]) == ("closed", restarts)
-            assert "137" in rows[one.name]["last_exit"]
+            assert "killed" in rows[one.name]["last_exit"]
             assert (rows[other.name]["phase"], rows[other.name]["host"]) == ("unreachable", other.host)
             # laguna has lost a replica too, and is at its floor.
             assert wait_for(lambda: prometheus.query(firing, "service"), "the alert") == {"gemma": 1}
@@ -171,9 +166,9 @@ def test_start_that_outlasts_its_timeout_is_shown_while_it_lasts_and_taken_back(
 
 
 def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
-    before = snapshot(rig)
+    before = rig.snapshot()
     healthy = rig.json("doctor")
-    assert snapshot(rig) == before
+    assert rig.snapshot() == before
     assert healthy["problems"] == []
     assert {each["where"] for each in healthy["warnings"] if each["check"] == "exposure"} == set(rig.gaudi)
 
@@ -250,6 +245,13 @@ def test_image_is_pinned_and_inspected_on_a_host_and_pruned_again(rig):
     assert (found["gaudi_sw"][:6], found["version"], found["recipes"]) == ("1.22.0", "v0.26.0", {GEMMA: False})
     assert ["1.24.1" in problem["what"] for problem in found["problems"]] == [True]  # and so its fixes fit
 
+    built = f"{REPOSITORY}:built-here"
+    gut = "import pathlib; [p.write_text(str()) for p in pathlib.Path().glob('usr/**/hpu_model_runner.py')]"
+    build = f'docker run --name build -w / --net=none --entrypoint=python3 {ref} -c "{gut}"'
+    with planted(rig, (host, f"{build} && docker commit build {built}", f"docker rm build; docker rmi {built}")):
+        shown = command(rig, "image", "inspect", built, "--host", host, "--recipe", GEMMA, status=1)
+    assert "its fixes do not fit the image" in shown
+
     old, foreign = f"{STATE}/models/acme--old/{ZERO}", f"{STATE}/models/acme--theirs"
     agents = [f"{STATE}/agents/{digit * 12}.pyz" for digit in "01"]
     leftovers = f"mkdir -p {old} {STATE}/graphs/{ZERO} {STATE}/agents; touch {old}/.gaudi-fleet-complete"
@@ -259,9 +261,9 @@ def test_image_is_pinned_and_inspected_on_a_host_and_pruned_again(rig):
         (host, f"mkdir -p {foreign}/{ZERO}", f"rmdir {foreign}/{ZERO} {foreign}"),
         (host, f"docker pull -q {theirs}", f"docker rmi {theirs}"),
     ):
-        before, containers = snapshot(rig), rig.containers()
+        before, containers = rig.snapshot(), rig.containers()
         would = rig.json("prune", "--dry")["hosts"]
-        assert snapshot(rig) == before
+        assert rig.snapshot() == before
         assert {ref, old, f"{STATE}/graphs/{ZERO}", agents[0]} <= {item["name"] for item in would[host]}
         assert rig.json("prune")["hosts"] == would
         assert rig.run(host, f"docker image inspect {ref} || ls {old} || ls {agents[0]}", check=False).returncode

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from spec_project import GEMMA, fleet_text, in_project, write  # noqa: F401
 
-from gaudi_fleet.agent.registry import repository_of
+from gaudi_fleet.agent.registry import _stored, repository_of
 
 INVENTORY = """\
 from gaudi_fleet import use_fleet
@@ -61,7 +61,8 @@ def test_broken_fleet_file_completes_nothing():
     ("arguments", "status", "words"),
     [
         ("pin example.com/a:b", 1, "--host NAME uses a host's Docker"),
-        ("pin 'https://example.com/a b'", 2, "write REGISTRY/NAME:TAG"),
+        ("pin 'https://example.com/a b'", 2, "is not the name of an image"),
+        ("inspect v0.26.0", 2, "give --inventory for a label"),
         ("inspect v0.26.0 --host g3.example.com", 2, "did you mean g"),
     ],
 )
@@ -77,3 +78,12 @@ def test_image_commands_say_what_to_do_next(arguments, status, words):
 )
 def test_tag_is_told_from_a_registrys_port(ref, repository):
     assert repository_of(ref) == repository
+
+
+@pytest.mark.parametrize(
+    ("config", "credentials"),
+    [('{"auths": {"example.com": {"auth": "YTpiOmM="}}}', {"username": "a", "password": "b:c"}), ("[]", {}), ("", {})],
+)
+def test_docker_login_is_used_and_a_damaged_one_is_none(config, credentials, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(write("docker/config.json", config).parent))
+    assert _stored("example.com") == credentials

@@ -69,6 +69,6 @@ def _stored(registry: str) -> dict[str, str]:
             user, secret = found["Username"], found["Secret"]
         else:
             user, _, secret = base64.b64decode(config["auths"][registry]["auth"]).decode().partition(":")
-    except (OSError, ValueError, LookupError):
+    except (OSError, ValueError, LookupError, AttributeError, TypeError):  # Docker ignores a damaged file too
         return {}
     return {"identitytoken": secret} if user == "<token>" else {"username": user, "password": secret}

@@ -92,6 +92,9 @@ def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: st
 def _read(docker: Docker, ref: str) -> Contents:
     """A tag that Docker has already is read as it is there, so that a build can be looked at before it is pushed."""
     if not docker.call(images.is_here, ref):
+        if not re.search("[/:]", ref):  # Docker would take it for one of Docker Hub's own images
+            what = "is neither a label of a fleet file nor an image that Docker has"
+            raise InputError(Problem(ref, what, "give --inventory for a label, or write REGISTRY/NAME:TAG"))
         ref = docker.call(registry.pin, ref, docker.login)
         if not docker.call(images.is_here, ref):
             click.echo(f"pulling {ref}", err=True)
