@@ -1,5 +1,6 @@
 """Upgrades under traffic: "No cut streams", "Capacity floor" and "Self-restoring"."""
 
+import re
 import shutil
 
 import pytest
@@ -239,3 +240,34 @@ def test_a_host_that_has_left_the_inventory_is_reported_and_made_up_for(rig):
     assert (traffic.lowest, rig.up("gemma")) == (2, ["gemma-1", "gemma-3"])
     rig.deploy("--data", "forget=gaudi02")
     assert "has left the inventory" not in rig.deploy()
+
+
+@pytest.mark.full
+def test_a_removal_waits_for_long_streams(rig):
+    with Traffic(rig, lengths=(SHORT, LONG, LONG, LONG)) as traffic:
+        rig.set("gemma", replicas=1)
+        assert re.search(r"gemma-2  draining: [1-9]", rig.deploy())
+    traffic.assert_lossless()
+    assert len(rig.replicas("gemma")) == 1
+
+
+@pytest.mark.full
+def test_a_dead_replica_goes_first_and_is_not_drained(rig):
+    rig.run("gaudi02", "systemctl stop gaudi-engine-gemma-2")
+    with Traffic(rig) as traffic:
+        rig.set("gemma", image=NEW)
+        output = rig.deploy()
+    traffic.assert_lossless()
+    assert "gemma-2  draining" not in output
+    assert output.index("gemma-2  serving") < output.index("gemma-1  draining")
+    assert (traffic.lowest, rig.labels("gemma")) == (1, [NEW, NEW])
+
+
+@pytest.mark.full
+def test_a_start_that_fails_once_is_tried_again(rig):
+    rig.set("gemma", image=NEW, env={"STANDIN_START_SECONDS": "5"})
+    deploy = rig.start_deploy()
+    deploy.says("gemma-1  starting")
+    wait_for(lambda: rig.run("gaudi01", "docker kill gaudi-engine-gemma-1", check=False).returncode == 0, "its start")
+    assert "status 137" in deploy.ends()
+    assert rig.labels("gemma") == [NEW, NEW]
