@@ -55,7 +55,7 @@ class Display:
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
-        if not self._console.is_terminal:
+        if not self._console.is_interactive:
             yield
             return
         self._live = True

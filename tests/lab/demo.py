@@ -1,11 +1,28 @@
-"""`make demo`: a lab, a deploy, an upgrade under load, and a bad release being taken back."""
+"""`make demo`: a lab, a deploy, an upgrade under load, and a bad release being taken back.
+
+With a file's name as its argument, it also draws the two rollouts there. That is how docs/rollout.svg is made.
+"""
 
 import subprocess
+import sys
 import tempfile
+
+from rich.console import Console
+from rich.text import Text
 
 from gaudi_fleet.lab.lab import Lab
 from lab.rig import INVENTORY, MODELS, Rig
 from lab.traffic import Traffic, call, client
+
+SVG = """\
+<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg">
+<style>.{unique_id}-matrix {{ font: {char_height}px monospace }} {styles}</style>
+<defs>{lines}</defs>{chrome}
+<g transform="translate({terminal_x}, {terminal_y})" class="{unique_id}-matrix">{matrix}</g>
+</svg>
+"""
+
+console = Console(record=True, width=120, highlight=False, markup=False)
 
 
 def main():
@@ -24,23 +41,31 @@ def show(rig):
     heading("Deploy two models")
     deploy(rig)
     for service, model in MODELS.items():
-        print(f"\n{model}, through the balancer: What is 23 x 17?\n  {ask(rig, service, 'What is 23 x 17?')}")
+        console.print(f"\n{model}, through the balancer: What is 23 x 17?\n  {ask(rig, service, 'What is 23 x 17?')}")
+    console.export_text()  # the picture starts here
     for title, image, status in (("Upgrade", "v0.30.0", 0), ("Try a release that answers wrongly", "wrong-answers", 1)):
         heading(f"{title}, under load: image: {image}")
         rig.set("gemma", image=image)
         with Traffic(rig) as traffic:
             deploy(rig, status)
         counts = ", ".join(f"{traffic.count(outcome)} {outcome}" for outcome in ("good", "failed", "cut"))
-        print(f"\nrequests: {counts}; answered by {' and '.join(sorted(traffic.labels()))}")
+        console.print(f"\nrequests: {counts}; answered by {' and '.join(sorted(traffic.labels()))}")
         traffic.assert_lossless()
+    for picture in sys.argv[1:]:
+        console.save_svg(picture, title="make demo", code_format=SVG, unique_id="demo")
 
 
 def deploy(rig, status=0):
     """Shows our lines as they come, without pyinfra's own, which go to stderr."""
-    print("$ pyinfra -y inventory/lab.py deploy.py", flush=True)
-    argv = rig.lab.command(["pyinfra", "-y", INVENTORY, "deploy.py"])
-    done = subprocess.run(argv, stderr=subprocess.PIPE, text=True, timeout=900)
-    assert done.returncode == status, done.stderr
+    console.print("$ pyinfra -y inventory/lab.py deploy.py")
+    in_colour = "env", "FORCE_COLOR=1", "TTY_INTERACTIVE=0", "TERM=xterm"
+    argv = rig.lab.command([*in_colour, "timeout", "900", "pyinfra", "-y", INVENTORY, "deploy.py"])
+    with tempfile.TemporaryFile("w+") as errors:
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=errors, text=True) as process:
+            for line in process.stdout:
+                console.print(Text.from_ansi(line.rstrip("\n")))
+        errors.seek(0)
+        assert process.returncode == status, errors.read()
 
 
 def ask(rig, service, question):
@@ -49,7 +74,7 @@ def ask(rig, service, question):
 
 
 def heading(text):
-    print(f"\n== {text}\n", flush=True)
+    console.print(f"\n== {text}\n", style="bold")
 
 
 if __name__ == "__main__":
