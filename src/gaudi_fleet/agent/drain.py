@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 
-from . import paths, sockets, system
+from . import jobs, paths, sockets, system
 from .answers import ask
 from .model import Replica
 
@@ -20,3 +21,9 @@ def drain(replica: Replica) -> int:
         return not sockets.connections()[port] and not sockets.connections()[port]
 
     return 0 if system.wait_for(idle, replica.drain_timeout) else sockets.connections()[port]
+
+
+def report_streams(ports: Iterable[int]) -> None:
+    by_port = sockets.connections()
+    left = sum(by_port[port] for port in ports)
+    jobs.report("draining", f"{left} stream{'' if left == 1 else 's'}")

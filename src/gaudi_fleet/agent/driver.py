@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import apt, jobs, paths, replicas, sockets, store, system
+from . import apt, jobs, paths, replicas, store, system
+from .drain import report_streams
 from .errors import HostError
 
 JOB = "driver"
@@ -56,8 +57,7 @@ def _stop(engines: list[str], ports: list[int]) -> None:
     if engines:
         system.run("systemctl", "stop", "--no-block", *engines)
     while any(map(system.is_running, engines)):
-        streams = sockets.connections()
-        jobs.report("draining", f"{sum(streams[port] for port in ports)} streams")
+        report_streams(ports)
         time.sleep(2 * system.POLL)
 
 

@@ -9,8 +9,9 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import jobs, lock, paths, sockets, store, system, units, wire
+from . import jobs, lock, paths, store, system, units, wire
 from .answers import ask
+from .drain import report_streams
 from .errors import HostError
 from .model import File, Phase, Replica
 from .replicas import ReplicaFiles
@@ -171,7 +172,7 @@ def _stop(name: str) -> int:
     port = paths.engine_port(files.load().slot)
     system.run("systemctl", "stop", "--no-block", unit)
     while system.is_running(unit):  # the unit's TimeoutStopSec is the deadline
-        jobs.report("draining", f"{sockets.connections()[port]} streams")
+        report_streams([port])
         time.sleep(2 * system.POLL)
     start = files.start()
     return start.cut if start else 0
