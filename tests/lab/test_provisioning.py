@@ -103,16 +103,20 @@ def test_the_runtime_is_merged_into_a_running_docker_with_no_restart(fleet):
 
 def test_the_hugepages_floor_raises_and_never_lowers(fleet):
     """gaudi01 gets a plain file in place of the kernel's, which no lab host can write."""
-    fleet.run("gaudi01", f"echo 7 >/run/standin-hugepages; mount --bind /run/standin-hugepages {HUGEPAGES}")
-    provision(fleet, hugepages=999_999)
+    assert on_gaudi(fleet, f"systemd-run --quiet --pipe find {HUGEPAGES} -writable") == ["", ""]
+    floor = int(fleet.run("gaudi02", f"cat {HUGEPAGES}").stdout) + 8
+    fleet.run("gaudi01", f"echo 3 >/run/standin-hugepages; mount --bind /run/standin-hugepages {HUGEPAGES}")
+    provision(fleet, hugepages=floor)
     assert "hugepages cannot be set on gaudi02" in fleet.deploy()
-    assert fleet.run("gaudi01", f"cat {HUGEPAGES}; systemctl is-enabled gaudi-hugepages").stdout == "999999\nenabled\n"
-    provision(fleet, hugepages=100)
+    assert (
+        fleet.run("gaudi01", f"cat {HUGEPAGES}; systemctl is-enabled gaudi-hugepages").stdout == f"{floor}\nenabled\n"
+    )
+    provision(fleet, hugepages=5)
     fleet.deploy()
     assert fleet.json("plan")["changes"] is False
     provision(fleet, hugepages=0)
     fleet.deploy()
-    assert fleet.run("gaudi01", f"cat {HUGEPAGES}; umount {HUGEPAGES}").stdout == "999999\n"
+    assert fleet.run("gaudi01", f"cat {HUGEPAGES}; umount {HUGEPAGES}").stdout == f"{floor}\n"
     assert "gaudi-hugepages.service" not in fleet.units()
 
 
