@@ -58,6 +58,7 @@ class Command:
 
     def __init__(self, argv, stdin=subprocess.DEVNULL):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
+        argv = ["env", "--default-signal=INT", *argv]  # which a shell ignores for tests that it runs in the background
         self.process = subprocess.Popen(argv, stdin=stdin, stdout=self._log, stderr=subprocess.STDOUT, text=True)
 
     @property

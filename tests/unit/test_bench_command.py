@@ -79,7 +79,8 @@ def test_compare_reads_two_files_or_one_beside_its_recipe(bench):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_sweep_keeps_its_rows(bench, engine, stop):
     line = f"bench --url {engine.url} {QUICK} --rounds 20 --out run"
-    argv = [sys.executable, "-c", "from gaudi_fleet.cli.main import main; main()", *line.split()]
+    main = "from gaudi_fleet.cli.main import main; main()"
+    argv = ["env", "--default-signal=INT", sys.executable, "-c", main, *line.split()]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             until(Path("run.svg").exists)
