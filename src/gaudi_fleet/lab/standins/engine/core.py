@@ -26,6 +26,11 @@ class Core:
         self.pending = self.steps = self.prompt_tokens = self.cached_tokens = self.finished = 0
         self.residue: dict[str, Any] = {}  # what one request leaves for the next, for the faults that leak
         self._blocks: dict[int, None] = {}
+        self._cache_usage = 0.0
+
+    @property
+    def stalled(self) -> bool:
+        return self.frozen or bool(self.faults & {"stall", "idle-stall"})
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -83,7 +88,7 @@ class Core:
                 if abandoned():
                     raise ConnectionResetError
                 now = time.monotonic()
-                if self.frozen or self.faults & {"stall", "idle-stall"}:
+                if self.stalled:
                     due = now + 0.05
                 if now < due:
                     await asyncio.sleep(due - now)
@@ -100,10 +105,12 @@ class Core:
     def metrics(self) -> str:
         pending = 0 if "idle-stall" in self.faults else self.pending
         running = min(pending, self.launch.flags.max_num_seqs or 256)
+        if not self.stalled:  # a core that takes no step neither fills its cache nor frees it
+            self._cache_usage = min(1, running / 256)
         families: dict[str, tuple[str, dict[str, float]]] = {
             "num_requests_running": ("gauge", {"": running}),
             "num_requests_waiting": ("gauge", {"": pending - running}),
-            "kv_cache_usage_perc": ("gauge", {"": min(1, running / 256)}),
+            "kv_cache_usage_perc": ("gauge", {"": self._cache_usage}),
             "prefix_cache_queries_total": ("counter", {"": self.prompt_tokens}),
             "prefix_cache_hits_total": ("counter", {"": self.cached_tokens}),
             "num_preemptions_total": ("counter", {"": 0}),
