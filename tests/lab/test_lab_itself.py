@@ -203,11 +203,12 @@ def test_reboot_keeps_disk_and_journal_and_resets_cards_and_firewall(small):
 def test_second_lab_runs_beside_the_first_and_down_leaves_only_its_project(small, tmp_path):
     other = start(tmp_path, "--balancers", "0", "--ttl", "5m")
     state = State.named_in(tmp_path / project.STATE)
-    traces = [state.folder, state.cgroup, state.network]
+    traces, network = [state.folder, state.cgroup], state.network
     assert other.ssh("gaudi01", "cat /etc/machine-id").stdout != small.ssh("gaudi01", "cat /etc/machine-id").stdout
 
     assert cli("down", tmp_path).returncode == 0
     assert [trace for trace in traces if trace.exists()] == []
+    wait_until(lambda: not network.exists(), 30, "the keeper, which lets go of its lock first, to exit")
     assert (tmp_path / "deploy.py").exists()
     assert small.ssh("gaudi01", "getent hosts depot").stdout.split() == ["10.77.0.2", "depot"]
 
