@@ -5,6 +5,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 PACKAGES := debian-archive-keyring gnupg iproute2 mmdebstrap openssh-client
 
+# Tests and benchmarks start the controller hundreds of times, and an installed package has its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: test lint test-unit test-fixes test-lab test-full test-engine demo bench install packages
 
 test: lint test-unit test-fixes test-lab
