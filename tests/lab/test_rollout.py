@@ -269,5 +269,5 @@ def test_a_start_that_fails_once_is_tried_again(rig):
     deploy = rig.start_deploy()
     deploy.says("gemma-1  starting")
     wait_for(lambda: rig.run("gaudi01", "docker kill gaudi-engine-gemma-1", check=False).returncode == 0, "its start")
-    assert "status 137" in deploy.ends()
+    assert "exited: it was killed" in deploy.ends()
     assert rig.labels("gemma") == [NEW, NEW]
