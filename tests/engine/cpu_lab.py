@@ -54,8 +54,9 @@ class CpuRig(Rig):
         self.restore_files()
         with self.editing() as fleet:
             fleet["timers"].update(timers or {})
+            others = ",".join(fleet["services"].keys() - services.keys())
             fleet["services"] = {name: fleet["services"][name] | keys for name, keys in services.items()}
-        return self.start_deploy().ends(timeout=DEPLOY_SECONDS)
+        return self.start_deploy("--data", f"remove={others}").ends(timeout=DEPLOY_SECONDS)
 
     def probe(self, service, *names):
         """The results of `gaudi-fleet probe` on a service's sole replica, by probe."""
