@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.render.words import duration
+from gaudi_fleet.agent.words import duration
 
 REPEAT = 30  # seconds between a log's lines about one phase
 

@@ -10,12 +10,12 @@ from functools import partial
 from gaudi_fleet.agent import holding
 from gaudi_fleet.agent.model import Hold
 from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.render.chores import hold_chores
-from gaudi_fleet.render.words import count
 from gaudi_fleet.roles import balancers, ledgers
 from gaudi_fleet.roles.rolling import carry_out
 from gaudi_fleet.roles.run import Run

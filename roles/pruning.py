@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gaudi_fleet.agent import stock
 from gaudi_fleet.agent.stock import Item
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.pruning import Pruning, pruning
-from gaudi_fleet.render.words import count
 from gaudi_fleet.roles import ledgers
 from gaudi_fleet.roles.run import Run
 

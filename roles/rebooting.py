@@ -10,13 +10,13 @@ from gaudi_fleet.agent import cards, machine
 from gaudi_fleet.agent import driver as host_driver
 from gaudi_fleet.agent.jobs import Job
 from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.words import count, duration
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import drivers
 from gaudi_fleet.plan.drivers import DriverChange
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.remote.link import Lost
-from gaudi_fleet.render.words import count, duration
 from gaudi_fleet.roles.provisioning import access, read_again
 from gaudi_fleet.roles.role import once
 from gaudi_fleet.roles.rolling import carry_out

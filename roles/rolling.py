@@ -8,12 +8,12 @@ import gevent
 
 from gaudi_fleet.agent import swap
 from gaudi_fleet.agent.swap import Kind, Order, Outcome
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import Progress, startable, why_blocked
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render.units import replica_units
-from gaudi_fleet.render.words import count
 from gaudi_fleet.roles import balancers
 from gaudi_fleet.roles.role import once
 from gaudi_fleet.roles.run import Run

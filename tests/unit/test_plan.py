@@ -56,7 +56,7 @@ def test_small_replicas_leave_aligned_groups_and_whole_hosts_free():
 
 
 def test_too_few_cards_says_how_many_are_needed_and_how_many_are_free():
-    with pytest.raises(InputError, match="2 more replicas of b need 8 cards, and 2 are free"):
+    with pytest.raises(InputError, match="b needs 8 cards for 2 more replicas, and 2 are free"):
         deployed(1, service("a", 1, cards=2)).plan(fleet_of(service("a", 1, cards=2), service("b", 3)))
 
 

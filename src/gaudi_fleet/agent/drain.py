@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from . import jobs, paths, sockets, system
 from .answers import ask
 from .model import Replica
+from .words import count
 
 
 def drain(replica: Replica) -> int:
@@ -26,4 +27,4 @@ def drain(replica: Replica) -> int:
 def report_streams(ports: Iterable[int]) -> None:
     by_port = sockets.connections()
     left = sum(by_port[port] for port in ports)
-    jobs.report("draining", f"{left} stream{'' if left == 1 else 's'}")
+    jobs.report("draining", count(left, "stream"))

@@ -16,6 +16,7 @@ from .errors import HostError
 from .model import Release, Replica, Start
 from .replicas import ReplicaFiles
 from .timers import SHUTDOWN_TIMEOUT
+from .words import count
 
 LONGEST_BACK_OFF = 600
 
@@ -82,7 +83,7 @@ def _stop(files: ReplicaFiles, asked: bool) -> None:
         return
     admitted = files.finding_of(this).admitted
     if cut := drain(replica) if admitted else 0:
-        print(f"cutting {cut} streams at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
+        print(f"cutting {count(cut, 'stream')} at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
         files.save_start(replace(this, cut=cut))
     grace = SHUTDOWN_TIMEOUT + 30 if admitted and not cut else 1
     system.attempt("docker", "stop", "-t", str(grace), paths.container(replica.name), timeout=grace + 30)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.bench.compare import Comparison
 from gaudi_fleet.bench.model import Finding, Results, Row, Settings
-from gaudi_fleet.render.words import count
 
 Table = tuple[list[str], list[list[str]]]
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from gaudi_fleet.agent.model import Replica
 from gaudi_fleet.agent.swap import Kind
 from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, forecast
 from gaudi_fleet.plan.model import Budget, Plan, ServicePlan, Step, Target, Words
@@ -144,7 +145,8 @@ def _too_few_cards(draft: Draft) -> Problem:
     scattered = f", but not in aligned groups of {cards}" if free >= cards else ""
     return Problem(
         draft.target.service.where,
-        f"{draft.missing} more replicas of {draft.target.service.name} need {draft.missing * cards} cards, "
+        f"{draft.target.service.name} needs {count(draft.missing * cards, 'card')} for "
+        f"{count(draft.missing, 'more replica')}, "
         f"and {free} are free on the hosts that it can use{scattered}",
         "add a host, or lower `replicas`",
     )
@@ -156,7 +158,7 @@ def _cannot_resize(draft: Draft, host: str, replica: str) -> Problem:
 
 
 def _unasked_removal(fleet: Fleet, name: str, observed: Observed) -> Problem:
-    what = f"the service {name} is no longer in this file, and has {len(observed.by_service[name])} replicas"
+    what = f"the service {name} is no longer in this file, and has {count(len(observed.by_service[name]), 'replica')}"
     return Problem(str(fleet.path), what, f"put it back, or remove it with `--data remove={name}`")
 
 

@@ -6,6 +6,7 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator
 
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.observed import Site
 from gaudi_fleet.plan.targets import hosts_of
@@ -59,7 +60,7 @@ def _cards(fleet: Fleet, site: Site) -> Iterator[Problem]:
         needed, there = sum(each.replicas * each.launch.cards for each in services), CARDS_PER_HOST * len(pool)
         if needed > there:
             sums = ", ".join(f"{each.name} {each.replicas} x {each.launch.cards}" for each in services)
-            what = f"{needed} cards are needed ({sums}), and at most {there} are free on {len(pool)} hosts"
+            what = f"{needed} cards are needed ({sums}), and at most {there} are free on {count(len(pool), 'host')}"
             yield Problem(services[-1].where, what, "add a host, or lower `replicas`")
             return
 

@@ -15,11 +15,11 @@ from pyinfra.api.inventory import Inventory
 from gaudi_fleet.agent import lock, session, status, survey, swap
 from gaudi_fleet.agent.lock import Holder
 from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.words import moment
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import exposure
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.remote.link import Link, TooNew
-from gaudi_fleet.render.words import moment
 from gaudi_fleet.spec.model import Fleet
 
 R = TypeVar("R")

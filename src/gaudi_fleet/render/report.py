@@ -9,10 +9,10 @@ from typing import Any
 
 from gaudi_fleet.agent.paths import LOGROTATE, NEEDRESTART, UNITS, engine_port
 from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.words import count, duration
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import REPLACES
 from gaudi_fleet.render.proposal import Proposal
-from gaudi_fleet.render.words import count, duration
 
 SETTINGS = {str(LOGROTATE): "set up log rotation", str(NEEDRESTART): "keep needrestart from our units"}
 

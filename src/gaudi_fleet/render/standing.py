@@ -10,10 +10,10 @@ from gaudi_fleet.agent.lock import Holder
 from gaudi_fleet.agent.model import Hold, Phase, Receipt
 from gaudi_fleet.agent.paths import BALANCER_UNIT, engine_port
 from gaudi_fleet.agent.probes.model import Verdict
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.observed import Observed, Seen
 from gaudi_fleet.render.haproxy import server_name
-from gaudi_fleet.render.words import count
 from gaudi_fleet.spec.model import Fleet
 
 # HAProxy's first word for a server. A closed gate puts it in maintenance, and a silent one takes it down.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from .. import words
 from .failures import Failure, Miss, excerpt
 from .probe import FILLER, FILLER_TOKENS, NO_THINKING, Probe, Trial, fresh_code
 from .repeats import settle, together
@@ -18,7 +19,7 @@ def check(trial: Trial) -> str:
     rounds, size = trial.settings["rounds"], trial.settings["concurrency"]
     for _ in range(rounds):
         settle(functools.partial(_round, trial, size, issued))
-    return f"{rounds} rounds of {size} requests, each with its own secret"
+    return f"{words.count(rounds, 'round')} of {size} requests, each with its own secret"
 
 
 def _round(trial: Trial, size: int, issued: set[str]) -> None:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from .. import words
 from .failures import Failure, Miss, excerpt
 from .probe import NO_THINKING, Probe, Trial, Turn, fresh_code
 from .repeats import settle, together
@@ -38,9 +39,8 @@ def check(trial: Trial) -> str:
     for _ in range(trial.settings["rounds"]):
         together(lambda job: job(), jobs)
     settle(lambda: _seeded(trial))
-    return (
-        f"logit_bias, bad_words and a schema obeyed without a leak in {trial.settings['rounds']} rounds; seeds repeat"
-    )
+    rounds = words.count(trial.settings["rounds"], "round")
+    return f"logit_bias, bad_words and a schema obeyed without a leak in {rounds}; seeds repeat"
 
 
 def _ask(trial: Trial, prompt: str = QUESTION, **options: Any) -> Reply:

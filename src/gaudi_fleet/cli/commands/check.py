@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import click
 
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError
-from gaudi_fleet.render.words import count
 
 
 @click.command("check")

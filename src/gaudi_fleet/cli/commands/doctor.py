@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import click
 
+from gaudi_fleet.agent.words import count
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.plan.doctor import Complaint
-from gaudi_fleet.render.words import count
 from gaudi_fleet.roles.display import Display
 from gaudi_fleet.roles.examining import examine
 from gaudi_fleet.roles.run import Run

@@ -5,11 +5,11 @@ from __future__ import annotations
 import click
 
 from gaudi_fleet.agent import ledger
+from gaudi_fleet.agent.words import moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.remote.link import TooNew
-from gaudi_fleet.render.words import moment
 
 
 @click.command("history")

@@ -8,11 +8,11 @@ import time
 import click
 
 from gaudi_fleet.agent import logs, status
+from gaudi_fleet.agent.words import moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote.hosts import Hosts
-from gaudi_fleet.render.words import moment
 
 
 @click.command("logs")

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import click
 
+from gaudi_fleet.agent.words import duration, moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.remote import glancing
 from gaudi_fleet.render.standing import Row, Standing, last_word, standing
-from gaudi_fleet.render.words import duration, moment
 
 
 @click.command("status")
