@@ -5,7 +5,7 @@ model:
 gaudi:
   cards: {total: 1}
   serve_args:
-    - --dtype=bfloat16
+    - --dtype=float32
     - --enforce-eager
     - --skip-mm-profiling
     - --max-model-len=1024
