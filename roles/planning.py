@@ -42,7 +42,7 @@ def show(run: Run) -> None:
     for line in report.lines(run.proposal):
         run.display.say(line)
     if not run.proposal.hosts:
-        run.display.say("Nothing to do.")
+        run.display.say("Nothing can be done." if run.proposal.plan.problems else "Nothing to do.")
     run.fail(run.proposal.plan.problems)
 
 

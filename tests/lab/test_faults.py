@@ -108,6 +108,7 @@ def test_a_dead_host_counts_against_the_budget_until_it_is_held(rig):
         rig.set("gemma", image=NEW)
         output = rig.deploy(status=1)
         assert "gemma-2 on gaudi02 is unreachable" in output
+        assert "Nothing to do." not in output
         assert "gaudi-fleet hold inventory/lab.py gaudi02" in output
         assert rig.containers() == containers
 
