@@ -33,14 +33,15 @@ def main():
         rig.set("laguna", replicas=8)
         deploy(rig)
         hosts = {"fleet": {host: as_deployed(rig, host) for host in (*rig.gaudi, "lb1")}}
-        ansible(rig, "converge.yaml", hosts)  # which leaves its connections open for the timed runs
+        ansible(rig, "converge.yaml", hosts)  # which leaves its connections open for the timed run
+        theirs, recap = ansible(rig, "converge.yaml", hosts)  # once, since it takes over a minute
+        assert set(re.findall(r"changed=(\d+)", recap)) == {"0"}
         rounds = []
         for _ in range(ROUNDS):
-            (ours, said), (theirs, recap) = deploy(rig), ansible(rig, "converge.yaml", hosts)
+            ours, said = deploy(rig)
             assert "Nothing to do." in said
-            assert set(re.findall(r"changed=(\d+)", recap)) == {"0"}
-            rounds.append((ours, theirs, timed(rig, "pyinfra", "inventory/lab.py", "exec", "--", "true")[0]))
-    ours, theirs, least = map(statistics.median, zip(*rounds, strict=True))
+            rounds.append((ours, timed(rig, "pyinfra", "inventory/lab.py", "exec", "--", "true")[0]))
+    ours, least = map(statistics.median, zip(*rounds, strict=True))
     print(f"unchanged: {ours:.2f} s; Ansible {theirs:.1f} s, {theirs / ours:.1f} times ours")
     print(f"unchanged: pyinfra exec {least:.2f} s; ours is {ours / least:.2f} times that")
 

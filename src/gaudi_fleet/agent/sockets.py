@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -18,5 +19,5 @@ def listening() -> set[int]:
 
 def _ports(*states: str) -> Counter[int]:
     tables = [table for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if table.exists()]
-    rows = (line.split() for table in tables for line in table.read_text().splitlines()[1:])
-    return Counter(int(row[1].rpartition(":")[2], 16) for row in rows if row[3] in states)
+    row = re.compile(rf"\n *\d+: \w+:(\w+) \S+ (?:{'|'.join(states)}) ")  # number, local address, remote address, state
+    return Counter(int(port, 16) for table in tables for port in row.findall(table.read_text()))

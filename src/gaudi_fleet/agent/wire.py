@@ -49,6 +49,10 @@ hints = functools.cache(typing.get_type_hints)
 
 
 def _decode(kind: Any, data: Any) -> Any:
+    if kind in (str, int, bool, float):  # first, since most values are
+        if not isinstance(data, (int, float) if kind is float else kind):
+            raise TypeError(f"{data!r} is not a {kind.__name__}")
+        return data
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # only `X | None` crosses the wire
         return None if data is None else _decode(arguments[0], data)
@@ -59,8 +63,4 @@ def _decode(kind: Any, data: Any) -> Any:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = hints(kind)
         return kind(**{key: _decode(fields[key], item) for key, item in data.items() if key in fields})
-    if isinstance(kind, enum.EnumMeta):
-        return kind(data)
-    if kind in (str, int, bool, float) and not isinstance(data, (int, float) if kind is float else kind):
-        raise TypeError(f"{data!r} is not a {kind.__name__}")
-    return data
+    return kind(data) if isinstance(kind, enum.EnumMeta) else data
