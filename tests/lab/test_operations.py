@@ -178,7 +178,7 @@ def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
     wall = "type filter hook input priority -9; ip saddr 10.77.0.12 tcp dport 21000 drop;"
     with rig.editing() as fleet:
         fleet["services"]["laguna"]["port"] = 8009
-        fleet["provision"]["hugepages"] = 10**6
+        fleet["provision"]["hugepages"] = 10**6  # for doctor alone: nothing deploys it
     with planted(
         rig,
         (spare, f"rm {bound}", f"ln -s ../../devices/{card} {bound}"),
