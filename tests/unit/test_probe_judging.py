@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 from standin import LAGUNA, PLAIN, VERSIONS, events, recording
 
-from gaudi_fleet.agent.probes import exact, logprobs, sampling, tools
+from gaudi_fleet.agent.probes import choose, exact, logprobs, sampling, tools
 from gaudi_fleet.agent.probes.failures import Broken, Failure, Miss, Unsure
 from gaudi_fleet.agent.probes.probe import Trial
+from gaudi_fleet.agent.probes.recheck import Kind, recheck
 from gaudi_fleet.agent.probes.repeats import settle, together
 from gaudi_fleet.agent.probes.reply import Call, from_document, from_events
 
@@ -87,6 +88,9 @@ class TestOnRecordings:
         ("It could be 391.\nAnswer: 381", (381,)),
         ("Answer: 391\nWait, no.\nAnswer: 381", (381,)),
         ("<think>Answer: 391</think>381", (381,)),
+        ("Answer: 381\nCheck: 23 x 17 = 391", (381,)),
+        ("Answer: 391\n391 / 17 = 23", (391,)),
+        ("Answer: these primes\n53, 59, 61 and 67", (53, 59, 61, 67)),
         ("Answer: 3910", (3910,)),
         ("Answer: 391.5", (391.5,)),
         ("Answer: -391", (-391,)),
@@ -98,6 +102,28 @@ class TestOnRecordings:
 )
 def test_only_the_final_answer_counts(content, numbers):
     assert exact.stated_numbers(exact.final_answer(content)) == numbers
+
+
+def test_the_questions_own_numbers_are_no_answer():
+    exact.ask(answering(said("Answer: 53, 59, 61, and 67 are the primes between 50 and 70."))[0], exact.QUESTIONS[2])
+    with pytest.raises(Miss):
+        exact.ask(answering(said("Answer: 53 and 57 are the primes between 50 and 70."))[0], exact.QUESTIONS[2])
+
+
+def test_escapes_are_not_passed_by_a_model_that_never_left_its_reasoning():
+    trial, _ = answering(said("", "length", reasoning="Hmm"), LAGUNA.subject)
+    looping = {"choices": [{"delta": {"reasoning": "Hmm"}, "finish_reason": "length"}]}
+    trial.transport.events = lambda *_: [looping]
+    with pytest.raises(Unsure):
+        tools._keeps_escapes(trial)
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"), [("!" * 2048, Kind.WRONG), ("<think>Hmm", Kind.UNCLEAR), ("", Kind.UNCLEAR)]
+)
+def test_endless_garbage_from_a_thinking_model_is_wrong_and_endless_thought_is_doubt(content, kind):
+    trial, _ = answering(said(content, "length"))
+    assert recheck(trial.transport, choose(LAGUNA.subject, {"exact": "block"}), 1).kind is kind
 
 
 def test_the_right_number_in_the_reasoning_earns_nothing():

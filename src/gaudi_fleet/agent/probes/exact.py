@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Set
 from dataclasses import dataclass
 
 from .failures import Miss, excerpt
@@ -38,7 +40,7 @@ def check(trial: Trial) -> str:
 
 def ask(trial: Trial, question: Question) -> None:
     final = final_answer(trial.answer(question.name, f"{question.text} {FORM}").content)
-    numbers = stated_numbers(final)
+    numbers = stated_numbers(final, given={int(number) for number in re.findall(r"\d+", question.text)})
     if numbers != question.numbers:
         got = _listed(numbers) if final == _listed(numbers) and final else excerpt(final)
         raise Miss(question.name, _listed(question.numbers), got, SUSPECT)
@@ -49,19 +51,26 @@ def final_answer(content: str) -> str:
     text = re.sub(r"\*\*|[`$]|\\[][()]", "", content.rpartition("</think>")[2]).strip()
     marked = re.split(r"(?i)\banswer\s*:", text)
     if len(marked) > 1:
-        return marked[-1].strip().split("\n\n")[0].strip()
+        first, *rest = marked[-1].strip().split("\n\n")[0].split("\n")
+        if stated_numbers(first):  # a list may go on, but a line of checking is no part of the answer
+            rest = list(itertools.takewhile(re.compile(r"[-*\s\d,.]+").fullmatch, rest))
+        return "\n".join([first, *rest]).strip()
     boxes: list[str] = re.findall(r"\\boxed\{([^{}]*)\}", text)
     return boxes[-1] if boxes else text.rpartition("\n")[2].strip()
 
 
-def stated_numbers(final: str) -> tuple[int | float, ...]:
-    """The numbers that a final answer asserts, in order of size: "23 x 17 = 391" asserts 391 alone."""
+def stated_numbers(final: str, given: Set[int] = frozenset()) -> tuple[int | float, ...]:
+    """The numbers that a final answer asserts, in order of size: "23 x 17 = 391" asserts 391 alone.
+
+    A clause with only the numbers `given` in the question repeats the question.
+    """
     claim = re.sub(r"\([^()]*\)\W*$", "", final.lower()) or final.lower()
     if re.search(r"\bnot\b|n't\b", claim):
         return ()
     clauses = re.split(r"=|:|\b(?:is|are|equals)\b", claim)
     for clause in reversed(clauses):
-        if digits := re.findall(r"(?<![\w.])-?\d{1,18}(?:\.\d+)?", clause):
+        digits = re.findall(r"(?<![\w.])-?\d{1,18}(?:\.\d+)?", clause)
+        if not set(map(float, digits)) <= given:
             return tuple(sorted(float(number) if "." in number else int(number) for number in digits))
         if words := [WORDS.index(word) for word in re.findall(r"[a-z]+", clause) if word in WORDS]:
             return tuple(sorted(words))

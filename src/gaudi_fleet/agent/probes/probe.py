@@ -60,10 +60,13 @@ class Trial:
         """A reply that came to its end. `request` names it in the evidence."""
         return self.ended(request, self.chat(prompt, **options), self.budget)
 
+    def thinks(self, reply: Reply) -> bool:
+        return bool(self.subject.reasoning or reply.reasoning or "<think>" in reply.content)
+
     def ended(self, request: str, reply: Reply, tokens: int) -> Reply:
         if reply.finish != "length":
             return reply
-        if self.subject.reasoning or reply.reasoning or "<think>" in reply.content:
+        if self.thinks(reply):
             got = f"{tokens} tokens spent while thinking: {excerpt(reply.text)}"
             raise Unsure(request, "an answer", got, "a reasoning loop, or too low a max_tokens")
         raise Miss(request, f"an answer within {tokens} tokens", excerpt(reply.text), "the weights or the tokenizer")

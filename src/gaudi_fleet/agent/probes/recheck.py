@@ -34,24 +34,28 @@ def recheck(transport: Transport, suite: Suite, timeout: float) -> Outcome:
     names = sorted(QUESTIONS.keys() & modes.keys(), key=lambda name: (modes[name] is not Mode.BLOCK, name))
     tokens = THINKING_TOKENS if suite.subject.reasoning and names else None
     trial = Trial(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens}, live=True)
+    outcome = Outcome(Kind.RIGHT)
     for name in names or ["health"]:
         try:
             QUESTIONS.get(name, health.check)(trial)
         except Late as late:
             return Outcome(Kind.LATE, f"{name}: {late}")
         except Failure as failure:
-            proof = modes.get(name) is Mode.BLOCK and not isinstance(failure, (Unsure, Broken))
-            return Outcome(Kind.WRONG if proof else Kind.UNCLEAR, f"{name}: {failure}")
+            if modes.get(name) is Mode.BLOCK and not isinstance(failure, (Unsure, Broken)):
+                return Outcome(Kind.WRONG, f"{name}: {failure}")
+            outcome = Outcome(Kind.UNCLEAR, f"{name}: {failure}")  # the next question may still give proof
         except Exception as error:
             return Outcome(Kind.UNCLEAR, f"{name}: a reply of another shape ({type(error).__name__})")
-    return Outcome(Kind.RIGHT)
+    return outcome
 
 
 def _code(trial: Trial) -> None:
     code, request = fresh_code(), "a code in a short prompt"
     reply = trial.chat(f"The secret code is {code}.\n\nWhat is the secret code?", **NO_THINKING)
     if code not in reply.content.replace(",", ""):
-        trial.ended(request, reply, trial.budget)
+        # Thinking is off, so content that runs to the limit is garbage, and no reasoning loop.
+        if reply.reasoning or not reply.content or "<think>" in reply.content:
+            trial.ended(request, reply, trial.budget)
         raise Miss(request, code, excerpt(reply.content))
 
 

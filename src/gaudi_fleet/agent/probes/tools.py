@@ -64,17 +64,23 @@ def _keeps_escapes(trial: Trial) -> str:
     prompt = f"Call save_note. Copy each argument exactly from between its tags.\n{fields}"
     options: dict[str, Any] = {"tools": [SAVE], "tool_choice": "auto"}
     request = "save_note with quotes, backslashes and a newline (auto, streamed)"
-    reply = trial.chat(prompt, stream=True, **options)
+    reply = _thought_through(trial, request, prompt, stream=True, **options)
     streamed = _arguments(reply, SAVE) or {}
     damaged = [key for key in NOTE if streamed.get(key, "").strip() != NOTE[key]]
     if not damaged:
         return "quotes, backslashes and newlines intact"
     # A model that cannot copy the text is no fault of the engine, so the same request unstreamed is the control.
-    whole = _arguments(trial.chat(prompt, **options), SAVE) or {}
+    whole = _arguments(_thought_through(trial, request, prompt, **options), SAVE) or {}
     over_escaped = streamed.get("title") == NOTE["title"].replace('"', '\\"')
     if over_escaped or any(whole.get(key, "").strip() == NOTE[key] for key in damaged):
         raise Miss(request, excerpt(json.dumps(NOTE)), _shown(reply), ESCAPES)
     return f"the model copies {', '.join(damaged)} no better unstreamed"
+
+
+def _thought_through(trial: Trial, request: str, prompt: str, **options: Any) -> Reply:
+    """A call that runs out of tokens is bad copying. Thinking that does shows nothing, and is inconclusive."""
+    reply = trial.chat(prompt, **options)
+    return trial.ended(request, reply, trial.budget) if trial.thinks(reply) and not reply.calls else reply
 
 
 def _ask(trial: Trial, prompt: str, offered: Mapping[str, Any], choice: str, stream: bool) -> tuple[str, Reply]:
