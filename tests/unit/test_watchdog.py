@@ -134,6 +134,16 @@ def test_an_engine_that_hangs_is_found_and_so_is_its_recovery(tmp_path, fault):
         sees(dog, Health.FINE)
 
 
+def test_a_stall_outlasts_its_watchdog_and_ends_with_the_next_step(tmp_path):
+    with serving(tmp_path, GEMMA) as engine:
+        engine.set_faults("stall")
+        dog = Watchdog(engine.url, choose(GEMMA.subject), TIMERS)
+        dog.resume_stall()
+        assert dog.look().state is Health.STALLED
+        engine.set_faults()
+        sees(dog, Health.FINE)
+
+
 def test_a_frozen_api_server_is_a_stall_too(tmp_path, monkeypatch):
     monkeypatch.setattr(watchdog, "METRICS_SECONDS", 0.2)
     with serving(tmp_path, GEMMA) as engine:

@@ -97,6 +97,8 @@ class Keeper:
     def _watch(self) -> None:
         replica, warnings = self.files.load(), self._finding().detail
         with contextlib.closing(Watchdog(self.url, replica.current.suite, replica.timers)) as watchdog:
+            if self._finding().phase is Phase.STALLED:  # this gate has restarted, or its settings have changed
+                watchdog.resume_stall()
             while self._sleep(replica.timers.watch_interval) and self.files.load() == replica:
                 before, seen = self._finding(), watchdog.look()
                 if self._finding() != before:  # somebody has asked for new probes meanwhile

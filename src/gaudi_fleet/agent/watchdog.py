@@ -118,6 +118,13 @@ class Watchdog:
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         self._asking = False
 
+    def resume_stall(self) -> None:
+        """For an engine that an earlier watchdog found stalled: it stays so until it moves."""
+        still = self._timers.stall_timeout
+        self._watch = replace(
+            self._watch, counted=self._read(), owed=True, still_since=time.monotonic() - still, still_for=still
+        )
+
     def look(self) -> Finding:
         """Takes `METRICS_SECONDS` to connect and as long to read, at most. The question runs in the background."""
         watch = self._watch
