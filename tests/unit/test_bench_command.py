@@ -128,6 +128,7 @@ def test_a_recorded_stream_of_real_vllm_is_counted_by_its_usage(version):
     [
         ("", 2, "either INVENTORY and REPLICA, or --url"),
         ("--url 127.0.0.1:8000", 2, "not an HTTP address"),
+        ("--url URL/v1\u201d", 2, "not an HTTP address"),
         ("--url http://127.0.0.1:port", 2, "not an HTTP address"),
         (f"--url http://me:{KEY}@127.0.0.1", 2, "no login"),
         ("--url URL --concurrency 0", 2, "a whole number above 0"),

@@ -36,7 +36,7 @@ def reach(url: str, model: str | None, api_key: str | None) -> tuple[Target, Sen
 def _check(url: str) -> None:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.path.isascii()
     except ValueError:
         valid = False
     if "@" in url or "?" in url:  # it is written into the results

@@ -29,7 +29,7 @@ RUNNING = (Phase.SERVING, Phase.HELD, Phase.FAILED, Phase.STALLED, Phase.PROBING
 @click.option("--model", help="With --url: the name to ask for, if not the recipe's.")
 @click.option("--api-key-env", metavar="NAME", help="With --url: the environment variable that holds its key.")
 @click.option("--only", metavar="A,B", help="Just these probes.")
-@click.option("--fatal", is_flag=True, help="On live replicas too, run the probes that can kill an unfixed engine.")
+@click.option("--fatal", is_flag=True, help="Also run the probes that can kill an unfixed engine.")
 @json_option
 def command(
     inventory: str | None,
@@ -44,11 +44,12 @@ def command(
 ) -> None:
     """Run the gate's probes against the live replicas, or a URL. Any failure exits 1, even one that only warns."""
     names = [name.strip() for name in only.split(",")] if only else None
+    live = not (fatal or names)  # a URL may have users too
     problems: list[Problem] = []
     if url and recipe and not inventory:
-        found = {url: _probe_url(url, _narrow(recipe_suite(recipe), names), model, api_key_env)}
+        found = {url: _probe_url(url, _narrow(recipe_suite(recipe), names), model, api_key_env, live)}
     elif inventory and not (url or recipe or model or api_key_env):
-        found, problems = _probe_fleet(inventory, service, names, live=not (fatal or names))
+        found, problems = _probe_fleet(inventory, service, names, live)
     else:
         raise click.UsageError("give either INVENTORY, or --url with --recipe")
 
@@ -60,13 +61,13 @@ def command(
     sys.exit(0 if passed else 1)
 
 
-def _probe_url(url: str, suite: Suite, model: str | None, api_key_env: str | None) -> tuple[Result, ...]:
-    if not url.startswith(("http://", "https://")):
+def _probe_url(url: str, suite: Suite, model: str | None, api_key_env: str | None, live: bool) -> tuple[Result, ...]:
+    if not (url.startswith(("http://", "https://")) and url.isascii()):
         raise InputError(Problem("--url", f"{url} is not an HTTP address", "write it like http://host:8000"))
     if api_key_env and api_key_env not in os.environ:
         raise InputError(Problem("--api-key-env", f"{api_key_env} is not set"))
     suite = replace(suite, subject=replace(suite.subject, model=model or suite.subject.model))
-    return probes.run(url.rstrip("/").removesuffix("/v1"), suite, api_key=os.environ.get(api_key_env or ""))
+    return probes.run(url.rstrip("/").removesuffix("/v1"), suite, live=live, api_key=os.environ.get(api_key_env or ""))
 
 
 def _probe_fleet(
