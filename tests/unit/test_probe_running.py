@@ -187,7 +187,7 @@ def test_the_operators_own_probe(engine, entry, verdict, measured):
 
 
 def test_importing_the_probes_loads_nothing_heavy():
-    code = "import sys, gaudi_fleet.agent.watchdog; print(*sys.modules)"
+    code = "import sys, gaudi_fleet.agent.watchdog, gaudi_fleet.agent.probes.running; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "gaudi_fleet.agent.probes.vision" in loaded
     assert not {"ssl", "subprocess", "difflib", "http.client"} & set(loaded)
