@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NoReturn
 
-from gaudi_fleet.agent import cards, machine
+from gaudi_fleet.agent import cards, jobs, machine
 from gaudi_fleet.agent import driver as host_driver
 from gaudi_fleet.agent.jobs import Job
 from gaudi_fleet.agent.swap import Kind
@@ -33,7 +34,7 @@ def driver(run: Run) -> None:
             run.observed = run.hosts.refresh(run.observed)
             if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
                 break
-            proven |= any(seen.host in batch for seen in run.observed.replicas)
+            proven |= any(seen.host in batch and seen.serving for seen in run.observed.replicas)
             waiting = [host for host in waiting if host not in batch]
             _, errors = run.hosts.each(batch, partial(_change, run))
     for host, error in errors.items():
@@ -52,9 +53,12 @@ def _change(run: Run, host: str) -> None:
         pass  # the host goes on by itself, and may be rebooting already
     except FleetError as error:
         run.fail(error.problems, host)
-        _admit_all(run, serving)
-        raise FleetError(Problem(host, "not rebooted, and serving as before", "mend that before any reboot")) from error
-    _come_back(run, host, boot)
+        _serve_as_before(run, host, serving)
+    if failure := _await_reboot(run, host, boot):
+        run.fail((Problem(host, failure),), host)
+        run.hosts.lock_again(host, run.owner, run.command)
+        _serve_as_before(run, host, serving)
+    _come_back(run, host)
     loaded = run.observed.surveys[host].cards.driver
     if drivers.release_of(loaded) != drivers.release_of(change.release):
         raise FleetError(Problem(host, f"it has loaded the driver {loaded}, not {change.release}", "see `dkms status`"))
@@ -72,24 +76,41 @@ def _install(run: Run, host: str, change: DriverChange) -> None:
         run.display.done(host)
 
 
-def _come_back(run: Run, host: str, boot: str) -> None:
-    link, timers = run.hosts[host], run.fleet.timers
+def _serve_as_before(run: Run, host: str, serving: Sequence[Seen]) -> NoReturn:
+    _admit_all(run, serving)
+    raise FleetError(Problem(host, "not rebooted, and serving as before", "mend that before any reboot"))
 
-    def rebooted() -> bool:
+
+def _await_reboot(run: Run, host: str, boot: str) -> str:
+    """Returns the job's error, if it has failed while we were out of contact."""
+    link, timers, failure = run.hosts[host], run.fleet.timers, ""
+
+    def ended() -> bool:
+        nonlocal failure
         try:
             if link.lost:
                 link.reconnect()
-            return link.call(machine.boot_id) != boot and link.call(host_driver.has_booted)
+            if link.call(machine.boot_id) != boot:
+                return link.call(host_driver.has_booted)
+            if job := link.call(jobs.read).get(host_driver.JOB):
+                failure = job.error
+            return bool(failure)
         except Lost:
             return False
+
+    if not _wait(run, host, "rebooting", ended, timers.reboot_timeout):
+        what = f"it is not back after the reboot_timeout of {duration(timers.reboot_timeout)}"
+        raise FleetError(Problem(host, what, "look at its console; its replicas start when it does"))
+    return failure
+
+
+def _come_back(run: Run, host: str) -> None:
+    link, timers = run.hosts[host], run.fleet.timers
 
     def cards_ready() -> bool:
         found = link.slow_call(cards.survey)
         return sum(card.status == cards.OPERATIONAL for card in found.cards) == len(found.on_bus)
 
-    if not _wait(run, host, "rebooting", rebooted, timers.reboot_timeout):
-        what = f"it is not back after the reboot_timeout of {duration(timers.reboot_timeout)}"
-        raise FleetError(Problem(host, what, "look at its console; its replicas start when it does"))
     run.hosts.lock_again(host, run.owner, run.command)
     _wait(run, host, "waiting for its cards", cards_ready, timers.card_timeout)  # the checks say which is not
     read_again(run, host)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.spec import reveal
 from gaudi_fleet.spec.model import Fleet
+
+CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----", re.ASCII)
 
 
 class Secrets:
@@ -30,7 +33,13 @@ class Secrets:
 
     @cached_property
     def ca(self) -> str | None:
-        return _pem(self._fleet.downloads.ca_file)
+        """The certificates alone: Python's ssl takes only ASCII, which a bundle's comments need not be."""
+        path = self._fleet.downloads.ca_file
+        if (text := _pem(path, errors="replace")) is None:
+            return None
+        if not (blocks := CERTIFICATE.findall(text)):
+            raise InputError(Problem(str(path), "has no PEM certificate", "convert it with `openssl x509`"))
+        return "".join(f"{block}\n" for block in blocks)
 
     @cached_property
     def credentials(self) -> Credentials:
@@ -39,9 +48,9 @@ class Secrets:
         return Credentials(_pem(self._fleet.certificate), keys)
 
 
-def _pem(path: Path | None) -> str | None:
+def _pem(path: Path | None, errors: str = "strict") -> str | None:
     try:
-        return path.read_text() if path else None
+        return path.read_text(errors=errors) if path else None
     except OSError as error:
         raise InputError(Problem(str(path), f"cannot be read: {error.strerror}", "check the file")) from error
     except UnicodeDecodeError:

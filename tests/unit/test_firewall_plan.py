@@ -9,7 +9,11 @@ from spec_project import fleet_text, in_project, problems  # noqa: F401
 from gaudi_fleet.agent.firewall import Firewall, Peers
 from gaudi_fleet.agent.units import digest
 from gaudi_fleet.plan import exposure
+from gaudi_fleet.plan.model import Plan, Words
+from gaudi_fleet.plan.provisioning import Setup
 from gaudi_fleet.render.firewall import firewalls, table
+from gaudi_fleet.render.haproxy import Credentials
+from gaudi_fleet.render.proposal import propose
 
 KEYS = "api_keys: [{env: KEY}]"
 LB1 = {"lb1": ("10.0.0.1",)}
@@ -67,6 +71,22 @@ def test_a_host_that_is_left_alone_lets_a_new_balancer_in_and_shuts_nobody_out()
     assert changes == {"g1": {**LB1, "lb2": ("10.0.0.2",)}}
     assert "the firewall of g1, g2 is not as the fleet file says" in found.notes[0]
     assert plan(fleet_with(), changeable=(), g1=walled(LB1))[0] == {}
+
+
+@pytest.mark.parametrize(
+    ("top", "deploy", "rollback"),
+    [("", {"g1": None}, {}), ("allow_from: []", {"g1": LB1, "g2": LB1}, {"g2": LB1})],
+)
+def test_a_rollback_neither_removes_nor_narrows_a_table(top, deploy, rollback):
+    fleet = fleet_with(top)
+    observed = observe(fleet, hosts=2, g1=walled({**LB1, "192.0.2.7": ("192.0.2.7",)}))
+
+    def changes(setup):
+        given = {"revisions": {}, "credentials": Credentials(None, {}), "agent": "agent.pyz", "setup": setup}
+        found = propose(fleet, observed, Plan(()), Words(), **given).firewalls
+        return {host: each and each.admitted for host, each in found.items()}
+
+    assert (changes(Setup()), changes(None)) == (deploy, rollback)
 
 
 def test_the_rules_hold_addresses_only_and_cover_every_port_of_every_slot():

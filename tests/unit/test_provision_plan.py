@@ -2,25 +2,30 @@
 
 import itertools
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 from provision_fleet import BALANCER, BUS, CARDS, READY, fleet_with, observe
-from spec_project import fleet_text, in_project, problems  # noqa: F401
+from spec_project import fleet_text, in_project, problems, write  # noqa: F401
 
-from gaudi_fleet.agent import apt
+from gaudi_fleet.agent import apt, jobs, machine
 from gaudi_fleet.agent.balancer import Balancer
 from gaudi_fleet.agent.cards import Cards
 from gaudi_fleet.agent.driver import kernels_to_build
 from gaudi_fleet.agent.jobs import Job
 from gaudi_fleet.agent.machine import PROGRAMS, Hugepages, Machine, with_runtime
+from gaudi_fleet.agent.model import Phase
 from gaudi_fleet.agent.survey import Docker
 from gaudi_fleet.agent.units import digest
-from gaudi_fleet.errors import InputError
+from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, drivers, provisioning
 from gaudi_fleet.plan.model import Plan, Words
 from gaudi_fleet.plan.provisioning import Needs, Setup
 from gaudi_fleet.plan.site import check_site
+from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render import settings
+from gaudi_fleet.roles import rebooting
+from gaudi_fleet.roles.secrets import Secrets
 
 NOTHING = Machine(missing=tuple(PROGRAMS), docker_stopped=True)
 BARE = replace(READY, docker=Docker(error="docker is not installed"), machine=NOTHING)
@@ -83,6 +88,61 @@ def test_a_host_with_no_driver_is_planned_with_its_cards_and_checked_when_it_has
     assert checks.check_hosts(expected) == {}
     assert [card.module for card in expected.surveys["g1"].cards.cards] == list(range(8))
     assert checks.check_provisioned(observed.surveys["g1"], "g1", Plan(()))
+
+
+@pytest.mark.parametrize("unbound", [False, True])
+def test_a_driver_that_has_lost_a_card_can_be_taken_back(unbound):
+    first, *rest = (replace(card, module=7 - card.module) for card in CARDS.cards)
+    bad = replace(CARDS, cards=(replace(first, status="Disabled"), *rest), driver="1.24.2-a")
+    if unbound:
+        bad = replace(bad, in_driver=BUS[1:], cards=tuple(rest), smi=CARDS.smi[1:])
+    fleet = fleet_with(PINNED)
+    observed = observe(fleet, g1=replace(READY, cards=bad))
+    expected = setup_of(fleet, observed).expected(observed)
+    assert checks.check_hosts(expected) == {}
+    modules = {card.address: card.module for card in expected.surveys["g1"].cards.cards}
+    assert modules == {card.address: card.module for card in (first, *rest)}
+    assert checks.check_provisioned(observed.surveys["g1"], "g1", Plan(()))
+
+
+def test_a_host_whose_replicas_do_not_serve_is_not_the_canary():
+    fleet = fleet_with(PINNED, "max_unavailable: 3")
+    observed = observe(fleet, ["g1", "g2", "g3", "g4"])
+    survey = observed.surveys["g1"]
+    idle = replace(survey, replicas=(replace(survey.replicas[0], phase=Phase.FAILED),))
+    observed = replace(observed, surveys={**observed.surveys, "g1": idle})
+    assert drivers.next_batch(fleet, observed, ["g1", "g2", "g3"], proven=False) == ["g1", "g2"]
+
+
+def test_a_change_between_builds_that_did_not_finish_is_tried_again():
+    fleet, done = fleet_with(PINNED), Machine(intel=dict.fromkeys(drivers.PACKAGES, "1.24.1-482"))
+    unfinished = replace(done, driver_unfinished=True)
+    observed = observe(fleet, hosts=2, g1=replace(READY, machine=unfinished), g2=replace(READY, machine=done))
+    assert list(setup_of(fleet, observed).drivers) == ["g1"]
+    assert setup_of(fleet_with(), observed) == Setup()
+
+
+def test_an_installation_that_fails_while_the_connection_is_lost_is_reported():
+    run = MagicMock(fleet=fleet_with(PINNED + "\ntimers: {reboot_timeout: 1s}"))
+    answers = {machine.boot_id: "the same", jobs.read: {"driver": Job("driver", done=True, error="no build")}}
+    link = run.hosts["g1"]
+    link.call.side_effect, link.job.side_effect = answers.get, Lost(Problem("g1", "lost contact"))
+    run.hosts.each.return_value = {}, {}
+    with pytest.raises(FleetError, match="not rebooted"):
+        rebooting._change(run, "g1")
+    run.fail.assert_called_once_with((Problem("g1", "no build"),), "g1")
+    run.hosts.lock_again.assert_called_once()
+
+
+@pytest.mark.parametrize("before", [b"\xef\xbb\xbf", "# Főtanúsítvány\n".encode(), b"# Soci\xe9t\xe9\n"])
+def test_only_the_certificates_of_a_ca_file_reach_the_hosts(before):
+    block = "-----BEGIN CERTIFICATE-----\nAb+/\nCd==\n-----END CERTIFICATE-----\n"
+    write("ca.pem", (before + block.encode()) * 2)
+    fleet = fleet_with("downloads: {ca_file: ca.pem}")
+    assert Secrets(fleet).ca == block * 2
+    write("ca.pem", before)
+    with pytest.raises(InputError, match="has no PEM certificate"):
+        _ = Secrets(fleet).ca
 
 
 def test_only_the_hosts_that_have_leave_reboot():

@@ -28,6 +28,7 @@ def change(packages: tuple[str, ...], access: apt.Access) -> int:
     engines = [paths.engine_unit(files.name) for files in running]
     try:
         _stop(engines, [paths.engine_port(files.load().slot) for files in running])
+        store.write(paths.DRIVER_UNFINISHED, b"")
         apt.install([*_headers(), *packages], access)
         for kernel in _kernels():  # the package builds for the running kernel alone, and the newest one boots
             _build(kernel, access.timeout)
@@ -38,6 +39,7 @@ def change(packages: tuple[str, ...], access: apt.Access) -> int:
         if engines:  # the old driver is still loaded
             system.attempt("systemctl", "start", "--no-block", *engines)
         raise
+    paths.DRIVER_UNFINISHED.unlink(missing_ok=True)
     return sum(start.cut for files in running if (start := files.start()))
 
 

@@ -42,6 +42,7 @@ class Machine:
     hugepages: Hugepages = field(default_factory=Hugepages)
     docker_stopped: bool = False
     daemon_json_error: str = ""
+    driver_unfinished: bool = False  # a change was begun, and has not succeeded
 
 
 def survey(is_gaudi: bool, docker_answers: bool) -> Machine:
@@ -56,6 +57,7 @@ def survey(is_gaudi: bool, docker_answers: bool) -> Machine:
         hugepages=Hugepages(_number(paths.HUGEPAGES) or 0, os.access(paths.HUGEPAGES, os.W_OK), _number(_GRANTED)),
         docker_stopped=not docker_answers and not system.is_running("docker.service"),
         daemon_json_error=_daemon_json_error(),
+        driver_unfinished=paths.DRIVER_UNFINISHED.exists(),
     )
 
 

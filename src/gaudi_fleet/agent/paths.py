@@ -11,6 +11,7 @@ UNITS = Path("/etc/systemd/system")
 
 AGENT = STATE / "agent.pyz"  # a link into AGENTS
 AGENTS = STATE / "agents"
+DRIVER_UNFINISHED = STATE / "driver-unfinished"  # from before apt installs until the reboot is set off
 GRAPHS = STATE / "graphs"
 HOLDS = STATE / "holds.json"
 IMAGES = STATE / "images"

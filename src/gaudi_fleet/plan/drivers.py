@@ -55,7 +55,9 @@ def pinned(fleet: Fleet, site: Site, host: str) -> str | None:
 
 
 def stands(survey: Survey, release: str) -> bool:
-    """Installed, and loaded too."""
+    """Installed, and loaded too. The loaded version does not tell one build of a release from another."""
+    if survey.machine.driver_unfinished:
+        return False
     return DKMS not in astray(survey, release) and release_of(survey.cards.driver) == release_of(release)
 
 
@@ -71,8 +73,8 @@ def release_of(version: str | None) -> str | None:
 
 
 def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven: bool) -> list[str]:
-    """Hosts that may be down together. Until the driver has been proven, only one of them has replicas."""
-    busy, batch = {seen.host for seen in observed.replicas}, list[str]()
+    """Hosts that may be down together. Until the driver has been proven, only one of them is serving."""
+    busy, batch = {seen.host for seen in observed.replicas if seen.serving}, list[str]()
     for host in waiting:
         past_canary = not proven and host in busy and not busy.isdisjoint(batch)
         if not past_canary and not any(obstacles(fleet, observed, [*batch, host])):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -90,11 +91,14 @@ def _provided(survey: Survey, needs: Needs) -> Survey:
 
 
 def _driven(cards: Cards, release: str) -> Cards:
-    """With no driver there are no module ids to read. A board's run from 0."""
-    if not cards.driver or not cards.in_driver:
-        assumed = (Card(n, n, address, "GAUDI2", OPERATIONAL, None, "") for n, address in enumerate(cards.on_bus))
-        cards = replace(cards, in_driver=cards.on_bus, cards=tuple(assumed))
-    return replace(_listed(cards) if cards.smi_error else cards, driver=release)
+    """The old driver's faults go with it. A card that it does not show gets a free module id: a board's run from 0."""
+    known = {card.address: card for card in cards.cards if card.module is not None}
+    free = (n for n in itertools.count() if all(card.module != n for card in known.values()))
+    assumed = tuple(
+        replace(known.get(address) or Card(n, next(free), address, "GAUDI2", "", None, ""), status=OPERATIONAL)
+        for n, address in enumerate(cards.on_bus)
+    )
+    return _listed(replace(cards, in_driver=cards.on_bus, cards=assumed, driver=release))
 
 
 def _listed(cards: Cards) -> Cards:

@@ -63,7 +63,7 @@ def propose(
     agent: str,
     setup: Setup | None = None,
 ) -> Proposal:
-    """With no `setup`, as in a rollback, hosts are not provisioned."""
+    """With no `setup`, as in a rollback, hosts are not provisioned, and no table is removed or narrowed."""
     surveys, site = observed.surveys, observed.site
     configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
     balancers = [host for host in site.balancers if host in surveys]
@@ -72,7 +72,7 @@ def propose(
     ledger = record.current(observed, record.placement(observed, forget=words.forget), revisions)
 
     changeable = list(chores.changeable(observed, plan))
-    walls = firewall.firewalls(fleet, observed, changeable)
+    walls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
     others = [host for host in balancers if host not in site.gaudi and site.in_limit(host)]
     floor, provisioned = fleet.provision.hugepages, [*changeable, *others] if setup else []
     setup = (setup or Setup()).without(plan.failed_hosts)
