@@ -103,7 +103,11 @@ def test_a_missing_fix_raises_an_alarm_that_names_it_or_kills_the_engine(tmp_pat
     kind = KINDS[kind]
     with serving(tmp_path, kind, fixes=SYMPTOMS[kind.model_type].keys() - {fix}) as engine:
         raised = " ".join(alarms(engine, kind.subject))
-        assert ("HTTP 500" if SYMPTOMS[kind.model_type][fix].startswith("die-") else fix) in raised
+        if SYMPTOMS[kind.model_type][fix].startswith("die-"):
+            assert "EngineDeadError" in engine.log
+            assert "HTTP 500" in raised or "a cut reply" in raised  # of concurrent requests, some are never read
+        else:
+            assert fix in raised
 
 
 @pytest.mark.parametrize("kind", [GEMMA, LAGUNA])
