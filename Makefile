@@ -4,11 +4,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PACKAGES := debian-archive-keyring gnupg iproute2 mmdebstrap openssh-client
+MARK := not full
+FIRST_HALF := $(patsubst %,tests/lab/test_%.py,admission bench_replica deploy exposure operations provisioning)
 
 # Tests and benchmarks start the controller hundreds of times, and an installed package has its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint test-unit test-fixes test-lab test-full test-engine demo bench install packages
+.PHONY: test lint test-unit test-fixes test-lab lab-first-half lab-second-half test-full test-engine demo bench install packages
 
 test: lint test-unit test-fixes test-lab
 
@@ -24,13 +26,20 @@ test-unit: install
 test-fixes: install
 	$(MAKE) -C tests/fixes PYTHON=$(abspath $(BIN)/python)
 
-# Three labs, since a lab test mostly waits.
+# Two processes, since a lab test mostly waits. docs/lab.md says why there are no more.
 test-lab: install packages
-	$(BIN)/pytest tests/lab -n 3 --dist worksteal --durations 10
+	$(MAKE) --jobs 2 --keep-going --output-sync lab-first-half lab-second-half
+
+lab-first-half:
+	$(BIN)/pytest -m '$(MARK)' --durations 5 $(FIRST_HALF)
+
+lab-second-half:
+	$(BIN)/pytest -m '$(MARK)' --durations 5 tests/lab $(addprefix --ignore=,$(FIRST_HALF))
 
 # The long fault matrices.
-test-full: install packages
-	$(BIN)/pytest -m full -n 3 --dist worksteal
+test-full: install
+	$(BIN)/pytest tests/unit -m full -n 2
+	$(MAKE) test-lab MARK=full
 
 test-engine: install packages
 	$(MAKE) -C tests/engine
