@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PACKAGES := debian-archive-keyring gnupg iproute2 mmdebstrap openssh-client
+# docs/lab.md says why there are no more.
+TWO_AT_A_TIME := --jobs 2 --keep-going --output-sync
 MARK := not full
 FIRST_HALF := $(patsubst %,tests/lab/test_%.py,admission bench_replica deploy exposure operations provisioning)
 
@@ -12,7 +14,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test lint test-unit test-fixes test-lab lab-first-half lab-second-half test-full test-engine demo bench install packages
 
-test: lint test-unit test-fixes test-lab
+test: lint packages
+	$(MAKE) $(TWO_AT_A_TIME) test-fixes test-unit lab-first-half lab-second-half
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,17 +29,16 @@ test-unit: install
 test-fixes: install
 	$(MAKE) -C tests/fixes PYTHON=$(abspath $(BIN)/python)
 
-# Two processes, since a lab test mostly waits. docs/lab.md says why there are no more.
 test-lab: install packages
-	$(MAKE) --jobs 2 --keep-going --output-sync lab-first-half lab-second-half
+	$(MAKE) $(TWO_AT_A_TIME) lab-first-half lab-second-half
 
 lab-first-half:
-	$(BIN)/pytest -m '$(MARK)' --durations 5 $(FIRST_HALF)
+	$(BIN)/pytest -m '$(MARK)' --durations 20 $(FIRST_HALF)
 
 lab-second-half:
-	$(BIN)/pytest -m '$(MARK)' --durations 5 tests/lab $(addprefix --ignore=,$(FIRST_HALF))
+	$(BIN)/pytest -m '$(MARK)' --durations 20 tests/lab $(addprefix --ignore=,$(FIRST_HALF))
 
-# The long fault matrices.
+# The long fault matrices, and the scenarios for which `make test` has no time.
 test-full: install
 	$(BIN)/pytest tests/unit -m full -n 2
 	$(MAKE) test-lab MARK=full

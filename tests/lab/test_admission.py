@@ -51,6 +51,7 @@ def test_a_balancer_that_restarts_or_reloads_sends_nothing_to_a_closed_gate(rig)
     rig.cli("unhold", "gemma-1")
 
 
+@pytest.mark.full
 def test_a_stalled_engine_leaves_the_balancer_and_a_dead_ones_cause_is_kept(rig):
     with rig.editing() as fleet:
         fleet["timers"] |= {"watch_interval": "300ms", "stall_timeout": "2s"}

@@ -8,6 +8,7 @@ import pytest
 from lab.rig import INVENTORY, STATE, wait_for
 
 
+@pytest.mark.full
 def test_a_replica_is_out_of_traffic_for_the_sweep_alone_even_after_ctrl_c(rig, tmp_path):
     replica, out = rig.replicas("gemma")[0], tmp_path / "run.json"
     load = ("--concurrency", "2", "--context", "128", "--rounds", "100", "--output-tokens", "50", "--out", str(out))

@@ -131,6 +131,7 @@ def test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text(idle):
     assert call(rig.lab, lambda: stream(client(rig.lab, "gemma"), odd, SHORT)).outcome == "good"
 
 
+@pytest.mark.full
 def test_a_faulty_host_has_all_its_problems_listed_and_the_others_go_on(idle):
     """With no balancer of ours, and the weights on what counts as a shared store."""
     rig = idle(hosts=3, balancers=0)
@@ -178,6 +179,7 @@ def test_weights_stay_at_one_revision_and_a_damaged_shard_stops_no_replica(idle)
     assert newer in rig.deploy()
 
 
+@pytest.mark.full
 def test_a_cookbook_recipe_runs_from_a_local_folder_with_its_setup_and_an_outside_pack(idle):
     rig = idle()
     pack = rig.lab.folder / "cookbook"

@@ -100,6 +100,7 @@ def test_a_plan_that_was_confirmed_is_not_swapped_for_another(rig):
     assert "the fleet has changed since the plan was shown" in waiting.ends(status=1)
 
 
+@full
 def test_a_dead_host_counts_against_the_budget_until_it_is_held(rig):
     rig.lab.cut("gaudi02")
     rig.await_up("gemma", 1)

@@ -43,6 +43,7 @@ def command(rig, *args, status=0):
     return done.stdout
 
 
+@pytest.mark.full
 def test_status_and_prometheus_see_a_crash_a_lost_host_and_a_service_below_its_floor(rig, tmp_path):
     rig.cli("monitoring", str(tmp_path))
     config = tmp_path / "prometheus.yml"
@@ -81,6 +82,7 @@ def test_status_and_prometheus_see_a_crash_a_lost_host_and_a_service_below_its_f
     wait_for(lambda: not prometheus.query(firing, "service"), "the alert to end")
 
 
+@pytest.mark.full
 def test_each_alert_fires_on_its_symptom_and_a_hold_is_none(rig, tmp_path):
     (tmp_path / "rules.yml").write_text("groups: []")
     assert "is not a file that this command wrote" in rig.cli("monitoring", str(tmp_path), status=2)
@@ -123,6 +125,7 @@ def test_each_alert_fires_on_its_symptom_and_a_hold_is_none(rig, tmp_path):
     assert {rule.get("alert") for rule in rules} == {alert for alert, _ in symptoms}
 
 
+@pytest.mark.full
 def test_balancer_waits_for_a_slow_first_token_buffers_none_and_keeps_no_connection(rig):
     api, replicas = client(rig.lab, "gemma", timeout=90), rig.replicas("gemma")
 
@@ -234,6 +237,7 @@ def test_plan_shows_edits_by_hand_as_diffs_and_no_secret(rig):
     assert "Nothing to do." in rig.cli("plan", "--exit-code")
 
 
+@pytest.mark.full
 def test_image_is_pinned_and_inspected_on_a_host_and_pruned_again(rig):
     host, theirs = "gaudi03", f"{REPOSITORY}:newer-gaudi-sw"
     ref = yaml.safe_load(rig.fleet_file.read_text())["images"]["wrong-gaudi-sw"]["ref"]

@@ -120,6 +120,7 @@ def test_the_hugepages_floor_raises_and_never_lowers(fleet):
     assert "gaudi-hugepages.service" not in fleet.units()
 
 
+@pytest.mark.full
 def test_a_driver_changes_only_with_leave_one_host_at_a_time_and_loses_no_request(fleet):
     boots = on_gaudi(fleet, BOOT)
     pin(fleet, "1.24.2-481")

@@ -48,6 +48,7 @@ def test_an_upgrade_of_a_full_fleet_and_its_rollback_lose_no_request(rig):
     ]
 
 
+@pytest.mark.full
 def test_with_spare_cards_capacity_never_dips(rig):
     with Traffic(rig) as traffic:
         with_spare_cards(rig)
