@@ -6,7 +6,6 @@ BIN := $(VENV)/bin
 PACKAGES := debian-archive-keyring gnupg iproute2 mmdebstrap openssh-client
 # docs/lab.md says why there are no more.
 TWO_AT_A_TIME := --jobs 2 --keep-going --output-sync
-MARK := not full
 FIRST_HALF := $(patsubst %,tests/lab/test_%.py,admission bench_replica deploy exposure operations provisioning)
 
 # Tests and benchmarks start the controller hundreds of times, and an installed package has its bytecode.
@@ -33,15 +32,15 @@ test-lab: install packages
 	$(MAKE) $(TWO_AT_A_TIME) lab-first-half lab-second-half
 
 lab-first-half:
-	$(BIN)/pytest -m '$(MARK)' --durations 20 $(FIRST_HALF)
+	$(BIN)/pytest $(PYTEST_ARGS) --durations 20 $(FIRST_HALF)
 
 lab-second-half:
-	$(BIN)/pytest -m '$(MARK)' --durations 20 tests/lab $(addprefix --ignore=,$(FIRST_HALF))
+	$(BIN)/pytest $(PYTEST_ARGS) --durations 20 tests/lab $(addprefix --ignore=,$(FIRST_HALF))
 
 # The long fault matrices, and the scenarios for which `make test` has no time.
 test-full: install
 	$(BIN)/pytest tests/unit -m full -n 2
-	$(MAKE) test-lab MARK=full
+	$(MAKE) test-lab PYTEST_ARGS='-m full'
 
 test-engine: install packages
 	$(MAKE) -C tests/engine
