@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from gaudi_fleet.agent import paths, wire
 from gaudi_fleet.agent.model import Release
@@ -19,6 +19,11 @@ DEFAULT_ENV = {
     # The bridge glues the rank to the path, hence the last slash. `True` would wipe the cache at every start.
     "PT_HPU_RECIPE_CACHE_CONFIG": f"{paths.IN_GRAPHS}/,False,16384",
 }
+# The fields of `Release` that format 1 was released with. Every id that a host holds is a hash of these.
+ALWAYS_HASHED = (
+    "id", "image", "model", "folder", "commit", "weights", "cards",
+    "env", "setup", "args", "mounts", "fixes", "driver_args", "files",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,17 @@ def release_of(service: Service, weights: Weights, commit: str | None) -> Releas
         files=_hash({path: hashlib.sha256(content).hexdigest() for path, content in launch.files.items()}),
     )
     # The words too, since `$NAME` spelt out and `$NAME` as text are different arguments.
-    return replace(release, id=_hash([release, command.folder, command.args]))
+    return replace(release, id=id_of(release, command.folder, command.args))
+
+
+def id_of(release: Release, *words: object) -> str:
+    """Hash a release. A field added later counts only where it differs from its default, so it restarts no engine."""
+    hashed = {
+        field.name: getattr(release, field.name)
+        for field in fields(release)
+        if field.name in ALWAYS_HASHED or getattr(release, field.name) != field.default
+    }
+    return _hash([hashed, *words])
 
 
 def _own_folder(launch: Launch, folder: str) -> tuple[str, ...]:
