@@ -5,8 +5,11 @@ The real fix driver patches them, which shows that fixes are delivered. tests/fi
 
 from pathlib import Path
 
-from .outline import Outline, outline
+from .models import models
+from .outline import Outline, joined
+from .serving import serving
 
+VERSIONS = ("v0.26.0", "v0.30.0")
 HEADER = '"""A stand-in from the gaudi-fleet lab: upstream\'s names, and none of its code."""\n'
 
 STANDIN_FIXES = '''"""Tells the lab's stand-in engine which fixes are in force in this process."""
@@ -30,7 +33,9 @@ def active():
 
 def write(site_packages: Path, version: str) -> None:
     """Write both packages as they are in vllm-gaudi `version`, and the module `standin_fixes`."""
-    modules = outline(version)
+    if version not in VERSIONS:
+        raise ValueError(f"there is no skeleton of {version!r}, only of {' and '.join(VERSIONS)}")
+    modules = joined(serving(is_old=version == "v0.26.0"), models())
     functions = []
     for module, members in modules.items():
         parts = module.split(".")
