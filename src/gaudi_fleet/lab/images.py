@@ -40,6 +40,7 @@ IMAGES = (
     Image("newer-gaudi-sw", "v0.30.0", "0.30.0", gaudi_sw="1.24.2.481"),
     Image("wrong-answers", "v0.30.0", BRANCH_BUILD, faults=("miss-needle", "miscount")),
     Image("crashes-at-start", "v0.30.0", BRANCH_BUILD, faults=("crash-at-start",)),
+    Image("dies-in-a-probe", "v0.30.0", BRANCH_BUILD, faults=("die-on-bad-words",)),
 )
 
 CONFIG: dict[str, object] = {
