@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass
 from spec_project import in_project, service, tiny  # noqa: F401
 
 from gaudi_fleet.agent.model import Release
-from gaudi_fleet.plan.release import id_of, release_of
+from gaudi_fleet.plan.changes import changes
+from gaudi_fleet.plan.release import DEFAULT_ENV, id_of, release_of
 from gaudi_fleet.spec.model import Weights
 
 # Changing this value restarts every engine of every fleet. docs/compatibility.md must then say why.
-PINNED = "738a05b61f9f"
+PINNED = "0d3119c8fead"
+AT_FORMAT_1 = "738a05b61f9f"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,17 @@ def fixed_release():
 def test_a_fixed_recipe_keeps_its_id():
     release = fixed_release()
     assert (release.fixes, release.id) == ((), PINNED)
+
+
+def test_the_step_deadline_is_the_only_change_since_format_1_and_the_plan_names_it(monkeypatch):
+    new = fixed_release()
+    monkeypatch.delitem(DEFAULT_ENV, "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS")
+    old = fixed_release()
+    monkeypatch.undo()
+    assert old.id == AT_FORMAT_1
+    assert list(changes(old, new)) == [
+        ("env", "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS added: '3600', a new default of gaudi-fleet")
+    ]
 
 
 def test_a_field_added_later_changes_the_id_only_where_it_is_used():

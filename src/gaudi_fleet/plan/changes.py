@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from gaudi_fleet.agent.model import Release
+from gaudi_fleet.plan.release import DEFAULT_ENV
 
 
 def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
@@ -16,7 +17,12 @@ def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
         yield "model", f"{old.weights or old.folder} -> {new.weights or new.folder}"
     if old.cards != new.cards:
         yield "cards", f"{old.cards} -> {new.cards}"
-    yield from (("env", line) for line in _differences(old.env, new.env))
+    # Every release has all the defaults of its time, so one that the old release lacks came with gaudi-fleet itself.
+    defaults = {
+        name: value for name, value in new.env.items() if name not in old.env and DEFAULT_ENV.get(name) == value
+    }
+    yield from (("env", f"{line}, a new default of gaudi-fleet") for line in _differences({}, defaults))
+    yield from (("env", line) for line in _differences({**old.env, **defaults}, new.env))
     if old.args != new.args:
         yield from (
             ("flags", line) for line in _differences(_flags(old.args), _flags(new.args)) or ["in another order"]

@@ -16,8 +16,11 @@ DEFAULT_ENV = {
     "HABANA_LOGS": paths.IN_LOGS,
     "HF_HUB_OFFLINE": "1",  # or vLLM asks the hub at every start, even with the weights on disk
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    # The bridge glues the rank to the path, hence the last slash. `True` would wipe the cache at every start.
+    # The bridge appends $RANK to the path, or 0 without it, hence the last slash. `True` would wipe the cache at
+    # every start.
     "PT_HPU_RECIPE_CACHE_CONFIG": f"{paths.IN_GRAPHS}/,False,16384",
+    # vLLM's own 300 s can pass while one cold step compiles several graphs. The watchdog deals with real hangs.
+    "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "3600",
 }
 # The fields of `Release` that format 1 was released with. Every id that a host holds is a hash of these.
 ALWAYS_HASHED = (
