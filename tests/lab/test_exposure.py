@@ -2,12 +2,15 @@
 
 import base64
 import shlex
+import socket
+import ssl
 import subprocess
 
 import pytest
 
 from gaudi_fleet.lab.lab import Lab
 from lab.rig import GEMMA, INVENTORY, STATE, Rig, wait_for
+from lab.traffic import call
 
 SECRETS = {name: f"planted-{name}-7f3a9c" for name in ("hub", "registry", "key", "next-key")}
 ENGINE, GATE, INTERNAL = 20000, 21000, 22100
@@ -96,10 +99,19 @@ def test_no_planted_secret_is_in_any_output_file_journal_or_process_list(fleet):
 
 def test_every_route_but_health_needs_tls_and_a_key(fleet):
     assert status(fleet, key="key") == status(fleet, key="key", scheme="bearer") == status(fleet, "/health") == 200
-    assert {status(fleet, path) for path in ("/v1/models", "/v1/chat/completions", "/invocations", "/metrics")} == {401}
+    paths = ("/v1/models", "/v1/chat/completions", "/tokenize", "/detokenize", "/invocations", "/metrics")
+    assert {status(fleet, path) for path in paths} == {401}
     assert {status(fleet, key=wrong) for wrong in ("next-key", SECRETS["key"][:-1], SECRETS["key"].upper())} == {401}
     assert status(fleet, "/invocations", key="key") == 404
     assert status(fleet, key="key", base="http://10.77.0.11:8001") == 0
+
+
+def test_a_client_that_prefers_http_2_gets_http_1(fleet):
+    context, address = ssl.create_default_context(cafile=fleet.lab.folder / "llm.pem"), fleet.lab.hosts["lb1"].address
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    connection = call(fleet.lab, lambda: socket.create_connection((address, 8001), timeout=30))
+    with context.wrap_socket(connection, server_hostname=address) as secured:
+        assert secured.selected_alpn_protocol() == "http/1.1"
 
 
 def test_keys_are_added_and_revoked_with_no_engine_restart(fleet):

@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from lab.rig import GEMMA, wait_for
-from lab.traffic import call, inside
+from lab.traffic import call, client, inside
 
 SYSTEM = {"role": "system", "content": 'Say "{role}": \\ and [so] on.\n' * 3000}
 OPENINGS = {
@@ -75,6 +75,27 @@ def test_a_slow_upload_across_a_reload_succeeds_and_reaches_no_closed_gate(rig):
     wait_for(lambda: time.monotonic() - began > 6, "longer than the limit on waiting for headers")
     assert answer(*upload)[0] == "gaudi02"
     rig.cli("unhold", "gemma-1")
+
+
+def test_a_client_can_tokenize_its_choices_and_score_them(rig):
+    """This is how a typed-judgment client asks which of a few answers the model prefers."""
+
+    def judge():
+        with client(rig.lab, "gemma") as api:
+            root = api.with_options(base_url=api.base_url.join("/"))
+            body = {"model": GEMMA, "prompt": "yes no", "add_special_tokens": False}
+            ids = root.post("/tokenize", body=body, cast_to=object)["tokens"]
+            text = root.post("/detokenize", body={"model": GEMMA, "tokens": ids}, cast_to=object)["prompt"]
+            scoring = {"logprob_token_ids": ids, "return_tokens_as_token_ids": True}
+            messages = OPENINGS["plain"]("Is water wet?")
+            reply = api.chat.completions.create(
+                model=GEMMA, messages=messages, max_tokens=1, logprobs=True, extra_body=scoring
+            )
+            return ids, text, {top.token for top in reply.choices[0].logprobs.content[0].top_logprobs}
+
+    ids, text, scored = call(rig.lab, judge)
+    assert text == "yes no"
+    assert scored >= {f"token_id:{each}" for each in ids}
 
 
 @pytest.mark.full

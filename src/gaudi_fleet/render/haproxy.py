@@ -23,6 +23,8 @@ ROUTES = (
     "/v1/responses",
     "/v1/audio/transcriptions",
     "/v1/audio/translations",
+    "/tokenize",
+    "/detokenize",
 )
 LONGEST_SILENCE = 2 * 3600  # an answer that is not streamed is silent for all of its half hour, after any queue
 
