@@ -57,6 +57,8 @@ def _source(members: Outline) -> list[str]:
     for name, body in members.items():
         if not isinstance(body, str):
             lines += [f"class {name}:", *(f"    {line}" for line in _source(body))]
+        elif name == "imports":
+            lines += [f"from {place.replace(':', ' import ')}" for place in body.split()]
         elif name == "attributes":
             lines += [f"{attribute} = None" for attribute in body.split()]
         else:
@@ -69,6 +71,6 @@ def _functions(members: Outline) -> list[str]:
     for name, body in members.items():
         if not isinstance(body, str):
             names += [f"{name}.{method}" for method in _functions(body)]
-        elif name != "attributes":
+        elif name not in ("attributes", "imports"):
             names.append(name.partition("(")[0])
     return names

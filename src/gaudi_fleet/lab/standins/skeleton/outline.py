@@ -1,6 +1,7 @@
 """How a skeleton's contents are written down.
 
 A class maps to its members, a signature to the names that its body uses, and "attributes" to their names.
+In a module, "imports" maps to what it takes from others, each as `module:name`.
 """
 
 from collections.abc import Mapping
