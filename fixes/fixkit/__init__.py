@@ -1,4 +1,4 @@
-"""What a fix is written with. A copy is installed with the fixes, so it imports only the standard library."""
+"""What a fix is written with. A copy is installed with the fixes. All but `card` need only the standard library."""
 
 from fixkit.declaration import Fix, Stock, Wrap, load_fix
 from fixkit.overlay import Overlay

@@ -1,4 +1,4 @@
-"""Narrow logprob ids to int32 before they are joined: lazy mode is reported to corrupt an int64 concatenation."""
+"""Join logprob ids as int32, in a graph of their own: lazy mode is reported to corrupt upstream's int64 join."""
 
 from typing import Any
 
@@ -27,8 +27,9 @@ def for_prompts(stock: Stock, self: Any, logprobs: Any, num_prompt_logprobs: int
 
 
 def chosen_and_best(table: Any, count: int, chosen: Any) -> Any:
-    """The workaround depends on the order of operations: keep upstream's but for the narrowing, with no host sync."""
+    """The workaround depends on the order of operations: keep upstream's but for the join, with no host sync."""
     import torch
+    from fixkit.card import join_columns
     from vllm.v1.outputs import LogprobsTensors
 
     best = table.topk(count, dim=-1)
@@ -36,7 +37,7 @@ def chosen_and_best(table: Any, count: int, chosen: Any) -> Any:
     own = table.gather(-1, column)
     rank = table.ge(own).sum(-1)
     return LogprobsTensors(
-        logprob_token_ids=torch.cat([column.to(torch.int32), best.indices.to(torch.int32)], dim=1),
+        logprob_token_ids=join_columns(column.to(torch.int32), best.indices.to(torch.int32)),
         logprobs=torch.cat([own, best.values], dim=1),
         selected_token_ranks=rank,
     )
