@@ -17,11 +17,15 @@ RELIES_ON = (
 
 @dataclass(frozen=True)
 class Draw:
-    """One logits row: its request's parameters, and how many output tokens came before this one."""
+    """One logits row: the worker's record of its request, and how many output tokens came before this one."""
 
     row: int
-    params: Any
+    request: Any
     outputs_so_far: int
+
+    @property
+    def params(self) -> Any:
+        return self.request.sampling_params
 
 
 def track(fix: Fix) -> None:
@@ -29,19 +33,19 @@ def track(fix: Fix) -> None:
 
     @fix.wraps(f"{BATCH}.add_request")
     def remember(stock: Stock, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        _requests(self)[request.req_id] = request
+        in_batch(self)[request.req_id] = request
         return stock(self, request, *args, **kwargs)
 
     @fix.wraps(f"{BATCH}.remove_request")
     def forget(stock: Stock, self: Any, req_id: str, *args: Any, **kwargs: Any) -> Any:
-        _requests(self).pop(req_id, None)
+        in_batch(self).pop(req_id, None)
         return stock(self, req_id, *args, **kwargs)
 
 
 def draws(batch: Any, selection: Selection) -> Iterator[Draw]:
     """Each selected request once: padding repeats the first, and its samples are thrown away."""
     # The sampler's warm-up fills rows without add_request, so some ids are unknown here.
-    unseen = dict(_requests(batch))
+    unseen = dict(in_batch(batch))
     for row, (req_id, _) in enumerate(selection):
         request = unseen.pop(req_id, None)
         if request is None or request.sampling_params is None:
@@ -49,9 +53,10 @@ def draws(batch: Any, selection: Selection) -> Iterator[Draw]:
         index = batch.req_id_to_index[req_id]
         # Under async scheduling the worker never learns its output tokens, but the computed count still advances.
         position = max(int(batch.num_computed_tokens_cpu[index]) + 1, int(batch.num_tokens_no_spec[index]))
-        yield Draw(row, request.sampling_params, position - len(request.prompt_token_ids))
+        yield Draw(row, request, position - len(request.prompt_token_ids))
 
 
-def _requests(batch: Any) -> dict[str, Any]:
+def in_batch(batch: Any) -> dict[str, Any]:
+    """The worker's record of each request in the batch, by id."""
     requests: dict[str, Any] = vars(batch).setdefault("_fleet_requests", {})
     return requests

@@ -1,6 +1,7 @@
 """Each release's own sampler takes the noise and the processors that the fixes in vllm_gaudi hand it."""
 
 import importlib
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -53,7 +54,7 @@ def test_bias_ban_and_min_p_act_on_their_own_rows():
         SamplingParams(min_p=0.9),
         SamplingParams(),
     ]
-    draws = [processors.Draw(row, each, 0) for row, each in enumerate(params)]
+    draws = [processors.Draw(row, SimpleNamespace(sampling_params=each), 0) for row, each in enumerate(params)]
     before, after = processors.for_draws(draws, 4, 3, torch.device("cpu"))
     logits, favours_one = torch.tensor([[1.0, 0.0, -1.0]]).repeat(4, 1), torch.tensor([1.0, 0.01, 1.0])
     assert sample(logits, dict.fromkeys(range(4), favours_one), before, after) == [2, 0, 0, 1]

@@ -10,14 +10,23 @@ def serving(is_old: bool) -> dict[str, Outline]:
 def _sampling() -> dict[str, Outline]:
     return {
         "vllm.sampling_params": {
-            "SamplingParams": {"attributes": "seed sampling_type logit_bias min_tokens min_p all_stop_token_ids"}
+            "SamplingParams": {
+                "attributes": "seed sampling_type logit_bias min_tokens min_p all_stop_token_ids logprob_token_ids"
+            }
         },
         "vllm.v1.outputs": {
-            "LogprobsTensors": {"attributes": "logprob_token_ids logprobs selected_token_ranks empty_cpu"}
+            "LogprobsTensors": {"attributes": "logprob_token_ids logprobs selected_token_ranks empty_cpu"},
+            "LogprobsLists": {"attributes": "logprob_token_ids logprobs"},
         },
-        "vllm.v1.sample.metadata": {"SamplingMetadata": {"attributes": "generators bad_words_token_ids logitsprocs"}},
+        "vllm.v1.sample.metadata": {
+            "SamplingMetadata": {
+                "attributes": "generators bad_words_token_ids logitsprocs logprob_token_ids max_num_logprobs"
+            }
+        },
         "vllm.v1.sample.sampler": {
             "Sampler": {
+                "forward(self, logits, sampling_metadata)": "logprob_token_ids gather_specific_token_logprobs",
+                "gather_specific_token_logprobs(self, logprobs, logprob_token_ids, sampled)": "",
                 "apply_logits_processors(self, logits, sampling_metadata)": "non_argmax_invariant apply",
                 "sample(self, logits, sampling_metadata)": "argmax_invariant apply",
                 "gather_logprobs(logprobs, num_logprobs, token_ids)": "mark_unbacked",
