@@ -1,6 +1,7 @@
 """The lab is what the other tests take it for. These share one small lab, and each leaves it in working order."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -10,7 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gaudi_fleet.lab import project
+from gaudi_fleet.errors import FleetError
+from gaudi_fleet.lab import capacity, limits, project
 from gaudi_fleet.lab.lab import Lab
 from gaudi_fleet.lab.machine import wait_until
 from gaudi_fleet.lab.state import State
@@ -31,8 +33,8 @@ def start(folder, *options):
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    lab = start(tmp_path_factory.mktemp("a lab, 100% odd"), "--ttl", "15m")
+def small(tmp_path_factory, lab_system):
+    lab = start(tmp_path_factory.mktemp("a lab, 100% odd"), "--ttl", "15m", "--system", lab_system.name)
     yield lab
     lab.down()
 
@@ -97,7 +99,40 @@ def test_mistakes_get_a_sentence(small, tmp_path):
         assert sentence in done.stderr
 
 
-def test_hosts_boot_clean_and_can_touch_neither_the_kernel_nor_the_world(small):
+def test_a_command_on_a_host_has_a_session_of_its_own_and_ends_with_its_time(small):
+    with pytest.raises(FleetError, match="did not end within 1 s"):
+        small.run("lb1", "sleep 987 & wait", timeout=1)
+    wait_until(lambda: small.run("lb1", "pgrep -fx 'sleep 987'", check=False).returncode, 10, "the command to end")
+
+    # A session whose leader is outside the host has the id 0 there, so this is read from the machine's side.
+    sleeper = small.run("lb1", "sleep 60 >/dev/null 2>&1 & echo $!").stdout
+    members = (State.named_in(small.folder / project.STATE).cgroup / "lb1/cgroup.procs").read_text().split()
+    (pid,) = (int(pid) for pid in members if Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
+    assert os.getsid(pid) != os.getsid(0)
+    small.run("lb1", f"kill {sleeper}")
+
+
+def test_hosts_and_their_commands_are_under_the_labs_limits_and_count_against_the_cap(small):
+    state = State.named_in(small.folder / project.STATE)
+    bounded = [cgroup for cgroup in (state.cgroup, *state.version_1_cgroups) if (cgroup / "pids.max").exists()]
+    if not bounded:
+        pytest.skip("this machine gives the lab no pids controller")
+    assert int((bounded[0] / "pids.max").read_text()) == limits.machine_resources().tasks // 4
+    before = int((bounded[0] / "pids.current").read_text())
+    assert before > 3 * len(small.hosts)
+    sleepers = small.run("lb1", "for n in $(seq 100); do sleep 60 >/dev/null 2>&1 & echo $!; done").stdout.split()
+    assert int((bounded[0] / "pids.current").read_text()) > before + 50
+    small.run("lb1", f"kill {' '.join(sleepers)}")
+
+    with (
+        pytest.raises(FleetError, match=f"3 in {small.folder}"),
+        capacity.claimed(capacity.Claim("another", 1), cap=3, say=print, wait=0),
+    ):
+        pass
+
+
+def test_hosts_boot_clean_and_can_touch_neither_the_kernel_nor_the_world(small, lab_system):
+    assert small.run("gaudi01", ". /etc/os-release; echo $ID-$VERSION_ID").stdout == f"{lab_system.name}\n"
     for name in small.hosts:
         assert small.run(name, "systemctl is-system-running").stdout == "running\n"
         assert small.run(name, "systemctl is-active haproxy; haproxy -v >/dev/null").stdout == "inactive\n"
@@ -200,10 +235,12 @@ def test_reboot_keeps_disk_and_journal_and_resets_cards_and_firewall(small):
     assert "earlier.service" in small.ssh("gaudi01", "journalctl --boot=-1").stdout
 
 
+@pytest.mark.full
+@pytest.mark.two_labs
 def test_second_lab_runs_beside_the_first_and_down_leaves_only_its_project(small, tmp_path):
     other = start(tmp_path, "--balancers", "0", "--ttl", "5m")
     state = State.named_in(tmp_path / project.STATE)
-    traces, network = [state.folder, state.cgroup], state.network
+    traces, network = [state.folder, state.cgroup, *state.version_1_cgroups], state.network
     assert other.ssh("gaudi01", "cat /etc/machine-id").stdout != small.ssh("gaudi01", "cat /etc/machine-id").stdout
 
     assert cli("down", tmp_path).returncode == 0

@@ -1,12 +1,11 @@
 #!/bin/sh
-# One boot of one host. The keeper starts this in the host's folder and in a new network namespace.
-# Usage: boot.sh CGROUP NAME ADDRESS MAC
+# One boot of one host. The keeper starts this in the host's folder and cgroups, and in a new network namespace.
+# It has already mounted the host's disk on the folder "root".
+# Usage: boot.sh NAME ADDRESS MAC
 set -eu
-cgroup=$1 name=$2 address=$3 mac=$4
+name=$1 address=$2 mac=$3
 
 if [ $$ != 1 ]; then
-    echo $$ >"$cgroup/cgroup.procs"
-
     # Process 1 is still the keeper, whose network has the bridge.
     nsenter --target 1 --net ip link delete "$name" 2>/dev/null || true
     ip link add eth0 address "$mac" type veth peer name "$name" netns 1
@@ -18,14 +17,11 @@ if [ $$ != 1 ]; then
     exec unshare --pid --kill-child --mount --uts --ipc --cgroup sh "$0" "$@"
 fi
 
-# A volatile overlay never waits for the machine's disk, and asks for a new work folder in return.
-rm -rf work
-mkdir -p work root docker
-mount -t overlay -o lowerdir=rootfs,upperdir=disk,workdir=work,volatile overlay root
-
-# Docker's own overlays cannot stand on ours.
-mkdir -p root/var/lib/docker
-mount --bind docker root/var/lib/docker
+# Docker's and containerd's own overlays cannot stand on ours.
+for store in docker containerd; do
+    mkdir -p "$store" "root/var/lib/$store"
+    mount --bind "$store" "root/var/lib/$store"
+done
 
 # The kernel is the machine's: only the settings of this host's network may change.
 mount -t proc proc root/proc

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from gaudi_fleet.lab import machine
@@ -16,6 +17,28 @@ def own_cgroup(mounts: str, membership: str) -> Path:
     if not points or not paths:
         raise machine.failure("The lab needs cgroup v2, alone or beside v1, and this machine has not mounted it")
     return Path(points[0], paths[0])
+
+
+def own_version_1_cgroups(mounts: str, membership: str) -> dict[str, Path]:
+    """This process's folder for each controller that is mounted in version 1, from the same two files."""
+    points = {
+        option: fields[1]
+        for fields in map(str.split, mounts.splitlines())
+        if fields[2] == "cgroup"
+        for option in fields[3].split(",")
+    }
+    return {
+        controller: Path(points[controller], path.lstrip("/"))
+        for _, controllers, path in (line.split(":", 2) for line in membership.splitlines())
+        for controller in controllers.split(",")
+        if controller in points
+    }
+
+
+def inside(cgroups: Iterable[Path]) -> list[str]:
+    """The start of a command line that moves itself into these cgroups, and then becomes the rest of the line."""
+    script = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
+    return ["sh", "-c", script, "sh", *map(str, cgroups), "--"]
 
 
 def create(cgroup: Path) -> None:
@@ -37,6 +60,17 @@ def remove(cgroup: Path) -> None:
             (cgroup / "cgroup.kill").write_text("1")
             for folder, _, _ in os.walk(cgroup, topdown=False):
                 os.rmdir(folder)
+        return not cgroup.exists()
+
+    machine.wait_until(gone, 60, f"the processes in {cgroup} to end")
+
+
+def remove_version_1(cgroup: Path) -> None:
+    """Remove a version 1 cgroup whose processes have been killed. Version 1 has no way to kill them itself."""
+
+    def gone() -> bool:
+        with contextlib.suppress(OSError):
+            cgroup.rmdir()
         return not cgroup.exists()
 
     machine.wait_until(gone, 60, f"the processes in {cgroup} to end")

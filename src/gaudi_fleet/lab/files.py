@@ -5,7 +5,8 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from gaudi_fleet.lab.rootfs import SITE_PACKAGES
+# Debian's Python reads this folder whatever its version.
+STANDINS = "usr/lib/python3/dist-packages"
 
 
 def write(path: Path, text: str, mode: int = 0o644) -> None:
@@ -17,7 +18,7 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
 def install_standin(root: Path, name: str, programs: dict[str, str]) -> None:
     """Install `standins/NAME` as the package `standin_NAME`, and a program for the `main` of each module given."""
     source, package = Path(__file__).parent / "standins" / name, f"standin_{name}"
-    shutil.copytree(source, root / SITE_PACKAGES / package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(source, root / STANDINS / package, ignore=shutil.ignore_patterns("__pycache__"))
     for program, module in programs.items():
         launcher = f"#!/usr/bin/python3\nimport sys\n\nfrom {package}.{module} import main\n\nsys.exit(main())\n"
         write(root / program, launcher, 0o755)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gaudi_fleet.lab import machine
 from gaudi_fleet.lab.files import install_standin, write
-from gaudi_fleet.lab.rootfs import SUITE
 from gaudi_fleet.lab.standins.hub import main as hub
 from gaudi_fleet.lab.standins.hub.models import MODELS
 from gaudi_fleet.lab.standins.packages import KERNEL
+from gaudi_fleet.lab.systems import DEFAULT_SYSTEM, System
 from gaudi_fleet.lab.topology import APT, APT_PORT, REGISTRY, Host
 
 REGISTRY_STORAGE = "var/lib/docker-registry"
@@ -52,7 +52,7 @@ def new_key(path: Path) -> str:
     return path.with_suffix(".pub").read_text()
 
 
-def furnish(disk: Path, host: Host, hosts: list[Host], operator_key: str) -> str:
+def furnish(disk: Path, host: Host, hosts: list[Host], operator_key: str, system: System = DEFAULT_SYSTEM) -> str:
     """Write the host's own files, and give its line for `known_hosts`."""
     write(disk / "etc/hostname", f"{host.name}\n")
     write(disk / "etc/hosts", "127.0.0.1 localhost\n" + "".join(f"{each.address} {each.name}\n" for each in hosts))
@@ -65,7 +65,7 @@ def furnish(disk: Path, host: Host, hosts: list[Host], operator_key: str) -> str
         "HostKey /etc/ssh/ssh_host_ed25519_key\nAuthorizedKeysFile /etc/ssh/authorized_keys/%u .ssh/authorized_keys\n",
     )
     if host.bare:
-        write(disk / "etc/apt/sources.list", f"deb [trusted=yes] {APT}/debian {SUITE} main\n")
+        write(disk / "etc/apt/sources.list", f"deb [trusted=yes] {APT}/debian {system.suite} main\n")
     if host.role == "gaudi":
         (_furnish_bare_gaudi_host if host.bare else _furnish_gaudi_host)(disk)
     if host.role == "depot":

@@ -5,12 +5,14 @@ It is the first process of a PID namespace that contains every host, so even if 
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gaudi_fleet.lab import cgroups, machine
@@ -23,7 +25,8 @@ from gaudi_fleet.lab.topology import CONTROLLER_ADDRESS, Host, mac_address
 REBOOTED = -signal.SIGHUP
 
 
-def start(state: State, lock: int, ttl: float) -> subprocess.Popen[bytes]:
+def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[bytes]:
+    """Start a lab's keeper, which holds these descriptors open until it ends."""
     # A copy, since the package may be upgraded or removed before a host reboots.
     shutil.copy(Path(__file__).with_name("boot.sh"), state.folder)
     namespaces = ("unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc")
@@ -34,7 +37,7 @@ def start(state: State, lock: int, ttl: float) -> subprocess.Popen[bytes]:
             stdout=log,
             stderr=log,
             cwd="/",
-            pass_fds=[lock],
+            pass_fds=locks,
             start_new_session=True,
         )
     network = Path(f"/proc/{keeper.pid}/ns/net")
@@ -65,22 +68,46 @@ def keep(state: State, ttl: float) -> None:
 
 def _run_host(state: State, host: Host) -> None:
     folder, cgroup = state.folder / host.name, state.cgroup / host.name
-    boot = ("unshare", "--net", "sh", "../boot.sh", str(cgroup), host.name, host.address, mac_address(host.address))
+    script = ("sh", "../boot.sh", host.name, host.address, mac_address(host.address))
+    boot = (*cgroups.inside(state.cgroups_of(host)), "unshare", "--net", *script)
     indexes: list[int] = []
     status: int = REBOOTED
     try:
-        while status == REBOOTED:
-            if host.role == "gaudi":
-                indexes = sysfs.shuffle(indexes)
-                shutil.rmtree(folder / "sys", ignore_errors=True)
-                cpus, built = Path("/sys/devices/system/cpu/online").read_text().strip(), state.disk(host) / MODULE
-                driver = built.read_text().strip() if built.is_file() else sysfs.DRIVER_VERSION
-                sysfs.write_cards(folder / "sys", indexes, cpus, driver)
-            cgroups.remove(cgroup)
-            cgroup.mkdir()
-            status = subprocess.run(boot, cwd=folder).returncode
+        with _mounted_disk(folder):
+            while status == REBOOTED:
+                if host.role == "gaudi":
+                    indexes = sysfs.shuffle(indexes)
+                    _write_cards(state, host, indexes)
+                cgroup.mkdir()
+                status = subprocess.run(boot, cwd=folder, start_new_session=True).returncode
+                cgroups.remove(cgroup)
     finally:
         (folder / "off").touch()
+
+
+def _write_cards(state: State, host: Host, indexes: list[int]) -> None:
+    folder = state.folder / host.name
+    shutil.rmtree(folder / "sys", ignore_errors=True)
+    cpus, built = Path("/sys/devices/system/cpu/online").read_text().strip(), state.disk(host) / MODULE
+    driver = built.read_text().strip() if built.is_file() else sysfs.DRIVER_VERSION
+    sysfs.write_cards(folder / "sys", indexes, cpus, driver)
+
+
+@contextlib.contextmanager
+def _mounted_disk(folder: Path) -> Iterator[None]:
+    """Mount a host's overlay on `root`, once for all its boots.
+
+    What the kernel does with two overlays on one upper folder is undefined, and a new mount at each boot could not
+    know that the last one had gone. A volatile overlay never waits for the machine's disk.
+    """
+    for name in ("work", "root"):
+        (folder / name).mkdir()
+    options = "lowerdir=rootfs,upperdir=disk,workdir=work,volatile"
+    machine.run("env", f"--chdir={folder}", "mount", "-t", "overlay", "-o", options, "overlay", "root")
+    try:
+        yield
+    finally:
+        machine.run("umount", folder / "root")
 
 
 if __name__ == "__main__":

@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.lab import cgroups, hosts, images, keeper, machine, project, repositories
+from gaudi_fleet.lab import capacity, cgroups, hosts, images, keeper, limits, machine, project, repositories
 from gaudi_fleet.lab.rootfs import bare_system, root_file_system
 from gaudi_fleet.lab.state import State, end, new_state
+from gaudi_fleet.lab.systems import DEFAULT_SYSTEM, System
 from gaudi_fleet.lab.topology import DEPOT, HUB, REGISTRY, Host, topology
 
 BOOT_TIMEOUT = 180
@@ -40,25 +42,33 @@ class Lab:
         ttl: float = 3600,
         say: Callable[[str], None] = print,
         bare: bool = False,
+        system: System = DEFAULT_SYSTEM,
     ) -> None:
-        """Boot the hosts and write the project. After `ttl` seconds the lab ends itself."""
+        """Boot the hosts and write the project. After `ttl` seconds the lab ends itself.
+
+        The Gaudi hosts and the balancers run `system`. The depot and the images always have the default one.
+        """
         machine.require("ip", "mount", "nsenter", "pivot_root", "ssh", "ssh-keygen", "unshare")
         members = topology(gaudi_hosts, balancers, bare)
         with _ordinary_umask():
             self._claim_folder()
             rootfs = root_file_system(say)
             built = images.build(rootfs, say)
-            bare_rootfs, debs = bare_system(say) if bare else (rootfs, None)
-            with new_state({host: bare_rootfs if host.bare else rootfs for host in members}) as (state, lock):
+            fleet_rootfs, debs = bare_system(say, system) if bare else (root_file_system(say, system), None)
+            cap = capacity.most_hosts(limits.machine_resources().cores)
+            with (
+                capacity.claimed(capacity.Claim(str(self.folder), len(members)), cap, say) as claim,
+                new_state({host: rootfs if host == DEPOT else fleet_rootfs for host in members}, say) as (state, lock),
+            ):
                 self._record(state)
                 key = hosts.new_key(self.folder / project.KEY)
-                known_hosts = [hosts.furnish(state.disk(host), host, members, key) for host in members]
+                known_hosts = [hosts.furnish(state.disk(host), host, members, key, system) for host in members]
                 (self.folder / project.KNOWN_HOSTS).write_text("".join(known_hosts))
                 references = images.publish(state.disk(DEPOT) / hosts.REGISTRY_STORAGE, built)
                 if debs:
-                    repositories.publish(state.disk(DEPOT) / hosts.APT_ROOT, debs)
+                    repositories.publish(state.disk(DEPOT) / hosts.APT_ROOT, debs, system.suite)
                 project.save(self.folder, project.render(self.folder, members, references), say)
-                process = keeper.start(state, lock, ttl)
+                process = keeper.start(state, (claim, lock), ttl)
                 for host in members:
                     self._wait_for_boot(host, gone=lambda: process.returncode is not None)
                     self.run(host.name, f"systemctl status {'ssh' if host.bare else hosts.UNITS[host.role]}")
@@ -112,7 +122,9 @@ class Lab:
             raise FleetError(Problem(name, "is not running"))
         enter = ["nsenter", f"--target={pid}", "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup"]
         shell = ["/usr/bin/env", "-i", *HOST_ENVIRONMENT, "bash", "-c", line]
-        return _capture([*enter, *shell], name, line, check, timeout)
+        # In the host's cgroups, the command counts against the lab's limits and cannot outlive the host.
+        join = cgroups.inside(self._state().cgroups_of(self._host(name)))
+        return _capture([*join, *enter, *shell], name, line, check, timeout)
 
     def cut(self, name: str) -> None:
         """Pull the host's cable, until `mend` or its next boot."""
@@ -182,10 +194,19 @@ class Lab:
 
 
 def _capture(argv: list[str], host: str, line: str, check: bool, timeout: float) -> subprocess.CompletedProcess[str]:
-    try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout)
-    except subprocess.TimeoutExpired:
-        raise FleetError(Problem(host, f"`{line}` did not end within {timeout:g} s")) from None
+    """Run a command in a session of its own, so that a signal to its process group (`kill 0`) cannot reach ours."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, start_new_session=True
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise FleetError(Problem(host, f"`{line}` did not end within {timeout:g} s")) from None
+        finally:
+            if process.returncode is None:  # The time is up, or a Ctrl-C came, which does not reach that session.
+                os.killpg(process.pid, signal.SIGKILL)
+    done = subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
     if check and done.returncode:
         output = machine.tail(done.stdout + done.stderr)
         raise FleetError(Problem(host, f"`{line}` ended with status {done.returncode}:\n{output}"))

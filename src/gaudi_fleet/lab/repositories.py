@@ -14,20 +14,19 @@ from pathlib import Path
 from gaudi_fleet.lab import machine
 from gaudi_fleet.lab.cache import cached
 from gaudi_fleet.lab.files import write
-from gaudi_fleet.lab.rootfs import SUITE
 from gaudi_fleet.lab.standins import packages
 
 
-def publish(root: Path, debian_packages: Path) -> None:
-    inputs = debian_packages, Path(__file__).read_text(), packages.all_packages()
+def publish(root: Path, debian_packages: Path, codename: str) -> None:
+    inputs = debian_packages, codename, Path(__file__).read_text(), packages.all_packages()
 
     def build(folder: Path) -> None:
         shutil.copytree(debian_packages, folder / "debian/pool", ignore=shutil.ignore_patterns("partial", "lock"))
         (folder / "intel/pool").mkdir(parents=True)
         for package in packages.all_packages():
             _pack(package, folder / ("intel" if package.name.startswith("habanalabs-") else "debian") / "pool")
-        _index(folder / "debian")
-        _sign(_index(folder / "intel"), folder / "intel/key.asc")
+        _index(folder / "debian", codename)
+        _sign(_index(folder / "intel", codename), folder / "intel/key.asc")
 
     built = cached("apt", inputs, build)
     shutil.copytree(built, root, copy_function=os.link)
@@ -42,7 +41,7 @@ def _pack(package: packages.Package, pool: Path) -> None:
         machine.run("dpkg-deb", "--build", "-Zgzip", tree, pool)
 
 
-def _index(repository: Path) -> Path:
+def _index(repository: Path, codename: str) -> Path:
     """Returns the Release file."""
     entries = []
     for deb in sorted(repository.glob("pool/*.deb")):
@@ -50,13 +49,13 @@ def _index(repository: Path) -> Path:
         content, control = deb.read_bytes(), machine.run("dpkg-deb", "--field", deb)
         digest = hashlib.sha256(content).hexdigest()
         entries.append(f"{control}Filename: pool/{deb.name}\nSize: {len(content)}\nSHA256: {digest}\n")
-    suite, architecture = repository / "dists" / SUITE, machine.run("dpkg", "--print-architecture").strip()
+    suite, architecture = repository / "dists" / codename, machine.run("dpkg", "--print-architecture").strip()
     index = Path(f"main/binary-{architecture}/Packages")
     write(suite / index, "\n".join(entries))
     content = (suite / index).read_bytes()
     write(
         suite / "Release",
-        f"Codename: {SUITE}\nComponents: main\nArchitectures: {architecture}\nDate: {formatdate(usegmt=True)}\n"
+        f"Codename: {codename}\nComponents: main\nArchitectures: {architecture}\nDate: {formatdate(usegmt=True)}\n"
         f"SHA256:\n {hashlib.sha256(content).hexdigest()} {len(content)} {index}\n",
     )
     return suite / "Release"

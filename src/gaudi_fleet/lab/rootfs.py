@@ -1,4 +1,4 @@
-"""The Debian system that every lab host boots, and from which the images take their programs."""
+"""The Debian systems that lab hosts boot. The images take their programs from the default one."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from pathlib import Path
 
 from gaudi_fleet.lab import machine
 from gaudi_fleet.lab.cache import cached
+from gaudi_fleet.lab.systems import DEFAULT_SYSTEM, System
 
-SUITE = "bookworm"
+# The Python of the default system, and so of the images.
 PYTHON = "python3.11"
 SITE_PACKAGES = f"usr/local/lib/{PYTHON}/dist-packages"
 
 BARE = "ca-certificates curl dbus iproute2 openssh-server procps python3 sudo systemd systemd-sysv"
-PROVISIONED = "docker.io haproxy logrotate nftables"  # what a deploy installs where it is missing
-PACKAGES = f"{BARE} {PROVISIONED} docker-registry tini"
 DPKG_OPTIONS = ("force-unsafe-io", *(f"path-exclude=/usr/share/{folder}/*" for folder in ("doc", "locale", "man")))
 
 # These would touch the kernel that all hosts share with the machine, or wake an idle host.
@@ -38,29 +37,33 @@ rm -f /etc/ssh/ssh_host_* /etc/resolv.conf /var/lib/dbus/machine-id
 DISABLE = "systemctl disable containerd docker docker.socket docker-registry haproxy"
 
 
-def root_file_system(say: Callable[[str], None]) -> Path:
-    def build(folder: Path) -> None:
-        say(f"Building the hosts' Debian {SUITE} system, once; this takes a few minutes")
-        _bootstrap(folder, PACKAGES, SETUP + DISABLE)
-
-    return cached("rootfs", (SUITE, PACKAGES, DPKG_OPTIONS, SETUP, DISABLE), build)
-
-
-def bare_system(say: Callable[[str], None]) -> tuple[Path, Path]:
-    """A root file system without `PROVISIONED`, and a folder of the packages that would complete it."""
+def root_file_system(say: Callable[[str], None], system: System = DEFAULT_SYSTEM) -> Path:
+    """A root file system that has all that a deploy would otherwise install."""
+    packages, setup = f"{BARE} {system.provisioned} docker-registry tini", SETUP + system.setup
 
     def build(folder: Path) -> None:
-        say(f"Building the bare hosts' Debian {SUITE} system, once; this takes a minute or two")
+        say(f"Building the hosts' {system.name} system, once; this takes a few minutes")
+        _bootstrap(folder, system.suite, packages, setup + DISABLE)
+
+    return cached("rootfs", (system.suite, packages, DPKG_OPTIONS, setup, DISABLE), build)
+
+
+def bare_system(say: Callable[[str], None], system: System = DEFAULT_SYSTEM) -> tuple[Path, Path]:
+    """A root file system without what a deploy installs, and a folder of the packages that would complete it."""
+    setup = SETUP + system.setup
+
+    def build(folder: Path) -> None:
+        say(f"Building the bare hosts' {system.name} system, once; this takes a minute or two")
         (folder / "debs/partial").mkdir(parents=True)
         download = f"apt-get install --yes --download-only -o Dir::Cache::archives={shlex.quote(str(folder / 'debs'))}"
-        hook = f'--customize-hook=APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" {download} {PROVISIONED}'
-        _bootstrap(folder / "root", BARE, SETUP, hook)
+        hook = f'--customize-hook=APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" {download} {system.provisioned}'
+        _bootstrap(folder / "root", system.suite, BARE, setup, hook)
 
-    built = cached("bare", (SUITE, BARE, PROVISIONED, DPKG_OPTIONS, SETUP), build)
+    built = cached("bare", (system.suite, BARE, system.provisioned, DPKG_OPTIONS, setup), build)
     return built / "root", built / "debs"
 
 
-def _bootstrap(folder: Path, packages: str, setup: str, *options: str) -> None:
+def _bootstrap(folder: Path, suite: str, packages: str, setup: str, *options: str) -> None:
     machine.require("mmdebstrap")
     machine.run(
         # In namespaces of its own, so that neither its mounts nor its processes can outlive it.
@@ -68,7 +71,7 @@ def _bootstrap(folder: Path, packages: str, setup: str, *options: str) -> None:
         *("mmdebstrap", "--mode=root", "--variant=apt", "--format=directory", f"--include={packages}", *options),
         *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
         *(f"--aptopt={setting}" for setting in _apt_settings()),
-        *(SUITE, str(folder), *_apt_sources()),
+        *(suite, str(folder), *_apt_sources(suite)),
     )
     machine.run("chroot", folder, "sh", "-ec", setup)
     # A host has no route to the machine's mirrors, and no business with the password of its proxy.
@@ -76,12 +79,12 @@ def _bootstrap(folder: Path, packages: str, setup: str, *options: str) -> None:
     (folder / "etc/apt/apt.conf.d/99mmdebstrap").unlink(missing_ok=True)
 
 
-def _apt_sources() -> list[str]:
+def _apt_sources(suite: str) -> list[str]:
     """The machine's own sources for Debian's suite. With none, as on Ubuntu, mmdebstrap uses its default."""
     if not shutil.which("apt-get"):
         return []
     line = "deb $(REPO_URI) $(RELEASE) main"
-    listed = machine.run("apt-get", "indextargets", "--format", line, "Label: Debian", f"Codename: {SUITE}")
+    listed = machine.run("apt-get", "indextargets", "--format", line, "Label: Debian", f"Codename: {suite}")
     return sorted(set(listed.splitlines()))
 
 

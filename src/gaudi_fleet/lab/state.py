@@ -1,9 +1,10 @@
 """The bulky state of a lab that runs: a folder in the cache, locked for as long as the lab lives.
 
 cgroup, network           links to the hosts' cgroup and the lab's network namespace
+limits/CONTROLLER         links to the hosts' version 1 cgroups, on a machine that has a controller there
 hosts.json, keeper.log    what the keeper boots, and what it has to say
 NAME/rootfs               a link to the shared root file system that a host boots
-NAME/disk, NAME/docker    what a host has written
+NAME/disk                 what a host has written, but for its NAME/docker and NAME/containerd
 """
 
 from __future__ import annotations
@@ -14,11 +15,11 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gaudi_fleet.lab import cache, cgroups, machine
+from gaudi_fleet.lab import cache, cgroups, limits, machine
 from gaudi_fleet.lab.topology import Host
 
 PREFIX = "gaudi-fleet-lab-"
@@ -37,6 +38,14 @@ class State:
     @property
     def cgroup(self) -> Path:
         return (self.folder / "cgroup").readlink()
+
+    @property
+    def version_1_cgroups(self) -> list[Path]:
+        return [link.readlink() for link in sorted(self.folder.glob("limits/*")) if link.exists()]
+
+    def cgroups_of(self, host: Host) -> list[Path]:
+        """The cgroups that each process of a host joins. The first is the one through which it is killed."""
+        return [self.cgroup / host.name, *self.version_1_cgroups]
 
     @property
     def network(self) -> Path:
@@ -65,6 +74,8 @@ class State:
     def end_hosts(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             cgroups.remove(self.cgroup)
+            for cgroup in self.version_1_cgroups:
+                cgroups.remove_version_1(cgroup)
 
     def remove(self) -> None:
         self.end_hosts()
@@ -72,36 +83,53 @@ class State:
 
 
 @contextlib.contextmanager
-def new_state(hosts: Mapping[Host, Path]) -> Iterator[tuple[State, int]]:
+def new_state(hosts: Mapping[Host, Path], say: Callable[[str], None] = print) -> Iterator[tuple[State, int]]:
     """A new state for these hosts, each with its root file system, and the descriptor that holds its lock.
 
     The lab lives until all copies of that are closed.
     """
     labs, name = cache.home() / "labs", PREFIX + secrets.token_hex(4)
-    cgroup = cgroups.own_cgroup(Path("/proc/self/mounts").read_text(), Path("/proc/self/cgroup").read_text()) / name
     for left in map(State, labs.glob(f"{PREFIX}*")):
         if not left.is_alive():  # Its keeper was killed, or the machine has rebooted.
             left.remove()
 
     unlisted = labs / f".{name}"  # Until it is locked, another `up` would sweep it away.
     unlisted.mkdir(parents=True)
-    with _opened(unlisted) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        state = State(unlisted.rename(labs / name))
-        try:
+    state = State(labs / name)
+    try:
+        with _opened(unlisted) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            unlisted.rename(state.folder)
             for host, rootfs in hosts.items():
                 (state.folder / host.name).mkdir()
                 (state.folder / host.name / "rootfs").symlink_to(rootfs)
-            (state.folder / "cgroup").symlink_to(cgroup)
             (state.folder / "hosts.json").write_text(json.dumps([asdict(host) for host in hosts]))
-            cgroups.create(cgroup)
+            if unlimited := _create_cgroups(state):
+                say(f"This machine's cgroups let the lab set no limit on: {', '.join(unlimited)}")
             yield state, lock
-        except BaseException:
-            state.remove()
-            raise
+    except BaseException:
+        end(state)
+        raise
+
+
+def _create_cgroups(state: State) -> list[str]:
+    """Create the lab's cgroups with their limits, and return the controllers that have none.
+
+    Each is linked before it is created, so that whoever removes the state finds it.
+    """
+    name, proc = state.folder.name, [Path("/proc/self", file).read_text() for file in ("mounts", "cgroup")]
+    (state.folder / "cgroup").symlink_to(limits.parent_with_controllers(cgroups.own_cgroup(*proc)) / name)
+    cgroups.create(state.cgroup)
+    own = cgroups.own_version_1_cgroups(*proc)
+    version_1 = {controller: own[controller] / name for controller in limits.CONTROLLERS if controller in own}
+    (state.folder / "limits").mkdir()
+    for controller, cgroup in version_1.items():
+        (state.folder / "limits" / controller).symlink_to(cgroup)
+    return limits.apply(state.cgroup, version_1, limits.machine_resources())
 
 
 def end(state: State) -> None:
+    """End a lab. Its files are deleted only after its keeper has gone, and the hosts' mounts with it."""
     state.end_hosts()
     machine.wait_until(lambda: not state.is_alive(), 120, "its keeper to end")
     state.remove()

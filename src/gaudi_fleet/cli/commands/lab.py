@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from gaudi_fleet.lab import machine
+from gaudi_fleet.lab.systems import DEFAULT_SYSTEM, SYSTEMS
 from gaudi_fleet.lab.topology import addresses
 
 if TYPE_CHECKING:
@@ -40,6 +41,13 @@ def command() -> None:
 @click.option("--balancers", type=click.IntRange(0, 9), default=1, show_default=True, help="Balancers.")
 @click.option("--bare", is_flag=True, help="Hosts lack Docker, the habana runtime and HAProxy, until a deploy.")
 @click.option(
+    "--system",
+    type=click.Choice(list(SYSTEMS)),
+    default=DEFAULT_SYSTEM.name,
+    show_default=True,
+    help="What the Gaudi hosts and the balancers run.",
+)
+@click.option(
     "--ttl",
     metavar="DURATION",
     default="4h",
@@ -48,10 +56,10 @@ def command() -> None:
     help="The lab ends itself after this long.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the addresses, as in DIR/lab.json.")
-def up(folder: Path, hosts: int, balancers: int, bare: bool, ttl: int, as_json: bool) -> None:
+def up(folder: Path, hosts: int, balancers: int, bare: bool, system: str, ttl: int, as_json: bool) -> None:
     """Boot a lab, and write a project for it in DIR."""
     lab = _lab(folder)
-    lab.up(hosts, balancers, ttl, say=lambda line: click.echo(line, err=True), bare=bare)
+    lab.up(hosts, balancers, ttl, say=lambda line: click.echo(line, err=True), bare=bare, system=SYSTEMS[system])
     members = list(lab.hosts.values())
     if as_json:
         click.echo(json.dumps(addresses(members), indent=2))

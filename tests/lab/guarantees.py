@@ -1,0 +1,38 @@
+"""The tests that show each guarantee of docs/architecture.md. `-m guarantee` selects them."""
+
+GUARANTEES = {
+    "Probed first": (
+        "test_admission.py::test_a_killed_engine_is_probed_before_it_gets_traffic",
+        "test_admission.py::test_a_balancer_that_restarts_or_reloads_sends_nothing_to_a_closed_gate",
+        "test_admission.py::test_a_frozen_gate_lets_nothing_reach_the_next_engine",
+        "test_routing.py::test_a_slow_upload_across_a_reload_succeeds_and_reaches_no_closed_gate",
+    ),
+    "No cut streams": (
+        "test_admission.py::test_a_restart_and_a_reboot_by_hand_lose_no_request",
+        "test_admission.py::test_a_disturbance_that_leaves_the_engine_alive_cuts_no_stream",
+        "test_rollout.py::test_a_stream_that_outlasts_the_drain_timeout_is_reported",
+    ),
+    "Capacity floor": (
+        "test_rollout.py::test_an_upgrade_of_a_full_fleet_and_its_rollback_lose_no_request",
+        "test_faults.py::test_a_dead_host_counts_against_the_budget_until_it_is_held",
+    ),
+    "Fail early": (
+        "test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",
+        "test_faults.py::test_a_registry_that_is_down_and_a_full_disk_stop_no_replica",
+    ),
+    "Self-restoring": ("test_rollout.py::test_a_bad_release_answers_nobody_and_is_taken_back",),
+    "No precious controller": (
+        "test_faults.py::test_a_second_operator_is_refused_and_the_next_run_follows_an_interrupted_one",
+        "test_faults.py::test_a_host_that_reboots_in_mid_swap_finishes_or_restores_by_itself",
+    ),
+    "True plan": (
+        "test_deploy.py::test_a_second_run_and_a_dry_run_change_nothing_and_settings_restart_nothing",
+        "test_provisioning.py::test_bare_hosts_reach_serving_in_one_run_as_planned_and_a_second_changes_nothing",
+    ),
+    "Secrets stay secret": (
+        "test_exposure.py::test_no_planted_secret_is_in_any_output_file_journal_or_process_list",
+        "test_exposure.py::test_every_route_but_health_needs_tls_and_a_key",
+        "test_exposure.py::test_keys_close_the_ports_to_all_but_the_balancers_and_allow_from",
+    ),
+    "Text stays text": ("test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",),
+}
