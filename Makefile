@@ -11,7 +11,7 @@ FIRST_HALF := $(patsubst %,tests/lab/test_%.py,admission bench_replica deploy ex
 # Tests and benchmarks start the controller hundreds of times, and an installed package has its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint test-unit test-fixes test-lab lab-first-half lab-second-half test-full test-engine demo bench install packages
+.PHONY: test lint test-unit test-fixes test-lab lab-first-half lab-second-half test-full test-plugin test-engine demo bench install packages
 
 test: lint packages
 	$(MAKE) $(TWO_AT_A_TIME) test-fixes test-unit lab-first-half lab-second-half
@@ -41,6 +41,10 @@ lab-second-half:
 test-full: install
 	$(BIN)/pytest tests/unit -m full -n 2
 	$(MAKE) test-lab PYTEST_ARGS='-m full'
+
+# PLUGIN=FOLDER has vllm-gaudi v0.26.0, installed by hand: see docs/fixes.md.
+test-plugin: install packages
+	$(MAKE) -C tests/plugin PYTHON=$(abspath $(BIN)/python) PLUGIN='$(abspath $(PLUGIN))'
 
 test-engine: install packages
 	$(MAKE) -C tests/engine
