@@ -1,6 +1,6 @@
 """The names that the fixes of models, layers and attention rely on."""
 
-from .outline import Outline
+from .outline import Outline, joined
 
 ROPE = "vllm.model_executor.layers.rotary_embedding"
 TABLE: Outline = {"_compute_cos_sin_cache(self)": ""}
@@ -8,6 +8,10 @@ MOE: Outline = {"apply_monolithic(self, layer, x, router_logits, **kwargs)": "cu
 
 
 def models() -> dict[str, Outline]:
+    return joined(joined(_layers(), _loading()), _attention())
+
+
+def _layers() -> dict[str, Outline]:
     return {
         "vllm.model_executor.layers.logits_processor": {
             "LogitsProcessor": {
@@ -42,4 +46,52 @@ def models() -> dict[str, Outline]:
             "HPUCompressedTensorsWNA16MoEMethod": MOE,
         },
         "vllm_gaudi.ops.hpu_mxfp4": {"HPUGptOssMxfp4MoEMethod": MOE},
+    }
+
+
+def _loading() -> dict[str, Outline]:
+    return {
+        "vllm.model_executor.layers.fused_moe.routed_experts": {"RoutedExperts": {"load_weights(self, weights)": ""}},
+        "vllm.model_executor.model_loader.default_loader": {
+            "DefaultModelLoader": {"load_weights(self, model, model_config)": "load_weights get_all_weights"}
+        },
+        "vllm.model_executor.models.utils": {
+            "AutoWeightsLoader": {
+                "attributes": "ignore_unexpected_prefixes",
+                "load_weights(self, weights, *, mapper=None)": "",
+            },
+            "WeightsMapper": {"apply_list(self, values)": ""},
+        },
+    }
+
+
+def _attention() -> dict[str, Outline]:
+    return {
+        "vllm.multimodal.inputs": {"PlaceholderRange": {"attributes": "offset length extract_embeds_range"}},
+        "vllm.v1.core.sched.scheduler": {
+            "Scheduler": {
+                "attributes": "vllm_config scheduler_config max_num_scheduled_tokens",
+                "_try_schedule_encoder_inputs(self, request, num_computed_tokens, num_new_tokens)": "",
+            }
+        },
+        "vllm_gaudi.extension.ops": {
+            "_fsdpa_prompt_attention(query, key, value, scale, fsdpa_op, is_causal, attn_bias, valid_seq_lengths)": "",
+            "prompt_attention(impl, **args)": "_fsdpa_prompt_attention",
+        },
+        "vllm_gaudi.v1.worker.hpu_model_runner": {
+            "trim_attn_metadata(metadata)": "window_block_list window_block_usage window_attn_bias",
+            "HpuModelAdapter": {
+                "attributes": "vllm_config metadata_processor",
+                "forward(self, *args, **kwargs)": "input_ids metadata_processor process_metadata",
+            },
+            "HPUModelRunner": {
+                "attributes": "interleaved_sliding_window sliding_window attn_block_size",
+                "_create_decode_input_data(self, num_decodes)": "get_habana_paged_attn_buffers window_block_usage",
+            },
+            "HPUAttentionMetadataProcessor": {
+                "_set_block_mapping(self, metadata, batch_size, device, dtype, is_window_block)": "window_block_usage",
+                "_set_attn_bias_for_sliding_window(self, attn_metadata, batch_size, seq_len, window_size, device, "
+                "dtype)": "",
+            },
+        },
     }
