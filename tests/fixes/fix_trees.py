@@ -21,6 +21,8 @@ OPT_IN = ["gemma4-required-tool-grammar", "gemma4-buffered-tool-args"]
 IN_VLLM_ALONE = {
     "logits-empty-guard",
     "logprobs-decode-guard",
+    "moe-router-bias-load",
+    "dropped-tensor-fatal",
     "rope-cpu-cache",
     "rank-exception-fatal",
     "xgrammar-generation-eos-stop",
