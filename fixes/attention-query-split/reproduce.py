@@ -1,0 +1,7 @@
+from selftest import reproduction
+from selftest.kernel import bias_bytes
+
+
+@reproduction(wrong=[2**31], right=[2**30, 2**30], card_only=True)
+def bytes_of_bias_in_gemmas_largest_bucket() -> object:
+    return bias_bytes(1, 8192, 960)
