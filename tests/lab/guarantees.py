@@ -18,6 +18,7 @@ GUARANTEES = {
     ),
     "Fail early": (
         "test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",
+        "test_images.py::test_too_new_transformers_is_refused_by_name_before_anything_stops",
         "test_faults.py::test_a_registry_that_is_down_and_a_full_disk_stop_no_replica",
     ),
     "Self-restoring": ("test_rollout.py::test_a_bad_release_answers_nobody_and_is_taken_back",),

@@ -14,6 +14,9 @@ from pathlib import Path
 from . import jobs, paths, store, system, throwaway, wire
 from .errors import HostError
 
+# Records from before we read `transformers` lack that field, and so have this value, which is not "not installed".
+UNREAD = "unread"
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -26,6 +29,12 @@ class Contents:
     vllm: str | None = None
     torch: str | None = None
     pulled: bool = False  # by us, and so ours to prune
+    transformers: str | None = UNREAD
+
+    @property
+    def is_complete(self) -> bool:
+        """False for an earlier version's record. The image must be read again before it can pass the checks."""
+        return self.transformers != UNREAD
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class Image:
     plugin_version: str
     gaudi_sw: str = "1.24.1.482"
     faults: tuple[str, ...] = ()
+    transformers: str = "5.14.1"
 
 
 IMAGES = (
@@ -41,6 +42,7 @@ IMAGES = (
     Image("wrong-answers", "v0.30.0", BRANCH_BUILD, faults=("miss-needle", "miscount")),
     Image("crashes-at-start", "v0.30.0", BRANCH_BUILD, faults=("crash-at-start",)),
     Image("dies-in-a-probe", "v0.30.0", BRANCH_BUILD, faults=("die-on-bad-words",)),
+    Image("too-new-transformers", "v0.26.0", "0.26.0", transformers="5.27.1"),
 )
 
 CONFIG: dict[str, object] = {
@@ -88,7 +90,7 @@ def _top_layer(rootfs: Path, image: Image) -> layers.Layer:
 def _write_contents(root: Path, image: Image) -> None:
     site_packages, version = root / SITE_PACKAGES, image.version.removeprefix("v")
     install_standin(root, "engine", {"usr/local/bin/vllm": "main"})
-    identity = {"label": image.label, "version": version, "faults": image.faults}
+    identity = {"label": image.label, "version": version, "faults": image.faults, "transformers": image.transformers}
     write(root / "etc/standin-engine.json", json.dumps(identity) + "\n")
     skeleton.write(site_packages, image.version)
     write(site_packages / "entrypoints/entrypoint_main.py", ENTRYPOINT)
@@ -96,6 +98,7 @@ def _write_contents(root: Path, image: Image) -> None:
     distributions = {
         "habana-torch-plugin": image.gaudi_sw,
         "torch": TORCH_FORK,
+        "transformers": image.transformers,
         "vllm": f"{version}+empty",
         "vllm_gaudi": image.plugin_version,
     }

@@ -37,5 +37,6 @@ if __name__ == "__main__":
         "commit": commit(Path("/workspace/vllm-gaudi/.git")),
         "vllm": version("vllm"),
         "torch": version("torch"),
+        "transformers": version("transformers"),
     }
     print(json.dumps(found))

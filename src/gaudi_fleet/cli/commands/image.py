@@ -81,7 +81,7 @@ def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: st
         print_json({**facts, "driver": driver or None, "recipes": runs, "problems": problems})
     else:
         for key, value in facts.items():
-            click.echo(f"{key:11} {({True: 'yes', False: 'no', None: '-'}).get(value, value)}")
+            click.echo(f"{key:12} {({True: 'yes', False: 'no', None: '-'}).get(value, value)}")
         for recipe, found in verdicts.items():
             click.echo(f"{recipe} {'cannot' if found else 'can'} run on it")
         for problem in problems:
@@ -109,7 +109,7 @@ def _obstacles(docker: Docker, image: Image, contents: Contents, driver: str, re
         yield from error.problems
         return
     launch = found.engine.launch
-    for what, next_step in faults(image, found.recipe.verified, launch.env, contents, driver):
+    for what, next_step in faults(image, found.recipe.verified, launch.env, contents, driver, launch):
         yield Problem(recipe, f"the image {what}", next_step)
     if launch.driver_args and contents.vllm_gaudi:
         cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
