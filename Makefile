@@ -37,10 +37,12 @@ lab-first-half:
 lab-second-half:
 	$(BIN)/pytest $(PYTEST_ARGS) --durations 20 tests/lab $(addprefix --ignore=,$(FIRST_HALF))
 
-# The long fault matrices, and the scenarios for which `make test` has no time.
+# The long fault matrices, the scenarios for which `make test` has no time, and the guarantees on Debian 13.
 test-full: install
 	$(BIN)/pytest tests/unit -m full -n 2
-	$(MAKE) test-lab PYTEST_ARGS='-m full'
+	$(MAKE) test-lab PYTEST_ARGS='-m "full and not two_labs"'
+	$(BIN)/pytest tests/lab -m two_labs
+	$(MAKE) test-lab PYTEST_ARGS='-m guarantee --lab-system=debian-13'
 
 # PLUGIN=FOLDER has vllm-gaudi v0.26.0, installed by hand: see docs/fixes.md.
 test-plugin: install packages

@@ -26,8 +26,9 @@ HERE = Path(__file__).resolve().parent
 CACHE = HERE.parents[1] / ".cache/engine"
 VERSIONS = ("0.26.0", "0.30.0")
 NAME, ENGINES = "test/vllm-cpu", "/opt/engines"
+METADATA = "opt/metadata"
+PATH = {"PATH": "/usr/local/bin:/usr/bin"}
 ENV = {
-    "PATH": "/usr/local/bin:/usr/bin",
     "DO_NOT_TRACK": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
@@ -88,47 +89,71 @@ class CpuRig(Rig):
 
 def furnish(lab):
     """Replaces the stand-in engines and weights of a lab that is up, and its project's fleet file."""
-    state = State.named_in(lab.folder / project.STATE)
-    storage = state.folder / "registry"
-    images = {f"v{version}": _publish(storage, version) for version in VERSIONS}
-    _lend(state, storage, DEPOT.name, f"/{REGISTRY_STORAGE}")
-    _lend(state, CACHE / "models", DEPOT.name, HUB_STORE)
+    images = {f"v{version}": _image(lab, version) for version in VERSIONS}
+    serve_from_depot(lab, CACHE / "models")
     for host in lab.hosts.values():
         if host.role == "gaudi":
-            _lend(state, CACHE / "engines", host.name, ENGINES)
-    shutil.copytree(HERE / "recipes", lab.folder / "recipes", dirs_exist_ok=True)
-    (lab.folder / "inventory/lab.yaml").write_text((HERE / "fleet.yaml").read_text() + yaml.dump({"images": images}))
+            lend(lab, CACHE / "engines", host.name, ENGINES)
+    write_project(lab, HERE, images)
 
 
-def _lend(state, folder, host, target):
-    pid = cgroups.first_process(state.cgroup / host)
+def write_project(lab, source, images):
+    """Gives the lab's project the recipes and the fleet file of a folder, with these images."""
+    shutil.copytree(source / "recipes", lab.folder / "recipes", dirs_exist_ok=True)
+    (lab.folder / "inventory/lab.yaml").write_text((source / "fleet.yaml").read_text() + yaml.dump({"images": images}))
+
+
+def serve_from_depot(lab, models):
+    """Has the lab's registry serve the images that were published, and its hub these models."""
+    lend(lab, _storage(lab), DEPOT.name, f"/{REGISTRY_STORAGE}")
+    lend(lab, models, DEPOT.name, HUB_STORE)
+
+
+def lend(lab, folder, host, target):
+    pid = cgroups.first_process(_state(lab).cgroup / host)
     subprocess.run([sys.executable, HERE / "lend.py", folder, str(pid), target], check=True)
 
 
-def _publish(storage, version):
-    rootfs, installed = root_file_system(print), CACHE / "engines" / version
+def publish(lab, name, label, vllm, search_path, metadata, env):
+    """Makes an image of the `vllm` package in a folder, and returns its reference.
+
+    Python finds everything else on `search_path`, which a service mounts. `metadata` has the versions that the image
+    reports of packages which are not mounted.
+    """
+    rootfs = root_file_system(print)
 
     def fill(tree):
         packages = tree / SITE_PACKAGES
-        shutil.copytree(installed / "vllm", packages / "vllm")
-        write(packages / "dependencies.pth", f"{ENGINES}/{version}/dependencies\n")
+        shutil.copytree(vllm, packages / "vllm", ignore=shutil.ignore_patterns("__pycache__"))
+        write(packages / "mounted.pth", "".join(f"{folder}\n" for folder in (*search_path, f"/{METADATA}")))
         write(tree / "usr/local/bin/vllm", LAUNCHER, 0o755)
-        for source, name in (
+        for source, path in (
             (rootfs, "usr/bin/lscpu"),
             (rootfs, f"{LIBRARIES}/libsmartcols.so.1"),
             (Path("/"), f"{LIBRARIES}/libnuma.so.1"),  # which the hosts' system lacks
         ):
-            (tree / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source / name, tree / name)
-        for name, release, summary in (
-            ("vllm", f"{version}+cpu", "The code of vllm-cpu, under the name that it looks itself up by"),
-            ("vllm_gaudi", version, "Stand-in: metadata with no code"),
-            ("habana_torch_plugin", "1.24.1", "Stand-in: metadata with no code"),
-        ):
-            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {release}\nSummary: {summary}\n"
-            write(packages / f"{name}-{release}.dist-info/METADATA", metadata)
+            (tree / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / path, tree / path)
+        for package, release in metadata.items():
+            text = f"Metadata-Version: 2.1\nName: {package}\nVersion: {release}\nSummary: Stand-in: only metadata\n"
+            write(tree / METADATA / f"{package}-{release}.dist-info/METADATA", text)
 
-    top = layers.layer(rootfs, (version, Path(__file__).read_text()), fill)
+    top = layers.layer(rootfs, (name, label, search_path, metadata, Path(__file__).read_text()), fill)
     stack = [layers.system_layer(rootfs), layers.packages_layer(rootfs, print), top]
-    config = {"Env": [f"{name}={value}" for name, value in ENV.items()]}
-    return f"{REGISTRY}/{NAME}@{store_image(storage, NAME, f'v{version}', config, stack)}"
+    config = {"Env": [f"{variable}={value}" for variable, value in (PATH | env).items()]}
+    return f"{REGISTRY}/{name}@{store_image(_storage(lab), name, label, config, stack)}"
+
+
+def _image(lab, version):
+    # vllm-cpu looks itself up under the name vllm.
+    metadata = {"vllm": f"{version}+cpu", "vllm_gaudi": version, "habana_torch_plugin": "1.24.1"}
+    vllm, dependencies = CACHE / "engines" / version / "vllm", f"{ENGINES}/{version}/dependencies"
+    return publish(lab, NAME, f"v{version}", vllm, [dependencies], metadata, ENV)
+
+
+def _state(lab):
+    return State.named_in(lab.folder / project.STATE)
+
+
+def _storage(lab):
+    return _state(lab).folder / "registry"

@@ -1,4 +1,4 @@
-"""Downloads the models, and lays them out as the stand-in hub's store. Usage: fetch_models.py FOLDER"""
+"""Downloads these models, or all, and lays them out as the stand-in hub's store: fetch_models.py FOLDER [MODEL...]"""
 
 import sys
 import tempfile
@@ -16,8 +16,8 @@ COMMITS = {
 WANTED = ["*.json", "*.txt", "model.safetensors"]
 
 if __name__ == "__main__":
-    for model, commit in COMMITS.items():
+    for model in sys.argv[2:] or COMMITS:
         with tempfile.TemporaryDirectory() as cache:
-            folder = Path(snapshot_download(model, revision=commit, allow_patterns=WANTED, cache_dir=cache))
+            folder = Path(snapshot_download(model, revision=COMMITS[model], allow_patterns=WANTED, cache_dir=cache))
             files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
         Repository(Path(sys.argv[1], model)).publish(files)
