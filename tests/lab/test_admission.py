@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.rig import wait_for
+from lab.rig import LAGUNA, wait_for
 from lab.traffic import SHORT, Traffic
 
 ENGINE, GATE = "gaudi-engine-gemma-1", "gaudi-gate-gemma-1"
@@ -24,6 +24,16 @@ def test_a_killed_engine_is_probed_before_it_gets_traffic(rig):
     with Traffic(rig) as traffic:
         comes_back(rig, traffic, lambda: rig.run("gaudi01", f"docker kill {ENGINE}"))
     traffic.assert_probed_first()
+
+
+def test_an_engine_that_dies_in_a_probe_that_only_warns_is_never_admitted(rig):
+    with rig.editing() as fleet:  # A new service has no earlier release whose passes would make the probe block.
+        fleet["services"]["dying"] = {"recipe": LAGUNA, "image": "dies-in-a-probe", "replicas": 1, "port": 8003}
+    output = rig.deploy(status=1)
+    assert "FAILED sampling:" in output
+    assert "`sampling: off` skips it" in output
+    assert "never admitted" in output
+    assert {receipt["passed"] for receipt in rig.receipts("gaudi03") if receipt["replica"] == "dying-1"} == {False}
 
 
 def test_a_restart_and_a_reboot_by_hand_lose_no_request(rig):

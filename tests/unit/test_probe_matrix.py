@@ -44,7 +44,7 @@ def engines(tmp_path_factory):
 
 
 def test_the_matrix_has_every_probe():
-    assert len(MATRIX) >= 20
+    assert len(MATRIX) >= 41
     assert {probe for _, _, probe, _ in MATRIX} == set(PROBES)
 
 
@@ -74,14 +74,17 @@ def test_a_parser_that_compels_no_call_is_no_alarm_unless_a_grammar_is_expected(
         assert result.verdict is verdict
 
 
-def test_an_engine_that_openly_lacks_logprob_token_ids_is_still_judged(engines):
-    def probe(name, *faults):
+@pytest.mark.parametrize(("name", "fault"), [("logprobs", "no-prompt-logprobs"), ("vision", "blind")])
+def test_an_engine_that_openly_lacks_logprob_token_ids_gets_a_warning_and_is_still_judged(engines, name, fault):
+    def probe(*faults):
         engines["gemma"].set_faults("refuse-logprob-ids", *faults)
-        return run(engines["gemma"].url, only(GEMMA.subject, name))[0]
+        return run(engines["gemma"].url, only(GEMMA.subject, name, {name: "block"}))[0]
 
-    assert "logprob_token_ids is not supported (HTTP 500" in probe("logprobs").measured
-    assert (probe("logprobs").verdict, probe("vision").verdict) == (Verdict.PASS, Verdict.PASS)
-    assert probe("vision", "blind").verdict is Verdict.FAIL
+    warned = probe()
+    assert (warned.verdict, warned.blocks, warned.sound) == (Verdict.FAIL, False, True)
+    assert (warned.request, warned.suspect) == ("logprob_token_ids", "logprob-token-ids")
+    assert "HTTP 500" in warned.measured
+    assert probe(fault).blocks
 
 
 def test_laguna_without_its_template_flag_leaks_reasoning_to_ordinary_requests(tmp_path):
@@ -94,20 +97,21 @@ def test_laguna_without_its_template_flag_leaks_reasoning_to_ordinary_requests(t
 @pytest.mark.parametrize(
     ("kind", "fix"),
     [
-        pytest.param(kind, fix, marks=() if fix.startswith(("laguna", "gemma4", "gather")) else pytest.mark.full)
+        pytest.param(
+            kind, fix, marks=() if fix.startswith(("laguna", "gemma4", "gather", "logprob")) else pytest.mark.full
+        )
         for kind in ("gemma", "laguna")
         for fix in SYMPTOMS[KINDS[kind].model_type]
     ],
 )
-def test_a_missing_fix_raises_an_alarm_that_names_it_or_kills_the_engine(tmp_path, kind, fix):
+def test_a_missing_fix_raises_an_alarm_that_names_it_even_if_it_kills_the_engine(tmp_path, kind, fix):
     kind = KINDS[kind]
     with serving(tmp_path, kind, fixes=SYMPTOMS[kind.model_type].keys() - {fix}) as engine:
         raised = " ".join(alarms(engine, kind.subject))
         if SYMPTOMS[kind.model_type][fix].startswith("die-"):
             assert "EngineDeadError" in engine.log
             assert "HTTP 500" in raised or "a cut reply" in raised  # of concurrent requests, some are never read
-        else:
-            assert fix in raised
+        assert fix in raised
 
 
 @pytest.mark.parametrize("kind", [GEMMA, LAGUNA])

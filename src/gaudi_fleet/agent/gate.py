@@ -9,11 +9,12 @@ import threading
 import time
 from dataclasses import replace
 
-from . import paths, probes, sockets, system
+from . import cards, paths, probes, sockets, system
 from .answers import Answers
-from .model import Finding, Phase, Receipt, Replica, Start
-from .probes.model import Choice, Mode, Suite, Verdict
-from .replicas import ReplicaFiles
+from .model import Finding, Phase, Receipt, Replica, Scope, Start
+from .probes.model import Choice, Mode, Result, Suite, Verdict
+from .replicas import ReplicaFiles, host_receipts
+from .scope import conditions_of, proven_probes, shortened
 from .watchdog import Health, Watchdog
 
 TICK = 0.2
@@ -52,6 +53,7 @@ class Keeper:
         self.port = paths.engine_port(files.load().slot)
         self.url = f"http://127.0.0.1:{self.port}"
         self.failures = 0
+        self.after_stall = False  # the engine has just begun to step again, so the next probes are short
 
     def keep(self) -> None:
         deadline = time.monotonic() + self.files.load().start_timeout
@@ -71,21 +73,45 @@ class Keeper:
     def _probe(self) -> None:
         replica = self.files.load()
         self._write(Phase.PROBING)
-        results = probes.run(self.url, suite_of(replica), cancelled=self._over)
-        failures = [str(result) for result in results if result.blocks]
-        if self._over():
+        conditions = conditions_of(replica.current.suite, cards.loaded_driver())
+        scope, suite = self._choose_scope(suite_of(replica), conditions)
+        results = probes.run(self.url, suite, live=scope is Scope.RECHECK, cancelled=self._called_off)
+        # The probes that were never tried go last, so that the first line names the cause.
+        failures = sorted((r for r in results if r.blocks), key=lambda result: result.verdict is not Verdict.FAIL)
+        # An engine that has died meanwhile cannot pass, but the probe that killed it is worth a record.
+        if self._called_off() if failures else self._over():
             return
+        self._keep_receipt(results, scope, conditions)
+        if failures:
+            self._write(Phase.FAILED, "\n".join(map(str, failures)))
+        else:
+            self.failures = 0
+            self._write(Phase.SERVING, self._warnings(results))
+
+    def _choose_scope(self, suite: Suite, conditions: str) -> tuple[Scope, Suite]:
+        after_stall, self.after_stall = self.after_stall, False
+        if self.failures:  # known here even if a full disk has kept the receipt from being written
+            return Scope.FULL, suite
+        if after_stall:
+            return Scope.RECHECK, shortened(suite, {choice.name for choice in suite.choices})
+        proven = proven_probes(host_receipts(), self.start.release, conditions)
+        return Scope.REPEAT if proven else Scope.FULL, shortened(suite, proven)
+
+    def _keep_receipt(self, results: tuple[Result, ...], scope: Scope, conditions: str = "") -> None:
+        start, passed = self.start, not any(result.blocks for result in results)
         receipt = Receipt(
-            replica.name, self.start.release, self.start.invocation, self.start.at, time.time(), not failures, results
+            self.files.name, start.release, start.invocation, start.at, time.time(), passed, results, scope, conditions
         )
         with contextlib.suppress(OSError):  # a full disk is no reason to keep a good engine out
             self.files.keep_receipt(receipt)
-        if failures:
-            self._write(Phase.FAILED, "\n".join(failures))
-        else:
-            self.failures = 0
-            warnings = [f"warning: {result}" for result in results if result.verdict is not Verdict.PASS]
-            self._write(Phase.SERVING, "\n".join(warnings))
+
+    def _warnings(self, results: tuple[Result, ...]) -> str:
+        """One line for each probe that did not pass. A probe that a recheck left out keeps its earlier warning."""
+        admission = self.files.admission(self.start.release)
+        earlier = admission.results if admission and admission.invocation == self.start.invocation else ()
+        on = {choice.name for choice in self.files.load().current.suite.choices if choice.mode is not Mode.OFF}
+        latest = {result.probe: result for result in (*earlier, *results) if result.probe in on}
+        return "\n".join(f"warning: {result}" for result in latest.values() if result.verdict is not Verdict.PASS)
 
     def _back_off(self) -> None:
         if self.failures >= ROUNDS_TO_RESTART and self.files.phase()[0] is not Phase.HELD:
@@ -106,6 +132,10 @@ class Keeper:
                 if seen.state is Health.HUNG:
                     self._kill(seen.detail)
                 phase = phase_after(before.phase, seen.state)
+                self.after_stall = (before.phase, phase) == (Phase.STALLED, Phase.PROBING)
+                if phase is Phase.FAILED:  # The record makes the next run a full one, even after a restart.
+                    wrong = Result("watchdog", Mode.BLOCK, Verdict.FAIL, "right answers", seen.detail, 0.0)
+                    self._keep_receipt((wrong,), Scope.RECHECK)
                 self._write(phase, warnings if seen.state is Health.FINE else seen.detail)
                 if phase in (Phase.FAILED, Phase.PROBING):
                     return
@@ -132,12 +162,17 @@ class Keeper:
         now = self.files.start()
         return now is None or now.invocation != self.start.invocation or now.closed is not None
 
+    def _called_off(self) -> bool:
+        """Whether somebody has stopped this start, or another has taken its place. The engine's death is neither."""
+        now = self.files.start()
+        return now is None or now.invocation != self.start.invocation or now.asked
+
     def _finding(self) -> Finding:
         return self.files.finding_of(self.start)
 
     def _write(self, phase: Phase, detail: str = "") -> None:
-        before = self._finding()
-        if (phase, detail) != (before.phase, before.detail) and not self._over():
+        before, too_late = self._finding(), self._called_off if phase is Phase.FAILED else self._over
+        if (phase, detail) != (before.phase, before.detail) and not too_late():
             print(phase.value, detail, flush=True)
             admitted = before.admitted or phase is Phase.SERVING
             stalls = before.stalls + (phase is Phase.STALLED and before.phase is not Phase.STALLED)

@@ -117,6 +117,14 @@ class Finding:
     stalls: int = 0  # of any start, since the host booted
 
 
+class Scope(str, enum.Enum):
+    """How much of the suite one run of the probes covered."""
+
+    FULL = "full"
+    REPEAT = "repeat"  # every probe, some in their short form, for a release that has passed on this host
+    RECHECK = "recheck"  # only short questions, for a start that has been admitted already
+
+
 @dataclass(frozen=True)
 class Receipt:
     """One run of the probes."""
@@ -128,6 +136,8 @@ class Receipt:
     finished: float  # the probes
     passed: bool
     results: tuple[Result, ...]
+    scope: Scope = Scope.FULL
+    conditions: str = ""  # a hash of the suite and the driver; a receipt without one never shortens a later run
 
 
 @dataclass(frozen=True)

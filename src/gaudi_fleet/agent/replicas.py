@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -94,6 +95,20 @@ class ReplicaFiles:
 
 def everyone() -> list[ReplicaFiles]:
     return [ReplicaFiles(record.parent.name) for record in sorted(paths.REPLICAS.glob("*/replica.json"))]
+
+
+def host_receipts() -> Iterator[Receipt]:
+    """The receipts of every replica that this host has had, newest first.
+
+    They end at the first that cannot be read, because it may have recorded a failure.
+    """
+    for path in sorted(paths.RUNS.glob("*/*.json"), key=lambda path: path.name, reverse=True):
+        try:
+            receipt = store.load(Receipt, path)
+        except (HostError, OSError):
+            return
+        if receipt:
+            yield receipt
 
 
 def holds() -> tuple[Hold, ...]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from . import paths, replicas, sockets
 from .answers import ask
 from .model import Phase, Replica, Status
-from .probes.model import Verdict
 from .replicas import ReplicaFiles
 
 
@@ -21,7 +20,7 @@ def _status(files: ReplicaFiles, replica: Replica) -> Status:
     if start := files.start():
         status = replace(status, exits=start.exits, restarts=start.restarts, cause=start.cause)
     if receipt := files.admission(replica.current.release):
-        passed = tuple(result.probe for result in receipt.results if result.verdict is Verdict.PASS)
+        passed = tuple(result.probe for result in receipt.results if result.sound)
         speed = next((result.figure for result in receipt.results if result.probe == "speed"), None)
         status = replace(status, passed=passed, start_seconds=receipt.finished - receipt.started, speed=speed)
     return status

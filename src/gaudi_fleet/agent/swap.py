@@ -134,14 +134,16 @@ def _take_back(order: Order, new: Replica) -> Outcome:
 def _start(replica: Replica, prefix: str = "") -> str:
     """Waits for the gate's verdict. Returns why it stays closed, or nothing."""
     files = ReplicaFiles(replica.name)
-    if files.phase()[0] is Phase.FAILED:
+    if _refusal(files):
         files.probe_again()
     units.start_replica(replica.name)
     deadline = time.monotonic() + replica.start_timeout
     while True:
         start, (phase, detail) = files.start(), files.phase()
-        if phase in (Phase.SERVING, Phase.FAILED):
-            return detail if phase is Phase.FAILED else ""
+        if phase is Phase.SERVING:
+            return ""
+        if refusal := _refusal(files):
+            return refusal
         if start is not None and start.release == replica.current.release and start.exits >= EXITS_TO_GIVE_UP:
             return f"exited {start.exits} times in a row: {start.cause}"
         if time.monotonic() > deadline:
@@ -149,6 +151,12 @@ def _start(replica: Replica, prefix: str = "") -> str:
         if phase is not Phase.STOPPED:
             jobs.report(prefix + phase.value, detail)
         time.sleep(system.POLL)
+
+
+def _refusal(files: ReplicaFiles) -> str:
+    """Why the gate last refused the engine. Unlike the phase, this outlasts an engine that died in a probe."""
+    finding = files.finding()
+    return finding.detail if finding and finding.phase is Phase.FAILED else ""
 
 
 def _await_balancers(replica: Replica, expected: int) -> str:

@@ -49,7 +49,7 @@ class Reading:
 class Watch:
     """All that is remembered from one look to the next."""
 
-    asked_at: float
+    asked_at: float  # when the latest question was sent or, once it has ended, when it ended
     reading: Reading = Reading()
     counted: Reading = Reading()  # the latest that had counters
     owed: bool = False  # the question is out, or was never answered
@@ -98,7 +98,7 @@ def question_is_due(watch: Watch, now: float, timers: Timers) -> bool:
     suspicious = watch.outcome.kind is Kind.WRONG and len(watch.wrong) < WRONG_IN_A_ROW
     # An engine whose gauge is merely stale steps when asked, before it can be taken for stalled.
     still = watch.still_for >= timers.stall_timeout / 2 or watch.reading.silent
-    return suspicious or still or watch.outcome.kind is Kind.LATE or now - watch.asked_at >= timers.recheck_interval
+    return suspicious or still or now - watch.asked_at >= timers.recheck_interval
 
 
 def judge(watch: Watch, timers: Timers) -> Finding:
@@ -130,6 +130,8 @@ class Watchdog:
         watch = self._watch
         if not self._outcomes.empty():
             watch, self._asking = after_outcome(watch, self._outcomes.get()), False
+            # The interval starts anew, or questions that time out in a full queue would follow each other closely.
+            watch = replace(watch, asked_at=time.monotonic())
         reading, now = self._read(), time.monotonic()
         watch = after_reading(watch, reading, now)
         if not self._asking and question_is_due(watch, now, self._timers):

@@ -8,6 +8,7 @@ from . import (
     isolation,
     logprobs,
     needle,
+    own,
     reasoning,
     sampling,
     speed,
@@ -15,6 +16,7 @@ from . import (
     vision,
     warm_up,
 )
+from .probe import Probe
 
 PROBES = {
     probe.name: probe
@@ -34,3 +36,8 @@ PROBES = {
         speed.PROBE,  # last, when the graphs are warm
     )
 }
+
+
+def probe_for(name: str) -> Probe:
+    """The built-in probe of this name. Any other name is a probe of the operator's own."""
+    return PROBES.get(name, own.PROBE)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import own, settings
-from .catalogue import PROBES
+from .catalogue import PROBES, probe_for
 from .model import Choice, Subject, Suite
 from .settings import SettingError
 
@@ -28,7 +28,7 @@ def choose(subject: Subject, *layers: Mapping[str, Any]) -> Suite:
             entries.setdefault(str(name), {}).update(_read(str(name), given, whole=given is not entry))
     choices = []
     for name, values in entries.items():
-        probe = PROBES.get(name, own.PROBE)
+        probe = probe_for(name)
         mode = values.pop("mode", probe.mode)
         if probe is own.PROBE:
             own.validate(name, values, subject)
@@ -47,7 +47,7 @@ def _check_new_name(name: str, given: Mapping[str, Any], known: Iterable[str]) -
 
 def _read(name: str, given: Mapping[str, Any], *, whole: bool) -> dict[str, Any]:
     readers: dict[str, Callable[[Any], Any]] = {"mode": settings.mode}
-    readers |= {key: setting.read for key, setting in PROBES.get(name, own.PROBE).all_settings.items()}
+    readers |= {key: setting.read for key, setting in probe_for(name).all_settings.items()}
     values = {}
     for key, value in given.items():
         if key not in readers:

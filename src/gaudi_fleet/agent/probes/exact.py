@@ -7,12 +7,16 @@ import re
 from collections.abc import Set
 from dataclasses import dataclass
 
+from . import recall
 from .failures import Miss, excerpt
 from .probe import Probe, Trial
 from .repeats import settle, together
 
 FORM = 'Be brief, and end with a line of the form "Answer: ...".'
-SUSPECT = "laguna-moe-sigmoid-routing on a mixture of experts; else the weights or the parallelism"
+SUSPECT = "the model's own limits; if it is known to get this right, the weights or the parallelism"
+ROUTING = "the choice of experts, since a code is repeated rightly: laguna-moe-sigmoid-routing; else the parallelism"
+# What follows one of these in an answer explains it, as in "3 times, at positions 3, 8 and 9".
+ASIDE = re.compile(r"\b(?:(?:at|in) (?:the )?(?:positions?|places?|index|indexes|indices)|because|since|namely)\b")
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
@@ -34,7 +38,13 @@ QUESTIONS = (
 
 
 def check(trial: Trial) -> str:
-    together(lambda question: settle(lambda: ask(trial, question)), QUESTIONS)
+    try:
+        together(lambda question: settle(lambda: ask(trial, question)), QUESTIONS)
+    except Miss as miss:
+        # Only Laguna is known to get these right on a sound engine, so only there does a miss point to a fix.
+        if "laguna" not in trial.subject.model.lower():
+            raise
+        raise miss.blaming(ROUTING if recall.works(trial) else recall.NO_RECALL) from None
     return f"{len(QUESTIONS)} of {len(QUESTIONS)} right"
 
 
@@ -48,7 +58,8 @@ def ask(trial: Trial, question: Question) -> None:
 
 def final_answer(content: str) -> str:
     """What follows the last "Answer:", or else the last box, or else the last line."""
-    text = re.sub(r"\*\*|[`$]|\\[][()]", "", content.rpartition("</think>")[2]).strip()
+    text = re.sub(r"\*\*|[_`$]|\\[][()]", "", content.rpartition("</think>")[2])
+    text = _without_numbering(re.sub(r"\.{2,}", " ", text)).strip()
     marked = re.split(r"(?i)\banswer\s*:", text)
     if len(marked) > 1:
         first, *rest = marked[-1].strip().split("\n\n")[0].split("\n")
@@ -59,12 +70,20 @@ def final_answer(content: str) -> str:
     return boxes[-1] if boxes else text.rpartition("\n")[2].strip()
 
 
+def _without_numbering(text: str) -> str:
+    """Turn the markers of a numbered list of bare numbers into dashes, so that they are not read as answers."""
+    return re.sub(r"(?i)(^|\n|answer\s*:)[ \t]*\d{1,2}[.)][ \t]+(?=\d+[ \t,.]*(?:\n|$))", r"\1- ", text)
+
+
 def stated_numbers(final: str, given: Set[int] = frozenset()) -> tuple[int | float, ...]:
     """The numbers that a final answer asserts, in order of size: "23 x 17 = 391" asserts 391 alone.
 
     A clause with only the numbers `given` in the question repeats the question.
     """
     claim = re.sub(r"\([^()]*\)\W*$", "", final.lower()) or final.lower()
+    statement = ASIDE.split(claim)[0]
+    if statement != claim and (numbers := stated_numbers(statement, given)):
+        return numbers
     if re.search(r"\bnot\b|n't\b", claim):
         return ()
     clauses = re.split(r"=|:|\b(?:is|are|equals)\b", claim)

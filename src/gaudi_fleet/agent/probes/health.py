@@ -7,6 +7,7 @@ from .model import Mode
 from .probe import Probe, Trial, Turn, manner
 
 LISTING_SECONDS = 30  # the API server answers this itself, whatever the engine is compiling
+TOKENS = 16
 QUESTION = "What is the capital of France?"
 
 
@@ -24,7 +25,7 @@ def check(trial: Trial) -> str:
             raise Failure("POST /v1/embeddings", "a vector", "an empty one")
     else:
         for stream in (False, True):
-            reply = trial.chat(QUESTION, stream=stream, max_tokens=trial.settings["max_tokens"] or 16)
+            reply = trial.chat(QUESTION, stream=stream, max_tokens=trial.settings["max_tokens"] or TOKENS)
             if reply.finish not in ("stop", "length") or not reply.text.strip():
                 got = f"{excerpt(reply.text)} with finish_reason {reply.finish}"
                 raise Failure(f"{QUESTION} ({manner(stream)})", "some text", got, "the weights or the chat template")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .failures import Failure, Refused, excerpt
+from .failures import Caveat, Failure, Refused, excerpt
 from .probe import NO_THINKING, Probe, Trial, Turn, fresh_code
 from .repeats import together
 from .settings import Setting, count
@@ -17,20 +17,39 @@ TOP = 20
 ROUNDING = 0.01
 FLOOR = -9999.0  # what vLLM sends in place of minus infinity
 LARGEST_ID = 1 << 21  # eight times Gemma's vocabulary
+CONTROLS = 8  # lists that are asked for one at a time, after a bad one under load
 GATHER = "gather-logprobs-int32"
+CHOSEN_IDS = "logprob-token-ids"
 
 
 def check(trial: Trial) -> str:
     total, lanes = trial.settings["requests"], trial.settings["concurrency"]
-
-    def lane(first: int) -> None:
-        for _ in range(first, total, lanes):
-            _top(trial)
-
-    together(lane, range(min(lanes, total)))
-    chosen = _chosen_ids(trial)
+    by_lane = together(lambda first: _flaws(trial, len(range(first, total, lanes))), range(min(lanes, total)))
+    if flaws := [found for lane in by_lane for found in lane]:
+        under_load = lanes > 1 and not _flaws(trial, CONTROLS)
+        suspect = (
+            f"{GATHER} or sampling-rows-refresh, since {CONTROLS} lists were sound alone" if under_load else GATHER
+        )
+        wanted = f"{TOP} finite, ordered logprobs led by the chosen token"
+        got = f"{len(flaws)} bad, the first with {flaws[0]}"
+        raise Failure(f"{total} lists (top_logprobs {TOP}), {lanes} at a time", wanted, got, suspect)
+    caveat = without_chosen_ids(trial, "Name any animal.", [1000, 1001, 1002])
     _prompt(trial)
-    return f"{total} sound lists of {TOP}; prompt_logprobs works; logprob_token_ids {chosen}"
+    if caveat:
+        raise caveat
+    return f"{total} sound lists of {TOP}; prompt_logprobs works; logprob_token_ids works"
+
+
+def without_chosen_ids(trial: Trial, prompt: str, ids: list[int]) -> Caveat | None:
+    """The warning to give if the engine refuses `logprob_token_ids`, as vllm-gaudi does without our fix.
+
+    An HTTP error misleads nobody, so it does not block. A reply with other ids does, and is raised as a failure.
+    """
+    try:
+        by_id(first_position(trial, prompt, logprob_token_ids=ids)[0], ids)
+    except Refused as refusal:
+        return Caveat("logprob_token_ids", "a logprob for each id", f"{refusal.got}; all else works", CHOSEN_IDS)
+    return None
 
 
 def first_position(trial: Trial, prompt: Any, **options: Any) -> tuple[Mapping[str, Any], int]:
@@ -39,7 +58,7 @@ def first_position(trial: Trial, prompt: Any, **options: Any) -> tuple[Mapping[s
     reply = trial.chat(prompt, logprobs=True, return_tokens_as_token_ids=True, **greedy, **options)
     positions = (reply.choice.get("logprobs") or {}).get("content")
     if not positions:
-        raise Failure("one token with logprobs", "its logprobs", "none", GATHER)
+        raise Failure("one token with logprobs", "its logprobs", "none", "a server that ignores logprobs")
     return positions[0], reply.prompt_tokens or 0
 
 
@@ -47,7 +66,7 @@ def by_id(position: Mapping[str, Any], ids: list[int]) -> dict[int, float]:
     found = {entry["token"]: entry["logprob"] for entry in position["top_logprobs"]}
     values = {token: found.get(f"token_id:{token}", math.nan) for token in ids}
     if not all(isinstance(value, (int, float)) and value <= ROUNDING for value in values.values()):
-        raise Failure(f"logprob_token_ids {ids}", "a logprob for each id", excerpt(found), GATHER)
+        raise Failure(f"logprob_token_ids {ids}", "a logprob for each id", excerpt(found), CHOSEN_IDS)
     return values
 
 
@@ -76,22 +95,10 @@ def _is_logprob(value: object) -> bool:
     return isinstance(value, (int, float)) and FLOOR < value <= ROUNDING
 
 
-def _top(trial: Trial) -> None:
-    prompt = f"Ticket {fresh_code()}. Name any animal."
-    if problem := flaw(first_position(trial, prompt, top_logprobs=TOP)[0]):
-        wanted = f"{TOP} finite, ordered logprobs led by the chosen token"
-        raise Failure(f"{prompt} (top_logprobs {TOP})", wanted, problem, f"{GATHER}, sampling-rows-refresh")
-
-
-def _chosen_ids(trial: Trial) -> str:
-    ids = [1000, 1001, 1002]
-    try:
-        by_id(first_position(trial, "Name any animal.", logprob_token_ids=ids)[0], ids)
-    except Refused as refusal:
-        # vllm-gaudi's input batch does not pass the ids to the sampler. An honest error misleads nobody, and if it
-        # was the engine's death, the next request shows that.
-        return f"is not supported ({refusal.got})"
-    return "works"
+def _flaws(trial: Trial, requests: int) -> list[str]:
+    """Ask for this many lists, one after another, and say what is wrong with each bad one."""
+    prompts = (f"Ticket {fresh_code()}. Name any animal." for _ in range(requests))
+    return [found for prompt in prompts if (found := flaw(first_position(trial, prompt, top_logprobs=TOP)[0]))]
 
 
 def _prompt(trial: Trial) -> None:
@@ -111,4 +118,5 @@ PROBE = Probe(
     settings={"requests": Setting(count, 96), "concurrency": Setting(count, 8)},
     turn=Turn.ALONE,  # where logprob_token_ids is unsupported, a neighbour's logprobs can come back in its place
     fatal=True,
+    kills_without=("prompt-logprobs", "logprobs-decode-guard"),
 )

@@ -59,7 +59,7 @@ class Reading:
 @dataclass(frozen=True)
 class Result:
     probe: str
-    mode: Mode
+    mode: Mode  # the probe's own, except that the loss of the engine always blocks and a minor failure never does
     verdict: Verdict
     limit: str  # what was wanted
     measured: str  # what came
@@ -67,6 +67,12 @@ class Result:
     request: str = ""  # on a failure: what was asked
     suspect: str = ""  # on a failure: the fix or cause to look at
     figure: float | None = None  # on a pass, for a probe that has one: higher is better
+    minor: bool = False  # the probe's main checks passed, and the failure is only a caveat
+
+    @property
+    def sound(self) -> bool:
+        """Whether the engine passed every check of this probe that is able to block."""
+        return self.verdict is Verdict.PASS or self.minor
 
     @property
     def blocks(self) -> bool:

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import functools
+import statistics
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
+from . import recall, sizing
 from .failures import Failure, Miss, Refused, excerpt
-from .model import Mode
-from .probe import FILLER, Probe, Trial, Turn, fresh_code, messages
+from .model import Mode, Subject
+from .probe import FILLER, Probe, Trial, Turn, fresh_code
 from .repeats import settle
 from .settings import Setting, count, fraction, list_of
 
-SAMPLE = 4  # paragraphs, to learn what one costs
 SLACK = 32  # tokens: codes differ in length, and so do the joins around them
 # A prompt that is prefilled in several chunks kills an engine that lacks logits-empty-guard.
 LIVE_TOKENS = 1024
-LONG_CONTEXT = "attention at long context: the buckets, rope-cpu-cache, prompt-order"
+LONG_CONTEXT = (
+    "attention at long context, since a short prompt works: attention-query-split, without which a bias of 2^31 bytes "
+    "gives NaN; else the buckets, rope-cpu-cache, or the model's own reach"
+)
 
 
 def check(trial: Trial) -> str:
-    # Neither sample is empty: a join that tokenizes differently would be multiplied by thousands of paragraphs.
-    single, served = _measure(trial, SAMPLE)
-    each = (_measure(trial, 2 * SAMPLE)[0] - single) / SAMPLE
-    bare = single - SAMPLE * each
+    scale = sizing.measure(trial, lambda paragraphs: _prompt(paragraphs, 0, "123456").split(". ", 1)[1])
+    served = scale.server_limit
     context = trial.subject.context or served
     wanted = trial.settings["tokens"] or context
     if not wanted:
@@ -29,13 +34,22 @@ def check(trial: Trial) -> str:
     context = context or 2 * wanted
     if served and served < min(wanted, context):
         raise Failure("POST /tokenize", f"a context of {context} tokens", f"a limit of {served}", "--max-model-len")
-    room = min(trial.settings["max_tokens"] or (2048 if trial.subject.reasoning else 128), context // 4)
+    room = min(answer_room(trial.subject, trial.settings), context // 4)
     size = min(wanted, min(context, served or context) - room, LIVE_TOKENS if trial.live else wanted)
-    paragraphs = max(0, int((size - bare - SLACK) / each))
-    tokens = round(bare + paragraphs * each)
-    depths = trial.settings["depths"]
-    read = [settle(functools.partial(_find, trial, paragraphs, depth, tokens, room)) for depth in depths]
+    paragraphs = scale.paragraphs_within(size - SLACK)
+    tokens, depths = scale.tokens(paragraphs), trial.settings["depths"]
+    # The control goes first, because a long prompt that leaves NaN in the KV cache can spoil short ones after it.
+    recalls = recall.works(replace(trial, settings={**trial.settings, "max_tokens": room}))
+    try:
+        read = [settle(functools.partial(_find, trial, paragraphs, depth, tokens, room)) for depth in depths]
+    except Miss as miss:
+        raise miss.blaming(LONG_CONTEXT if recalls else recall.NO_RECALL) from None
     return f"found at {', '.join(f'{depth:.0%}' for depth in depths)} of {min(read)} tokens"
+
+
+def answer_room(subject: Subject, settings: Mapping[str, Any]) -> int:
+    """The tokens that the model may take to state a code."""
+    return settings.get("max_tokens") or (2048 if subject.reasoning else 128)
 
 
 def _prompt(paragraphs: int, depth: float, code: str) -> str:
@@ -44,18 +58,6 @@ def _prompt(paragraphs: int, depth: float, code: str) -> str:
     title = fresh_code().translate(str.maketrans("0123456789", "bcdfghjklm"))
     haystack = f"{FILLER * before}The secret code is {code}. {FILLER * (paragraphs - before)}"
     return f"Text {title}. {haystack}\n\nWhat is the secret code?"
-
-
-def _measure(trial: Trial, paragraphs: int) -> tuple[int, int | None]:
-    """The tokens in a prompt, and the server's limit."""
-    prompt = _prompt(paragraphs, 0, "123456").split(". ", 1)[1]
-    try:
-        counted = trial.post("/tokenize", messages=messages(prompt))
-    except Refused as refusal:
-        if refusal.status not in (403, 404, 405):  # a balancer lets only the OpenAI routes through
-            raise
-        return trial.chat(prompt, max_tokens=1).prompt_tokens or len(prompt) // 3, None
-    return counted["count"], counted.get("max_model_len")
 
 
 def _find(trial: Trial, paragraphs: int, depth: float, tokens: int, room: int) -> int:
@@ -70,7 +72,7 @@ def _find(trial: Trial, paragraphs: int, depth: float, tokens: int, room: int) -
         raise Failure(request, "the whole prompt read", f"a limit of {read} tokens", "a server that truncates prompts")
     if code not in reply.content.replace(",", ""):
         trial.ended(request, reply, room)
-        raise Miss(request, code, excerpt(reply.content), LONG_CONTEXT)
+        raise Miss(request, code, excerpt(reply.content))
     return read
 
 
@@ -81,4 +83,6 @@ PROBE = Probe(
     mode=Mode.BLOCK,
     settings={"tokens": Setting(count), "depths": Setting(list_of(fraction), (0.1, 0.5, 0.9))},
     turn=Turn.ALONE,
+    kills_without=("logits-empty-guard",),
+    short_form=lambda settings: {"depths": [statistics.median_low(settings["depths"])]},
 )

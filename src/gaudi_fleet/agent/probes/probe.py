@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .failures import Broken, Miss, Unsure, excerpt
+from .failures import Broken, Miss, Refused, Unsure, excerpt
 from .model import Mode, Reading, Subject
 from .reply import Reply, from_document, from_events
 from .settings import COMMON, Setting
@@ -17,6 +17,8 @@ from .transport import Transport
 CHAT = "/v1/chat/completions"
 # For requests that are judged by their first tokens. A template without this switch ignores it.
 NO_THINKING: Mapping[str, Any] = {"chat_template_kwargs": {"enable_thinking": False}}
+OWN_SAMPLING: Mapping[str, Any] = {"temperature": None}  # leaves the choice to the model's generation config
+NOT_ROUTED = (403, 404, 405)  # how a proxy that passes only OpenAI's routes answers /tokenize and /detokenize
 FILLER = "The grass is green. The sky is blue. The sun is yellow. Here we go. There and back again. "
 FILLER_TOKENS = 24  # roughly, in any tokenizer
 
@@ -44,10 +46,22 @@ class Trial:
     def tokenize(self, text: str) -> list[int]:
         return list(self.post("/tokenize", prompt=text, add_special_tokens=False)["tokens"])
 
+    def raw_text(self, reply: Reply) -> str | None:
+        """What the model wrote before any parser read it, if the server tells. Ask with `return_token_ids`."""
+        if not reply.token_ids:
+            return None
+        try:
+            return str(self.post("/detokenize", tokens=list(reply.token_ids))["prompt"])
+        except Refused as refusal:
+            if refusal.status not in NOT_ROUTED:
+                raise
+            return None
+
     def chat(self, prompt: Prompt, *, stream: bool = False, **options: Any) -> Reply:
         # A thinking model can loop for ever at temperature 0, so it keeps its own sampling defaults.
         sampling = {} if self.subject.reasoning else {"temperature": 0}
         body = {"messages": messages(prompt), "max_tokens": self.budget, **sampling, **options}
+        body = {key: value for key, value in body.items() if value is not None}
         if not stream:
             return from_document(self.post(CHAT, **body))
         body |= {"model": self.subject.model, "stream": True, "stream_options": {"include_usage": True}}
@@ -91,7 +105,11 @@ class Probe:
     mode: Mode = Mode.WARN
     settings: Mapping[str, Setting] = field(default_factory=dict)
     turn: Turn = Turn.TOGETHER
-    fatal: bool = False  # can kill an engine that lacks a fix
+    fatal: bool = False  # can kill an engine that lacks a fix, and so is left out on one that has users
+    kills_without: tuple[str, ...] = ()  # the fixes to name if the engine dies in this probe
+    second_run: bool = True  # False if a miss points to a fault that comes and goes, which another run could hide
+    # Given the settings, those to change once the release has passed this probe at full length on the host.
+    short_form: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda settings: {}
 
     @property
     def all_settings(self) -> Mapping[str, Setting]:

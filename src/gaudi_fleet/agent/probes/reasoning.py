@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
-from .failures import Failure, Miss, Unsure, excerpt
+from .failures import Miss, Unsure, excerpt
 from .probe import Probe, Trial, manner
 from .repeats import UNSURE_TRIES, settle, together
 from .reply import Reply
@@ -32,7 +32,7 @@ def _thinks(trial: Trial, stream: bool) -> Reply:
         reply = _answers(trial, stream, asked=True)
         if reply.reasoning.strip():
             return reply
-    raise Failure(_request(stream, True), "some reasoning", f"only the content {excerpt(reply.content)}", SUSPECT)
+    raise Miss(_request(stream, True), "some reasoning", f"only the content {excerpt(reply.content)}", SUSPECT)
 
 
 def _answers(trial: Trial, stream: bool, asked: bool = False) -> Reply:

@@ -6,10 +6,10 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import embedding, exact, health
-from .failures import Broken, Failure, Late, Miss, Unsure, excerpt
+from . import embedding, exact, health, recall
+from .failures import Broken, Failure, Late, Unsure
 from .model import Mode, Suite
-from .probe import NO_THINKING, Trial, fresh_code
+from .probe import Trial
 from .transport import Transport
 
 THINKING_TOKENS = 2048
@@ -49,18 +49,8 @@ def recheck(transport: Transport, suite: Suite, timeout: float) -> Outcome:
     return outcome
 
 
-def _code(trial: Trial) -> None:
-    code, request = fresh_code(), "a code in a short prompt"
-    reply = trial.chat(f"The secret code is {code}.\n\nWhat is the secret code?", **NO_THINKING)
-    if code not in reply.content.replace(",", ""):
-        # Thinking is off, so content that runs to the limit is garbage, and no reasoning loop.
-        if reply.reasoning or not reply.content or "<think>" in reply.content:
-            trial.ended(request, reply, trial.budget)
-        raise Miss(request, code, excerpt(reply.content))
-
-
 QUESTIONS: dict[str, Callable[[Trial], object]] = {
-    "needle": _code,
+    "needle": recall.ask,
     "exact": lambda trial: exact.ask(trial, exact.QUESTIONS[0]),
     "embedding": embedding.check,
 }

@@ -37,6 +37,17 @@ def settle(attempt: Callable[[], R]) -> R:
                 return outcome
 
 
+def with_second_run(check: Callable[[], R]) -> R:
+    """Run a whole check once more if it failed by wrong or missing answers alone, and let that run decide.
+
+    Among some twenty sampled questions, `settle` alone would refuse several healthy starts in a hundred.
+    """
+    try:
+        return check()
+    except (Miss, Unsure):
+        return check()
+
+
 def together(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`map`, with a thread for each item. Of several failures, the most telling one is raised."""
     results: dict[int, R] = {}

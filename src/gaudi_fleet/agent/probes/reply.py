@@ -21,6 +21,7 @@ class Reply:
     finish: str | None
     prompt_tokens: int | None
     choice: Mapping[str, Any] = field(default_factory=dict)  # as it came, if it came whole
+    token_ids: tuple[int, ...] = ()  # all that the model wrote, if the request set `return_token_ids`
 
     @property
     def text(self) -> str:
@@ -33,7 +34,8 @@ def from_document(document: Mapping[str, Any]) -> Reply:
     functions = [call["function"] for call in message.get("tool_calls") or ()]
     calls = tuple(Call(function["name"], function["arguments"]) for function in functions)
     content, tokens = message.get("content") or "", _prompt_tokens(document)
-    return Reply(content, _reasoning(message), calls, choice.get("finish_reason"), tokens, choice)
+    ids = tuple(choice.get("token_ids") or ())
+    return Reply(content, _reasoning(message), calls, choice.get("finish_reason"), tokens, choice, ids)
 
 
 def from_events(events: Sequence[Mapping[str, Any]]) -> Reply:
@@ -49,6 +51,7 @@ def from_events(events: Sequence[Mapping[str, Any]]) -> Reply:
         calls=tuple(Call(_joined(pieces, "name"), _joined(pieces, "arguments")) for pieces in parts.values()),
         finish=next((choice["finish_reason"] for choice in choices if choice.get("finish_reason")), None),
         prompt_tokens=_prompt_tokens(events[-1]) if events else None,
+        token_ids=tuple(token for choice in choices for token in choice.get("token_ids") or ()),
     )
 
 

@@ -1,20 +1,32 @@
-"""Running a suite: health first, then the independent probes at once, then those that need the engine alone."""
+"""Running a suite in stages: health, then the independent probes at once, then each that needs the engine alone."""
 
 from __future__ import annotations
 
-import queue
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from . import own
-from .catalogue import PROBES
-from .failures import Broken, Failure, Unsure, excerpt
+from .catalogue import probe_for
+from .failures import Broken, Caveat, Failure, Unsure, failure_of
 from .model import Choice, Mode, Reading, Result, Subject, Suite, Verdict
-from .probe import Probe, Trial, Turn
+from .probe import Trial, Turn
+from .pulse import Pulse, blame, is_silence
+from .repeats import together, with_second_run
 from .transport import Transport
 
 CANCEL_POLL_SECONDS = 0.1
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    choice: Choice
+    result: Result
+    failure: Failure | None = None
 
 
 def run(
@@ -28,35 +40,29 @@ def run(
 ) -> tuple[Result, ...]:
     """One result for each probe that is on, in the suite's order. Whatever the server does, nothing is raised.
 
-    `live` leaves out the probes that can kill an engine which lacks a fix. `report` gets each result as it comes, and
-    `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is inconclusive.
+    `live` leaves out the probes that can kill an engine which lacks a fix. `report` gets each result when its stage has
+    ended, and `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is
+    inconclusive. If the engine dies or hangs, the result of the probe that was running blocks, whatever its mode.
     """
     transport = Transport(url, api_key)
-    choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and _probe(c).fatal)]
+    choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
+    pulse, always = Pulse(transport, suite), any(choice.name == "health" for choice in choices)
     results: dict[str, Result] = {}
-    finished: queue.SimpleQueue[tuple[Result, bool]] = queue.SimpleQueue()
     obstacle = ""
 
-    def work(choice: Choice) -> None:
-        finished.put(_attempt(transport, suite.subject, choice, live))
+    def run_stage(stage: Sequence[Choice]) -> tuple[list[Result], str]:
+        attempts = together(lambda choice: _attempt(transport, suite.subject, choice, live), stage)
+        return _conclude(attempts, pulse, always)
 
     try:
-        for group in _groups(choices):
-            for choice in group:
-                if obstacle:
-                    finished.put((_not_run(choice, obstacle), False))
-                else:
-                    threading.Thread(target=work, args=(choice,), daemon=True).start()
-            while any(choice.name not in results for choice in group):
-                if cancelled and cancelled():
-                    transport.abort()
-                    obstacle = "cancelled"
-                try:
-                    result, broken = finished.get(timeout=CANCEL_POLL_SECONDS)
-                except queue.Empty:
-                    continue
-                if broken and _probe(group[0]).turn is Turn.FIRST:
-                    obstacle = obstacle or f"{result.probe} got no valid reply"
+        for stage in _stages(choices):
+            if not obstacle:
+                found, obstacle_after = _watching(functools.partial(run_stage, stage), transport, cancelled)
+                obstacle = "cancelled" if transport.aborted.is_set() else ""
+            if obstacle:
+                found = [_not_run(choice, obstacle) for choice in stage]
+            obstacle = obstacle or obstacle_after
+            for result in found:
                 results[result.probe] = result
                 if report:
                     report(result)
@@ -65,38 +71,66 @@ def run(
     return tuple(results[choice.name] for choice in choices)
 
 
-def _probe(choice: Choice) -> Probe:
-    return PROBES.get(choice.name, own.PROBE)
-
-
-def _groups(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
+def _stages(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
     for turn in Turn:
-        members = [choice for choice in choices if _probe(choice).turn is turn]
-        yield from ([[choice] for choice in members] if turn is Turn.ALONE else [members])
+        members = [choice for choice in choices if probe_for(choice.name).turn is turn]
+        yield from filter(None, [[choice] for choice in members] if turn is Turn.ALONE else [members])
 
 
-def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool) -> tuple[Result, bool]:
-    """The result, and whether it is for want of a valid reply."""
-    probe, started = _probe(choice), time.monotonic()
+def _watching(work: Callable[[], T], transport: Transport, cancelled: Callable[[], bool] | None) -> T:
+    """Do the work on another thread, and end its requests once the caller has cancelled."""
+    outcome: list[T] = []
+    worker = threading.Thread(target=lambda: outcome.append(work()), daemon=True)
+    worker.start()
+    while worker.is_alive():
+        if cancelled and cancelled():
+            transport.abort()
+        worker.join(CANCEL_POLL_SECONDS)
+    return outcome[0]
+
+
+def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool) -> _Attempt:
+    probe, started = probe_for(choice.name), time.monotonic()
+    check = functools.partial(probe.check, Trial(transport, subject, probe.with_defaults(choice.settings), live))
     try:
-        measured = probe.check(Trial(transport, subject, probe.with_defaults(choice.settings), live))
-    except Failure as error:
-        failure = error
-    except Exception as error:  # probes index into replies without asking first
-        got = f"a reply of another shape ({type(error).__name__}: {excerpt(error)})"
-        failure = Broken("", "a reply in OpenAI's format", got, "the URL, or a server that is not vLLM")
-    else:
-        read, took = measured if isinstance(measured, Reading) else Reading(measured), _since(started)
-        return Result(choice.name, choice.mode, Verdict.PASS, probe.limit, read.text, took, figure=read.figure), False
-    if transport.aborted.is_set():
-        return _not_run(choice, "cancelled"), False
-    verdict = Verdict.INCONCLUSIVE if isinstance(failure, Unsure) else Verdict.FAIL
-    evidence = (failure.wanted, failure.got, _since(started), failure.request, failure.suspect)
-    return Result(choice.name, choice.mode, verdict, *evidence), isinstance(failure, Broken)
+        measured = with_second_run(check) if choice.mode is Mode.BLOCK and probe.second_run else check()
+    except Exception as error:
+        failure = failure_of(error)
+        minor = isinstance(failure, Caveat)
+        verdict = Verdict.INCONCLUSIVE if isinstance(failure, Unsure) else Verdict.FAIL
+        evidence = (failure.wanted, failure.got, _since(started), failure.request, failure.suspect)
+        result = Result(choice.name, Mode.WARN if minor else choice.mode, verdict, *evidence, minor=minor)
+        return _Attempt(choice, result, failure)
+    read, took = measured if isinstance(measured, Reading) else Reading(measured), _since(started)
+    result = Result(choice.name, choice.mode, Verdict.PASS, probe.limit, read.text, took, figure=read.figure)
+    return _Attempt(choice, result)
+
+
+def _conclude(attempts: Sequence[_Attempt], pulse: Pulse, always: bool) -> tuple[list[Result], str]:
+    """A stage's results, and the reason why no later stage can run, if there is one.
+
+    The pulse belongs to health. Without that probe it is taken only where there is cause for doubt.
+    """
+    results, first = [attempt.result for attempt in attempts], attempts[0]
+    probes = [probe_for(attempt.choice.name) for attempt in attempts]
+    if probes[0].turn is Turn.FIRST and isinstance(first.failure, Broken):
+        mode = Mode.BLOCK if is_silence(first.failure) else first.result.mode
+        return [replace(first.result, mode=mode)], f"{first.choice.name} got no valid reply"
+    if not (always or any(attempt.failure for attempt in attempts) or any(probe.fatal for probe in probes)):
+        return results, ""
+    timeouts = (probe.with_defaults(a.choice.settings)["timeout"] for probe, a in zip(probes, attempts, strict=True))
+    if (loss := pulse.take(max(timeouts))) is None:
+        return results, ""
+    culprits = [attempt for attempt in attempts if is_silence(attempt.failure)] or attempts
+    fixes = [fix for culprit in culprits for fix in probe_for(culprit.choice.name).kills_without]
+    blamed = blame(culprits[0].result, loss, [culprit.choice for culprit in culprits], fixes)
+    obstacle = f"the engine was lost in {' or '.join(culprit.choice.name for culprit in culprits)}"
+    return [blamed if result.probe == blamed.probe else result for result in results], obstacle
 
 
 def _not_run(choice: Choice, reason: str) -> Result:
-    return Result(choice.name, choice.mode, Verdict.INCONCLUSIVE, _probe(choice).limit, f"no verdict: {reason}", 0.0)
+    limit = probe_for(choice.name).limit
+    return Result(choice.name, choice.mode, Verdict.INCONCLUSIVE, limit, f"no verdict: {reason}", 0.0)
 
 
 def _since(started: float) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import words
-from .failures import Failure, Miss, excerpt
+from .failures import Broken, Failure, Miss, excerpt
 from .probe import NO_THINKING, Probe, Trial, Turn, fresh_code
 from .repeats import settle, together
 from .reply import Reply
@@ -24,23 +24,36 @@ SCHEMA = {
 }
 BYSTANDERS = 3
 ROWS = "structured-output-rows, so-row-owners, sampling-rows-refresh"
+IGNORED = "a server that ignores the parameter even when the request is alone"
+UNSTEADY = "logits that differ from one run to the next, as they do beside other traffic"
 
 
 def check(trial: Trial) -> str:
     token = trial.tokenize(" banana")[-1]
     piece = trial.post("/detokenize", tokens=[token])["prompt"].strip()
-    bystander = functools.partial(_undisturbed, trial, piece, WORD in _ask(trial).text)
-    jobs: list[Callable[[], None]] = [
-        functools.partial(_biased, trial, token, piece),
-        functools.partial(_censored, trial),
-        functools.partial(_structured, trial),
-        *[bystander] * BYSTANDERS,
+    bystander = functools.partial(_undisturbed, trial, piece, _ask(trial).text)
+    constrained: list[tuple[Callable[[], None], str]] = [
+        (functools.partial(_biased, trial, token, piece), "logitsprocs-rows"),
+        (functools.partial(_censored, trial), "bad-words-index"),
+        (functools.partial(_structured, trial), ROWS),
     ]
+    # Each request goes alone first. That is the control, after which a failure can be blamed on its neighbours.
+    for job, _ in constrained:
+        job()
     for _ in range(trial.settings["rounds"]):
-        together(lambda job: job(), jobs)
-    settle(lambda: _seeded(trial))
+        together(lambda pair: _under_load(*pair), [*constrained, *[(bystander, ROWS)] * BYSTANDERS])
+    _seeds_repeat(trial)
     rounds = words.count(trial.settings["rounds"], "round")
     return f"logit_bias, bad_words and a schema obeyed without a leak in {rounds}; seeds repeat"
+
+
+def _under_load(job: Callable[[], None], fixes: str) -> None:
+    try:
+        job()
+    except Broken:
+        raise
+    except Failure as failure:
+        raise failure.blaming(f"{fixes}, since the same request is right alone") from None
 
 
 def _ask(trial: Trial, prompt: str = QUESTION, **options: Any) -> Reply:
@@ -50,6 +63,7 @@ def _ask(trial: Trial, prompt: str = QUESTION, **options: Any) -> Reply:
 def _biased(trial: Trial, token: int, piece: str) -> None:
     text = _ask(trial, logit_bias={str(token): 100}, max_tokens=4).text
     if not text.strip() or text.replace(piece, "").strip():
+        # No model can resist such a bias, and without the fix vllm-gaudi ignores it even in a batch of one.
         raise Failure(f"logit_bias of 100 on {piece!r}", "that token alone", excerpt(text), "logitsprocs-rows")
 
 
@@ -62,7 +76,7 @@ def _censored(trial: Trial) -> None:
     banned = [plain, spaced] if len(spaced) == len(plain) else [plain]
     ids = reply.choice.get("token_ids")
     if not ids or any(ids[start : start + len(plain)] in banned for start in range(len(ids))):
-        raise Failure(f"{QUESTION} (bad_words {WORD})", f"no {WORD}", excerpt(reply.text), "bad-words-index")
+        raise Failure(f"{QUESTION} (bad_words {WORD})", f"no {WORD}", excerpt(reply.text), IGNORED)
 
 
 def _structured(trial: Trial) -> None:
@@ -71,20 +85,35 @@ def _structured(trial: Trial) -> None:
     written = "".join(reply.content.split())
     valid = [json.dumps({"city": city}, separators=(",", ":")) for city in CITIES]
     if written not in valid and not (reply.finish == "length" and any(text.startswith(written) for text in valid)):
-        raise Failure(f"{QUESTION} (JSON schema)", " or ".join(valid), excerpt(reply.content), ROWS)
+        raise Failure(f"{QUESTION} (JSON schema)", " or ".join(valid), excerpt(reply.content), IGNORED)
 
 
-def _undisturbed(trial: Trial, piece: str, knows: bool) -> None:
+def _undisturbed(trial: Trial, piece: str, alone: str) -> None:
+    """A plain request shows no sign of a neighbour's schema, bias or ban that its answer `alone` does not show."""
+
+    def signs(text: str) -> tuple[bool, ...]:
+        return text.lstrip().startswith("{"), piece * 2 in "".join(text.split()), WORD not in text
+
     text = _ask(trial).text
-    if text.lstrip().startswith("{") or piece * 2 in "".join(text.split()) or (knows and WORD not in text):
-        raise Failure(f"{QUESTION} (plain, beside constrained requests)", "a plain answer", excerpt(text), ROWS)
+    if any(now and not before for now, before in zip(signs(text), signs(alone), strict=True)):
+        raise Failure(f"{QUESTION} (plain, beside constrained requests)", "a plain answer", excerpt(text))
 
 
-def _seeded(trial: Trial) -> None:
-    seed = int(fresh_code())
-    first, second = (_ask(trial, "Tell me a story.", temperature=1, seed=seed, max_tokens=24).text for _ in range(2))
-    if first != second:
-        raise Miss(f"seed {seed}, twice in sequence", excerpt(first), excerpt(second), "seeded-sampling")
+def _seeds_repeat(trial: Trial) -> None:
+    def twice(request: str, **options: Any) -> None:
+        first, second = (_ask(trial, "Tell me a story.", max_tokens=24, **options).text for _ in range(2))
+        if first != second:
+            raise Miss(f"{request}, twice in sequence", excerpt(first), excerpt(second), UNSTEADY)
+
+    def seeded() -> None:
+        seed = int(fresh_code())
+        twice(f"seed {seed}", temperature=1, seed=seed)
+
+    try:
+        settle(seeded)
+    except Miss as miss:
+        twice("temperature 0")  # The control. If it fails, its own failure is the one to report.
+        raise miss.blaming("seeded-sampling, since a greedy answer does repeat") from None
 
 
 PROBE = Probe(
@@ -94,4 +123,6 @@ PROBE = Probe(
     settings={"rounds": Setting(count, 3)},
     turn=Turn.ALONE,  # logits move with the size of the batch, which would break a seed's repeat
     fatal=True,
+    kills_without=("bad-words-index", "so-row-owners", "seeded-sampling"),
+    second_run=False,
 )

@@ -11,9 +11,9 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .failures import Failure, Late, Miss
-from .logprobs import TOP, by_id, first_position
-from .probe import Probe, Trial
+from .failures import Failure, Miss
+from .logprobs import TOP, first_position, without_chosen_ids
+from .probe import Probe, Trial, Turn
 from .repeats import settle, together
 from .settings import Setting, count
 
@@ -23,14 +23,17 @@ WHITE = (240, 240, 240)
 SIDE = 224
 SURE, GAIN = 0.6, 0.2  # the right label's probability, and how much of it the image must add
 MOST_IMAGES, CONCURRENT = 4, 4
-SUSPECT = "the vision tower, mm-merge-idxcopy, gather-logprobs-int32"
+SUSPECT = "the vision tower, or a model that cannot do this"
+UNDER_LOAD = "mm-merge-idxcopy or gather-logprobs-int32, since the same request is right alone"
 
 Labels = Mapping[str, set[int]]
 
 
 def check(trial: Trial) -> str:
     labels = _labels(trial)
-    look = functools.partial(_look, trial, labels, _scoring(trial, labels))
+    ids = sorted(set().union(*labels.values()))
+    caveat = without_chosen_ids(trial, QUESTION, ids)
+    look = functools.partial(_look, trial, labels, {"top_logprobs": TOP} if caveat else {"logprob_token_ids": ids})
     guess, bare = look([])
     # The label that the model favours when blind could be a lucky guess, so the other two are shown.
     shown = sorted(COLOURS, key=guess.__getitem__)[:2]
@@ -49,7 +52,18 @@ def check(trial: Trial) -> str:
     several = min(trial.settings["images"] or trial.subject.images, MOST_IMAGES)
     if several > 1:
         least = bare + int(growth * (several - 0.5))
-        together(lambda n: settle(lambda: sees(shown[n % 2], several, least)), range(CONCURRENT))
+
+        def sees_last(index: int) -> None:
+            settle(lambda: sees(shown[index % 2], several, least))
+
+        try:
+            together(sees_last, range(CONCURRENT))
+        except Miss as miss:
+            for index in range(len(shown)):  # The control. If it fails, its own failure is the one to report.
+                sees_last(index)
+            raise miss.blaming(UNDER_LOAD) from None
+    if caveat:
+        raise caveat
     return f"P(right) {lowest:.2f} or more; {growth} tokens an image; {several} at once"
 
 
@@ -60,18 +74,6 @@ def _labels(trial: Trial) -> Labels:
         for colour in COLOURS
     }
     return {c: ids.difference(*(starts[other] for other in starts if other != c)) for c, ids in starts.items()}
-
-
-def _scoring(trial: Trial, labels: Labels) -> dict[str, Any]:
-    """The labels' own logprobs where the engine gives them, which vllm-gaudi may not; else the top twenty."""
-    ids = sorted(set().union(*labels.values()))
-    try:
-        by_id(first_position(trial, QUESTION, logprob_token_ids=ids)[0], ids)
-    except Late:
-        raise
-    except Failure:
-        return {"top_logprobs": TOP}
-    return {"logprob_token_ids": ids}
 
 
 def _look(
@@ -102,5 +104,7 @@ PROBE = Probe(
     # A multimodal model needs no flag that says so, hence the setting.
     applies=lambda subject, settings: bool(settings["images"] or subject.images) and not subject.embedding,
     settings={"images": Setting(count)},
+    turn=Turn.ALONE,  # so that a death is known to be its doing, and no neighbour's logprobs come back in its place
     fatal=True,
+    kills_without=("mm-merge-idxcopy",),
 )

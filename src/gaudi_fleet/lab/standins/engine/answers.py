@@ -21,6 +21,11 @@ class Answer:
     finish: str
     reasoning: int = 0  # how many of the tokens the reasoning parser takes, the marker included
     tool: str | None = None  # if set, the other tokens are its arguments
+    unparsed: list[str] | None = None  # the tokens as the model wrote them, where a tool parser has changed them
+
+    @property
+    def written(self) -> list[str]:
+        return self.unparsed or self.tokens
 
 
 def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
@@ -33,12 +38,13 @@ def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
     least = room if "think-forever" in core.faults else body.get("min_tokens") or 0
     thought = [*THOUGHT, *[" Hmm"] * (least - len(THOUGHT)), THOUGHT_END] if thinks else []
     call = calls.choose(core, body, prompt)
-    if call and (len(thought) + len(tokenizer.split(call[1])) >= room or "tool-as-text" in core.faults):
-        text = f'<tool_call>{{"name": "{call[0]}", "arguments": {call[1]}}}'
+    if call and (len(thought) + len(tokenizer.split(call.arguments)) >= room or "tool-as-text" in core.faults):
+        text = f'<tool_call>{{"name": "{call.name}", "arguments": {call.arguments}}}'
         answer = _cut(thought + tokenizer.split(text), room)
     elif call:
         finish = "stop" if isinstance(body.get("tool_choice"), dict) else "tool_calls"
-        answer = Answer((thought if parsed else []) + tokenizer.split(call[1]), finish, tool=call[0])
+        tokens = (thought if parsed else []) + tokenizer.split(call.arguments)
+        answer = Answer(tokens, finish, tool=call.name, unparsed=thought + tokenizer.split(call.written))
     else:
         answer = _sample(core, body, prompt, room, thought)
     if not parsed:

@@ -5,16 +5,25 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from .core import Core
 from .prompts import Body, Prompt
 
+GEMMA_QUOTE = '<|"|>'
 BLANKS: dict[str, Any] = {"integer": 1, "number": 1.0, "boolean": True, "null": None}
 
 
-def choose(core: Core, body: Body, prompt: Prompt) -> tuple[str, str] | None:
-    """The name and the arguments of the call to make, if any."""
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str  # as the parser delivers them
+    written: str  # the whole call as the model wrote it
+
+
+def choose(core: Core, body: Body, prompt: Prompt) -> Call | None:
+    """The call to make, if any."""
     functions = [tool["function"] for tool in body.get("tools") or ()]
     choice = body.get("tool_choice") or "auto"
     if isinstance(choice, dict):
@@ -32,9 +41,25 @@ def choose(core: Core, body: Body, prompt: Prompt) -> tuple[str, str] | None:
         arguments = {f"{key}_name": value for key, value in arguments.items()}
     if "over-escape" in core.faults and choice == "auto":
         arguments = {k: v.replace('"', '\\"') if isinstance(v, str) else v for k, v in arguments.items()}
+    written = _in_own_syntax(core.launch.flags.tool_call_parser, function["name"], arguments)
     if "stream-drops-escapes" in core.faults and body.get("stream"):
         arguments = {k: re.sub(r"[\\\n]", "", v) if isinstance(v, str) else v for k, v in arguments.items()}
-    return function["name"], json.dumps(arguments)
+    return Call(function["name"], json.dumps(arguments), written)
+
+
+def _in_own_syntax(parser: str | None, name: str, arguments: Mapping[str, Any]) -> str:
+    """A call in the syntax that vLLM's parser of this name reads. Only the default, Hermes's, escapes its strings."""
+
+    def value(given: Any, quote: str = "") -> str:
+        return f"{quote}{given}{quote}" if isinstance(given, str) else json.dumps(given)
+
+    if parser == "gemma4":
+        fields = ",".join(f"{key}:{value(given, GEMMA_QUOTE)}" for key, given in arguments.items())
+        return f"<|tool_call>call:{name}{{{fields}}}<tool_call|>"
+    if parser == "poolside_v1":
+        pairs = (f"<arg_key>{key}</arg_key><arg_value>{value(given)}</arg_value>" for key, given in arguments.items())
+        return f"<tool_call>{name}{''.join(pairs)}</tool_call>"
+    return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 
 def fill(schema: Mapping[str, Any], text: str, key: str = "") -> Any:

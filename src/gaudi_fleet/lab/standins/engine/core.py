@@ -57,12 +57,12 @@ class Core:
         self.dead = True
         return engine_dead()
 
-    def prefill(self, tokens: Sequence[str]) -> tuple[int, int]:
+    def prefill(self, tokens: Sequence[str], salt: str | None = None) -> tuple[int, int]:
         """How many tokens were found in the prefix cache, and how many were added to it."""
         self.prompt_tokens += len(tokens)
         if self.launch.flags.enable_prefix_caching is False:
             return 0, 0
-        key = found = added = 0
+        key, found, added = hash(salt), 0, 0
         for start in range(0, len(tokens) - BLOCK, BLOCK):
             key = hash((key, *tokens[start : start + BLOCK]))
             if self._blocks.pop(key, True) is None and not added:

@@ -57,7 +57,9 @@ KNOWN = {
     "die-on-chunks": "a prompt longer than one step kills it, with synchronous scheduling on several cards",
 }
 
+_ANY_MODEL = {"logprob-token-ids": "refuse-logprob-ids"}
 _SHARED = {
+    **_ANY_MODEL,
     "prompt-order": "swap-secrets",
     "structured-output-rows": "leak-schema",
     "bad-words-index": "die-on-bad-words",
@@ -78,7 +80,7 @@ SYMPTOMS = {
 
 def symptoms(model_type: str, fixes: Iterable[str]) -> set[str]:
     active = set(fixes)
-    return {fault for fix, fault in SYMPTOMS.get(model_type, {}).items() if fix not in active}
+    return {fault for fix, fault in SYMPTOMS.get(model_type, _ANY_MODEL).items() if fix not in active}
 
 
 def named(text: str) -> frozenset[str]:

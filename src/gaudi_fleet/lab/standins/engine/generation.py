@@ -34,7 +34,7 @@ class Generation:
         room = prompts.room(core, prompt, asked)
         self.prompt = prompt
         self._die_if_unfixed()
-        self.cached, self.added = core.prefill(prompt.tokens)
+        self.cached, self.added = core.prefill(prompt.tokens, body.get("cache_salt"))
         self.answer = (answers.to_chat if chat else answers.to_completion)(core, body, prompt, room)
         self.id, self.created = f"{'chatcmpl' if chat else 'cmpl'}-{os.urandom(8).hex()}", int(time.time())
         self.counted = bool((body.get("stream_options") or {}).get("include_usage"))
@@ -62,14 +62,13 @@ class Generation:
 
     def _whole(self) -> Json:
         core, body, tokens = self.core, self.body, self.answer.tokens
-        with_ids = body.get("return_token_ids")
         of_prompt = {
             "prompt_logprobs": logprobs.of_prompt(core, body, self.prompt.tokens),
-            "prompt_token_ids": tokenizer.numbers(self.prompt.tokens) if with_ids else None,
+            "prompt_token_ids": self._ids(self.prompt.tokens),
         }
         said = {"message": self._message()} if self.chat else {"text": "".join(tokens), **of_prompt}
         choice = {"index": 0, **said, "logprobs": self._logprobs(tokens), "finish_reason": self.answer.finish}
-        choice |= {"stop_reason": None, "token_ids": tokenizer.numbers(tokens) if with_ids else None}
+        choice |= {"stop_reason": None, "token_ids": self._ids(self.answer.written)}
         return {
             **self._envelope("chat.completion", [{**choice, "routed_experts": None}]),
             "service_tier": None,
@@ -107,16 +106,23 @@ class Generation:
         answer, kind = self.answer, "chat.completion.chunk"
         if self.chat and position == 0:
             opening = {"index": 0, "delta": {"role": "assistant", "content": ""}, "logprobs": None}
-            unset = dict.fromkeys(("prompt_token_ids", "prompt_text"))
-            yield {**self._envelope(kind, [{**opening, "finish_reason": None}]), **unset}
+            of_prompt = {"prompt_token_ids": self._ids(self.prompt.tokens), "prompt_text": None}
+            yield {**self._envelope(kind, [{**opening, "finish_reason": None}]), **of_prompt}
         pieces = answer.tokens[position : position + 1]
         last = position == len(answer.tokens) - (answer.finish == "length")
-        for delta in self._deltas(position, last) if self.chat else [{}]:
+        written = answer.written[position : None if last else position + 1]
+        deltas = self._deltas(position, last) if self.chat else [{}]
+        # A token that a parser swallows gets a chunk only if its id is wanted.
+        for delta in deltas or ([{}] if self.body.get("return_token_ids") else []):
             said = {"delta": delta} if self.chat else {"text": "".join(pieces)}
             choice = {"index": 0, **said, "logprobs": self._logprobs(pieces) if pieces else None}
             choice |= {"finish_reason": answer.finish, "stop_reason": None} if last else {"finish_reason": None}
             signed = {"system_fingerprint": self.core.launch.fingerprint} if last and not self.counted else {}
-            yield {**self._envelope(kind, [{**choice, "token_ids": None}]), **signed}
+            yield {**self._envelope(kind, [{**choice, "token_ids": self._ids(written)}]), **signed}
+            written = []
+
+    def _ids(self, pieces: list[str]) -> list[int] | None:
+        return tokenizer.numbers(pieces) if self.body.get("return_token_ids") else None
 
     def _deltas(self, position: int, last: bool) -> list[Json]:
         answer = self.answer

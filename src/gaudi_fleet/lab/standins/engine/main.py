@@ -16,7 +16,12 @@ from .launch import Launch, acquire_cards, prepare
 from .routes import Routes
 
 TICK = 0.05
+LINGER = 0.7  # seconds from closing its port to exiting, as recorded after the death of a core
 CRASH = "RuntimeError: [Rank:0] FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::469762048 (448)MB"
+PIXTRAL = (
+    "ImportError: cannot import name 'PixtralRotaryEmbedding' from 'transformers.models.pixtral.modeling_pixtral' "
+    "(/usr/local/lib/python3.12/dist-packages/transformers/models/pixtral/modeling_pixtral.py)"
+)
 
 
 def main() -> int:
@@ -25,6 +30,9 @@ def main() -> int:
     if sys.argv[1:] in (["--version"], ["-v"]):
         print(identity["version"])
         return 0
+    transformers = tuple(map(int, identity.get("transformers", "0.0").split(".")[:2]))
+    if identity["version"] == "0.26.0" and transformers >= (5, 17):
+        raise SystemExit(PIXTRAL)  # The plugin imports vLLM's Pixtral when it registers, before any flag is read.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the real one loses a SIGTERM that comes while it starts
     launch = prepare(arguments.parse(sys.argv[1:], identity["version"]), identity)
     print(f"INFO stand-in for vLLM {launch.version}, with no model: loading {launch.model}", flush=True)
@@ -53,7 +61,7 @@ async def _serve(launch: Launch, started: float) -> None:
     while not (terminated.is_set() or core.dead):
         await asyncio.sleep(TICK)
         core.refresh()
-    core.closed = True
+    core.closed, crashed = True, core.dead
     grace = launch.flags.shutdown_timeout or 0
     if grace and launch.version != "0.26.0":  # 0.26.0 closes its port at once
         await _drain(core, grace)
@@ -65,6 +73,7 @@ async def _serve(launch: Launch, started: float) -> None:
     core.frozen = True  # without --shutdown-timeout, streams hang in silence for as long as their clients wait
     while server.busy:
         await asyncio.sleep(TICK)
+    await asyncio.sleep(LINGER if crashed else 0)
     print("INFO Application shutdown complete.", flush=True)
 
 

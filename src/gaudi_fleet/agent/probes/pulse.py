@@ -1,0 +1,65 @@
+"""The short question between probes, which shows whether the probe before it has left the engine working."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from . import embedding, health, needle, recall
+from .failures import Broken, Failure, Refused, failure_of
+from .model import Choice, Mode, Result, Suite, Verdict
+from .probe import Trial
+from .repeats import settle, with_second_run
+from .transport import Transport
+
+SHORTEST_WAIT = 30.0  # seconds
+
+
+class Pulse:
+    """Any valid reply shows life. The answer must also be right once this engine has shown that it can be.
+
+    As for the watchdog, a wrong answer counts only if the probe that asks such questions blocks.
+    """
+
+    def __init__(self, transport: Transport, suite: Suite) -> None:
+        chosen = {choice.name: choice for choice in suite.choices}
+        like = chosen.get("embedding" if suite.subject.embedding else "needle")
+        self._transport, self._subject = transport, suite.subject
+        self._health = health.PROBE.with_defaults(chosen["health"].settings if "health" in chosen else {})
+        self._judged, self._was_right = like is not None and like.mode is Mode.BLOCK, False
+        self._tokens = needle.answer_room(suite.subject, like.settings) if like and self._judged else health.TOKENS
+
+    def take(self, patience: float) -> Failure | None:
+        """Why the engine is lost, or None. `patience` is the timeout of the probes that have just run."""
+        timeout = min(max(patience, SHORTEST_WAIT), self._health["timeout"])
+        trial = Trial(self._transport, self._subject, {"timeout": timeout, "max_tokens": self._tokens})
+        ask = embedding.check if self._subject.embedding else recall.ask
+        try:
+            if self._was_right:
+                with_second_run(lambda: settle(lambda: ask(trial)))
+            else:
+                ask(trial)
+        except Exception as error:
+            failure = failure_of(error)
+            return failure if self._was_right or is_silence(failure) else None
+        self._was_right = self._judged
+        return None
+
+
+def is_silence(failure: Failure | None) -> bool:
+    """Whether a dead or hung engine could be the cause. Only a live one finds fault with a request."""
+    return isinstance(failure, Broken) and not (isinstance(failure, Refused) and failure.status < 500)
+
+
+def blame(result: Result, loss: Failure, culprits: Sequence[Choice], fixes: Sequence[str]) -> Result:
+    """The result of a probe after which the engine was lost. It blocks, whatever the probe's mode."""
+    names = [choice.name for choice in culprits]
+    who = "this probe" if len(names) == 1 else f"one of {', '.join(names)}, which run at once,"
+    deed = "killed or hung the engine" if isinstance(loss, Broken) else "left the engine giving wrong answers"
+    hint = f", for want of {' or '.join(fixes)}" if fixes else ""
+    skip = f"`{names[0]}: off` skips it" if len(names) == 1 else "`off` skips a probe"
+    suspect = f"that {who} {deed}{hint}; read the engine's log; {skip}"
+    lost = replace(result, mode=Mode.BLOCK, verdict=Verdict.FAIL, suspect=suspect, figure=None, minor=False)
+    if result.verdict is Verdict.PASS:
+        return replace(lost, request=f"afterwards, {loss.request}", limit=loss.wanted, measured=loss.got)
+    return replace(lost, measured=f"{result.measured}; a short question then got {loss.got}")
