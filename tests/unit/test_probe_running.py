@@ -1,13 +1,12 @@
 """Whatever a server does, a run ends in named results."""
 
-import contextlib
 import json
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from scripted import OK, scripted
 from standin import PLAIN, free_port, recording, serving
 
 from gaudi_fleet.agent.probes import choose, run
@@ -18,34 +17,6 @@ SMOL = Subject("smol", 4096)
 MODELS, CHAT, STREAM = (recording("0.30.0", name)["response"]["body"] for name in ("v1_models", "chat", "chat_stream"))
 FIRST_EVENT = STREAM.split("\n\n")[0] + "\n\n"
 CRASH = "\n\n".join(recording("0.30.0", "engine_sigkill")["stream"]["last_events"]) + "\n\n"
-OK = "HTTP/1.1 200 OK\r\n\r\n"
-
-
-@contextlib.contextmanager
-def scripted(script, seen=None):
-    """A server that writes what `script(path, body)` yields: text as it is, and a number as a pause."""
-    over = threading.Event()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-            if seen is not None:
-                seen.append(self.headers)
-            with contextlib.suppress(OSError):
-                for piece in script(self.path, body):
-                    if over.wait(0 if isinstance(piece, str) else piece):
-                        return
-                    self.wfile.write(piece.encode() if isinstance(piece, str) else b"")
-
-        do_GET = do_POST
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            over.set()
-            server.shutdown()
 
 
 def recorded(whole=(OK, CHAT), stream=(OK, STREAM)):
@@ -80,6 +51,7 @@ def only(subject=SMOL, **entries):
         (recorded(stream=(OK, FIRST_EVENT, 'data: {"id')), "a cut stream"),
         (recorded(stream=("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nff\r\ndata",)), "a cut stream"),
         (recorded(stream=(OK, FIRST_EVENT, "data: [DONE]\n\n")), "a cut stream"),
+        (recorded(stream=(OK, STREAM.replace("data: [DONE]", ""))), "a cut stream"),
         (recorded(stream=(OK, CRASH)), "an error event inside a 200: 'EngineCore encountered an issue."),
         (recorded(stream=forever(FIRST_EVENT)), "an endless stream"),
     ],

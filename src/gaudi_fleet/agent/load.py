@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from . import paths
-from .probes.failures import Broken, Refused, excerpt
-from .probes.timing import time_answer
+from .probes.failures import ErrorEvent, Refused, failure_of
+from .probes.timing import Dialect, time_answer
 from .probes.transport import Transport
 
 TICK = 0.02
@@ -35,6 +35,7 @@ class Load:
     timeout: float
     shared: int = 0  # how many of the words, at the start, are the same for every request with this seed
     seed: int = 0
+    dialect: Dialect | None = None  # for a server that may not be vLLM
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Sample:
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     error: str = ""
-    status: int = 0  # of an HTTP error
+    status: int = 0  # of an HTTP error, or 200 for an error event in the stream
+    notes: tuple[str, ...] = ()  # how the server differed from vLLM
 
 
 @dataclass(frozen=True)
@@ -102,15 +104,14 @@ def prompts(load: Load) -> Iterator[str]:
 def _sample(transport: Transport, load: Load, prompt: str, started: float) -> Sample:
     sent = time.monotonic() - started
     try:
-        timing = time_answer(transport, load.model, prompt, load.tokens, load.timeout)
-        arrivals = timing.arrivals or (time.monotonic(),)  # a parser may keep a short answer to itself
-        read, cached = (None if count is None else int(count) for count in (timing.prompt_tokens, timing.cached_tokens))
-        return Sample(sent, arrivals[0] - started, arrivals[-1] - started, int(timing.tokens), read, cached)
-    except Broken as failure:
-        error, status = failure.got, failure.status if isinstance(failure, Refused) else 0
-    except Exception as other:  # events are read without asking first what they hold
-        error, status = f"a reply of another shape ({type(other).__name__}: {excerpt(other)})", 0
-    return Sample(sent, last=time.monotonic() - started, error=error, status=status)
+        timing = time_answer(transport, load.model, prompt, load.tokens, load.timeout, load.dialect)
+    except Exception as error:
+        failure = failure_of(error)
+        status = failure.status if isinstance(failure, (Refused, ErrorEvent)) else 0
+        return Sample(sent, last=time.monotonic() - started, error=failure.got, status=status)
+    arrivals = timing.arrivals or (time.monotonic(),)  # a parser may keep a short answer to itself
+    counts = timing.tokens, timing.prompt_tokens, timing.cached_tokens
+    return Sample(sent, arrivals[0] - started, arrivals[-1] - started, *counts, notes=timing.notes)
 
 
 def _allow_files(wanted: int) -> None:

@@ -107,7 +107,14 @@ class Sweep:
         shapes = self.contexts.index(context) * len(self.ladder) + self.ladder.index(load.streams)
         share = shapes / (len(self.contexts) * len(self.ladder))
         self.watcher.step(f"context {context:,} x {load.streams}, {which}", share)
-        return self.send(load)
+        return self._send(load)
+
+    def _send(self, load: Load) -> Round:
+        done = self.send(load)
+        for note in dict.fromkeys(note for sample in done.samples for note in sample.notes):
+            if note not in self.results.notes:
+                self._note(note)
+        return done
 
     def _refusal(self, tokens: int) -> str:
         self.watcher.step(f"the longest prompt: trying {tokens:,} tokens", 1)
@@ -118,7 +125,7 @@ class Sweep:
         return ""
 
     def _ask(self, words: int) -> Sample:
-        return self.send(Load(self.target.model, 1, words, 1, self.settings.timeout)).samples[0]
+        return self._send(Load(self.target.model, 1, words, 1, self.settings.timeout)).samples[0]
 
     def _answered(self, sample: Sample, request: str = "a short prompt") -> Sample:
         if sample.error:

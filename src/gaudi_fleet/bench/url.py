@@ -10,6 +10,7 @@ from gaudi_fleet.agent.load import Load, Round
 from gaudi_fleet.agent.probes.failures import Broken
 from gaudi_fleet.agent.probes.transport import Transport
 from gaudi_fleet.bench import interrupts
+from gaudi_fleet.bench.dialect import Negotiator
 from gaudi_fleet.bench.model import Target
 from gaudi_fleet.bench.sweep import Send
 from gaudi_fleet.errors import FleetError, InputError, Problem
@@ -30,7 +31,7 @@ def reach(url: str, model: str | None, api_key: str | None) -> tuple[Target, Sen
     model = model or next(iter(listed), None)
     if model is None:
         raise InputError(Problem(url, "lists no model", "name one with --model"))
-    return Target(url, model, listed.get(model)), partial(_send, transport)
+    return Target(url, model, listed.get(model)), Negotiator(partial(_send, transport))
 
 
 def _check(url: str) -> None:

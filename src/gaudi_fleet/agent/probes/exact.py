@@ -14,7 +14,10 @@ from .repeats import settle, together
 
 FORM = 'Be brief, and end with a line of the form "Answer: ...".'
 SUSPECT = "the model's own limits; if it is known to get this right, the weights or the parallelism"
-ROUTING = "the choice of experts, since a code is repeated rightly: laguna-moe-sigmoid-routing; else the parallelism"
+ROUTING = (
+    "the choice of experts, since a code is repeated rightly: "
+    "laguna-moe-sigmoid-routing or moe-router-bias-load; else the parallelism"
+)
 # What follows one of these in an answer explains it, as in "3 times, at positions 3, 8 and 9".
 ASIDE = re.compile(r"\b(?:(?:at|in) (?:the )?(?:positions?|places?|index|indexes|indices)|because|since|namely)\b")
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

@@ -45,6 +45,8 @@ class Unterminated(Broken):
 class ErrorEvent(Broken):
     """An error inside a reply whose status was 200."""
 
+    status = 200
+
 
 class Refused(Broken):
     """An HTTP error."""

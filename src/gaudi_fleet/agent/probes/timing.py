@@ -3,12 +3,33 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .failures import Broken
+from .failures import Broken, Unterminated
 from .probe import CHAT, messages
 from .transport import Transport
+
+# The parameters that a server may refuse, in the order in which they are given up, each with what that costs.
+OPTIONAL = {
+    "ignore_eos": "the server fails with ignore_eos, so it was left out, and answers may end early",
+    "stream_options": "the server refuses stream_options, so it was left out",
+    "temperature": "the server refuses a temperature of 0, so its own was used",
+    "max_tokens": "the server refuses max_tokens, so max_completion_tokens was sent",
+}
+NO_DONE = "the server's streams lack the closing [DONE], so one that had its finish_reason was taken as whole"
+NO_FINISH = "the server's streams lack a finish_reason, so one that had its tokens and [DONE] was taken as whole"
+SHORT_ANSWERS = "some answers ended before the tokens asked for, and the figures are for their real length"
+
+Event = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Allows for a server that is not vLLM. Without one, a stream needs both its finish_reason and [DONE]."""
+
+    left_out: tuple[str, ...] = ()  # of OPTIONAL
 
 
 @dataclass(frozen=True)
@@ -18,25 +39,68 @@ class Timing:
     tokens: int
     prompt_tokens: int | None
     cached_tokens: int | None  # None if the server does not say
+    notes: tuple[str, ...] = ()  # how the server differed from vLLM
 
 
-def time_answer(transport: Transport, model: str, prompt: str, tokens: int, timeout: float) -> Timing:
+def time_answer(
+    transport: Transport, model: str, prompt: str, tokens: int, timeout: float, dialect: Dialect | None = None
+) -> Timing:
     """Asks for exactly `tokens` tokens, whatever the model would like to say."""
-    body = {"model": model, "messages": messages(prompt), "max_tokens": tokens, "ignore_eos": True, "temperature": 0}
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
-    usage: dict[str, Any] = {}
-    arrivals, finished, sent = [], False, time.monotonic()
-    for event in transport.stream(CHAT, body, timeout, 4 * tokens + 64):
-        now = time.monotonic()
-        usage = event.get("usage") or usage
-        for choice in event.get("choices") or ():
-            delta = choice.get("delta") or {}
-            finished = finished or bool(choice.get("finish_reason"))
-            # Some servers announce the role before they have read the prompt. Later, empty text is a special token.
-            if any(value for key, value in delta.items() if key != "role") or (delta and "role" not in delta):
-                arrivals.append(now)
+    left_out = dialect.left_out if dialect else ()
+    body, notes = _body(model, prompt, tokens, left_out), [OPTIONAL[name] for name in left_out]
+    counts: dict[str, int] = {}
+    deltas: list[tuple[float, bool]] = []
+    finished, sent = False, time.monotonic()
+    try:
+        for event in transport.stream(CHAT, body, timeout, 4 * tokens + 64):
+            now = time.monotonic()
+            counts |= _counts(event)
+            for choice in event.get("choices") or ():
+                delta = choice.get("delta") or {}
+                finished = finished or bool(choice.get("finish_reason"))
+                has_text = any(value for key, value in delta.items() if key != "role")
+                if has_text or (delta and "role" not in delta):  # Some announce the role before they read the prompt.
+                    deltas.append((now, has_text))
+    except Unterminated:
+        if not (dialect and finished):
+            raise
+        notes.append(NO_DONE)
+    counted = counts.get("written")
+    arrivals = _arrivals(deltas, counted or tokens)
     if not finished:
-        raise Broken(f"POST {CHAT}, streamed", "a finish_reason", "a cut stream: [DONE] came without one")
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-    written = usage.get("completion_tokens") or len(arrivals)
-    return Timing(sent, tuple(arrivals), written, usage.get("prompt_tokens"), cached)
+        if not (dialect and (counted or len(arrivals)) >= tokens):
+            raise Broken(f"POST {CHAT}, streamed", "a finish_reason", "a cut stream: [DONE] came without one")
+        notes.append(NO_FINISH)
+    if counted and counted < tokens:
+        notes.append(SHORT_ANSWERS)
+    return Timing(sent, arrivals, counted or len(arrivals), counts.get("read") or None, counts.get("cached"), (*notes,))
+
+
+def _body(model: str, prompt: str, tokens: int, left_out: Sequence[str]) -> dict[str, Any]:
+    limit = "max_completion_tokens" if "max_tokens" in left_out else "max_tokens"
+    body = {"model": model, "messages": messages(prompt), limit: tokens, "ignore_eos": True, "temperature": 0}
+    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    return {name: value for name, value in body.items() if name not in left_out}
+
+
+def _arrivals(deltas: Sequence[tuple[float, bool]], tokens: int) -> tuple[float, ...]:
+    """When tokens came. Empty text is a special token, unless there are more deltas than tokens: then it is padding."""
+    return tuple(at for at, has_text in deltas if has_text or len(deltas) <= tokens)
+
+
+def _counts(event: Event) -> dict[str, int]:
+    """The tokens read, cached and written, as far as this event tells, wherever the server puts them."""
+    holders = (event, *(event.get("choices") or ()), event.get("x_groq") or {})
+    if usage := next((holder["usage"] for holder in holders if holder.get("usage")), None):
+        details = usage.get("prompt_tokens_details") or {}
+        found = {
+            "read": usage.get("prompt_tokens", usage.get("input_tokens")),
+            "cached": details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
+            "written": usage.get("completion_tokens", usage.get("output_tokens")),
+        }
+    elif timings := event.get("timings"):  # llama.cpp's, whose prompt_n leaves out what was cached
+        read = (timings.get("prompt_n") or 0) + (timings.get("cache_n") or 0)
+        found = {"read": read, "cached": timings.get("cache_n"), "written": timings.get("predicted_n")}
+    else:
+        return {}
+    return {name: int(count) for name, count in found.items() if count is not None}

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import socket
 import threading
@@ -13,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from .failures import Broken, Late, Refused, excerpt
+from .failures import Broken, ErrorEvent, Late, Refused, Unterminated, excerpt
 
 if TYPE_CHECKING:
     from http.client import HTTPConnection, HTTPResponse
@@ -57,21 +58,32 @@ class Transport:
         return list(self.stream(path, body, timeout, most))
 
     def stream(self, path: str, body: Mapping[str, Any], timeout: float, most: int) -> Iterator[dict[str, Any]]:
-        """Each event as it arrives."""
-        events, room = 0, LARGEST_REPLY
+        """Each server-sent event as it arrives. A stream that ends without [DONE] raises `Unterminated`."""
+        events, room, data, stray = 0, LARGEST_REPLY, "", ""
         with self._exchange(path, body, timeout) as (response, request):
-            while line := response.readline(room):
+            lines = io.TextIOWrapper(response, encoding="utf-8-sig", errors="replace")
+            while line := lines.readline(room):
                 room -= len(line)
                 if events > most or not room:
                     raise Broken(request, "a stream that ends", f"an endless stream: {events} events so far")
-                if line.startswith(b"data:"):
-                    data = line[5:].decode(errors="replace").strip()
-                    if data == "[DONE]":
-                        return
-                    if line.endswith(b"\n"):
-                        events += 1
-                        yield self._document(request, data)
-            raise Broken(request, "a stream up to [DONE]", f"a cut stream, after {events} events", ENGINE_LOG)
+                field, _, value = line.partition(":")
+                if field == "data" and value.strip() == "[DONE]" and not data:
+                    return
+                if field == "error":  # as llama.cpp sends it
+                    raise self._error_event(request, value)
+                if field == "data":
+                    data += value.strip()
+                elif field.strip() not in ("", "event", "id", "retry"):
+                    stray = stray or line
+                # An event may take several lines, and some servers leave out the empty line that should end it.
+                if data and (line == "\n" or (line.endswith("\n") and _is_json(data))):
+                    events += 1
+                    yield self._document(request, data)
+                    data = ""
+            if stray and not events:
+                got = f"no stream, but {excerpt(self.redact(stray))}"
+                raise Broken(request, "a stream of events", got, "a server or a proxy that does not stream")
+            raise Unterminated(request, "a stream up to [DONE]", f"a cut stream, after {events} events", ENGINE_LOG)
 
     @contextlib.contextmanager
     def _exchange(
@@ -150,10 +162,12 @@ class Transport:
                 request, "a JSON object", f"bad JSON: {excerpt(self.redact(text))}", "the URL, or a proxy on the way"
             )
         if document.get("error"):
-            raise Broken(
-                request, "an answer", f"an error event inside a 200: {_message(self.redact(text))}", ENGINE_LOG
-            )
+            raise self._error_event(request, text)
         return document
+
+    def _error_event(self, request: str, text: str) -> ErrorEvent:
+        got = f"an error event inside a 200: {_message(self.redact(text))}"
+        return ErrorEvent(request, "an answer", got, ENGINE_LOG)
 
     def _refusal(self, request: str, response: HTTPResponse) -> Refused:
         status, said = response.status, _message(self.redact(response.read(1 << 16).decode(errors="replace")))
@@ -165,6 +179,14 @@ class Transport:
 
 def _name(path: str, body: Mapping[str, Any] | None) -> str:
     return f"GET {path}" if body is None else f"POST {path}{', streamed' if body.get('stream') else ''}"
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _hang_up(line: socket.socket) -> None:

@@ -1,0 +1,52 @@
+"""Finding out which of our request's parameters a server that is not vLLM will take."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gaudi_fleet.agent.load import Load, Round
+from gaudi_fleet.agent.probes.timing import OPTIONAL, Dialect
+from gaudi_fleet.bench.sweep import Send
+
+BAD_REQUEST = (400, 422)
+ERROR_EVENT = 200
+
+
+class Negotiator:
+    """Sends rounds, and gives up a parameter only if a round fails whole with it and is answered without it.
+
+    That is tried at the first short answer and the first long one. Later failures are the server's, and are reported.
+    """
+
+    def __init__(self, send: Send) -> None:
+        self._send, self._left_out = send, tuple[str, ...]()
+        self._longest_answered = 0  # in the tokens asked for
+
+    def __call__(self, load: Load) -> Round:
+        left_out = self._left_out
+        first = done = self._try(load, left_out)
+        while _failed(done):
+            if (parameter := self._suspect(load, done, left_out)) is None:
+                return first
+            left_out = (*left_out, parameter)
+            done = self._try(load, left_out)
+        self._left_out, self._longest_answered = left_out, max(self._longest_answered, load.tokens)
+        return done
+
+    def _try(self, load: Load, left_out: tuple[str, ...]) -> Round:
+        return self._send(replace(load, dialect=Dialect(left_out)))
+
+    def _suspect(self, load: Load, failed: Round, left_out: tuple[str, ...]) -> str | None:
+        """The parameter to give up next, if any could be the cause."""
+        sample, remaining = failed.samples[0], [name for name in OPTIONAL if name not in left_out]
+        if sample.status in BAD_REQUEST and not self._longest_answered:
+            named = [name for name in remaining if name in sample.error]
+            return next(iter(named or remaining), None)
+        # Some parsers, such as that of gpt-oss, fail on the tokens that follow the end of the model's turn.
+        if sample.status == ERROR_EVENT and load.tokens > self._longest_answered and "ignore_eos" in remaining:
+            return "ignore_eos"
+        return None
+
+
+def _failed(done: Round) -> bool:
+    return all(sample.error for sample in done.samples)
