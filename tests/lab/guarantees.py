@@ -11,6 +11,7 @@ GUARANTEES = {
         "test_admission.py::test_a_restart_and_a_reboot_by_hand_lose_no_request",
         "test_admission.py::test_a_disturbance_that_leaves_the_engine_alive_cuts_no_stream",
         "test_rollout.py::test_a_stream_that_outlasts_the_drain_timeout_is_reported",
+        "test_exposure.py::test_a_client_that_prefers_http_2_gets_http_1",
     ),
     "Capacity floor": (
         "test_rollout.py::test_an_upgrade_of_a_full_fleet_and_its_rollback_lose_no_request",
