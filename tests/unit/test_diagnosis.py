@@ -26,6 +26,19 @@ LINES = {
     "habanalabs_ib: Unknown symbol ib_umem_release (err -2)": "ib_uverbs",
     "huggingface_hub.errors.LocalEntryNotFoundError: Cannot find": "mounted",
     "vllm serve: error: unrecognized arguments: --swap-space 4": "refused its flags",
+    "hcl_ibverbs: failed to find matching Habana IB device": "habanalabs_ib",
+    "Exception in Launch thread\nValidateSyncInputTensors": "an earlier graph failed",
+    "ImportError: cannot import name 'PixtralRotaryEmbedding' from 'transformers'": "5.17 or later",
+    "AmbiguousGlobalPerLayerAttributeError: 'head_dim' is a per-layer attribute": "5.15 or later",
+    "ValueError: Checkpoint tensors were dropped by the loader of LagunaForCausalLM: a": "dropped-tensor-fatal",
+    "the estimated maximum model length is 62720. Try": "--max-model-len to 62720",
+    "ValueError: No available memory for the cache blocks.": "--gpu-memory-utilization",
+    "is greater than the derived max_model_len (max_position_embeddings=8192.0 or": "--max-model-len to 8192",
+    "assert self.total_num_kv_heads % tp_size == 0": "--tensor-parallel-size",
+    "Model architectures ['X'] are not supported for now.": "later vllm-gaudi",
+    "Please pass the argument `trust_remote_code=True`": "--trust-remote-code",
+    "OSError: [Errno 28] No space left on device": "df",
+    "OSError: You are trying to access a gated repo.": "weights.token",
 }
 
 
@@ -37,7 +50,7 @@ def test_a_signature_anywhere_in_the_log_gives_one_line_with_its_remedy(line, ad
 
 
 def test_every_signature_has_an_example():
-    assert len({diagnose(line) for line in LINES}) == len(SIGNATURES)
+    assert len({diagnose(line) for line in LINES}) == len([each for each in SIGNATURES if each.stage is None])
 
 
 @pytest.mark.parametrize(
