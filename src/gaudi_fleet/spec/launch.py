@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from gaudi_fleet.agent.probes.model import Suite
 from gaudi_fleet.spec import cookbook, rules, words
+from gaudi_fleet.spec.attention_bias import note_large_bias
 from gaudi_fleet.spec.draft import Draft
 from gaudi_fleet.spec.environment import check_env, note_idle
+from gaudi_fleet.spec.hub_models import with_own_folder
 from gaudi_fleet.spec.model import COOKBOOK, Launch, Word, spell
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
@@ -38,13 +40,16 @@ def resolve(draft: Draft, pack: Pack | None, report: Report, lacking: Report) ->
         )
     broken_flags = _check(draft, selection, report)
     model, source = _model(draft, report)
+    # The BOS step writes to the folder of --tokenizer, so an id there has a refusal of its own.
+    writes_tokenizer = BOS_STEP in selection.fixes or "--tokenizer" in broken_flags
+    options = with_own_folder(draft, model, source, report, leave=("--tokenizer",) if writes_tokenizer else ())
     launch = Launch(
         model=model,
         source=source,
         cards=gaudi.cards.total,
         env=draft.env,
         setup=gaudi.setup,
-        args=tuple(word for option in draft.options for word in option.words),
+        args=tuple(word for option in options for word in option.words),
         served_names=_distinct(
             model, draft.recipe.file.model.model_id, *draft.recipe_names, *draft.overrides.served_names
         ),
@@ -75,6 +80,7 @@ def _check(draft: Draft, selection: Selection, report: Report) -> set[str]:
         check_cards(draft.options, gaudi.cards.total, draft.at("drop_args", "serve_args"), report)
     check_env(draft.env, draft.env_places, report)
     _check_variables(draft, report)
+    note_large_bias(draft, selection.fixes, report)
 
     # An operator cannot act on what a shipped recipe sets, so a deploy does not say it.
     own = draft.overrides.env if draft.service and draft.recipe.shipped else draft.env

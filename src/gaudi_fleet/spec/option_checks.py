@@ -6,6 +6,8 @@ import json
 import math
 import re
 
+from gaudi_fleet.spec import versions, words
+from gaudi_fleet.spec.flag_values import check_values
 from gaudi_fleet.spec.flags import Flag, Table, size
 from gaudi_fleet.spec.options import Option, Options
 from gaudi_fleet.spec.report import Place, Report, quoted, suggest
@@ -32,14 +34,10 @@ PLUGINS = {"--tool-call-parser": "--tool-parser-plugin", "--reasoning-parser": "
 PARALLELISM = tuple(f"--{kind}-parallel-size" for kind in ("tensor", "pipeline", "data", "prefill-context"))
 COUNTS = (*PARALLELISM, "--max-num-seqs", "--block-size")
 SIZES = ("--max-model-len", "--max-num-batched-tokens")
-JSON_OBJECTS = (
-    "--additional-config",
-    "--default-chat-template-kwargs",
-    "--limit-mm-per-prompt",
-    "--mm-processor-kwargs",
-    "--override-generation-config",
-    "--speculative-config",
-)
+# Flags that vLLM has dropped, and that argparse would now take for the abbreviation of another.
+GONE = {"--device": "remove it; vLLM finds the cards by itself, and the planner chooses which"}
+# vLLM reads the choices of these in any case, and with - for _.
+LOOSE_CHOICES = ("--moe-backend", "--linear-backend", "--sparse-indexer-topk-backend")
 
 
 def check_options(options: Options, table: Table, version: str, report: Report) -> None:
@@ -48,12 +46,19 @@ def check_options(options: Options, table: Table, version: str, report: Report) 
             continue  # a variable that `setup` may set to a flag
         try:
             _check_form(option)
+            if option.typed in GONE and versions.order(version) >= versions.order(table.version):
+                what = f"{option.typed} is gone from vLLM, which would take it for {option.name}"
+                raise Wrong(what, GONE[option.typed])
             if table.version == version:
                 _check_against(table, option, options)
             if option.settled and option.values and not option.key:
                 _check_value(option.name, option.values[0])
+            if option.settled and option.values and not words.has_shell_syntax(option.values[0]):
+                check_values(option, table, exact=table.version == version)
         except Wrong as wrong:
             report.refuse(option.place, *wrong.args)
+        else:
+            _note_surprises(option, options, table, report)
     auto = options.get("--enable-auto-tool-choice")
     if auto and not auto.negated and not options.get("--tool-call-parser"):
         report.refuse(auto.place, f"{auto.name} needs --tool-call-parser", "give both or neither")
@@ -75,6 +80,16 @@ def check_cards(options: Options, cards: int, dropped_at: Place, report: Report)
             else f"{flags} needs {ranks} cards, and the recipe has {cards}",
             "make them agree; the cards are `gaudi.cards.total`, which you can change in a copy of the recipe",
         )
+
+
+def _note_surprises(option: Option, options: Options, table: Table, report: Report) -> None:
+    """Note what vLLM accepts, but may not read as its author meant."""
+    if option.name in table.flags and option.typed.replace("_", "-") not in table.flags:
+        what = f"vLLM {table.version} has no flag {option.typed}, and takes it for short of {option.name}"
+        report.note(option.place, what, "write it in full if that is what you mean, or else remove it")
+    if not option.key and any(other.key for other in options if other.name == option.name):
+        what = f"vLLM drops this value, because {option.name} is also given in the dotted form"
+        report.note(option.place, what, "use one of the two forms")
 
 
 def _check_form(option: Option) -> None:
@@ -102,10 +117,13 @@ def _check_against(table: Table, option: Option, options: Options) -> None:
     if not option.settled:
         return
     _check_value_count(flag, option)
+    for adapter in option.values if flag.name == "--lora-modules" else ():
+        if not re.fullmatch("|None|[^=,]*=[^=,]*", adapter) and not {"name", "path"} <= set(json_object(adapter) or ()):
+            raise Wrong(f"{flag.name} {quoted(adapter)} is not an adapter", "write NAME=PATH, or JSON with those two")
     # A plugin registers parsers of its own.
     if flag.choices and not options.get(PLUGINS.get(flag.name, "no plugin")):
         for value in option.values:
-            if value not in flag.choices:
+            if (value.lower().replace("-", "_") if flag.name in LOOSE_CHOICES else value) not in flag.choices:
                 wrong = f"vLLM {table.version} has no {flag.name} {quoted(value)}"
                 raise Wrong(wrong, suggest(re.sub(r"^(b?)fp?(16|32)$", r"\1float\2", value), flag.choices))
 
@@ -129,8 +147,10 @@ def _check_value(name: str, value: str) -> None:
         raise Wrong(f"{given} is not a number of tokens", "write it like 131072 or 128K")
     if name == "--gpu-memory-utilization" and not 0 < (size(value) or 0) <= 1:
         raise Wrong(f"{given} is not a fraction", "use more than 0 and at most 1, such as 0.9")
-    if name in JSON_OBJECTS and value != "None" and json_object(value) is None:
-        raise Wrong(f"{given} is not a JSON object", """write it like '{"key": 1}'""")
+    if name == "--optimization-level" and value.strip() not in ("0", "1", "2", "3"):
+        raise Wrong(f"{given} is not a level", "use 0, 1, 2 or 3")
+    if name == "--device-ids" and not re.fullmatch(r"[\d, ]+", value):
+        raise Wrong(f"{given} is not a list of numbers", "remove it; the planner chooses the cards")
 
 
 def json_object(text: str) -> dict[str, object] | None:

@@ -87,7 +87,7 @@ def _row(name: str, path: Path) -> dict[str, Any]:
 
 
 def _described(found: Preview) -> dict[str, Any]:
-    launch, gaudi = found.engine.launch, found.recipe.file.gaudi
+    launch = found.engine.launch
     return {
         "model": launch.model,
         "source": spell(launch.source, launch.env) if launch.source else None,
@@ -96,7 +96,7 @@ def _described(found: Preview) -> dict[str, Any]:
         "image_version": found.version,
         "env": launch.env,
         "setup": launch.setup,
-        "args": [spell(words.split(text, gaudi.env), launch.env) for text in gaudi.serve_args],
+        "args": [spell(word, launch.env) for word in found.args],
         "profile": launch.profile,
         "fixes": launch.fixes,
         "missing_fixes": found.engine.missing_fixes,

@@ -1,0 +1,107 @@
+"""The flags that name a model on the hub. The engine runs offline, and only the service's own model is fetched."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.spec.draft import Draft
+from gaudi_fleet.spec.environment import is_true
+from gaudi_fleet.spec.flag_values import json_of
+from gaudi_fleet.spec.model import Word
+from gaudi_fleet.spec.option_checks import json_object
+from gaudi_fleet.spec.options import Option, Options
+from gaudi_fleet.spec.recipe_file import HUB_ID
+from gaudi_fleet.spec.report import Report
+
+# Flags whose value is a model, each with the words that mean something else to it.
+PLAIN = {"--tokenizer": (), "--hf-config-path": (), "--generation-config": ("auto", "vllm")}
+DRAFT = ("--spec-model", "--speculative-config")
+ADAPTERS = ("--lora-modules", "--default-mm-loras")
+# Ways to speculate that load no draft model. vLLM lets some of them stand as the model's name too.
+DRAFTLESS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states", "custom_class")
+CLASS_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")  # of a custom proposer
+
+
+def with_own_folder(draft: Draft, model: str, source: Word | None, report: Report, leave: Collection[str]) -> Options:
+    """The options, with the folder of the weights wherever a flag names the service's own model by its id.
+
+    Any other id is refused, since the engine would stop on it. Where the recipe or the service has given the engine a
+    way to find an id, the flag stays as it is. So do those in `leave`.
+    """
+    options = list(draft.options)
+    for index, option in enumerate(draft.options):
+        models = [] if option.name in leave else _models_in(option, draft.options)
+        for name in filter(re.compile(HUB_ID).fullmatch, models):
+            names = f"{option.name} names {name}"
+            if way := _way_to_find(name, draft):
+                report.note(option.place, f"{names}, which gaudi-fleet does not fetch for that flag", way)
+            elif name.lower() == model.lower() and option.name not in ADAPTERS:
+                report.note(
+                    option.place, f"{names}, the model itself, so the engine is given the folder of its weights"
+                )
+                options[index] = _with_folder(option, name, source or (paths.IN_MODEL,))
+            else:
+                report.refuse(
+                    option.place,
+                    f"{names}, which is not fetched from the hub, and the engine runs offline",
+                    "download it to a folder on the hosts, add that to the service's `mounts`, and name its path here",
+                )
+    return Options(tuple(options))
+
+
+def _models_in(option: Option, options: Options) -> list[str]:
+    if not option.settled or not option.values:
+        return []
+    held = json_of(option)
+    fields = held if isinstance(held, dict) else {}
+    found: list[object] = []
+    if option.name in PLAIN:
+        found = [value for value in option.values[:1] if value not in PLAIN[option.name]]
+    elif option.name in DRAFT and _speculation_method(options) not in DRAFTLESS:
+        name = str(option.values[0] if option.name == "--spec-model" else fields.get("model"))
+        found = [] if name in DRAFTLESS or CLASS_PATH.fullmatch(name) else [name]
+    elif option.name == "--lora-modules":  # each is NAME=PATH, or JSON
+        found = [(json_object(each) or {"path": each.partition("=")[2]}).get("path") for each in option.values]
+    elif option.name == "--default-mm-loras":
+        found = list(fields.values())
+    return [name for name in found if isinstance(name, str) and name != "None"]
+
+
+def _speculation_method(options: Options) -> object:
+    configs = [json_of(option) for option in options if option.name == "--speculative-config"]
+    methods = [config["method"] for config in configs if isinstance(config, dict) and "method" in config]
+    return methods[-1] if methods else options.value("--spec-method")
+
+
+def _way_to_find(name: str, draft: Draft) -> str | None:
+    env, setup = draft.env, "\n".join(draft.recipe.file.gaudi.setup)
+    if not is_true(env.get("HF_HUB_OFFLINE", "1")) or "HF_HUB_OFFLINE" in setup:
+        return "the engine will ask the hub for it at every start"
+    if name in setup or re.search(r"\bHF_(HOME|HUB_CACHE)=", setup):
+        return "`setup` must provide it"
+    home = env.get("HF_HOME", f"{env.get('XDG_CACHE_HOME', env.get('HOME', '/root') + '/.cache')}/huggingface")
+    cache = posixpath.normpath(env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub") + "/"
+    for mount in draft.overrides.mounts:
+        target = posixpath.normpath(mount.split(":")[1]) + "/"
+        if cache.startswith(target) or target.startswith(cache) or target.endswith(f"/{name}/"):
+            return f"the mount at {target[:-1]} must hold it"
+    return None
+
+
+def _with_folder(option: Option, name: str, folder: Word) -> Option:
+    """Only the id is replaced, so that the flag keeps the form in which it was written."""
+    value = option.values[0]
+    if option.name == "--speculative-config" and not option.key:
+        field = f'"model": "{name}"'
+        before, _, after = json.dumps(json_of(option)).partition(field)
+        before, after = f'{before}"model": "', f'"{after}'
+    else:
+        before, _, after = value.partition(name)
+    if len(option.words) == 1:  # --flag=value
+        before = f"{option.typed}{f'.{option.key}' if option.key else ''}={before}"
+    return replace(option, words=(*option.words[:-1], tuple(part for part in (before, *folder, after) if part)))
