@@ -62,6 +62,7 @@ def test_broken_fleet_file_completes_nothing():
     [
         ("pin example.com/a:b", 1, "--host NAME uses a host's Docker"),
         ("pin 'https://example.com/a b'", 2, "is not the name of an image"),
+        ("pin example.com/Team/vllm:1", 2, "must be in lower case"),
         ("inspect v0.26.0", 2, "give --inventory for a label"),
         ("inspect v0.26.0 --host g3.example.com", 2, "did you mean g"),
     ],

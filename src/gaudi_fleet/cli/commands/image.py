@@ -17,8 +17,10 @@ from gaudi_fleet.cli.dockers import Docker, docker_of
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.checks.image import faults, has_lazy_mode, version_of
+from gaudi_fleet.spec.image_names import check_image_name
 from gaudi_fleet.spec.model import Image, Verified
 from gaudi_fleet.spec.preview import preview
+from gaudi_fleet.spec.validation import Wrong
 
 REFERENCE = r"[A-Za-z0-9][A-Za-z0-9._:/-]*(@sha256:[0-9a-f]{64})?"
 
@@ -33,6 +35,11 @@ inventory_option = click.option(
 def _reference(context: click.Context, parameter: click.Parameter, text: str) -> str:
     if not re.fullmatch(REFERENCE, text) or "://" in text:
         raise InputError(Problem("", f"{text!r} is not the name of an image", "write REGISTRY/NAME:TAG"))
+    if re.search("[/:]", text):  # A bare word may be a label of the fleet file, which Docker's grammar does not bind.
+        try:
+            check_image_name(text.partition("@")[0])
+        except Wrong as wrong:
+            raise InputError(Problem("", *wrong.args)) from None
     return text
 
 
