@@ -3,13 +3,14 @@
 import dataclasses
 from typing import Any
 
-from fixkit import BATCH, PROFILES, Fix, Has, Stock
+from fixkit import BATCH, PROFILES, VLLMS_SAMPLER, Fix, Has, Stock
 from fixkit.requests import Selection
 
 FIX = Fix(
     order=50,
     profiles=PROFILES,
     relies_on=(
+        *VLLMS_SAMPLER,
         Has(BATCH, "bad_words_token_ids req_id_to_index"),
         Has("vllm.v1.sample.metadata:SamplingMetadata", "bad_words_token_ids"),
     ),

@@ -1,11 +1,12 @@
 """Checks what a fix relies on against upstream's source, without importing it."""
 
 import ast
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fixkit import Fix, Has, Mentions, Reliance, Wrap
+from fixkit import Fix, Has, Imports, Mentions, Reliance, Wrap
 from fixkit.places import module_of, path_in_module
 
 COOKBOOK_MARKER = b"[gaudi-fix:"
@@ -54,11 +55,21 @@ class Source:
         _check_parameters(wrap.place, function, named, more_allowed=len(named) < len(ours))
 
     def _check_reliance(self, reliance: Reliance) -> None:
-        if not isinstance(reliance, Has | Mentions):
+        if isinstance(reliance, Imports):
+            self._check_imports(reliance)
+        elif not isinstance(reliance, Has | Mentions):
             _check_parameters(reliance.place, self._function(reliance.place), reliance.names.split(), more_allowed=True)
         elif absent := self._absent(reliance):
             verb = "has no" if isinstance(reliance, Has) else "does not use"
             raise Mismatch(f"{reliance.place} {verb} {', '.join(absent)}")
+
+    def _check_imports(self, imports: Imports) -> None:
+        for wanted in imports.names.split():
+            name = path_in_module(wanted)[0]
+            origins = _origins(self._module(imports.place)).get(name, set())
+            if origins != {wanted}:
+                found = " and ".join(sorted(origins - {wanted})) or "nowhere"
+                raise Mismatch(f"{imports.place} takes {name} from {found}, not from {module_of(wanted)}")
 
     def _absent(self, reliance: Has | Mentions) -> list[str]:
         if isinstance(reliance, Has):
@@ -114,6 +125,22 @@ def _names_used(root: ast.AST) -> Iterator[str]:
             yield node.attr
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield node.value  # as in getattr(layer, "name", None)
+
+
+@functools.cache
+def _origins(module: ast.Module) -> dict[str, set[str]]:
+    """Where each name gets its value, anywhere in the module: from `module:name`, or from the module's own code."""
+    origins: dict[str, set[str]] = {}
+    for node in ast.walk(module):
+        if isinstance(node, ast.ImportFrom):
+            source = "." * node.level + (node.module or "")
+            for alias in node.names:
+                origins.setdefault(alias.asname or alias.name, set()).add(f"{source}:{alias.name}")
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef):
+            origins.setdefault(node.name, set()).add("its own code")
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            origins.setdefault(node.id, set()).add("its own code")
+    return origins
 
 
 def _members(cls: ast.AST) -> Iterator[str]:

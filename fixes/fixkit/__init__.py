@@ -2,14 +2,16 @@
 
 from fixkit.declaration import Fix, Stock, Wrap, load_fix
 from fixkit.overlay import Overlay
-from fixkit.places import BATCH, PROFILES, RUNNER, Has, Mentions, Reliance, Takes
+from fixkit.places import BATCH, PROFILES, RUNNER, VLLMS_SAMPLER, Has, Imports, Mentions, Reliance, Takes
 
 __all__ = [
     "BATCH",
     "PROFILES",
     "RUNNER",
+    "VLLMS_SAMPLER",
     "Fix",
     "Has",
+    "Imports",
     "Mentions",
     "Overlay",
     "Reliance",

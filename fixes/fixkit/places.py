@@ -26,6 +26,18 @@ class Takes(Reliance):
     """The function's first parameters are these, in this order."""
 
 
+class Imports(Reliance):
+    """The module at `place` takes each `module:name` from that module, and binds the name to nothing else."""
+
+
+# A plugin that brings its own copy of the sampler leaves vLLM's in place, where every other check would still pass.
+VLLMS_SAMPLER = (
+    Imports("vllm_gaudi.v1.worker.hpu_model_runner", "vllm.v1.sample.sampler:Sampler"),
+    Imports("vllm_gaudi.v1.worker.hpu_input_batch", "vllm.v1.sample.metadata:SamplingMetadata"),
+    Mentions(f"{RUNNER}.__init__", "Sampler"),
+)
+
+
 def module_of(place: str) -> str:
     return place.partition(":")[0]
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from fixkit import PROFILES, RUNNER, Fix, Has, Mentions, Stock
+from fixkit import PROFILES, RUNNER, VLLMS_SAMPLER, Fix, Has, Mentions, Stock
 
 FIX = Fix(
     order=110,
     profiles=PROFILES,
     relies_on=(
+        *VLLMS_SAMPLER,
         # The plugin installs its function over vLLM's, and only while vLLM's own calls mark_unbacked.
         Mentions("vllm_gaudi.patches:_patch_gather_logprobs", "_hpu_gather_logprobs gather_logprobs"),
         Mentions("vllm.v1.sample.sampler:Sampler.gather_logprobs", "mark_unbacked"),

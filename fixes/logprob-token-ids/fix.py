@@ -7,7 +7,7 @@ named tokens. Once the results are on the host, the block is moved forward in th
 import dataclasses
 from typing import Any
 
-from fixkit import BATCH, PROFILES, RUNNER, Fix, Has, Mentions, Stock, Takes, requests
+from fixkit import BATCH, PROFILES, RUNNER, VLLMS_SAMPLER, Fix, Has, Mentions, Stock, Takes, requests
 
 SAMPLER = "vllm.v1.sample.sampler:Sampler"
 # vLLM refuses a request that names more tokens than this.
@@ -18,6 +18,7 @@ FIX = Fix(
     profiles=PROFILES,
     relies_on=(
         *requests.RELIES_ON,
+        *VLLMS_SAMPLER,
         Has(BATCH, "is_spec_decode"),
         Has(RUNNER, "input_batch"),
         Has("vllm.sampling_params:SamplingParams", "logprob_token_ids"),

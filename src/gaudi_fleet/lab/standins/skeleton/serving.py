@@ -11,7 +11,8 @@ def _sampling() -> dict[str, Outline]:
     return {
         "vllm.sampling_params": {
             "SamplingParams": {
-                "attributes": "seed sampling_type logit_bias min_tokens min_p all_stop_token_ids logprob_token_ids"
+                "attributes": "seed sampling_type logit_bias min_tokens min_p all_stop_token_ids logprob_token_ids "
+                "frequency_penalty presence_penalty repetition_penalty bad_words_token_ids"
             }
         },
         "vllm.v1.outputs": {
@@ -24,13 +25,14 @@ def _sampling() -> dict[str, Outline]:
             }
         },
         "vllm.v1.sample.sampler": {
+            "imports": "vllm.v1.sample.ops.topk_topp_sampler:TopKTopPSampler",
             "Sampler": {
                 "forward(self, logits, sampling_metadata)": "logprob_token_ids gather_specific_token_logprobs",
                 "gather_specific_token_logprobs(self, logprobs, logprob_token_ids, sampled)": "",
                 "apply_logits_processors(self, logits, sampling_metadata)": "non_argmax_invariant apply",
                 "sample(self, logits, sampling_metadata)": "argmax_invariant apply",
                 "gather_logprobs(logprobs, num_logprobs, token_ids)": "mark_unbacked",
-            }
+            },
         },
         "vllm.v1.sample.ops.topk_topp_sampler": {
             "TopKTopPSampler": {"forward_native(self, logits, generators, k, p)": "random_sample"},
@@ -118,29 +120,34 @@ def _worker() -> dict[str, Outline]:
     mirrored = "temperature top_p top_k frequency_penalties presence_penalties repetition_penalties"
     return {
         "vllm_gaudi.v1.worker.hpu_input_batch": {
+            "imports": "vllm.v1.sample.metadata:SamplingMetadata",
             "CachedRequestState": {
-                "attributes": "req_id sampling_params prompt_token_ids num_tokens num_computed_tokens"
+                "attributes": "req_id sampling_params prompt_token_ids output_token_ids num_tokens num_computed_tokens"
             },
             "InputBatch": {
                 "attributes": "req_ids req_id_to_index vocab_size device is_spec_decode num_prompt_tokens "
                 "num_tokens_no_spec num_computed_tokens_cpu num_prompt_logprobs bad_words_token_ids "
-                "num_reqs allowed_token_ids_mask_cpu_tensor "
+                "num_reqs allowed_token_ids_mask_cpu_tensor no_penalties prev_req_id_to_index "
                 + " ".join(f"{name} {name}_cpu_tensor" for name in mirrored.split()),
                 "add_request(self, request, req_index=None)": "",
                 "remove_request(self, req_id)": "",
                 "swap_states(self, i1, i2)": "",
                 "condense(self, empty_req_indices)": "",
                 "_invalidate_prompt_token_ids_cache(self)": "",
-                "make_selective_sampling_metadata(self, req_id_output_token_ids, skip_copy=False)": "",
+                "make_selective_sampling_metadata(self, req_id_output_token_ids, skip_copy=False)": "no_penalties",
             },
         },
         "vllm_gaudi.v1.worker.hpu_model_runner": {
+            "imports": "vllm.v1.sample.sampler:Sampler",
+            "AsyncHPUModelRunnerOutput": {"attributes": "_sampled_token_ids_cpu _async_copy_ready_event"},
             "PromptDecodeInfo": {"attributes": "prompt_req_ids decode_req_ids"},
             "PrefillInputData": {"attributes": "request_ids token_ids logits_requests"},
             "HPUModelRunner": {
                 "attributes": "input_batch requests model sampler speculative_config use_prefix_caching "
-                "use_merged_prefill input_ids_cpu input_ids_hpu max_num_reqs",
-                "_update_states(self, scheduler_output)": "scheduled_new_reqs sampling_type RANDOM_SEED",
+                "use_merged_prefill input_ids_cpu input_ids_hpu max_num_reqs use_async_scheduling",
+                "__init__(self)": "Sampler",
+                "_update_states(self, scheduler_output)": "scheduled_new_reqs sampling_type RANDOM_SEED "
+                "all_token_ids output_token_ids",
                 "_get_prompts_and_decodes(self, scheduler_output)": "",
                 "_extract_prefill_batch_contents(self, num_prefills, num_decodes)": "num_prompt_tokens",
                 "_create_decode_input_data(self, num_decodes)": "_prepare_input_ids input_ids_hpu",
@@ -154,7 +161,7 @@ def _worker() -> dict[str, Outline]:
                 "_run_sampling(self, batch_changed, logits_device, request_ids=None)": "",
                 "sample_tokens(self, grammar_output)": "_get_prompts_and_decodes _prepare_inputs use_structured_output "
                 "_execute_model_generic logits_decode logits_prompt apply_grammar_bitmask _run_sampling "
-                "_get_prompt_logprobs_dict _build_logprobs_output",
+                "_get_prompt_logprobs_dict _build_logprobs_output AsyncHPUModelRunnerOutput prev_req_id_to_index",
             },
         },
     }
