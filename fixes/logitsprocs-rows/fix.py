@@ -4,13 +4,14 @@ import copy
 import dataclasses
 from typing import Any
 
-from fixkit import BATCH, PROFILES, Fix, Has, Mentions, Stock, requests
+from fixkit import BATCH, PROFILES, VLLMS_SAMPLER, Fix, Has, Mentions, Stock, requests
 
 FIX = Fix(
     order=60,
     profiles=PROFILES,
     relies_on=(
         *requests.RELIES_ON,
+        *VLLMS_SAMPLER,
         Has("vllm.sampling_params:SamplingParams", "logit_bias min_tokens min_p all_stop_token_ids"),
         Has("vllm.v1.sample.metadata:SamplingMetadata", "logitsprocs"),
         Mentions("vllm.v1.sample.sampler:Sampler.apply_logits_processors", "non_argmax_invariant apply"),
@@ -32,7 +33,7 @@ def with_processors(
     metadata = stock(self, req_id_output_token_ids, *args, **kwargs)
     draws = list(requests.draws(self, req_id_output_token_ids))
     before, after = for_draws(draws, len(req_id_output_token_ids), self.vocab_size, self.device)
-    if not before and not after:
+    if not before:
         return metadata
     processors = copy.copy(metadata.logitsprocs)
     processors.non_argmax_invariant = before + custom(processors.non_argmax_invariant)

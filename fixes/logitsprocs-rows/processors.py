@@ -1,30 +1,37 @@
-"""Logits processors that last for one sampling call.
+"""Logits processors that last for one sampling call, and whose shapes depend on the batch bucket alone."""
 
-Their tensors are built on the host, outside the compiled sampler, and are dense, so that their shapes depend on the
-batch bucket alone.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy
 import torch
+from fixkit.card import padded, upload
 from fixkit.requests import Draw
+
+# These are the limits of vLLM's own newer runner. A longer list still works here, in a wider graph.
+BIASED_TOKENS = 1024
+STOP_TOKENS = 128
 
 
 @dataclass
-class Bias:
-    offsets: torch.Tensor
+class Offsets:
+    """Adds each row's `amounts` to the logits of its `tokens`."""
+
+    tokens: torch.Tensor
+    amounts: torch.Tensor
 
     def apply(self, logits: torch.Tensor) -> torch.Tensor:
-        return logits + self.offsets
+        tokens = self.tokens.long()
+        return logits.scatter(-1, tokens, logits.gather(-1, tokens) + self.amounts)
 
 
 @dataclass
 class Ban:
-    banned: torch.Tensor
+    stop_tokens: Offsets
 
     def apply(self, logits: torch.Tensor) -> torch.Tensor:
-        allowed = logits.masked_fill(self.banned, -torch.inf)
+        allowed = self.stop_tokens.apply(logits)
         # A finished grammar allows nothing but a stop token; with that banned too, any token could be drawn.
         return torch.where(allowed.amax(dim=-1, keepdim=True) > -torch.inf, allowed, logits)
 
@@ -38,28 +45,52 @@ class MinP:
         return logits.masked_fill(relative < self.share, -torch.inf)
 
 
+class TokenList:
+    """One request's offsets as arrays, which a step copies into its table without a loop in Python."""
+
+    def __init__(self, amounts: Mapping[int, float], vocab_size: int) -> None:
+        known = {token: amount for token, amount in amounts.items() if 0 <= token < vocab_size}
+        self.tokens = numpy.fromiter(known, numpy.int32)
+        self.amounts = numpy.fromiter(known.values(), numpy.float32)
+
+
 def for_draws(
     draws: Sequence[Draw], rows: int, vocab_size: int, device: torch.device
-) -> tuple[list[Bias | Ban], list[MinP]]:
-    """The processors that can change the best token, and those that cannot."""
-    before: list[Bias | Ban] = []
-    if biased := [draw for draw in draws if draw.params.logit_bias]:
-        offsets = torch.zeros(rows, vocab_size, dtype=torch.float32, device="cpu")
-        for draw in biased:
-            bias = {token: value for token, value in draw.params.logit_bias.items() if 0 <= token < vocab_size}
-            offsets[draw.row, list(bias)] = offsets.new_tensor(list(bias.values()))
-        before.append(Bias(offsets.to(device)))
+) -> tuple[list[Offsets | Ban], list[MinP]]:
+    """The processors that can change the best token, and those that cannot.
 
-    if unfinished := [draw for draw in draws if draw.outputs_so_far < draw.params.min_tokens]:
-        banned = torch.zeros(rows, vocab_size, dtype=torch.bool, device="cpu")
-        for draw in unfinished:
-            banned[draw.row, [token for token in draw.params.all_stop_token_ids if 0 <= token < vocab_size]] = True
-        before.append(Ban(banned.to(device)))
+    If any row needs one of the three, all three run, so that a bucket has one more graph and not seven.
+    """
+    draws = [draw for draw in draws if draw.params.logit_bias or draw.params.min_p or _is_too_short(draw)]
+    if not draws:
+        return [], []
 
-    after = []
-    if any(draw.params.min_p for draw in draws):
-        share = torch.zeros(rows, 1, dtype=torch.float32, device="cpu")
-        for draw in draws:
-            share[draw.row] = draw.params.min_p
-        after.append(MinP(share.to(device)))
-    return before, after
+    biases, bans, share = {}, {}, numpy.zeros((rows, 1), numpy.float32)
+    for draw in draws:
+        biases[draw.row], stop_tokens = _token_lists(draw.request, vocab_size)
+        if _is_too_short(draw):
+            bans[draw.row] = stop_tokens
+        share[draw.row] = draw.params.min_p
+
+    def offsets(lists: Mapping[int, TokenList], width: int) -> Offsets:
+        tokens = padded({row: each.tokens for row, each in lists.items()}, rows, width, numpy.int32)
+        amounts = padded({row: each.amounts for row, each in lists.items()}, rows, width, numpy.float32)
+        return Offsets(upload(tokens, device), upload(amounts, device))
+
+    return [offsets(biases, BIASED_TOKENS), Ban(offsets(bans, STOP_TOKENS))], [MinP(upload(share, device))]
+
+
+def _is_too_short(draw: Draw) -> bool:
+    return bool(draw.outputs_so_far < draw.params.min_tokens)
+
+
+def _token_lists(request: Any, vocab_size: int) -> tuple[TokenList, TokenList]:
+    """The request's bias, and the ban on its stop tokens. They are made once, and kept on the request."""
+    if not hasattr(request, "_fleet_token_lists"):
+        params = request.sampling_params
+        request._fleet_token_lists = (
+            TokenList(params.logit_bias or {}, vocab_size),
+            TokenList(dict.fromkeys(params.all_stop_token_ids, -torch.inf), vocab_size),
+        )
+    lists: tuple[TokenList, TokenList] = request._fleet_token_lists
+    return lists

@@ -1,10 +1,10 @@
-"""Draw a seeded request's noise on the host, from its seed and the index of the token being drawn."""
+"""Draw a seeded request's noise on the card, from its seed and the index of the token being drawn."""
 
 import copy
 import dataclasses
 from typing import Any
 
-from fixkit import BATCH, PROFILES, RUNNER, Fix, Has, Mentions, Overlay, Stock, requests
+from fixkit import BATCH, PROFILES, RUNNER, VLLMS_SAMPLER, Fix, Has, Imports, Mentions, Overlay, Stock, requests
 
 SAMPLER = "vllm.v1.sample.ops.topk_topp_sampler"
 
@@ -13,11 +13,13 @@ FIX = Fix(
     profiles=PROFILES,
     relies_on=(
         *requests.RELIES_ON,
+        *VLLMS_SAMPLER,
         Has(BATCH, "is_spec_decode"),
         Has(RUNNER, "speculative_config"),
         Has("vllm.sampling_params:SamplingParams", "seed sampling_type"),
         Has("vllm.v1.sample.metadata:SamplingMetadata", "generators"),
         Mentions(f"{RUNNER}._update_states", "scheduled_new_reqs sampling_type RANDOM_SEED"),
+        Imports("vllm.v1.sample.sampler", f"{SAMPLER}:TopKTopPSampler"),
         Mentions(f"{SAMPLER}:TopKTopPSampler.forward_native", "random_sample"),
     ),
 )
@@ -44,36 +46,28 @@ def as_unseeded(request: Any) -> Any:
 
 
 @FIX.wraps(f"{BATCH}.make_selective_sampling_metadata")
-def with_noise(stock: Stock, self: Any, req_id_output_token_ids: requests.Selection, *args: Any, **kwargs: Any) -> Any:
+def with_seeds(stock: Stock, self: Any, req_id_output_token_ids: requests.Selection, *args: Any, **kwargs: Any) -> Any:
     metadata = stock(self, req_id_output_token_ids, *args, **kwargs)
     if self.is_spec_decode:
         return metadata
-    # The noise travels in the generators' place, so that the sampler, which may be compiled, sees only tensors.
-    noise = {
-        draw.row: exponential_noise(draw.params.seed, draw.outputs_so_far, self.vocab_size).to(self.device)
-        for draw in requests.draws(self, req_id_output_token_ids)
-        if draw.params.seed is not None and draw.params.temperature > 0
-    }
-    return dataclasses.replace(metadata, generators=noise) if noise else metadata
+    draws = requests.draws(self, req_id_output_token_ids)
+    if not (seeded := [draw for draw in draws if draw.params.seed is not None and draw.params.temperature > 0]):
+        return metadata
 
+    from .noise import seeds_of
 
-def exponential_noise(seed: int, index: int, size: int) -> Any:
-    import numpy
-    import torch
-
-    noise = numpy.random.default_rng([seed % 2**64, index % 2**64]).standard_exponential(size)
-    # Never zero: a masked token would score 0/0, and argmax picks a NaN.
-    return torch.from_numpy(noise).float().clamp_min_(1e-30)
+    # The seeds travel in the generators' place. A sampler that this fix has not reached fails on them, and so cannot
+    # ignore them in silence.
+    return dataclasses.replace(metadata, generators=seeds_of(seeded, len(req_id_output_token_ids), self.device))
 
 
 @FIX.wraps(f"{SAMPLER}:random_sample")
-def sample_with_noise(stock: Stock, probs: Any, generators: dict[int, Any], *args: Any, **kwargs: Any) -> Any:
+def sample_with_seeds(stock: Stock, probs: Any, generators: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(generators, dict):
+        return stock(probs, generators, *args, **kwargs)
+
     import torch
 
-    noise = {row: each for row, each in generators.items() if isinstance(each, torch.Tensor)}
-    # First, because upstream divides `probs` in place.
-    seeded = {row: (probs[row] / each).argmax() for row, each in noise.items()}
-    tokens = stock(probs, {row: each for row, each in generators.items() if row not in noise}, *args, **kwargs)
-    for row, token in seeded.items():
-        tokens[row] = token
-    return tokens
+    # This draw comes first, because upstream divides `probs` in place.
+    seeded = generators.sample(probs)
+    return torch.where(generators.is_seeded, seeded, stock(probs, {}, *args, **kwargs))
