@@ -22,7 +22,7 @@ class Client:
     forced: list[int] | None
 
 
-def random_client(rng, is_async):
+def random_client(rng):
     options = {
         "logit_bias": {rng.randrange(VOCAB): rng.uniform(-5, 8) for _ in range(6)},
         "allowed_token_ids": rng.sample(range(VOCAB), 30),
@@ -30,18 +30,25 @@ def random_client(rng, is_async):
         "top_p": rng.uniform(0.3, 0.9),
         "min_p": rng.uniform(0.1, 0.6),
         "min_tokens": rng.randint(1, 4),
+        "repetition_penalty": 1.8,
+        "presence_penalty": 2.0,
+        "frequency_penalty": -1.5,
     }
-    if not is_async:  # Upstream's async path does not know the output, which penalties need.
-        options |= {"repetition_penalty": 1.8, "presence_penalty": 2.0, "frequency_penalty": -1.5}
     params = {name: value for name, value in options.items() if rng.random() < 0.3}
-    params |= {"logprobs": 1, "stop_token_ids": rng.sample(range(VOCAB), 20)}
+    params["stop_token_ids"] = rng.sample(range(VOCAB), 20)
+    if rng.random() < 0.15:
+        params["logprob_token_ids"] = rng.choices(range(VOCAB), k=rng.choice([1, 5, 128]))
+    else:
+        params["logprobs"] = rng.randint(0, 3)
     if rng.random() < 0.6:
         params |= {"temperature": rng.uniform(0.3, 2), "seed": rng.randint(-(2**63), 2**63 - 1)}
     prompt = rng.choices(range(VOCAB), k=rng.randint(1, 40))
     if rng.random() < 0.25:
         params.pop("allowed_token_ids", None)
         return Client(prompt, params, None, forced=rng.choices(range(VOCAB), k=LENGTH))
-    return Client(prompt, params, [[token] for token in rng.sample(range(VOCAB), 20)] * (rng.random() < 0.3), None)
+    words = [[token] for token in rng.sample(range(VOCAB), 20)]
+    words += [[token, int(TABLE[token].argmax())] for token in range(VOCAB)]
+    return Client(prompt, params, words * (rng.random() < 0.3), None)
 
 
 class Traffic:
@@ -67,11 +74,21 @@ class Traffic:
         assert {req_id: len(new) for req_id, new in tokens.items()} == {each: each in drawing for each in sizes}
         result = self.worker.result
         for req_id in drawing:
-            row = result.req_id_to_index[req_id]
-            assert result.logprobs.logprob_token_ids[row][0] == tokens[req_id][0]
+            # Logprobs are taken after a grammar's mask.
+            check_logprobs(requests[req_id], result, result.req_id_to_index[req_id], is_masked=req_id in grammars)
             self.replies[req_id] += tokens[req_id]
             if len(self.replies[req_id]) == LENGTH:
                 self.worker.finish(req_id)
+
+
+def check_logprobs(request, result, row, is_masked):
+    *_, before, token = request.prompt + request.output
+    ids, values = result.logprobs.logprob_token_ids[row].tolist(), result.logprobs.logprobs[row].tolist()
+    assert ids[0] == token
+    if not is_masked:
+        wanted = [token, *(request.params.logprob_token_ids or TABLE[before].topk(request.params.logprobs)[1].tolist())]
+        assert ids[: len(wanted)] == wanted
+        assert values[: len(wanted)] == pytest.approx(TABLE[before].log_softmax(-1)[wanted].tolist(), abs=1e-5)
 
 
 def alone(client):
@@ -91,7 +108,7 @@ def test_every_request_is_sampled_with_its_own_parameters(seed, is_async, merged
     requests, batch = traffic.worker.requests, traffic.worker.runner.input_batch
     for step in range(60):
         while not requests or (len(requests) < MAX_REQUESTS and rng.random() < 0.4):
-            client = random_client(rng, is_async)
+            client = random_client(rng)
             traffic.add(f"r{len(traffic.clients)}", client, cached=rng.choice([0, rng.randrange(len(client.prompt))]))
         if len(requests) > 1 and rng.random() < 0.1:
             traffic.worker.finish(rng.choice(list(requests)))
@@ -164,9 +181,8 @@ def test_seeded_tokens_follow_the_models_distribution():
 
 
 def test_a_compiled_sampler_gives_the_same_tokens():
-    client = Client(
-        [1, 2], {"temperature": 1.0, "seed": 3, "min_p": 0.1, "logit_bias": {5: 3.0}, "logprobs": 1}, [], []
-    )
+    client = Client([1, 2], {"temperature": 1.0, "seed": 3, "min_p": 0.1, "logit_bias": {5: 3.0}}, [], [])
+    client.params |= {"presence_penalty": 1.0, "logprob_token_ids": [4, 9]}
     traffic = Traffic()
     traffic.worker.runner.sampler = torch.compile(traffic.worker.runner.sampler, backend="eager")
     traffic.add("a", client)

@@ -120,6 +120,31 @@ def test_a_mismatch_is_named_and_nothing_is_written(skeleton, file, old, new, fi
     assert fingerprint(skeleton) == before
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new", "difference"),
+    [
+        (RUNNER, "from vllm.v1.", "from vllm_gaudi.v1._vendored.", "takes Sampler from vllm_gaudi.v1._vendored.sample"),
+        (RUNNER, "from vllm.v1.", "from .._vendored.", "takes Sampler from .._vendored.sample"),
+        (RUNNER, "import Sampler", "import Sampler\nif 1:\n    from own import Fast as Sampler", "from own:Fast"),
+        (RUNNER, "import Sampler", "import Sampler\nclass Sampler(Sampler): pass", "takes Sampler from its own code"),
+        (RUNNER, "import Sampler", "import Sampler as Unused", "takes Sampler from nowhere"),
+        (RUNNER, "[Sampler]", "[OwnSampler]", "__init__ does not use Sampler"),
+        (BATCH, "from vllm.v1.", "from vllm_gaudi.v1._vendored.", "takes SamplingMetadata from vllm_gaudi"),
+    ],
+)
+def test_a_plugin_with_a_sampler_of_its_own_fits_no_fix_that_relies_on_vllms(skeleton, file, old, new, difference):
+    edit(skeleton / file, old, new)
+    report = json.loads(drive(skeleton, "--profile", "v0.26.0", "--json", expect=2).stdout)["fixes"]
+    assert {fix["id"] for fix in report if difference in fix["detail"]} == {
+        "async-penalties",
+        "bad-words-index",
+        "gather-logprobs-int32",
+        "logitsprocs-rows",
+        "logprob-token-ids",
+        "seeded-sampling",
+    }
+
+
 def test_a_new_parameter_is_accepted_where_the_wrapper_passes_it_on(skeleton):
     edit(skeleton / BATCH, "skip_copy=False", "skip_copy=False, fresh=True")
     drive(skeleton, "bad-words-index", expect=0)

@@ -1,6 +1,7 @@
-"""Each release's own sampler takes the noise and the processors that the fixes in vllm_gaudi hand it."""
+"""Each release's own sampler takes the seeds, processors and token ids that the fixes in vllm_gaudi hand it."""
 
 import importlib
+import inspect
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,30 @@ import torch
 pytestmark = [pytest.mark.upstream, pytest.mark.usefixtures("fixed_engine")]
 
 
-def sample(logits, noise, before=(), after=()):
+CPU = torch.device("cpu")
+
+
+def installed(module):
+    from vllm.v1.sample import sampler  # noqa: F401 (loads the installed fixes)
+
+    return importlib.import_module(f"fleet_fix_{module}")
+
+
+def draw(row, prompt=(), output=(), **params):
+    from fixkit.requests import Draw
+    from vllm.sampling_params import SamplingParams
+
+    request = SimpleNamespace(
+        sampling_params=SamplingParams(**params), prompt_token_ids=prompt, output_token_ids=output
+    )
+    return Draw(row, request, len(output))
+
+
+def sample(logits, *args):
+    return run_sampler(logits, *args).sampled_token_ids.flatten().tolist()
+
+
+def run_sampler(logits, generators, before=(), after=(), **more):
     from vllm.v1.sample.logits_processor import LogitsProcessors
     from vllm.v1.sample.metadata import SamplingMetadata
     from vllm.v1.sample.sampler import Sampler
@@ -23,19 +47,29 @@ def sample(logits, noise, before=(), after=()):
         all_greedy=False,
         all_random=True,
         no_penalties=True,
-        generators=noise,
+        generators=generators,
         output_token_ids=[[] for _ in logits],
         logitsprocs=processors,
         **dict.fromkeys(f"{unused} {penalties}".split()),
+        **more,
     )
-    return Sampler()(logits, metadata).sampled_token_ids.flatten().tolist()
+    return Sampler()(logits, metadata)
 
 
 def test_a_seeded_row_follows_its_noise_and_the_others_stay_random():
-    noise = torch.ones(1000).index_fill(0, torch.tensor([123]), 0.001)
-    seeded, unseeded = zip(*(sample(torch.zeros(2, 1000), {0: noise}) for _ in range(10)), strict=True)
-    assert set(seeded) == {123}
+    noise = installed("seeded_sampling.noise")
+    seeds = noise.seeds_of([draw(1, seed=7)], 2, CPU)
+    unseeded, seeded = zip(*(sample(torch.zeros(2, 1000), seeds) for _ in range(10)), strict=True)
+    assert set(seeded) == {int(noise.exponential_noise(seeds.keys, 1000)[1].argmin())}
     assert len(set(unseeded)) > 1
+
+
+def test_a_sampler_that_the_fix_has_not_reached_cannot_ignore_the_seeds():
+    from vllm.v1.sample.ops.topk_topp_sampler import random_sample
+
+    seeds = installed("seeded_sampling.noise").seeds_of([draw(0, seed=7)], 1, CPU)
+    with pytest.raises(TypeError, match="Seeds"):
+        inspect.unwrap(random_sample)(torch.ones(1, 10), seeds)
 
 
 def test_a_device_generator_still_works_for_speculative_decoding():
@@ -44,17 +78,58 @@ def test_a_device_generator_still_works_for_speculative_decoding():
 
 
 def test_bias_ban_and_min_p_act_on_their_own_rows():
-    from vllm.sampling_params import SamplingParams
-    from vllm.v1.sample import sampler  # noqa: F401 (loads the installed fixes)
+    draws = [draw(0, logit_bias={2: 100.0}), draw(1, min_tokens=1, stop_token_ids=[1]), draw(2, min_p=0.9), draw(3)]
+    processors = installed("logitsprocs_rows.processors").for_draws(draws, 4, 3, CPU)
+    torch.manual_seed(0)
+    rows = zip(*(sample(torch.tensor([[1.0, 0.5, 0.0]]).repeat(4, 1), {}, *processors) for _ in range(60)), strict=True)
+    assert [set(row) for row in rows] == [{2}, {0, 2}, {0}, {0, 1, 2}]
 
-    processors = importlib.import_module("fleet_fix_logitsprocs_rows.processors")
-    params = [
-        SamplingParams(logit_bias={2: 100.0}),
-        SamplingParams(min_tokens=1, stop_token_ids=[1]),
-        SamplingParams(min_p=0.9),
-        SamplingParams(),
+
+@pytest.mark.parametrize("size", [1, 1024, 1025, 5000])
+def test_a_bias_of_any_size_is_added_once_and_unknown_tokens_are_left_out(size):
+    torch.manual_seed(size)
+    logits, tokens, amounts = torch.randn(3, 5000), torch.randperm(5000)[:size], torch.randn(size)
+    bias = {-1: 1.0, 5000: 1.0} | dict(zip(tokens.tolist(), amounts.tolist(), strict=True))
+    (offsets, _), _ = installed("logitsprocs_rows.processors").for_draws([draw(1, logit_bias=bias)], 3, 5000, CPU)
+    expected = logits.clone()
+    expected[1, tokens] += amounts
+    assert torch.equal(offsets.apply(logits), expected)
+
+
+@pytest.mark.parametrize("length", [1, 30, 3000])
+def test_penalties_equal_vllms_own_as_the_output_grows(length):
+    from vllm.model_executor.layers.utils import apply_penalties
+
+    torch.manual_seed(length)
+    vocab = 2 * length + 3
+    prompts, outputs = torch.randint(vocab, (2, 5, length))
+    prompts[:, 0] = vocab  # An image's placeholder may lie beyond the vocabulary.
+    settings = {
+        "presence_penalty": [0.0, 1.5, 0.0, 0.0, -0.5],
+        "frequency_penalty": [0.0, 0.0, 0.7, 0.0, -2.0],
+        "repetition_penalty": [1.0, 1.0, 1.0, 1.3, 0.6],
+    }
+    draws = [
+        draw(row, prompts[row].tolist(), [], **{name: values[row] for name, values in settings.items()})
+        for row in range(1, 5)
     ]
-    draws = [processors.Draw(row, SimpleNamespace(sampling_params=each), 0) for row, each in enumerate(params)]
-    before, after = processors.for_draws(draws, 4, 3, torch.device("cpu"))
-    logits, favours_one = torch.tensor([[1.0, 0.0, -1.0]]).repeat(4, 1), torch.tensor([1.0, 0.01, 1.0])
-    assert sample(logits, dict.fromkeys(range(4), favours_one), before, after) == [2, 0, 0, 1]
+    for known in (0, 1, length // 2 + 1, length):
+        for each in draws:
+            each.request.output_token_ids = outputs[each.row, :known].tolist()
+        logits = torch.randn(5, vocab).index_fill(1, torch.tensor([1]), -torch.inf)
+        expected = apply_penalties(logits.clone(), prompts, outputs[:, :known], *map(torch.tensor, settings.values()))
+        penalties = installed("async_penalties.penalties").for_draws(draws, 5, vocab, CPU)
+        torch.testing.assert_close(penalties.apply(logits), expected)
+
+
+def test_named_tokens_are_gathered_after_the_best_as_int32(monkeypatch):
+    from vllm.v1.sample.sampler import Sampler
+
+    # The plugin installs this function, since vLLM's own needs a compiler.
+    monkeypatch.setattr(Sampler, "gather_logprobs", staticmethod(installed("gather_logprobs_int32").chosen_and_best))
+    logits = torch.tensor([[0.0, 99.0, 1.0, 2.0], [99.0, 3.0, 2.0, 1.0]])
+    wanted = installed("logprob_token_ids").Wanted(2, torch.tensor([[2, 0], [3, 3]], dtype=torch.int32))
+    found = run_sampler(logits.clone(), {}, logprob_token_ids=wanted).logprobs_tensors
+    assert found.logprob_token_ids.dtype == torch.int32
+    assert found.logprob_token_ids.tolist() == [[1, 1, 3, 2, 0], [0, 0, 1, 3, 3]]
+    assert torch.equal(found.logprobs, logits.log_softmax(-1).gather(-1, found.logprob_token_ids.long()))
