@@ -86,6 +86,26 @@ def test_the_recipes_command_works_on_a_hub_id_and_through_transformers(tmp_path
     assert tokenizer.apply_chat_template([{"role": "user", "content": "Hello"}], return_dict=False) == [BOS, HELLO]
 
 
+def test_gemmas_own_tokenizer_class_adds_exactly_one_bos_after_the_step(tmp_path, apply):
+    """This class builds its pipeline anew as it loads, and so might have dropped the step's post-processor."""
+    from transformers import AutoTokenizer, GemmaTokenizer
+
+    model, out = tmp_path / "model", tmp_path / "out"
+    vocab = {"<pad>": 0, "<eos>": 1, "<bos>": BOS, "Hello": HELLO, "<unk>": 4, "<mask>": 5}
+    vocab |= {piece: at for at, piece in enumerate(["H", "e", "l", "o", "He", "ll", "Hell"], start=len(vocab))}
+    original = GemmaTokenizer(vocab=vocab, merges=[("H", "e"), ("l", "l"), ("He", "ll"), ("Hell", "o")])
+    original.chat_template = "{{ bos_token }}{{ messages[0].content }}"
+    original.save_pretrained(model)
+    assert AutoTokenizer.from_pretrained(model).encode("Hello") == [HELLO]
+
+    apply(model, out, expect=0)
+
+    tokenizer = AutoTokenizer.from_pretrained(out)
+    assert type(tokenizer) is GemmaTokenizer
+    assert tokenizer.encode("Hello") == [BOS, HELLO]
+    assert tokenizer.apply_chat_template([{"role": "user", "content": "Hello"}], return_dict=False) == [BOS, HELLO]
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
