@@ -11,6 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from gaudi_fleet.agent.probes import choose
+from gaudi_fleet.agent.probes.catalogue import PROBES
 from gaudi_fleet.agent.probes.model import Subject
 from gaudi_fleet.lab import standins
 
@@ -76,6 +78,11 @@ class Engine:
     def listens(self):
         with socket.socket() as line:
             return line.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def suite_with(subject, entries):
+    """A suite of the probes named in `entries` alone."""
+    return choose(subject, dict.fromkeys(PROBES, "off"), entries)
 
 
 def free_port():

@@ -20,10 +20,15 @@ def comes_back(rig, traffic, action):
     assert rig.containers("gemma")[ENGINE] != old
 
 
+def last_scope(rig):
+    return [receipt for receipt in rig.receipts("gaudi01") if receipt["replica"] == "gemma-1"][-1]["scope"]
+
+
 def test_a_killed_engine_is_probed_before_it_gets_traffic(rig):
     with Traffic(rig) as traffic:
         comes_back(rig, traffic, lambda: rig.run("gaudi01", f"docker kill {ENGINE}"))
     traffic.assert_probed_first()
+    assert last_scope(rig) == "repeat"
 
 
 def test_an_engine_that_dies_in_a_probe_that_only_warns_is_never_admitted(rig):
@@ -74,7 +79,7 @@ def test_a_stalled_engine_leaves_the_balancer_and_a_dead_ones_cause_is_kept(rig)
         rig.inject(replica)
         rig.await_up("gemma")
     assert len(rig.receipts("gaudi01")) == receipts + 1
-    assert rig.containers() == containers
+    assert (rig.containers(), last_scope(rig)) == (containers, "recheck")
     traffic.assert_lossless()
 
     rig.inject(replica, "crash")
@@ -102,7 +107,7 @@ def test_a_long_stall_restarts_the_engine_and_wrong_answers_close_the_gate(rig):
 
     rig.inject(replica, "miscount", "miss-needle")
     wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the wrong replica to leave")
-    wait_for(lambda: any(not r["passed"] for r in rig.receipts("gaudi01")), "a second try")
+    wait_for(lambda: any(not r["passed"] and r["scope"] == "full" for r in rig.receipts("gaudi01")), "a second try")
     assert rig.up("gemma") == ["gemma-2"]
     rig.inject(replica)
     rig.await_up("gemma")

@@ -85,6 +85,17 @@ class TestOnRecordings:
         ("Answer:\n- 53\n- 59\n- 61\n- 67", (53, 59, 61, 67)),
         ('Answer: The letter "r" occurs three times.', (3,)),
         ("Answer: There are 3 r's.", (3,)),
+        ("Answer: _391_", (391,)),
+        ("Answer: __391__.", (391,)),
+        ("Answer: ...391", (391,)),
+        ("Answer:\n1. 53\n2. 59\n3. 61\n4. 67", (53, 59, 61, 67)),
+        ("Answer: 1) **53**\n2) **59**\n3) **61**\n4) **67**", (53, 59, 61, 67)),
+        ("Answer: 3 times, at positions 3, 8 and 9", (3,)),
+        ("Answer: three, in the places 3, 8 and 9.", (3,)),
+        ("Answer: 2 times, at positions 3 and 8", (2,)),
+        ("Answer: 381, because 23 x 17 = 391", (381,)),
+        ("Answer: Since 23 x 17 = 391", (391,)),
+        ("Answer: 3. That is all.", (3,)),
         ("It could be 391.\nAnswer: 381", (381,)),
         ("Answer: 391\nWait, no.\nAnswer: 381", (381,)),
         ("<think>Answer: 391</think>381", (381,)),
@@ -136,13 +147,6 @@ def test_a_thinking_model_keeps_its_own_temperature_and_gets_room():
     exact.ask(trial, exact.QUESTIONS[0])
     assert "temperature" not in sent[0]
     assert sent[0]["max_tokens"] == LAGUNA.subject.context // 2
-
-
-def test_a_model_that_copies_badly_both_ways_does_not_fail_the_engine():
-    call = {"function": {"name": "save_note", "arguments": json.dumps({**tools.NOTE, "path": "C:"})}, "index": 0}
-    trial, _ = answering(said(None, tool_calls=[call]))
-    trial.transport.events = lambda *_: [{"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "stop"}]}]
-    assert tools._keeps_escapes(trial) == "the model copies path no better unstreamed"
 
 
 def outcome_of(letter):

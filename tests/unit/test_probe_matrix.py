@@ -60,6 +60,14 @@ def test_a_silent_fault_is_caught_by_the_probe_meant_for_it(engines, fault, kind
     assert engine.send("/health").status == 200
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("fault", "kind", "probe", "evidence"), MATRIX)
+def test_a_silent_fault_is_caught_in_the_whole_suite_of_a_first_start(engines, fault, kind, probe, evidence):
+    engines[kind].set_faults(fault)
+    results = run(engines[kind].url, choose(KINDS[kind].subject, {probe: "block"}, SETTINGS.get(fault, {})))
+    assert [evidence in str(result) for result in results if result.probe == probe and result.blocks] == [True]
+
+
 @pytest.mark.parametrize("start", [n if n < 3 else pytest.param(n, marks=pytest.mark.full) for n in range(100)])
 def test_a_healthy_start_raises_no_alarm(tmp_path, start):
     kind = full_size(EMBEDDER if start % 10 == 2 else (GEMMA, LAGUNA)[start % 2])
@@ -85,6 +93,12 @@ def test_an_engine_that_openly_lacks_logprob_token_ids_gets_a_warning_and_is_sti
     assert (warned.request, warned.suspect) == ("logprob_token_ids", "logprob-token-ids")
     assert "HTTP 500" in warned.measured
     assert probe(fault).blocks
+
+
+def test_vision_scores_from_the_top_20_when_the_wrong_ids_come_back(engines):
+    engines["gemma"].set_faults("ignore-logprob-ids")
+    (result,) = run(engines["gemma"].url, only(GEMMA.subject, "vision", {"vision": "block"}))
+    assert (result.blocks, result.suspect) == (False, "logprob-token-ids")
 
 
 def test_laguna_without_its_template_flag_leaks_reasoning_to_ordinary_requests(tmp_path):

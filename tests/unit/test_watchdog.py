@@ -1,6 +1,7 @@
 import re
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, recording, serving, until
@@ -179,6 +180,21 @@ def test_a_probe_that_only_warns_never_closes_the_gate(tmp_path):
 
         until(asked_often)
         assert codes == {Health.FINE, Health.DOUBT}
+
+
+def test_a_question_that_timed_out_in_a_full_queue_waits_for_the_next_interval(monkeypatch):
+    clock, asked = SimpleNamespace(now=0), []
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    dog = Watchdog("", choose(GEMMA.subject), TIMERS)
+    dog._read = lambda: Reading(steps=clock.now, pending=500)
+    dog._ask = lambda: None
+    for clock.now in range(0, 1000, 5):
+        if asked and clock.now == asked[-1] + TIMERS.stall_timeout:
+            dog._outcomes.put(LATE)
+        idle = not dog._asking or not dog._outcomes.empty()
+        dog.look()
+        asked += [clock.now] if idle and dog._asking else []
+    assert asked == [300, 780]
 
 
 def test_closing_withdraws_the_question(tmp_path):

@@ -144,10 +144,12 @@ def _start(replica: Replica, prefix: str = "") -> str:
             return ""
         if refusal := _refusal(files):
             return refusal
-        if start is not None and start.release == replica.current.release and start.exits >= EXITS_TO_GIVE_UP:
+        is_ours = start is not None and start.release == replica.current.release
+        if start and is_ours and start.exits >= EXITS_TO_GIVE_UP:
             return f"exited {start.exits} times in a row: {start.cause}"
         if time.monotonic() > deadline:
-            return f"still {phase.value} after the start_timeout of {replica.start_timeout:g} s"
+            last = f"; its last exit: {start.cause}" if start and is_ours and start.cause else ""
+            return f"still {phase.value} after the start_timeout of {replica.start_timeout:g} s{last}"
         if phase is not Phase.STOPPED:
             jobs.report(prefix + phase.value, detail)
         time.sleep(system.POLL)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .failures import Caveat, Failure, Refused, excerpt
+from .failures import Caveat, Failure, Late, Refused, excerpt
 from .probe import NO_THINKING, Probe, Trial, Turn, fresh_code
 from .repeats import together
 from .settings import Setting, count
@@ -33,22 +33,22 @@ def check(trial: Trial) -> str:
         wanted = f"{TOP} finite, ordered logprobs led by the chosen token"
         got = f"{len(flaws)} bad, the first with {flaws[0]}"
         raise Failure(f"{total} lists (top_logprobs {TOP}), {lanes} at a time", wanted, got, suspect)
-    caveat = without_chosen_ids(trial, "Name any animal.", [1000, 1001, 1002])
+    # Without our fix, vllm-gaudi answers with an HTTP error, which misleads nobody. A reply with other ids does.
+    caveat = without_chosen_ids(trial, "Name any animal.", [1000, 1001, 1002], tolerated=Refused)
     _prompt(trial)
     if caveat:
         raise caveat
     return f"{total} sound lists of {TOP}; prompt_logprobs works; logprob_token_ids works"
 
 
-def without_chosen_ids(trial: Trial, prompt: str, ids: list[int]) -> Caveat | None:
-    """The warning to give if the engine refuses `logprob_token_ids`, as vllm-gaudi does without our fix.
-
-    An HTTP error misleads nobody, so it does not block. A reply with other ids does, and is raised as a failure.
-    """
+def without_chosen_ids(trial: Trial, prompt: str, ids: list[int], tolerated: type[Failure]) -> Caveat | None:
+    """The warning to give if `logprob_token_ids` fails in the `tolerated` way. Any other failure is raised."""
     try:
         by_id(first_position(trial, prompt, logprob_token_ids=ids)[0], ids)
-    except Refused as refusal:
-        return Caveat("logprob_token_ids", "a logprob for each id", f"{refusal.got}; all else works", CHOSEN_IDS)
+    except Late:
+        raise
+    except tolerated as failure:
+        return Caveat("logprob_token_ids", "a logprob for each id", f"{failure.got}; all else works", CHOSEN_IDS)
     return None
 
 

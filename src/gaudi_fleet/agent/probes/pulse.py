@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from . import embedding, health, needle, recall
+from .catalogue import probe_for
 from .failures import Broken, Failure, Refused, failure_of
-from .model import Choice, Mode, Result, Suite, Verdict
+from .model import Mode, Result, Suite, Verdict
 from .probe import Trial
 from .repeats import settle, with_second_run
-from .transport import Transport
+from .transport import ENGINE_LOG, Transport
 
 SHORTEST_WAIT = 30.0  # seconds
 
@@ -51,14 +52,17 @@ def is_silence(failure: Failure | None) -> bool:
     return isinstance(failure, Broken) and not (isinstance(failure, Refused) and failure.status < 500)
 
 
-def blame(result: Result, loss: Failure, culprits: Sequence[Choice], fixes: Sequence[str]) -> Result:
+def blame(result: Result, loss: Failure, culprits: Sequence[str]) -> Result:
     """The result of a probe after which the engine was lost. It blocks, whatever the probe's mode."""
-    names = [choice.name for choice in culprits]
-    who = "this probe" if len(names) == 1 else f"one of {', '.join(names)}, which run at once,"
-    deed = "killed or hung the engine" if isinstance(loss, Broken) else "left the engine giving wrong answers"
-    hint = f", for want of {' or '.join(fixes)}" if fixes else ""
-    skip = f"`{names[0]}: off` skips it" if len(names) == 1 else "`off` skips a probe"
-    suspect = f"that {who} {deed}{hint}; read the engine's log; {skip}"
+    who = "this probe" if len(culprits) == 1 else f"one of {', '.join(culprits)}, which run at once,"
+    if isinstance(loss, Broken):
+        fixes = " or ".join(fix for name in culprits for fix in probe_for(name).kills_without)
+        deed = f"killed or hung the engine{f', perhaps for want of {fixes}' if fixes else ''}: read its log"
+    else:
+        deed = "left the engine giving wrong answers"
+    skip = f"`{culprits[0]}: off` skips it" if len(culprits) == 1 else "`off` skips a probe"
+    own = f"{result.suspect}; and " if result.suspect not in ("", ENGINE_LOG) else ""
+    suspect = f"{own}that {who} {deed}; {skip}"
     lost = replace(result, mode=Mode.BLOCK, verdict=Verdict.FAIL, suspect=suspect, figure=None, minor=False)
     if result.verdict is Verdict.PASS:
         return replace(lost, request=f"afterwards, {loss.request}", limit=loss.wanted, measured=loss.got)

@@ -46,22 +46,21 @@ def run(
     """
     transport = Transport(url, api_key)
     choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
-    pulse, always = Pulse(transport, suite), any(choice.name == "health" for choice in choices)
+    pulse, with_health = Pulse(transport, suite), any(choice.name == "health" for choice in choices)
     results: dict[str, Result] = {}
     obstacle = ""
 
     def run_stage(stage: Sequence[Choice]) -> tuple[list[Result], str]:
         attempts = together(lambda choice: _attempt(transport, suite.subject, choice, live), stage)
-        return _conclude(attempts, pulse, always)
+        concluded = _conclude(attempts, pulse, with_health)
+        return _skip(stage, "cancelled") if transport.aborted.is_set() else concluded
 
     try:
         for stage in _stages(choices):
-            if not obstacle:
-                found, obstacle_after = _watching(functools.partial(run_stage, stage), transport, cancelled)
-                obstacle = "cancelled" if transport.aborted.is_set() else ""
             if obstacle:
-                found = [_not_run(choice, obstacle) for choice in stage]
-            obstacle = obstacle or obstacle_after
+                found, _ = _skip(stage, obstacle)
+            else:
+                found, obstacle = _watching(functools.partial(run_stage, stage), transport, cancelled)
             for result in found:
                 results[result.probe] = result
                 if report:
@@ -106,7 +105,7 @@ def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool)
     return _Attempt(choice, result)
 
 
-def _conclude(attempts: Sequence[_Attempt], pulse: Pulse, always: bool) -> tuple[list[Result], str]:
+def _conclude(attempts: Sequence[_Attempt], pulse: Pulse, with_health: bool) -> tuple[list[Result], str]:
     """A stage's results, and the reason why no later stage can run, if there is one.
 
     The pulse belongs to health. Without that probe it is taken only where there is cause for doubt.
@@ -116,21 +115,22 @@ def _conclude(attempts: Sequence[_Attempt], pulse: Pulse, always: bool) -> tuple
     if probes[0].turn is Turn.FIRST and isinstance(first.failure, Broken):
         mode = Mode.BLOCK if is_silence(first.failure) else first.result.mode
         return [replace(first.result, mode=mode)], f"{first.choice.name} got no valid reply"
-    if not (always or any(attempt.failure for attempt in attempts) or any(probe.fatal for probe in probes)):
+    if not (with_health or any(attempt.failure for attempt in attempts) or any(probe.fatal for probe in probes)):
         return results, ""
     timeouts = (probe.with_defaults(a.choice.settings)["timeout"] for probe, a in zip(probes, attempts, strict=True))
     if (loss := pulse.take(max(timeouts))) is None:
         return results, ""
     culprits = [attempt for attempt in attempts if is_silence(attempt.failure)] or attempts
-    fixes = [fix for culprit in culprits for fix in probe_for(culprit.choice.name).kills_without]
-    blamed = blame(culprits[0].result, loss, [culprit.choice for culprit in culprits], fixes)
-    obstacle = f"the engine was lost in {' or '.join(culprit.choice.name for culprit in culprits)}"
+    names = [culprit.choice.name for culprit in culprits]
+    blamed = blame(culprits[0].result, loss, names)
+    obstacle = f"the engine was lost in {' or '.join(names)}"
     return [blamed if result.probe == blamed.probe else result for result in results], obstacle
 
 
-def _not_run(choice: Choice, reason: str) -> Result:
-    limit = probe_for(choice.name).limit
-    return Result(choice.name, choice.mode, Verdict.INCONCLUSIVE, limit, f"no verdict: {reason}", 0.0)
+def _skip(stage: Sequence[Choice], reason: str) -> tuple[list[Result], str]:
+    """Like `_conclude`, for a stage that was cancelled or never started."""
+    got = f"no verdict: {reason}"
+    return [Result(c.name, c.mode, Verdict.INCONCLUSIVE, probe_for(c.name).limit, got, 0.0) for c in stage], reason
 
 
 def _since(started: float) -> float:

@@ -32,7 +32,7 @@ Labels = Mapping[str, set[int]]
 def check(trial: Trial) -> str:
     labels = _labels(trial)
     ids = sorted(set().union(*labels.values()))
-    caveat = without_chosen_ids(trial, QUESTION, ids)
+    caveat = without_chosen_ids(trial, QUESTION, ids, tolerated=Failure)
     look = functools.partial(_look, trial, labels, {"top_logprobs": TOP} if caveat else {"logprob_token_ids": ids})
     guess, bare = look([])
     # The label that the model favours when blind could be a lucky guess, so the other two are shown.
