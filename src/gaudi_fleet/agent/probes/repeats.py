@@ -44,8 +44,11 @@ def with_second_run(check: Callable[[], R]) -> R:
     """
     try:
         return check()
-    except (Miss, Unsure):
-        return check()
+    except (Miss, Unsure) as first:
+        try:
+            return check()
+        except (Miss, Unsure):
+            raise first from None  # Its evidence is the better, since the first run may have damaged the engine.
 
 
 def together(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
