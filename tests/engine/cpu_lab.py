@@ -131,6 +131,7 @@ def publish(lab, name, label, vllm, search_path, metadata, env):
             (rootfs, "usr/bin/lscpu"),
             (rootfs, f"{LIBRARIES}/libsmartcols.so.1"),
             (Path("/"), f"{LIBRARIES}/libnuma.so.1"),  # which the hosts' system lacks
+            (Path("/"), "usr/bin/git"),  # which the plugin runs as it starts
         ):
             (tree / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source / path, tree / path)

@@ -13,6 +13,8 @@ from client import GREEDY
 from reference import TOLERANCE, torch
 from tiny_models import ORDINARY
 
+# A cache of 24 blocks, so that requests are preempted.
+SMALL_CACHE = ("--max-model-len=2048", "--num-gpu-blocks-override=24")
 AS_IDS = {"return_tokens_as_token_ids": True}
 # The options of each kind, from a random generator and what the model would write first if nothing hindered it.
 KINDS = {
@@ -68,8 +70,10 @@ class Tally:
         return f"{len(self.faults)} of {self.asked.total()} wrong, {end}{kinds}"
 
 
-def run(server, reference, count, kinds=tuple(KINDS), concurrency=12, longest=600, output=30):
-    requests = [_request(reference, number, kinds[number % len(kinds)], longest, output) for number in range(count)]
+def run(server, reference, count, kinds=tuple(KINDS), concurrency=12, longest=600, output=30, first=0):
+    """Sends the requests numbered from `first`. A request follows from its number and these arguments."""
+    numbers = range(first, first + count)
+    requests = [_request(reference, number, kinds[number % len(kinds)], longest, output) for number in numbers]
     before = server.metric("num_preemptions_total")
     with ThreadPoolExecutor(concurrency) as pool:
         list(pool.map(lambda request: _send(server, request), requests))

@@ -7,13 +7,12 @@ from tiny_models import GEMMA, LAGUNA, WINDOWS
 
 # Gemma's recipe schedules asynchronously, and Laguna's does not.
 MODELS = [GEMMA, LAGUNA]
-SMALL_CACHE = ("--max-model-len=2048", "--num-gpu-blocks-override=24")
 FATAL_ON_STOCK = ("bad_words", "prompt_logprobs")
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_no_answer_is_wrong_with_the_pack(serve, reference, model):
-    server = serve(Setup(model, flags=SMALL_CACHE))
+    server = serve(Setup(model, flags=mixed_load.SMALL_CACHE))
     tally = mixed_load.run(server, reference(model), 1000, longest=WINDOWS[model] + 200)
     print(tally)
     assert tally.faults == []
