@@ -125,8 +125,7 @@ def test_without_counts_an_event_with_text_is_a_token(bench, counts):
 
 
 def test_answers_that_end_early_are_measured_at_their_real_length(bench):
-    results = bench(server(most=3))
-    assert (figures(results), results["notes"]) == ({(0, 128, 3)}, [timing.SHORT_ANSWERS])
+    assert figures(bench(server(most=3))) == {(0, 128, 3)}
 
 
 def test_a_parser_that_fails_after_the_end_of_the_turn_is_asked_without_ignore_eos(bench):

@@ -78,15 +78,14 @@ class Keeper:
         results = probes.run(self.url, suite, live=scope is Scope.RECHECK, cancelled=self._called_off)
         # The probes that were never tried go last, so that the first line names the cause.
         failures = sorted((r for r in results if r.blocks), key=lambda result: result.verdict is not Verdict.FAIL)
-        # An engine that has died meanwhile cannot pass, but the probe that killed it is worth a record.
-        if self._called_off() if failures else self._over():
+        if self._too_late_for(Phase.FAILED if failures else Phase.SERVING):
             return
         self._keep_receipt(results, scope, conditions)
         if failures:
             self._write(Phase.FAILED, "\n".join(map(str, failures)))
         else:
             self.failures = 0
-            self._write(Phase.SERVING, self._warnings(results))
+            self._write(Phase.SERVING, self._warnings(results, scope))
 
     def _choose_scope(self, suite: Suite, conditions: str) -> tuple[Scope, Suite]:
         after_stall, self.after_stall = self.after_stall, False
@@ -105,9 +104,9 @@ class Keeper:
         with contextlib.suppress(OSError):  # a full disk is no reason to keep a good engine out
             self.files.keep_receipt(receipt)
 
-    def _warnings(self, results: tuple[Result, ...]) -> str:
+    def _warnings(self, results: tuple[Result, ...], scope: Scope) -> str:
         """One line for each probe that did not pass. A probe that a recheck left out keeps its earlier warning."""
-        admission = self.files.admission(self.start.release)
+        admission = self.files.admission(self.start.release) if scope is Scope.RECHECK else None
         earlier = admission.results if admission and admission.invocation == self.start.invocation else ()
         on = {choice.name for choice in self.files.load().current.suite.choices if choice.mode is not Mode.OFF}
         latest = {result.probe: result for result in (*earlier, *results) if result.probe in on}
@@ -167,12 +166,16 @@ class Keeper:
         now = self.files.start()
         return now is None or now.invocation != self.start.invocation or now.asked
 
+    def _too_late_for(self, phase: Phase) -> bool:
+        """An engine that has died cannot pass any more, but the probe that killed it is still worth a record."""
+        return self._called_off() if phase is Phase.FAILED else self._over()
+
     def _finding(self) -> Finding:
         return self.files.finding_of(self.start)
 
     def _write(self, phase: Phase, detail: str = "") -> None:
-        before, too_late = self._finding(), self._called_off if phase is Phase.FAILED else self._over
-        if (phase, detail) != (before.phase, before.detail) and not too_late():
+        before = self._finding()
+        if (phase, detail) != (before.phase, before.detail) and not self._too_late_for(phase):
             print(phase.value, detail, flush=True)
             admitted = before.admitted or phase is Phase.SERVING
             stalls = before.stalls + (phase is Phase.STALLED and before.phase is not Phase.STALLED)

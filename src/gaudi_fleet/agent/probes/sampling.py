@@ -31,7 +31,7 @@ UNSTEADY = "logits that differ from one run to the next, as they do beside other
 def check(trial: Trial) -> str:
     token = trial.tokenize(" banana")[-1]
     piece = trial.post("/detokenize", tokens=[token])["prompt"].strip()
-    bystander = functools.partial(_undisturbed, trial, piece, _ask(trial).text)
+    bystander: Callable[[], None] = functools.partial(_undisturbed, trial, piece, _ask(trial).text)
     constrained: list[tuple[Callable[[], None], str]] = [
         (functools.partial(_biased, trial, token, piece), "logitsprocs-rows"),
         (functools.partial(_censored, trial), "bad-words-index"),
@@ -40,8 +40,9 @@ def check(trial: Trial) -> str:
     # Each request goes alone first. That is the control, after which a failure can be blamed on its neighbours.
     for job, _ in constrained:
         job()
+    mixed = constrained + [(bystander, ROWS)] * BYSTANDERS
     for _ in range(trial.settings["rounds"]):
-        together(lambda pair: _under_load(*pair), [*constrained, *[(bystander, ROWS)] * BYSTANDERS])
+        together(lambda pair: _under_load(*pair), mixed)
     _seeds_repeat(trial)
     rounds = words.count(trial.settings["rounds"], "round")
     return f"logit_bias, bad_words and a schema obeyed without a leak in {rounds}; seeds repeat"

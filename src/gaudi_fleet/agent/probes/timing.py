@@ -20,7 +20,6 @@ OPTIONAL = {
 }
 NO_DONE = "the server's streams lack the closing [DONE], so one that had its finish_reason was taken as whole"
 NO_FINISH = "the server's streams lack a finish_reason, so one that had its tokens and [DONE] was taken as whole"
-SHORT_ANSWERS = "some answers ended before the tokens asked for, and the figures are for their real length"
 
 Event = Mapping[str, Any]
 
@@ -71,9 +70,9 @@ def time_answer(
         if not (dialect and (counted or len(arrivals)) >= tokens):
             raise Broken(f"POST {CHAT}, streamed", "a finish_reason", "a cut stream: [DONE] came without one")
         notes.append(NO_FINISH)
-    if counted and counted < tokens:
-        notes.append(SHORT_ANSWERS)
-    return Timing(sent, arrivals, counted or len(arrivals), counts.get("read") or None, counts.get("cached"), (*notes,))
+    return Timing(
+        sent, arrivals, counted or len(arrivals), counts.get("read") or None, counts.get("cached"), tuple(notes)
+    )
 
 
 def _body(model: str, prompt: str, tokens: int, left_out: Sequence[str]) -> dict[str, Any]:
