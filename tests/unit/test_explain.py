@@ -187,6 +187,16 @@ def test_a_process_that_vanished_is_named_with_its_signal_and_warm_up_is_not_bla
     assert "warm" not in found
 
 
+def test_an_exception_that_aborts_native_code_is_read_for_its_cause():
+    lines = ["terminate called after throwing an instance of 'c10::Error'", f"  what():  {OUT_OF_MEMORY}"]
+    assert "(512)MB, which led to a process died of signal 6, SIGABRT (aborted); the card ran out" in death(lines)
+
+
+def test_a_refused_flag_is_given_with_all_its_lines():
+    lines = ["usage: vllm serve", "vllm serve: error: argument -cc: 1 validation error", "  Input should be an object"]
+    assert "1 validation error Input should be an object; vLLM refused its flags" in death(lines, "2")
+
+
 def test_a_stall_that_the_gate_ended_keeps_the_hint_about_warm_up():
     assert "warm-up probe" in cause_of_death("\n".join(healthy()), "137", "no step for 900 s")
 
@@ -196,6 +206,7 @@ NOISE = [
     [f"(APIServer pid=7) {line}" for line in raised("get", "fetch()", "OSError: 429 Too Many Requests for url")],
     logged("APIServer", "Received request: prompt: 'Segmentation fault, No progress'", level="INFO"),
     logged("Worker_TP0", *raised("f", "g()", "ImportError: optional"), level="WARNING"),
+    ["(EngineCore pid=9) ERROR 01-05 09:02:00 [dump_input.py:72] Dumping input data: prompt='No progress'"],
     ["Exception ignored in: <function x>", *raised("__del__", "g()", "AttributeError: gone")],
 ]
 
@@ -212,6 +223,8 @@ def test_an_error_early_in_a_start_that_went_on_is_not_the_cause():
     early = next(index for index, line in enumerate(lines) if "Starting to load model" in line)
     lines[early:early] = logged("EngineCore", *raised("bind", "s.bind()", "OSError: Address already in use"))
     assert explain(lines).remedy.startswith("lower --max-model-len")
+    lines[early:early] = logged("APIServer", "ImportError: optional")
+    assert explain(lines[: early + 8]).outcome == "unfinished"
 
 
 def test_a_stop_on_request_and_a_start_under_way_are_no_failures():

@@ -129,10 +129,10 @@ def _root_error(start: LoggedStart) -> tuple[Stage, Error] | None:
     """The first error that is a cause, preferring one that was not caught, with the stage in which it came."""
 
     def rank(error: Error) -> tuple[bool, bool, bool]:
-        return not error.causes, not error.fatal, error.blank and "died" not in error.messages[0]
+        # An announcement says less than the error that follows it, but a vanished process at least has a name.
+        return not error.causes, not error.fatal, error.blank and " died " not in error.messages[0]
 
-    errors = [(stage, error) for stage, error in start.errors if error.fatal or not start.stopped]
-    return min(errors, key=lambda each: rank(each[1]), default=None)
+    return None if start.stopped else min(start.errors, key=lambda each: rank(each[1]), default=None)
 
 
 def _explain_error(start: LoggedStart, stage: Stage, error: Error) -> Explanation:

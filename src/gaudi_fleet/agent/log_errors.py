@@ -38,9 +38,10 @@ LAST_WORDS = {
     signal.SIGSEGV: r"Segfault encountered|Segmentation fault|segfault at [0-9a-f]+ ip",
     signal.SIGBUS: r"Bus error",
     signal.SIGILL: r"Illegal instruction",
-    signal.SIGABRT: r"Fatal Python error: Aborted|Aborted +\(core dumped\)|terminate called |Received signal - Aborted",
+    signal.SIGABRT: r"(?:Fatal Python error:|Received signal -) Aborted|Aborted +\(core |terminate called without",
     signal.SIGKILL: r"[Oo]ut of memory: Killed process|OOMKilled$|killed by the OOM killer|^Killed$|\d Killed  ",
 }
+UNCAUGHT_IN_CPP = "  what():"  # the message of an exception with which C++ aborts the process
 ANY_LAST_WORDS = re.compile("|".join(LAST_WORDS.values()))
 
 
@@ -94,7 +95,8 @@ class ErrorReader:
         elif raised := (ANY_CLASS if self._in_traceback else EXCEPTION).fullmatch(text) or EXCEPTION.fullmatch(text):
             return self._exception(line, raised)
         elif REFUSAL.match(text):
-            return Error(line, [text], fatal=True)
+            self._last, self._open = Error(line, [text], fatal=True), line
+            return self._last
         elif self._last and self._continues(line):
             self._last.messages[-1] = f"{self._last.messages[-1]} {text.strip()}".rstrip()[:LONGEST]
         else:
@@ -160,6 +162,9 @@ def _death(line: Line) -> Error | None:
         who, number = "the engine", signal_of(exited[3] or f"{'' if exited[1] == 'exited' else '-'}{exited[2]}")
         if not number:
             return None
+    elif line.text.startswith(UNCAUGHT_IN_CPP):
+        message = line.text.removeprefix(UNCAUGHT_IN_CPP).strip()
+        return Error(line, [message, died_of(line.process or "a process", signal.SIGABRT)], True, signal=signal.SIGABRT)
     elif ANY_LAST_WORDS.search(line.text) and not EXCEPTION.fullmatch(line.text):
         who = line.process or "a process"
         number = next(number for number, words in LAST_WORDS.items() if re.search(words, line.text))

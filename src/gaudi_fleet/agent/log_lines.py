@@ -11,7 +11,7 @@ LONGEST = 4000  # characters kept of a line; vLLM's longest advice has about 700
 
 # Colours, also as syslog and `script` spell them, and control characters other than tab and carriage return.
 UNPRINTABLE = re.compile(r"(?:\x1b|#033|\^\[)\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x0c\x0e-\x1f\x7f]")
-PROCESS = re.compile(r"\(([A-Za-z][\w .-]{0,40}) pid=\d+(?:, ip=[\d.]+)?\) ?")
+PROCESS = re.compile(r"\(([A-Za-z][\w .=-]{0,40}) pid=\d+(?:, ip=[\d.]+)?\) ?")
 LEVEL = r"(DEBUG|INFO|WARNING|ERROR|CRITICAL)"
 VLLM_HEADER = re.compile(rf"{LEVEL} \d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)? \[?([\w./-]+:\d+)\] ?")
 SHORT_HEADER = re.compile(rf"{LEVEL}(?::\s*| |$)()")  # uvicorn's

@@ -25,7 +25,8 @@ MARKER = re.compile("|".join(f"(?P<{stage.name}>{pattern})" for stage, pattern i
 LAUNCH = re.compile(
     r"Available plugins for|Platform plugin \w+ is|Automatically detected platform|vLLM API server vers"
 )
-STOP_REQUEST = ("[shutdown] API server: shutdown triggered", "KeyboardInterrupt")
+STOP_REQUEST = ("[shutdown] API server: shutdown triggered", "Shutting down", "KeyboardInterrupt")
+DUMP = "dump_input.py"  # logs the configuration and the batch at the level of an error
 ANSWERED = re.compile(r'Application startup complete|" 200\b')
 
 
@@ -54,7 +55,7 @@ class LoggedStart:
     def read(self, line: Line) -> None:
         self.last_line = line.number if line.text else self.last_line
         self.launched |= line.text.startswith("non-default args:")
-        if line.text.startswith(STOP_REQUEST) and not any(error.fatal for _, error in self.errors):
+        if line.text.startswith(STOP_REQUEST) and not any(_is_final(error) for _, error in self.errors):
             self.stopped = True
         if self.stopped:
             return  # the errors of a teardown are not why it ended
@@ -62,7 +63,7 @@ class LoggedStart:
             self._advance(Stage[str(marker.lastgroup)], line)
         elif line.level == "WARNING":
             self.compiling |= NOT_WARMED_UP in line.text
-        elif line.level not in ("INFO", "DEBUG"):  # which quote prompts and requests, and so may hold any words
+        elif line.level not in ("INFO", "DEBUG") and not line.source.startswith(DUMP):  # which may quote any words
             self._read_trouble(line)
 
     def _advance(self, stage: Stage, line: Line) -> None:
@@ -74,7 +75,7 @@ class LoggedStart:
         def is_outlived(error: Error) -> bool:
             if error.announced or error.signal or _says_engine_is_dead(error):
                 return False
-            return bool(answered) or error.line.process == line.process
+            return bool(answered) or not error.fatal or error.line.process == line.process
 
         self.errors = [(when, error) for when, error in self.errors if not is_outlived(error)]
         if line.text.startswith("Application startup complete"):
@@ -106,6 +107,10 @@ def read_starts(lines: Iterable[Line]) -> Iterator[LoggedStart]:
             start = LoggedStart()
         start.read(line)
     yield start
+
+
+def _is_final(error: Error) -> bool:
+    return error.fatal or _says_engine_is_dead(error)
 
 
 def _says_engine_is_dead(error: Error) -> bool:

@@ -161,7 +161,7 @@ SIGNATURES = (
         "a restart will not help; use an image that supports this checkpoint, or skip dropped-tensor-fatal on purpose",
     ),
     Signature(
-        r"trust_remote_code=True",
+        r"`trust_remote_code=True`",
         "the model comes with code of its own",
         "read that code, and then add --trust-remote-code",
     ),
