@@ -66,6 +66,7 @@ def _begin() -> Run:
     run.confirmed = not called.flag("yes")
     dry = called.flag("dry")
     run.look(wait=not dry)
+    run.hosts.check_new_names(run.observed, run.proposal.plan)
     if not dry:
         refuse_if_locked(run)
     show(run)

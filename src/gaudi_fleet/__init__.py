@@ -14,4 +14,4 @@ def use_fleet(path: str | os.PathLike[str]) -> None:
     from gaudi_fleet.remote import invocation  # not at the top: it brings in pyinfra
 
     inventory = Path(sys._getframe(1).f_globals.get("__file__", ""))
-    invocation.use(inventory.parent / path)
+    invocation.use(inventory.parent / path, inventory if inventory.is_file() else None)

@@ -6,9 +6,10 @@ import csv
 import re
 import socket
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from . import lock, paths, replicas, store, system, units
 from .errors import HostError
@@ -18,6 +19,8 @@ ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "*.keys", "*.homes", "*.map")
 NO_STATE = b"1\n"  # the format's version alone
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def survey() -> Balancer:
     servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}  # REPLICA:ADDRESS:PORT
     ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
     # HAProxy resolves a name only when it loads, so one that failed then needs a reload.
-    outdated = any("resolution" in status and _resolves(name.split(":")[1]) for name, status in servers.items())
+    outdated = any("resolution" in status and _address_of(name.split(":")[1]) for name, status in servers.items())
     loaded = _info().get("description")
     return Balancer(
         version[1] if version else None, f"{loaded}?" if outdated else loaded, servers, tuple(sorted(ports))
@@ -52,20 +55,22 @@ def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
     """A reload with a wrong address would succeed, and leave clients with nothing."""
 
     def fault(gate: Gate) -> str:
-        if not _resolves(gate.address):
+        if not (address := _address_of(gate.address)):
             return f"{gate.address} has no IPv4 address here"
         try:
             if gate.listening:
-                socket.create_connection((socket.gethostbyname(gate.address), gate.port), timeout).close()
+                socket.create_connection((address, gate.port), timeout).close()
         except OSError as error:
             return f"the gate at {gate.address}:{gate.port} does not answer here ({error})"
         return ""
 
-    from concurrent.futures import ThreadPoolExecutor  # not for every survey
+    if faults := sorted(set(filter(None, _in_parallel(fault, gates)))):
+        raise HostError(f"{', '.join(faults)}; check the network, or set the host data `fleet_address`")
 
-    with ThreadPoolExecutor(64) as pool:
-        if faults := sorted(set(filter(None, pool.map(fault, gates)))):
-            raise HostError(f"{', '.join(faults)}; check the network, or set the host data `fleet_address`")
+
+def look_up(names: tuple[str, ...]) -> dict[str, str]:
+    """The IPv4 address that each name has on this host. A name that has none is left out."""
+    return {name: address for name, address in zip(names, _in_parallel(_address_of, names), strict=True) if address}
 
 
 @lock.required
@@ -110,11 +115,18 @@ def _validate(files: tuple[File, ...]) -> None:
         raise HostError(f"HAProxy refuses the new configuration: {system.last_lines(done.stderr)}")
 
 
-def _resolves(name: str) -> bool:
+def _address_of(name: str) -> str:
     try:
-        return bool(socket.gethostbyname(name))
+        return socket.gethostbyname(name)
     except (OSError, UnicodeError):
-        return False
+        return ""
+
+
+def _in_parallel(work: Callable[[T], str], items: tuple[T, ...]) -> list[str]:
+    from concurrent.futures import ThreadPoolExecutor  # not for every survey
+
+    with ThreadPoolExecutor(64) as pool:
+        return list(pool.map(work, items))
 
 
 def _info() -> dict[str, str]:

@@ -14,7 +14,6 @@ from pathlib import Path
 import click
 import pyinfra_cli  # noqa: F401 (importing it has gevent patch the standard library, which must come before paramiko)
 from pyinfra.api.config import Config
-from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.inventory import Inventory
 from pyinfra.api.state import State
 from pyinfra.context import ctx_config, ctx_inventory, ctx_state
@@ -56,14 +55,18 @@ def read_inventory(path: str) -> Inventory:
         if Path("config.py").exists():
             exec_file("config.py")
         inventory: Inventory = make_inventory(path, cwd=state.cwd)
+        ctx_inventory.set(inventory)
+        state.init(inventory, config)
+    except FleetError:
+        raise
     except UnexpectedExternalError as error:
         if isinstance(error.exception, FleetError):
             raise error.exception from None
         raise _broken(error.filename, error.exception) from None
-    except (SyntaxError, UnicodeError, PyinfraError, click.ClickException) as error:
+    except SyntaxError as error:  # which may be in group data or in config.py
+        raise _broken(error.filename or path, error) from None
+    except Exception as error:  # pyinfra trusts the shapes in the file, so a wrong one can raise anything
         raise _broken(path, error) from None
-    ctx_inventory.set(inventory)
-    state.init(inventory, config)
     return inventory
 
 

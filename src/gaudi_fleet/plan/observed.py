@@ -20,6 +20,7 @@ class Site:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     limit: frozenset[str] | None = None
     name: str = "INVENTORY"  # as the operator typed it
+    aliases: Mapping[str, str] = field(default_factory=dict)  # by host: its name, where ssh_config gives it a HostName
 
     @property
     def hosts(self) -> tuple[str, ...]:

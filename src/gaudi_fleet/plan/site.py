@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import ipaddress
 import re
-from collections.abc import Iterable, Iterator
+import socket
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from gaudi_fleet.agent.words import count
 from gaudi_fleet.errors import InputError, Problem
@@ -16,8 +19,61 @@ CARDS_PER_HOST = 8  # at most
 
 
 def check_site(fleet: Fleet, site: Site) -> None:
-    if problems := [*_hosts(fleet, site), *_services(fleet, site)] or list(_cards(fleet, site)):
+    if problems := [*_hosts(fleet, site), *_addresses(site), *_services(fleet, site)] or list(_cards(fleet, site)):
         raise InputError(problems)
+
+
+def with_known_aliases(site: Site, known: Collection[str]) -> Site:
+    """Use a host's own name in place of its HostName wherever the balancers can look that name up.
+
+    A name that the fleet's own network knows is the better address: the HostName may be on a management network.
+    """
+    return replace(
+        site, addresses={**site.addresses, **{host: name for host, name in site.aliases.items() if name in known}}
+    )
+
+
+def check_names(site: Site, found: Mapping[str, Mapping[str, str]], new_hosts: Collection[str]) -> None:
+    """Refuse a Gaudi host that is new to the fleet, if balancers would not find it, or would find another in its place.
+
+    `found` has, for each balancer that answers, the IPv4 address that each host's address has there. Hosts that serve
+    already are not judged, so that a name server which is down stops no deploy.
+    """
+    problems: dict[str, Problem] = {}
+    for balancer, numbers in found.items():
+        number_of = {host: numbers.get(site.addresses[host]) for host in site.gaudi}
+        for host in (host for host in site.gaudi if host in new_hosts):
+            others = [other for other in site.gaudi if other != host and number_of[other] == number_of[host]]
+            if number_of[host] is None:
+                what = f"{site.addresses[host]} has no IPv4 address on the balancer {balancer}"
+            elif others:
+                what = f"it and {others[0]} have one address, {number_of[host]}, on the balancer {balancer}"
+            else:
+                continue
+            problems.setdefault(host, Problem(host, what, "give it the host data `fleet_address`"))
+    if problems:
+        raise InputError(problems.values())
+
+
+def is_ipv4_or_name(address: str) -> bool:
+    if re.fullmatch(r"[0-9.]+", address):
+        return _ipv4(address) is not None
+    return re.fullmatch(r"[A-Za-z0-9_.-]+", address) is not None
+
+
+def is_loopback(address: str) -> bool:
+    """Whether this address means the machine that uses it."""
+    if number := _ipv4(address):
+        return number.is_loopback or number.is_unspecified
+    return re.fullmatch(r"(.+\.)?localhost(\.localdomain)?\.?|::1", address.lower()) is not None
+
+
+def _ipv4(address: str) -> ipaddress.IPv4Address | None:
+    """Read it as the C library does, to which 127.1 is an address too."""
+    try:
+        return ipaddress.IPv4Address(socket.inet_aton(address))
+    except (OSError, ValueError):
+        return None
 
 
 def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
@@ -34,10 +90,24 @@ def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
         if set(site.gaudi).isdisjoint(site.groups.get(group, ())):
             what = f"provision.drivers: the inventory has no group {group} with a Gaudi host"
             yield Problem(str(fleet.path), what, nearest(group, set(site.groups) - {group}))
-    for host in site.gaudi if site.balancers else ():
-        if not re.fullmatch(r"[A-Za-z0-9_.-]+", site.addresses[host]):
-            what = f"{site.addresses[host]!r} is not a name or an IPv4 address, which is all that vLLM listens on"
-            yield Problem(site.name, what, f"give {host} the host data `fleet_address`")
+
+
+def _addresses(site: Site) -> Iterator[Problem]:
+    """Only balancers use the addresses, so a fleet without one may have any."""
+    first: dict[str, str] = {}
+    for host in dict.fromkeys((*site.gaudi, *site.balancers)) if site.balancers else ():
+        address, next_step = site.addresses[host], f"give {host} the host data `fleet_address`"
+        if host in site.gaudi and not is_ipv4_or_name(address):
+            what = f"{address!r} is not a name or an IPv4 address, which is all that vLLM listens on"
+            yield Problem(site.name, what, next_step)
+        elif is_loopback(address):
+            if host in site.gaudi and site.balancers != (host,):
+                what = f"{host} has the loopback address {address}, at which a balancer would reach only itself"
+                yield Problem(site.name, what, next_step)
+        elif (other := first.setdefault(str(_ipv4(address) or address.lower().rstrip(".")), host)) != host:
+            kind = "Gaudi hosts" if host in site.gaudi else "hosts"
+            what = f"two {kind}, {other} and {host}, have one address, {address}"
+            yield Problem(site.name, what, "give each the host data `fleet_address`")
 
 
 def _services(fleet: Fleet, site: Site) -> Iterator[Problem]:

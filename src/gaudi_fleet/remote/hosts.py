@@ -12,13 +12,15 @@ import gevent
 from gevent.pool import Pool
 from pyinfra.api.inventory import Inventory
 
-from gaudi_fleet.agent import lock, session, status, survey, swap
+from gaudi_fleet.agent import balancer, lock, session, status, survey, swap
 from gaudi_fleet.agent.lock import Holder
 from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.agent.words import moment
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import exposure
+from gaudi_fleet.plan.model import Plan
 from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.site import check_names, with_known_aliases
 from gaudi_fleet.remote.link import Link, TooNew
 from gaudi_fleet.spec.model import Fleet
 
@@ -61,6 +63,8 @@ class Hosts:
 
     def observe(self) -> Observed:
         """One batched fact for each host."""
+        if self.site.aliases and (found := self._look_up(self.site.aliases.values())):
+            self.site = with_known_aliases(self.site, set.intersection(*map(set, found.values())))
         surveys, errors = self.each(self._links, self.survey)
         if newer := [problem for error in errors.values() if isinstance(error, TooNew) for problem in error.problems]:
             raise FleetError(newer)
@@ -72,6 +76,11 @@ class Hosts:
                 for name, other in strangers.items()
             )
         return Observed(self.site, surveys, _reasons(errors))
+
+    def check_new_names(self, observed: Observed, plan: Plan) -> None:
+        """Ask the balancers about the hosts that are to get their first replica, before anything is downloaded."""
+        if new := {step.host for step in plan.steps} - {seen.host for seen in (*observed.replicas, *observed.strays)}:
+            check_names(self.site, self._look_up(self.site.addresses[host] for host in self.site.gaudi), new)
 
     def survey(self, name: str) -> Survey:
         site, weights, peers = self.site, self.fleet.weights.path, exposure.peers(self.fleet, self.site, name)
@@ -102,6 +111,11 @@ class Hosts:
     def close(self) -> None:
         gevent.killall(self._heartbeats)
         self.each(self._links, lambda name: self[name].close())
+
+    def _look_up(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        """The IPv4 addresses of these names, on each balancer that answers."""
+        asked = tuple(names)
+        return self.each(self.site.balancers, lambda host: self[host].slow_call(balancer.look_up, asked))[0]
 
     def _lock(self, link: Link, me: Holder) -> Holder | None:
         if (holder := link.call(lock.take, me)) is None:

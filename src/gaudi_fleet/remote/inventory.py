@@ -2,27 +2,85 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from pyinfra.api.host import Host
 from pyinfra.api.inventory import Inventory
+from pyinfra.connectors.ssh import SSHConnector
 
+from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.observed import Site
-from gaudi_fleet.plan.site import check_site
+from gaudi_fleet.plan.site import check_site, is_ipv4_or_name, is_loopback
+from gaudi_fleet.remote import ssh_config
+from gaudi_fleet.remote.ssh_config import Hop
 from gaudi_fleet.spec.model import Fleet
 
 
 def site_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | None = None) -> Site:
     groups = {group: tuple(host.name for host in hosts) for group, hosts in inventory.groups.items()}
+    gaudi, balancers = groups.get("gaudi", ()), groups.get("balancers", ())
+    ours = [host for host in inventory if host.name in {*gaudi, *balancers, *fleet.state_hosts}]
+    if strangers := [problem for host in ours for problem in _not_by_ssh(host, name)]:
+        raise InputError(strangers)
+    routes = {host.name: _route(host, name) for host in ours}
+    if twins := list(_twins(ours, routes, name)):
+        raise InputError(twins)
+
+    addresses = {host.name: str(host.data.get("fleet_address") or _ssh_name(host)) for host in inventory}
+    real_names = {host.name: routes[host.name][-1].hostname for host in ours if not host.data.get("fleet_address")}
+    aliases = {host: addresses[host] for host, real in real_names.items() if real != addresses[host]}
+    # The near end of a tunnel, or an IPv6 address, gets the controller to a host, but no balancer.
+    addresses |= {host: real for host, real in real_names.items() if is_ipv4_or_name(real) and not is_loopback(real)}
     site = Site(
-        gaudi=groups.get("gaudi", ()),
-        balancers=groups.get("balancers", ()),
-        state_hosts=fleet.state_hosts or groups.get("balancers", ()),
-        addresses={
-            host.name: str(host.data.get("fleet_address") or host.data.get("ssh_hostname") or host.name)
-            for host in inventory
-        },
+        gaudi=gaudi,
+        balancers=balancers,
+        state_hosts=fleet.state_hosts or balancers,
+        addresses=addresses,
         groups=groups,
         limit=None if limit is None else frozenset(host.name for host in limit),
         name=name,
+        aliases=aliases,
     )
     check_site(fleet, site)
     return site
+
+
+def _ssh_name(host: Host) -> str:
+    return str(host.data.get("ssh_hostname") or host.name)
+
+
+def _not_by_ssh(host: Host, inventory: str) -> Iterator[Problem]:
+    if not isinstance(host.connector, SSHConnector):
+        what = f"{host.name} is not an SSH host, and hosts are reached by SSH only"
+        yield Problem(inventory, what, "name the machine by its address, even if it is this one")
+    elif not host.data.get("ssh_hostname") and any(each.isspace() or each == "," for each in host.name):
+        yield Problem(inventory, f"{host.name!r} is not the name of one host", "give each host its own quotes")
+
+
+def _route(host: Host, inventory: str) -> list[Hop]:
+    config_file, port = host.data.get("ssh_config_file"), host.data.get("ssh_port")
+    if port and not (str(port).strip().isdecimal() and int(port) < 2**16):
+        raise InputError(Problem(inventory, f"the ssh_port of {host.name} is not a port", "use 1 to 65535"))
+    try:
+        return ssh_config.route(_ssh_name(host), port, config_file)
+    except Exception as error:  # pyinfra raises a bare one for a file that includes itself
+        what = f"cannot be used for {host.name}: {error}"
+        next_step = "correct it, or name another file in the host data `ssh_config_file`"
+        raise InputError(Problem(str(config_file or "~/.ssh/config"), what, next_step)) from None
+
+
+def _twins(hosts: list[Host], routes: dict[str, list[Hop]], inventory: str) -> Iterator[Problem]:
+    """Under two names, one machine would be given two machines' replicas, and a run would wait for its own lock."""
+    first: dict[object, str] = {}
+    for host in hosts:
+        hops = routes[host.name]
+        proxy = ssh_config.proxy_command(hops[0].alias, host.data.get("ssh_config_file"))
+        if proxy or host.data.get("ssh_paramiko_connect_kwargs"):
+            continue  # either may lead anywhere
+        # The user counts too, because a gateway may choose the machine by it.
+        way = (host.data.get("ssh_user"), *((hop.hostname.lower(), hop.port, hop.user) for hop in hops))
+        if (other := first.setdefault(way, host.name)) != host.name:
+            what = (
+                f"{other} and {host.name} are one machine, with one address: {hops[-1].hostname} port {hops[-1].port}"
+            )
+            yield Problem(inventory, what, "keep one name, which may be in several groups, or correct the address")

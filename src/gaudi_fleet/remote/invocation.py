@@ -4,6 +4,8 @@ before it connects, and so the one place to disarm the defaults that would break
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import os
 import signal
 import sys
@@ -18,6 +20,8 @@ from pyinfra.api.state import MAX_PARALLEL
 from pyinfra.context import config, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.remote.groups import check_group
+from gaudi_fleet.remote.ssh_config import take_over_jumps
 from gaudi_fleet.spec import load_fleet
 from gaudi_fleet.spec.model import Fleet
 
@@ -36,11 +40,14 @@ class Invocation:
 current: Invocation | None = None
 
 
-def use(path: Path) -> None:
+def use(path: Path, inventory: Path | None = None) -> None:
     global current
     context = click.get_current_context(silent=True)
     if context is None:
         return
+    take_over_jumps()
+    if inventory:
+        _check_groups(inventory)
     if not pyinfra.is_cli:
         with contextlib.suppress(*([InputError] if context.meta.get(FLEET_OPTIONAL) else [])):
             current = Invocation(load_fleet(path), context)
@@ -65,6 +72,25 @@ def leave(error: FleetError) -> NoReturn:
         disconnect_all(state)
     sys.stdout.flush()
     os._exit(error.exit_status)
+
+
+def _check_groups(inventory: Path) -> None:
+    """Have each variable checked once the file has run, at the moment when pyinfra asks whether it is a group."""
+    import pyinfra_cli.inventory  # not at the top, because importing it patches the standard library for gevent
+
+    original = inspect.unwrap(pyinfra_cli.inventory._is_inventory_group)
+
+    @functools.wraps(original)
+    def is_group(name: str, value: object) -> bool:
+        try:
+            check_group(inventory, name, value)
+        except InputError as error:
+            if not pyinfra.is_cli:
+                raise
+            leave(error)
+        return bool(original(name, value))
+
+    pyinfra_cli.inventory._is_inventory_group = is_group  # type: ignore[assignment]
 
 
 def _disarm(invocation: Invocation) -> None:

@@ -28,6 +28,7 @@ def command(inventory: str, data: tuple[str, ...], exit_code: bool, as_json: boo
     with connect(inventory) as hosts:
         run = Run(hosts, Display(stderr=as_json), "plan", words_of(data))
         run.look(wait=False)
+        hosts.check_new_names(run.observed, run.proposal.plan)
         drifted = drifting.find(run)
     if as_json:
         problems = (*run.proposal.plan.problems, *run.problems)
