@@ -31,11 +31,11 @@ Host *
 """
 
 
-def use_aliases(rig, **aliases):
+def use_aliases(rig, folder, **aliases):
     """Name hosts by their aliases in ssh_config, in place of their addresses."""
 
     data = runpy.run_path(str(rig.lab.folder / "inventory/group_data/all.py"))
-    config, known_hosts = rig.lab.folder / "ssh_config", rig.lab.folder / "jump_hosts"
+    config, known_hosts = folder / "ssh_config", folder / "known_hosts"
     config.write_text(SSH_CONFIG.format(key=data["ssh_key"], known_hosts=known_hosts))
     settings = {"ssh_config_file": str(config), "ssh_known_hosts_file": str(known_hosts)}
     text = rig.inventory.read_text()
@@ -45,19 +45,19 @@ def use_aliases(rig, **aliases):
     rig.inventory.write_text(text)
 
 
-def test_hosts_behind_jump_hosts_are_deployed_to_and_balancers_get_an_address_that_they_know(rig):
-    use_aliases(rig, gaudi01="box-a", gaudi02="gaudi02")
+def test_hosts_behind_jump_hosts_are_deployed_to_and_balancers_get_an_address_that_they_know(rig, tmp_path):
+    use_aliases(rig, tmp_path, gaudi01="box-a", gaudi02="gaudi02")
     rig.deploy()
     rig.await_up("gemma")
     rig.cli("status")
-    configuration = rig.run("lb1", "cat /etc/gaudi-fleet/*.cfg")
+    configuration = rig.run("lb1", "cat /etc/gaudi-fleet/*.cfg").stdout
     assert "10.77.0.101:20000" in configuration
     assert "gaudi02:20000" in configuration
     assert "box-a" not in configuration
 
 
-def test_a_new_host_whose_name_no_balancer_knows_is_refused_before_anything_is_done(rig):
-    use_aliases(rig, gaudi03="tunnel")
+def test_a_new_host_whose_name_no_balancer_knows_is_refused_before_anything_is_done(rig, tmp_path):
+    use_aliases(rig, tmp_path, gaudi03="tunnel")
     rig.set("gemma", replicas=3)
     assert "gaudi03: tunnel has no IPv4 address on the balancer" in rig.cli("plan", status=2)
     assert "gaudi03: tunnel has no IPv4 address on the balancer" in rig.deploy(status=2)
@@ -69,7 +69,7 @@ def test_docker_agrees_with_the_cases_of_image_names(rig):
 
     def is_a_name(name):
         """Tagging an image that does not exist reads the new name first, and asks no registry."""
-        return "No such image" in rig.run("gaudi01", f"docker tag absent {shlex.quote(name)} 2>&1 || true")
+        return "No such image" in rig.run("gaudi01", f"docker tag absent {shlex.quote(name)} 2>&1 || true").stdout
 
     assert [name for name in cases["TAKEN"] if not is_a_name(name)] == []
     assert [name for name, _ in cases["REFUSED"] if is_a_name(name)] == []

@@ -44,6 +44,7 @@ def look(hosts: Hosts, patience: int = PATIENCE) -> tuple[Observed, Receipts]:
     gevent.killall(list(waiting))
     for host in waiting.values():
         unreachable[host] = hosts[host].lost = f"cannot be reached (no answer {patience} s after the others)"
+    hosts.settle_addresses()  # only now, so that a silent balancer is not waited for
 
     surveys = {host: glances[host].survey for host in hosts.site.hosts if host in glances}
     receipts = {(host, name): receipt for host, found in glances.items() for name, receipt in found.receipts.items()}

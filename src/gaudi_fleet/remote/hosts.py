@@ -63,8 +63,7 @@ class Hosts:
 
     def observe(self) -> Observed:
         """One batched fact for each host."""
-        if self.site.aliases and (found := self._look_up(self.site.aliases.values())):
-            self.site = with_known_aliases(self.site, set.intersection(*map(set, found.values())))
+        self.settle_addresses()
         surveys, errors = self.each(self._links, self.survey)
         if newer := [problem for error in errors.values() if isinstance(error, TooNew) for problem in error.problems]:
             raise FleetError(newer)
@@ -76,6 +75,11 @@ class Hosts:
                 for name, other in strangers.items()
             )
         return Observed(self.site, surveys, _reasons(errors))
+
+    def settle_addresses(self) -> None:
+        """Ask the balancers which of ssh_config's aliases they know. Without aliases, nothing is asked."""
+        if self.site.aliases and (found := self._look_up(self.site.aliases.values())):
+            self.site = with_known_aliases(self.site, set.intersection(*map(set, found.values())))
 
     def check_new_names(self, observed: Observed, plan: Plan) -> None:
         """Ask the balancers about the hosts that are to get their first replica, before anything is downloaded."""
