@@ -51,7 +51,7 @@ def draws(batch: Any, selection: Selection) -> Iterator[Draw]:
         if request is None or request.sampling_params is None:
             continue
         index = batch.req_id_to_index[req_id]
-        # Under async scheduling the worker never learns its output tokens, but the computed count still advances.
+        # Under async scheduling the batch does not count its output tokens, but the computed count still advances.
         position = max(int(batch.num_computed_tokens_cpu[index]) + 1, int(batch.num_tokens_no_spec[index]))
         yield Draw(row, request, position - len(request.prompt_token_ids))
 
