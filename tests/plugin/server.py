@@ -67,7 +67,11 @@ def write_tree(root, plugin, driver_args=(), without=""):
     (root / "vllm-0.26.0.dist-info").mkdir()
     (root / "vllm-0.26.0.dist-info/METADATA").write_text(VLLM_METADATA)
     if driver_args:
-        subprocess.run([sys.executable, ROOT / "fixes/apply_all.py", "--root", root, *driver_args], check=True)
+        subprocess.run(
+            [sys.executable, ROOT / "fixes/apply_all.py", "--root", root, *driver_args],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
     if without:  # The driver would bring it back if another fix needs it.
         path = root / "vllm/_fleet_fixes/applied.json"
         applied = json.loads(path.read_text())
