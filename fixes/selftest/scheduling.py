@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import torch
 from selftest.attention import model_config
@@ -28,12 +27,13 @@ def chunk_end(
         place = PlaceholderRange(image.start - 1, len(is_embed), is_embed)
         return SimpleNamespace(modality=modality, identifier=str(image), mm_position=place)
 
-    scheduler = MagicMock(
+    scheduler = SimpleNamespace(
         vllm_config=SimpleNamespace(model_config=model_config("gemma4", both_ways=both_ways)),
         scheduler_config=SimpleNamespace(disable_chunked_mm_input=True, long_prefill_token_threshold=threshold),
         max_num_scheduled_tokens=longest_chunk,
+        encoder_cache_manager=SimpleNamespace(check_and_update_cache=lambda *_: True),
         is_encoder_decoder=False,
     )
-    request = MagicMock(has_encoder_inputs=True, mm_features=[feature(image) for image in images])
+    request = SimpleNamespace(has_encoder_inputs=True, mm_features=[feature(image) for image in images])
     scheduled: int = Scheduler._try_schedule_encoder_inputs(scheduler, request, start, budget, longest_chunk)[1]
     return start + scheduled
