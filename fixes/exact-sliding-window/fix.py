@@ -10,7 +10,7 @@ PROCESSOR = f"{WORKER}:HPUAttentionMetadataProcessor"
 
 FIX = Fix(
     # It comes early, so that its view of the runner reaches only upstream's code, and no other fix's wrapper.
-    order=15,
+    order=14,
     profiles=PROFILES,
     relies_on=(
         Mentions(f"{RUNNER}._create_decode_input_data", "get_habana_paged_attn_buffers window_block_usage"),
