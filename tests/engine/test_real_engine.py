@@ -94,12 +94,11 @@ def test_exact_fails_the_small_model_and_shows_its_answer(rig):
     assert re.search(r"fail +exact: 17 x 20: wanted 340, got '17 x 20 = (?!340)\d+'", output)
 
 
-def test_the_text_model_fails_only_what_it_does_not_know(rig):
+def test_the_text_model_passes_the_probes_that_need_no_arithmetic(rig):
     rig.converge(text={})
     results = rig.probe("text", *ENGINE_PROBES, "tools", "needle", "isolation")
-    # Given two codes and asked for the first, it says the second, even when it is asked alone.
-    assert not_passed(results) <= {"isolation"}
-    assert "another request" not in results["isolation"]["measured"]
+    # Given two codes and asked for the first, it says the second. Isolation's control shows that it does so alone too.
+    assert not_passed(results) == set()
 
 
 def test_a_killed_core_exits_with_status_0_and_is_probed_again_before_it_serves(rig):
