@@ -87,3 +87,10 @@ def test_runtime_selects_cards_by_the_rules_of_the_real_one(sys, asked, indexes,
     nodes = {f"/dev/accel/{kind}{index}" for index in indexes for kind in ("accel", "accel_controlD")}
     assert {mount["destination"] for mount in spec["mounts"]} == nodes
     assert spec["process"]["env"] == env + added
+
+
+def test_hl_smi_shows_external_links_down_until_more_are_planted(sys, smi):
+    card = sysfs.ADDRESSES[0]
+    assert smi(f"-n link -i {card} -P 7,8") == (0, ["port  7:\tUP", "port  8:\tDOWN"])
+    (sys / "bus/pci/devices" / card / sysfs.PORTS_DOWN).write_text("9\n")
+    assert [line for line in smi(f"-n link -i {card}")[1] if "DOWN" in line] == ["port  9:\tDOWN"]

@@ -1,4 +1,4 @@
-"""Stand-in for `hl-smi`: its CSV queries and its version."""
+"""Stand-in for `hl-smi`: its CSV queries, the state of a card's links, and its version."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .sysfs import Card, read_cards, read_driver_version
+from .sysfs import EXTERNAL_PORTS, PORTS, Card, read_cards, read_driver_version, read_ports_down
 
 # The tool's version is not the driver's, on real hosts either.
 VERSION = "Habanalabs hl-smi/hlml version hl-1.24.0-fw-62.6.2.0 (stand-in)"
@@ -32,6 +32,9 @@ def query(argv: list[str], sysfs: Path, held: Callable[[Card], bool]) -> int:
     parser.add_argument("-Q", "--query-aip", default="index,module_id,bus_id,name,driver_version,memory.used")
     parser.add_argument("-f", "--format", default="csv")
     parser.add_argument("-v", "--version", action="store_true")
+    parser.add_argument("-n", "--nic", choices=["link"])
+    parser.add_argument("-i", "--id", help="a PCI address")
+    parser.add_argument("-P", "--ports", default=",".join(str(port) for port in PORTS if port not in EXTERNAL_PORTS))
     options = parser.parse_args(argv)
     if options.version:
         print(VERSION)
@@ -40,6 +43,13 @@ def query(argv: list[str], sysfs: Path, held: Callable[[Card], bool]) -> int:
     if not cards or driver is None:
         print(NO_CARDS)
         return 1
+    if options.nic:
+        if (card := next((card for card in cards if card.address == options.id), None)) is None:
+            parser.error("-n needs the PCI address of a card after -i")
+        down = read_ports_down(sysfs, card)
+        for port in map(int, options.ports.split(",")):
+            print(f"port {port:2}:\t{'DOWN' if port in down else 'UP'}")
+        return 0
 
     rows = [_readings(card, driver, held(card)) for card in cards]
     fields, style = options.query_aip.split(","), options.format.split(",")

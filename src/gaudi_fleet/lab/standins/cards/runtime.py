@@ -25,8 +25,13 @@ def main() -> None:
         path = Path(argv[argv.index("--bundle") + 1], "config.json")
         spec = json.loads(path.read_text())
         add_cards(spec, read_cards(Path("/sys")))
-        _lower_limits(spec)
+        _lower_limits(spec["process"])
         path.write_text(json.dumps(spec))
+    elif "exec" in argv and "--process" in argv:  # `docker exec` asks for the container's limits again.
+        path = Path(argv[argv.index("--process") + 1])
+        process = json.loads(path.read_text())
+        _lower_limits(process)
+        path.write_text(json.dumps(process))
     os.execv("/usr/sbin/runc", ["runc", *argv])
 
 
@@ -54,9 +59,9 @@ def _select(asked: dict[str, str], cards: list[Card]) -> list[Card]:
     return cards
 
 
-def _lower_limits(spec: dict[str, Any]) -> None:
+def _lower_limits(process: dict[str, Any]) -> None:
     """A machine's root may lack CAP_SYS_RESOURCE, and then `--ulimit memlock=-1` would fail in the lab alone."""
-    for limit in spec["process"].get("rlimits", []):
+    for limit in process.get("rlimits", []):
         ceiling = resource.getrlimit(getattr(resource, limit["type"]))[1]
         if ceiling != resource.RLIM_INFINITY:
             limit.update(soft=min(limit["soft"], ceiling), hard=min(limit["hard"], ceiling))

@@ -9,6 +9,10 @@ from pathlib import Path
 DRIVER_VERSION = "1.24.1-b336d5e"
 # By module id. As on real boards, the order on the bus is not the order of the slots.
 ADDRESSES = tuple(f"0000:{bus}:00.0" for bus in ("4d", "4e", "33", "34", "b3", "b4", "9a", "9b"))
+PORTS = range(24)
+EXTERNAL_PORTS = (8, 22, 23)  # These have network interfaces. The other ports join the cards of one board.
+# A real card's firmware knows which links are down. Here root lists their ports in this file of the PCI folder.
+PORTS_DOWN = "standin_ports_down"
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ def write_cards(sys: Path, indexes: list[int], cpus: str, driver: str = DRIVER_V
             "status": "Operational",
             "device_type": "GAUDI2",
             "driver_ver": driver,
+            "iommu_group/type": "identity",
+            f"infiniband_verbs/uverbs{index}/ibdev": f"hbl_{index}",
+            PORTS_DOWN: " ".join(map(str, EXTERNAL_PORTS)),
+            **_interfaces(address),
         }
         for name, value in attributes.items():
             _write(sys / "bus/pci/devices" / address / name, value)
@@ -68,6 +76,20 @@ def write_cards(sys: Path, indexes: list[int], cpus: str, driver: str = DRIVER_V
             _link(sys / "class/accel" / node / "device", f"../../../bus/pci/devices/{address}")
     for name in ("habanalabs_compat", "habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib"):
         _write(sys / "module" / name / "initstate", "live")
+
+
+def read_ports_down(sys: Path, card: Card) -> set[int]:
+    return set(map(int, _read(sys / "bus/pci/devices" / card.address / PORTS_DOWN).split()))
+
+
+def _interfaces(address: str) -> dict[str, object]:
+    """The files of a card's network interfaces, which have no cable and are down. Flags of 0x1003 mean up."""
+    bus = int(address.split(":")[1], 16)
+    return {
+        f"net/enp{bus}s0d{port}/{name}": value
+        for port in EXTERNAL_PORTS
+        for name, value in {"dev_port": port, "flags": "0x1002", "carrier": 0}.items()
+    }
 
 
 def _read(path: Path) -> str:

@@ -20,12 +20,19 @@ class Model:
     architecture: str
     model_type: str
     context: int
+    copies: tuple[str, ...] = ()  # files that hold the same weights again, for other runtimes
 
 
 MODELS = {
     "google/gemma-4-31B-it": Model("Gemma4ForConditionalGeneration", "gemma4", 262144),
     "poolside/Laguna-S-2.1": Model("LagunaForCausalLM", "laguna", 1048576),
     "example/tiny-embedder": Model("BertModel", "bert", 8192),
+    "example/duplicates": Model(
+        "LlamaForCausalLM",
+        "llama",
+        131072,
+        copies=("pytorch_model.bin", "original/model.safetensors", "metal/model.bin", "onnx/model.onnx", "model.gguf"),
+    ),
 }
 
 
@@ -51,9 +58,11 @@ def checkpoint(model: Model, seed: str) -> dict[str, bytes]:
             **{f"{token.strip('<>')}_token": token for token in SPECIAL_TOKENS},
         },
     }
+    weights = {name: _safetensors(tensor, f"{model} {seed}") for tensor, name in shards.items()}
     return {
         **{name: json.dumps(document, indent=2).encode() for name, document in documents.items()},
-        **{name: _safetensors(tensor, f"{model} {seed}") for tensor, name in shards.items()},
+        **weights,
+        **dict.fromkeys(model.copies, b"".join(weights.values())),
     }
 
 

@@ -38,7 +38,9 @@ def server(root: Path, address: tuple[str, int]) -> ThreadingHTTPServer:
                 self.send_header(name, value)
             self.end_headers()
             if self.command == "GET":
-                self.wfile.write(reply.body)
+                cut = "X-Linked-Size" in reply.headers and _is_cut(root, self.path)
+                self.wfile.write(reply.body[: len(reply.body) // 2] if cut else reply.body)
+                self.close_connection |= cut
 
         do_HEAD = do_GET
 
@@ -70,6 +72,11 @@ def answer(root: Path, target: str, authorization: str = "", byte_range: str = "
     detailed = "blobs" in parse_qs(url.query)
     siblings = [_sibling(file) if detailed else {"rfilename": file.name} for file in files]
     return _json({"id": model, "sha": commit, "private": False, "gated": bool(token) and "auto", "siblings": siblings})
+
+
+def _is_cut(root: Path, target: str) -> bool:
+    file = ROUTES["file"].match(target)
+    return file is not None and Repository(root / file["model"]).take_cut()
 
 
 def _download(repository: Repository, commit: str, name: str, byte_range: str) -> Reply:

@@ -4,16 +4,18 @@ ORG/MODEL/refs/BRANCH           the commit that the branch names
 ORG/MODEL/snapshots/COMMIT/     the files that are served
 ORG/MODEL/commits/COMMIT.json   their sizes and hashes when they were published, so that damage can be noticed
 ORG/MODEL/token                 if it exists, the token that every request must bear
+ORG/MODEL/cuts/                 each file in it makes one download of a large file break off half way, and is used up
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-LFS_SUFFIX = ".safetensors"
+LFS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,14 @@ class Repository:
     def token(self) -> str | None:
         path = self.folder / "token"
         return path.read_text().strip() if path.exists() else None
+
+    def take_cut(self) -> bool:
+        """Use up one planted cut, and tell whether there was one."""
+        for cut in self.folder.glob("cuts/*"):
+            with contextlib.suppress(FileNotFoundError):  # Another download has just taken it.
+                cut.unlink()
+                return True
+        return False
 
     def resolve(self, revision: str) -> str | None:
         branches = {path.name: path.read_text().strip() for path in self.folder.glob("refs/*")}
@@ -58,7 +68,7 @@ class Repository:
 
 
 def _describe(name: str, data: bytes) -> File:
-    sha256 = hashlib.sha256(data).hexdigest() if name.endswith(LFS_SUFFIX) else None
+    sha256 = hashlib.sha256(data).hexdigest() if name.endswith(LFS_SUFFIXES) else None
     # What git holds of a file in LFS is a pointer to it.
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {len(data)}\n".encode()
     blob = pointer if sha256 else data
