@@ -109,7 +109,7 @@ def _come_back(run: Run, host: str) -> None:
 
     def cards_ready() -> bool:
         found = link.slow_call(cards.survey)
-        return sum(card.status == cards.OPERATIONAL for card in found.cards) == len(found.on_bus)
+        return sum(card.status == cards.OPERATIONAL and card.verbs for card in found.cards) == len(found.on_bus)
 
     run.hosts.lock_again(host, run.owner, run.command)
     _wait(run, host, "waiting for its cards", cards_ready, timers.card_timeout)  # the checks say which is not

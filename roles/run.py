@@ -20,6 +20,7 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import planner, provisioning, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.render.proposal import Proposal, propose
@@ -115,9 +116,10 @@ class Run:
                 self.revisions[service.name] = known
                 continue
             why, hub, timeout = "no host of its own answers", self.secrets.hub, self.fleet.timers.ssh_timeout / 2
+            model, choice = service.launch.model, choice_of(service)
             for host in [h for h in targets.hosts_of(service, self.site) if h in self.observed.surveys][:HOSTS_TO_ASK]:
                 try:
-                    found = self.hosts[host].call(weights.resolve, hub, service.launch.model, service.revision, timeout)
+                    found = self.hosts[host].call(weights.resolve, hub, model, service.revision, timeout, choice)
                 except FleetError as error:
                     why = str(error)
                 else:

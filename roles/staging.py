@@ -12,7 +12,10 @@ from functools import partial
 from gaudi_fleet.agent import images, releases, units
 from gaudi_fleet.agent import weights as host_weights
 from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan.checks import check_storage
 from gaudi_fleet.plan.checks import image as image_check
+from gaudi_fleet.plan.model import Target
+from gaudi_fleet.plan.weights import choice_of, must_fetch
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.render.launch import launch_script
 from gaudi_fleet.roles.role import on_each_host
@@ -29,31 +32,34 @@ def preflight(run: Run, host: str) -> None:
 
 @on_each_host("Pull and check images", lambda run: run.proposal.images)
 def image(run: Run, host: str) -> None:
-    targets, watch, problems = run.proposal.images[host], partial(run.display.job, host), []
+    targets, problems = run.proposal.images[host], []
     change = run.proposal.setup.drivers.get(host)
     driver = change.release if change else run.observed.surveys[host].cards.driver
     for ref in dict.fromkeys(target.release.image for target in targets):
         with run.downloads:
-            contents = run.hosts[host].job(
-                _job("image", ref), watch, images.stage, ref, run.secrets.login, run.fleet.timers.stage_timeout
-            )
+            contents = _stage_image(run, host, ref)
+            if not contents.is_complete:  # We followed a job that an earlier version began, which reads less.
+                contents = _stage_image(run, host, ref)
         for target in (target for target in targets if target.release.image == ref):
             faults = image_check.check(target, contents, driver)
             problems += [Problem(host, *fault) for fault in faults]
     if problems:
         raise FleetError(problems)
+    if host not in run.proposal.weights:  # Otherwise the next role makes this check.
+        _check_storage(run, host)
 
 
 @on_each_host("Fetch and check weights", lambda run: run.proposal.weights)
 def weights(run: Run, host: str) -> None:
+    _check_storage(run, host)
+    watch, timeout = partial(run.display.job, host), run.fleet.timers.stage_timeout
     for target in run.proposal.weights[host]:
-        name, watch = _job("weights", str(target.release.weights)), partial(run.display.job, host)
+        folder, choice = str(target.release.weights), choice_of(target.service)
+        name = _job("weights", f"{folder} {choice}")
         # On a shared store the first host downloads and the rest find it done, even where file locks do not reach.
-        turn = run.turns[name if run.fleet.weights.shared else host]
+        turn = run.turns[folder if run.fleet.weights.shared else host]
         with turn, run.downloads, _about(target.release.model):
-            run.hosts[host].job(
-                name, watch, host_weights.stage, target.release, run.secrets.hub, run.fleet.timers.stage_timeout
-            )
+            run.hosts[host].job(name, watch, host_weights.stage, target.release, run.secrets.hub, timeout, choice)
 
 
 @on_each_host("Write releases and try their fixes", lambda run: run.proposal.releases)
@@ -76,6 +82,31 @@ def put_agent(run: Run, host: str) -> None:
     agent = zipapp.build()
     if run.observed.surveys[host].agent != agent.name:
         run.hosts[host].call(units.put_agent, run.fleet.name, agent.name, agent.base64)
+
+
+def _stage_image(run: Run, host: str, ref: str) -> images.Contents:
+    watch, timeout = partial(run.display.job, host), run.fleet.timers.stage_timeout
+    return run.hosts[host].job(_job("image", ref), watch, images.stage, ref, run.secrets.login, timeout)
+
+
+def _check_storage(run: Run, host: str) -> None:
+    """Judge the host's disks again, now that its images have taken their room."""
+    survey, plan = run.hosts.survey(host), run.proposal.plan
+    targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in plan.targets[host]]
+    if faults := check_storage(run.fleet, survey, targets, plan.steps_on(host)):
+        raise FleetError(Problem(host, *fault) for fault in faults)
+
+
+def _with_size(run: Run, host: str, target: Target) -> Target:
+    """Ask the hub for the size of the weights if the plan did not need to, as for a revision that is a commit."""
+    if target.weights_size:
+        return target
+    release, timeout, choice = target.release, run.fleet.timers.ssh_timeout / 2, choice_of(target.service)
+    with _about(release.model):
+        found = run.hosts[host].slow_call(
+            host_weights.resolve, run.secrets.hub, release.model, str(release.commit), timeout, choice
+        )
+    return replace(target, weights_size=found.size)
 
 
 @contextlib.contextmanager

@@ -144,6 +144,8 @@ def test_a_faulty_host_has_all_its_problems_listed_and_the_others_go_on(idle):
         """,
     )
     rig.run("gaudi02", "systemd-run python3 -m http.server 20000")
+    for host in rig.gaudi:
+        rig.run(host, f"mkdir -p {STATE}/models; mount --bind {STATE}/models {STATE}/models")
     with rig.editing() as fleet:
         fleet["weights"]["shared"] = True
         del fleet["services"]["laguna"]

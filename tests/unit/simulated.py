@@ -34,7 +34,7 @@ def image(version="v0.26.0", **keys):
 
 def contents(version="v0.26.0", **keys):
     found = {"gaudi_sw": "1.24.1.482", "vllm_gaudi": version[1:], "vllm": version[1:], "torch": "2.11.0a0+git5a1d0c4"}
-    return Contents(image(version).ref, **found | keys)
+    return Contents(image(version).ref, **found | {"transformers": "5.14.1"} | keys)
 
 
 def launch(cards=4, **keys):

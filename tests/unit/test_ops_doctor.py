@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import pytest
-from ops_fleet import ADDRESSES, SITE, fleet_of, gaudi, observe, replica
+from ops_fleet import ADDRESSES, SITE, fleet_of, gaudi, observe, release, replica
 from spec_project import REF, in_project  # noqa: F401
 
 from gaudi_fleet.agent import kernel
-from gaudi_fleet.agent.cards import SmiRow, parse_smi
+from gaudi_fleet.agent.cards import Interface, SmiRow, parse_smi
+from gaudi_fleet.agent.disks import Mount
 from gaudi_fleet.agent.examination import CardUser, Door, Examination
 from gaudi_fleet.agent.firewall import Firewall
 from gaudi_fleet.agent.images import Contents
@@ -27,8 +28,10 @@ KERNEL = Kernel(
     free_blocks=5000,
 )
 ENGINE = CardUser(7, 100, "vllm", "gaudi-engine-llm-1")
-CONTENTS = Contents(REF, "1.24.1.482", "0.26.0", None, "0.26.0", "2.11.0a0+git1234567")
+CONTENTS = Contents(REF, "1.24.1.482", "0.26.0", None, "0.26.0", "2.11.0a0+git1234567", transformers="5.14.1")
 CARDS = gaudi().cards
+TRANSLATED = dict.fromkeys(ADDRESSES, "DMA-FQ")
+UNCABLED = Interface("enp25s0d8", 8, up=True, carrier=False)
 
 
 @pytest.fixture
@@ -36,18 +39,23 @@ def fleet():
     return fleet_of(top="allow_from: []\n")
 
 
-def examine(fleet, survey=None, users=(ENGINE,), holds=(), **kernel_changes):
+def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, **kernel_changes):
     observed = observe(
         g1=gaudi(**{"replicas": (Status(replica(fleet, 1), Phase.SERVING),), **(survey or {})}), holds=holds
     )
     revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
     targets = tuple(deploy_targets(fleet, SITE, revisions).values())
-    examination = Examination(replace(KERNEL, **kernel_changes), users)
+    examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {})
     return list(doctor.complaints(Case("g1", fleet, observed, targets, examination)))
 
 
 def cards(**changes):
     return {"survey": {"cards": replace(CARDS, **changes)}}
+
+
+def first_cards(count, name="HL-225"):
+    smi = tuple(replace(row, name=name) for row in CARDS.smi[:count])
+    return {"on_bus": ADDRESSES[:count], "in_driver": ADDRESSES[:count], "cards": CARDS.cards[:count], "smi": smi}
 
 
 def test_healthy_host_has_no_complaint(fleet):
@@ -71,8 +79,12 @@ FAULTS = [
     ("dkms", {"installed": {KERNEL.release: True, "6.8.0-100-generic": False}}, "the next boot", False),
     ("dkms", {"installed": {KERNEL.release: True, "6.8.0-9-generic": False}}, "remove that kernel", True),
     ("dkms", {"installed": {KERNEL.release: False}}, "the running kernel", False),
-    ("iommu", {"options": ()}, "`intel_iommu=on iommu=pt`", False),
-    ("iommu", {"options": (*KERNEL.options, "iommu=nopt")}, "`iommu=pt`", False),
+    ("iommu", cards(iommu=TRANSLATED), "the DMA of 8 cards", False),
+    ("iommu", {**cards(iommu={ADDRESSES[0]: "DMA"}), "options": ("iommu=nopt",)}, "booted with `iommu=nopt`", False),
+    ("verbs", cards(cards=(replace(CARDS.cards[0], verbs=False), *CARDS.cards[1:])), "0000:19:00.0", False),
+    ("links", cards(cards=(replace(CARDS.cards[0], interfaces=(UNCABLED,)), *CARDS.cards[1:])), "enp25s0d8", True),
+    ("missing-card", cards(**first_cards(7)), "7 of 8 cards, with none in module 7", True),
+    ("links", {"ports_down": {ADDRESSES[2]: (5, 9)}}, "module 2 (0000:33:00.0) has internal ports down: 5, 9", False),
     ("kernel-log", {"log": ("habanalabs 0000:9a:00.0: Device is NOT usable",)}, "(0000:9a:00.0)", True),
     ("kernel-log", {"log": ("habanalabs_ib: Unknown symbol ib_register_device",)}, "modprobe ib_uverbs", True),
     ("kernel-log", {"log": ("habanalabs: unknown parameter 'x' ignored",)}, "in place of Intel's", True),
@@ -101,8 +113,26 @@ def test_ubuntus_own_module_is_not_taken_for_the_driver(fleet):
     assert "dkms autoinstall -k 6.8.0-50-generic" in found[1].next_step
 
 
-def test_kernel_5_15_needs_no_iommu_options(fleet):
-    assert examine(fleet, release="5.15.0-100-generic", options=(), installed={}) == []
+@pytest.mark.parametrize("groups", [{}, dict.fromkeys(ADDRESSES, "identity")])
+def test_iommu_that_is_off_or_passes_through_needs_no_option_on_any_kernel(fleet, groups):
+    assert examine(fleet, **cards(iommu=groups), options=()) == []
+
+
+def test_four_pcie_cards_with_unused_ports_are_no_complaint(fleet):
+    assert examine(fleet, **cards(**first_cards(4, "HL-288E")), ports_down={ADDRESSES[0]: (1, 2)}) == []
+
+
+def test_shared_store_must_be_mounted_even_when_nothing_is_to_be_downloaded():
+    shared = fleet_of(top="allow_from: []\nweights: {path: /mnt/models, shared: true}\n")
+    (found,) = examine(shared, {"weights_mount": Mount("/"), "weights": (release(shared).weights,)})
+    assert (found.check, found.warning) == ("shared-store", False)
+
+
+def test_graph_caches_that_could_fill_the_disk_are_a_warning(fleet):
+    running = release(fleet)
+    (found,) = examine(fleet, {"releases": (running,), "free_bytes": {"/var/lib/gaudi-fleet": 50 * 10**9}})
+    assert (found.check, found.warning) == ("disk", True)
+    assert "may grow by 69 GB" in found.what
 
 
 def test_fleet_with_neither_keys_nor_allow_from_is_warned_that_engines_can_be_reached():
@@ -119,7 +149,7 @@ def test_crash_loop_is_named_with_its_cause_and_a_strangers_port(fleet):
 
 
 def test_held_host_only_warns(fleet):
-    (found,) = examine(fleet, holds=[Hold("g1", None, "repair", "me", 0)], options=())
+    (found,) = examine(fleet, holds=[Hold("g1", None, "repair", "me", 0)], **cards(iommu=TRANSLATED))
     assert found.warning
 
 

@@ -29,6 +29,7 @@ def test_no_more_hosts_download_at_once_than_the_fleet_file_allows(monkeypatch, 
         at_once.append(len(downloading))
         gevent.sleep(0.01)
         downloading.pop()
+        return MagicMock()
 
     run = Run(MagicMock(fleet=fleet_of(top="downloads: {parallel: 2}\n")), Display(), "deploy")
     run.hosts["any"].job.side_effect = download

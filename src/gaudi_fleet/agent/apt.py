@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import jobs, system
+from . import https, jobs, system
 from .errors import HostError
 
 ETC = Path("/etc/apt")
@@ -20,6 +20,8 @@ PREFIX = "habanalabs-"
 UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "LC_ALL": "C"}
 INSTALL = ("install", "--yes", "--no-remove", "--no-install-recommends", "-oDpkg::Options::=--force-confold")
 MOVE = ("--allow-downgrades", "--allow-change-held-packages")
+# From Debian 13 the `docker` command is a package of its own. Where there is no such package, this matches nothing.
+DOCKER_CLIENT = "?and(?exact-name(docker-cli),?not(?virtual))"
 BUSY_TIMEOUT = 600  # a new host's first unattended upgrade has apt's locks for minutes
 
 
@@ -53,13 +55,14 @@ def installed() -> Mapping[str, str]:
 def install(packages: Sequence[str], access: Access, download_only: bool = False) -> None:
     ours = [name for name in packages if name.startswith(PREFIX)]
     names = [f"{name}={access.source.pattern}" if access.source and name in ours else name for name in packages]
+    client = [DOCKER_CLIENT] if "docker.io" in packages else []
     with _options(access) as options:
         jobs.report("reading package lists")
         # A broken source of somebody else's need not matter, so this is heeded only if the installation fails.
         update = _apt_get(*options, "update", timeout=access.timeout)
         jobs.report("downloading" if download_only else "installing", ", ".join(packages))
         flags = (*INSTALL, *(MOVE if ours else ()), *(("--download-only",) if download_only else ()))
-        if not (done := _apt_get(*options, *flags, *names, timeout=access.timeout)).ok:
+        if not (done := _apt_get(*options, *flags, *names, *client, timeout=access.timeout)).ok:
             before = f" (and before that: {update.complaints})" if update.complaints else ""
             raise HostError(f"apt cannot install {', '.join(names)}: {done.complaints}{before}")
     if ours and not download_only:
@@ -112,7 +115,7 @@ def _options(access: Access) -> Iterator[list[str]]:
             **{f"Acquire::{scheme}::Proxy::{host}": access.proxy for scheme in ("http", "https") if access.proxy},
         }
         if access.ca:
-            (folder / "ca.pem").write_text(access.ca)
+            (folder / "ca.pem").write_bytes(https.bundle_with(access.ca))
             settings[f"Acquire::https::{host}::CaInfo"] = folder / "ca.pem"
         yield [f"-o{setting}={value}" for setting, value in settings.items()]
 
@@ -129,16 +132,9 @@ def _copy_sources(folder: Path, leave_out: str) -> None:
 
 def _fetch_key(url: str, access: Access) -> bytes:
     import http.client
-    import ssl
-    import urllib.request
 
-    context = ssl.create_default_context()
-    if access.ca:
-        context.load_verify_locations(cadata=access.ca)
-    proxies = urllib.request.ProxyHandler({"http": access.proxy, "https": access.proxy} if access.proxy else {})
-    opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=context))
     try:
-        with opener.open(url, timeout=60) as reply:
+        with https.opener(access.proxy, access.ca).open(url, timeout=60) as reply:
             return bytes(reply.read(1 << 20))
     except (OSError, http.client.HTTPException) as error:
         raise HostError(f"cannot fetch {url}: {error}; check `provision.repository_key` and `downloads`") from error

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import system
@@ -13,6 +13,19 @@ from . import system
 HABANA = "0x1da3"
 OPERATIONAL = "Operational"
 PCI = Path("/sys/bus/pci")
+ACCEL = Path("/sys/class/accel")
+MODULE_VERSION = Path("/sys/module/habanalabs/version")
+IFF_UP = 0x1
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The network interface of one of a card's external ports."""
+
+    name: str
+    port: int | None
+    up: bool
+    carrier: bool
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,8 @@ class Card:
     status: str
     node: int | None  # NUMA
     cpus: str
+    verbs: bool = True  # whether it has its InfiniBand verbs device, through which collectives reach it
+    interfaces: tuple[Interface, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,29 +61,37 @@ class Cards:
     smi: tuple[SmiRow, ...] = ()
     smi_error: str = ""
     driver: str = ""  # the loaded module's version; hl-smi's own is another one
+    iommu: Mapping[str, str] = field(default_factory=dict)  # the type of each card's IOMMU group, if it is in one
+
+    @property
+    def on_baseboard(self) -> bool:
+        """Whether these are HL-225 modules, which come eight to a board and are all linked to each other."""
+        return any((row.name or "").startswith("HL-225") for row in self.smi)
 
 
 def survey() -> Cards:
     smi = system.attempt(
         "hl-smi", "-Q", "index,module_id,bus_id,name,driver_version,memory.used", "-f", "csv", timeout=20
     )
+    on_bus = sorted(device for device in PCI.glob("devices/*") if _read(device / "vendor") == HABANA)
     return Cards(
-        on_bus=tuple(sorted(device.name for device in PCI.glob("devices/*") if _read(device / "vendor") == HABANA)),
+        on_bus=tuple(device.name for device in on_bus),
         in_driver=tuple(sorted(device.name for device in PCI.glob("drivers/habanalabs/*:*"))),
         cards=tuple(read()),
         smi=() if smi.returncode else parse_smi(smi.stdout),
         smi_error=(system.last_lines(smi.stdout + smi.stderr) or "no output") if smi.returncode else "",
         driver=loaded_driver(),
+        iommu={device.name: kind for device in on_bus if (kind := _read(device / "iommu_group/type"))},
     )
 
 
 def loaded_driver() -> str:
-    return _read(Path("/sys/module/habanalabs/version"))
+    return _read(MODULE_VERSION)
 
 
 def read() -> list[Card]:
     cards = []
-    for device in Path("/sys/class/accel").glob("accel[0-9]*/device"):
+    for device in ACCEL.glob("accel[0-9]*/device"):
         if address := _read(device / "pci_addr"):  # other vendors' accelerators have none
             on_bus = PCI / "devices" / address
             cards.append(
@@ -80,6 +103,8 @@ def read() -> list[Card]:
                     status=_read(device / "status"),
                     node=_number(_read(on_bus / "numa_node")),
                     cpus=_read(on_bus / "local_cpulist"),
+                    verbs=any(on_bus.glob("infiniband_verbs/*")),
+                    interfaces=tuple(_interfaces(on_bus)),
                 )
             )
     return sorted(cards, key=lambda card: card.index)
@@ -108,6 +133,18 @@ def not_ready(cards: Iterable[Card], modules: Iterable[int]) -> str:
     status = {card.module: card.status for card in cards}
     waiting = [module for module in modules if status.get(module) != OPERATIONAL]
     return ", ".join(f"module {module} is {status.get(module) or 'missing'}" for module in waiting)
+
+
+def without_verbs(cards: Iterable[Card], modules: Iterable[int]) -> str:
+    """Say which of these modules have no verbs device yet, or return nothing if all have one."""
+    lacking = {card.module for card in cards if not card.verbs}
+    return ", ".join(f"module {module} has no InfiniBand verbs device" for module in modules if module in lacking)
+
+
+def _interfaces(device: Path) -> Iterator[Interface]:
+    for folder in sorted(device.glob("net/*")):
+        up = bool(int(_read(folder / "flags") or "0", 16) & IFF_UP)
+        yield Interface(folder.name, _number(_read(folder / "dev_port")), up, _read(folder / "carrier") == "1")
 
 
 def _number(text: str) -> int | None:

@@ -29,6 +29,8 @@ def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) ->
         "--init",  # without it, a dead engine can become a zombie that Docker cannot stop
         "--log-driver=none",  # the journal has the log, through this client
         *("--net=host", "--ipc=host", "--cap-add=sys_nice", "--user=0"),
+        "--ulimit=memlock=-1",  # HCCL pins memory, and fails to start in a second process under Docker's own limit.
+        "--ulimit=core=0",  # Docker allows core files of any size, and one crash can write 10 GB.
         *_numa(cards),
         *(f"--env={name}={value}" for name, value in env.items()),
         *(f"--volume={volume}" for volume in volumes),

@@ -9,11 +9,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import cards, container, firewall, paths, sockets, store, system
+from . import cards, container, firewall, memory, paths, sockets, store, system
 from .diagnosis import cause_of_death
 from .drain import drain
 from .errors import HostError
-from .model import Release, Replica, Start
+from .model import Phase, Release, Replica, Start
 from .replicas import ReplicaFiles
 from .timers import SHUTDOWN_TIMEOUT
 from .words import count
@@ -41,6 +41,9 @@ def start(name: str) -> None:
     _remove_container(name)
     mine = _wait_for_cards(files, replica, this)
     _rotate(container.habana_logs(replica))
+    files.save_start(replace(this, waiting="for the kernel to compact memory"))
+    if why := memory.compact():
+        print(f"starting without compacting memory: {why}", flush=True)
 
     files.save_start(this)
     os.execvp("docker", container.engine_command(replica, release, mine))
@@ -66,8 +69,13 @@ def clean_up(name: str) -> None:
         return
     finding = files.finding_of(this)
     steady = finding.admitted and time.time() - this.at > LONGEST_BACK_OFF
-    cause = cause_of_death(log, os.environ.get("EXIT_STATUS", "unknown"), finding.killed)
     exits = 1 if steady else this.exits + 1
+    if memory.fragmentation_caused(log, since=this.at):
+        # This is the host's fault and the next start compacts again, so it must not count against the release.
+        exits, log = this.exits, f"{log}\n{memory.NO_CONTEXT}"
+    cause = cause_of_death(log, os.environ.get("EXIT_STATUS", "unknown"), finding.killed)
+    if finding.phase is Phase.FAILED and finding.detail:  # The probe that the engine died in is half of the story.
+        cause += f"; its gate found {finding.detail.splitlines()[0]}"
     files.save_start(replace(this, ended=True, exits=exits, cause=cause, restarts=this.restarts + 1))
 
 
@@ -109,11 +117,20 @@ def _closed_marker(replica: Replica) -> Path:
 
 
 def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: Start) -> list[cards.Card]:
-    """The driver takes half a minute to load, and a card resets whenever its process lets go."""
-    modules, deadline = replica.current.modules, time.monotonic() + replica.timers.card_timeout
-    while why := cards.not_ready(found := cards.read(), modules):
+    """Wait until the replica's cards are operational and have their verbs devices, and return them.
+
+    The driver takes half a minute to load, and a card resets whenever its process lets go. The verbs devices appear
+    last, and a container gets only those that exist when it is created.
+    """
+    modules, timeout = replica.current.modules, replica.timers.card_timeout
+    deadline = time.monotonic() + timeout
+    while why := cards.not_ready(found := cards.read(), modules) or cards.without_verbs(found, modules):
         if time.monotonic() > deadline:
-            raise HostError(f"{why} after {replica.timers.card_timeout:g} s; read the kernel log")
+            if cards.not_ready(found, modules):
+                raise HostError(f"{why} after {timeout:g} s; read the kernel log")
+            if len(modules) > 1:
+                raise HostError(f"{why} after {timeout:g} s; run `modprobe -a ib_uverbs habanalabs_ib`")
+            break  # One card may do without collectives, so a replica that has been serving that way still starts.
         files.save_start(replace(this, waiting=f"for its cards: {why}"))
         time.sleep(0.5)
     by_module = {card.module: card for card in found}

@@ -8,11 +8,11 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import kernel, system
+from . import kernel, links, system
 from .kernel import Kernel
 
 REFUSED = "refused"
@@ -30,6 +30,7 @@ class CardUser:
 class Examination:
     kernel: Kernel = field(default_factory=Kernel)
     users: tuple[CardUser, ...] = ()
+    ports_down: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # internal ones, by card address
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Door:
 
 
 def examine() -> Examination:
-    return Examination(kernel.read(), tuple(_card_users()))
+    return Examination(kernel.read(), tuple(_card_users()), links.read_down())
 
 
 def knock(doors: tuple[Door, ...], timeout: float) -> tuple[str, ...]:

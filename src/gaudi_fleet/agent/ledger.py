@@ -17,11 +17,20 @@ class Placed:
 
 
 @dataclass(frozen=True)
+class FileChoice:
+    """What decides which files of a model's repository are downloaded."""
+
+    load_format: str = "auto"  # vLLM's --load-format
+    extra: tuple[str, ...] = ()  # patterns of files to download although vLLM would not load them by itself
+
+
+@dataclass(frozen=True)
 class Revision:
     model: str
     asked: str
     commit: str
     size: int = 0  # of the weights, in bytes; 0 when unknown
+    choice: FileChoice | None = None  # of the files that `size` counts; None if it counts the whole repository
 
 
 @dataclass(frozen=True)

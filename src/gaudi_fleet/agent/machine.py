@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,15 +16,17 @@ from .errors import HostError
 from .model import File
 
 RUNTIME = "/usr/bin/habana-container-runtime"
+RUNTIME_PACKAGE = "habanalabs-container-runtime"
 DAEMON_JSON = Path("/etc/docker/daemon.json")
 PROGRAMS = {  # by the package that we would install; it is the program that counts, wherever it came from
     "docker.io": "docker",
-    "habanalabs-container-runtime": RUNTIME,
+    RUNTIME_PACKAGE: RUNTIME,
     "haproxy": "haproxy",
     "logrotate": "logrotate",
     "nftables": "nft",
 }
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/snap/bin"
+GRUB_CONFIG = Path("/boot/grub/grub.cfg")
 _GRANTED = paths.RUN / "hugepages"
 
 
@@ -43,6 +46,8 @@ class Machine:
     docker_stopped: bool = False
     daemon_json_error: str = ""
     driver_unfinished: bool = False  # a change was begun, and has not succeeded
+    docker_is_snap: bool = False
+    boots_with_passthrough: bool = False  # GRUB will have the IOMMU pass devices through from the next boot on
 
 
 def survey(is_gaudi: bool, docker_answers: bool) -> Machine:
@@ -58,6 +63,19 @@ def survey(is_gaudi: bool, docker_answers: bool) -> Machine:
         docker_stopped=not docker_answers and not system.is_running("docker.service"),
         daemon_json_error=_daemon_json_error(),
         driver_unfinished=paths.DRIVER_UNFINISHED.exists(),
+        docker_is_snap=Path(shutil.which("docker", path=PATH) or "").resolve().name == "snap",  # It links to snap.
+        boots_with_passthrough=GRUB_CONFIG.is_file() and asks_for_passthrough(GRUB_CONFIG.read_text(errors="replace")),
+    )
+
+
+def asks_for_passthrough(grub_config: str) -> bool:
+    """Whether GRUB's first entry, which is the one that Ubuntu boots, stops the IOMMU from translating DMA."""
+    entry = re.search(r"^\s*linux\s.*", grub_config, re.M)
+    options = dict(option.partition("=")[::2] for option in entry[0].split()) if entry else {}
+    return (
+        not {"pt", "off"}.isdisjoint(options.get("iommu", "").split(","))
+        or options.get("iommu.passthrough") == "1"
+        or "off" in (options.get("intel_iommu"), options.get("amd_iommu"))
     )
 
 

@@ -6,13 +6,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from gaudi_fleet.agent.machine import RUNTIME_PACKAGE
 from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.checks import iommu
 from gaudi_fleet.plan.model import Budget, Words
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.spec.model import Fleet
 
-DKMS, RUNTIME, TOOLS = "habanalabs-dkms", "habanalabs-container-runtime", "habanalabs-firmware-tools"
+DKMS, RUNTIME, TOOLS = "habanalabs-dkms", RUNTIME_PACKAGE, "habanalabs-firmware-tools"
 # habanalabs-firmware is what the driver loads into a card at each boot. The images for flashing are in FLASH.
 PACKAGES = (DKMS, "habanalabs-firmware", TOOLS, RUNTIME)
 FLASH = "habanalabs-firmware-odm"
@@ -35,7 +37,8 @@ def plan(
         survey, release = observed.surveys[host], pinned(fleet, site, host)
         if release is None or stands(survey, release):
             continue
-        if faults := [*_unsuited_images(fleet, survey, release), *obstacles(fleet, observed, [host])]:
+        faults = [*iommu.check_next_boot(survey), *_unsuited_images(fleet, survey, release)]
+        if faults := [*faults, *obstacles(fleet, observed, [host])]:
             problems += [Problem(host, f"the driver stays as it is: {what}", next_step) for what, next_step in faults]
         elif host not in allowed:
             unasked.append(host)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -102,9 +102,19 @@ class Plan:
             step.kind is Kind.ADD and any(step.name in each.after for each in self.steps)
         )
 
+    def steps_on(self, host: str) -> Sequence[Step]:
+        return self._steps_by_host.get(host, ())
+
+    @cached_property
+    def _steps_by_host(self) -> Mapping[str, Sequence[Step]]:
+        found: dict[str, list[Step]] = {}
+        for step in self.steps:
+            found.setdefault(step.host, []).append(step)
+        return found
+
     @cached_property
     def stepping_hosts(self) -> frozenset[str]:
-        return frozenset(step.host for step in self.steps)
+        return frozenset(self._steps_by_host)
 
     @cached_property
     def targets(self) -> Mapping[str, tuple[Target, ...]]:

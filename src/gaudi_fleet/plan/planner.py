@@ -57,13 +57,13 @@ def plan(fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words:
             if each.name in blocked
         ),
     )
-    return Plan(
+    planned = Plan(
         services=tuple(forecast.describe(each, observed) for each in services),
         records=_records(drafts, (host for host in rooms if host not in failures)),
         failed_hosts=frozenset(failures),
         problems=problems,
-        notes=(*fleet.notes, *_strays(observed, words)),
     )
+    return replace(planned, notes=(*fleet.notes, *_strays(observed, words), *checks.notes(fleet, observed, planned)))
 
 
 def _refuse_to_guess(observed: Observed) -> None:

@@ -91,14 +91,16 @@ def _provided(survey: Survey, needs: Needs) -> Survey:
 
 
 def _driven(cards: Cards, release: str) -> Cards:
-    """The old driver's faults go with it. A card that it does not show gets a free module id: a board's run from 0."""
+    """Return the cards as they should be after a change of driver.
+
+    The old driver's faults go with it, and a driver is changed only where the reboot leaves the IOMMU right. A card
+    that the old driver does not show gets a free module id, counted from 0 as on a board.
+    """
     known = {card.address: card for card in cards.cards if card.module is not None}
     free = (n for n in itertools.count() if all(card.module != n for card in known.values()))
-    assumed = tuple(
-        replace(known.get(address) or Card(n, next(free), address, "GAUDI2", "", None, ""), status=OPERATIONAL)
-        for n, address in enumerate(cards.on_bus)
-    )
-    return _listed(replace(cards, in_driver=cards.on_bus, cards=assumed, driver=release))
+    found = (known.get(at) or Card(n, next(free), at, "GAUDI2", "", None, "") for n, at in enumerate(cards.on_bus))
+    assumed = tuple(replace(card, status=OPERATIONAL, verbs=True) for card in found)
+    return _listed(replace(cards, in_driver=cards.on_bus, cards=assumed, driver=release, iommu={}))
 
 
 def _listed(cards: Cards) -> Cards:

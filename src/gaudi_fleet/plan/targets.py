@@ -12,6 +12,7 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.plan.release import release_of
+from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.spec.model import Fleet, Service
 
 
@@ -27,7 +28,8 @@ def known_revision(service: Service, observed: Observed) -> Revision | None:
     model, asked = service.launch.model, service.revision
     known = observed.ledger.revisions.get(service.name)
     if known and (known.model, known.asked) == (model, asked):
-        return known
+        # A size that counts other files is forgotten. The disk is then judged just before a download.
+        return known if known.choice == choice_of(service) else replace(known, size=0)
     for seen in observed.by_service.get(service.name, ()):
         release = observed.releases.get(seen.replica.current.release)
         if release and release.commit and (release.model, seen.replica.current.revision) == (model, asked):

@@ -11,10 +11,12 @@ from gaudi_fleet.agent.model import Hold
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import record
 from gaudi_fleet.plan.backends import backends
+from gaudi_fleet.plan.checks.image import must_be_read
 from gaudi_fleet.plan.checks.ports import check_balancer
 from gaudi_fleet.plan.model import Plan, Target, Words
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.provisioning import Setup
+from gaudi_fleet.plan.weights import must_fetch
 from gaudi_fleet.render import chores, firewall, haproxy, settings
 from gaudi_fleet.render.chores import HostChores
 from gaudi_fleet.render.firewall import Table
@@ -80,8 +82,8 @@ def propose(
     images, weights, releases = {}, {}, {}
     for host, targets in plan.targets.items():
         survey = surveys[host]
-        images[host] = tuple(each for each in targets if each.release.image not in survey.images)
-        weights[host] = tuple(each for each in targets if each.release.weights not in (None, *survey.weights))
+        images[host] = tuple(each for each in targets if must_be_read(each, survey.images))
+        weights[host] = tuple(each for each in targets if must_fetch(survey, each))
         releases[host] = tuple(each for each in targets if each.release.id not in survey.releases)
     return Proposal(
         plan=replace(

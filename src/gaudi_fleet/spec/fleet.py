@@ -113,6 +113,7 @@ class _Reader:
             allow_downtime=entry.allow_downtime,
             start_timeout=entry.start_timeout,
             drain_timeout=entry.drain_timeout,
+            extra_files=entry.extra_files,
         )
 
     def engine(self, entry: EngineEntry, place: Place) -> tuple[Engine, Verified] | None:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, create_m
 
 from gaudi_fleet.agent.timers import Timers
 from gaudi_fleet.spec.environment import HUB_TOKEN
+from gaudi_fleet.spec.image_names import check_image_name
 from gaudi_fleet.spec.model import COOKBOOK, Downloads, Provision, Service, Weights
 from gaudi_fleet.spec.report import quoted
 from gaudi_fleet.spec.scalars import (
@@ -43,8 +44,7 @@ def _port(value: Any) -> int:
 
 def _ref(ref: str) -> str:
     name, _, digest = ref.partition("@")
-    if not re.fullmatch(r"[A-Za-z0-9\[][A-Za-z0-9_.:/\[\]-]*", name) or "//" in name:
-        raise Wrong(f"{quoted(name)} is not the name of an image", "write REGISTRY/NAME@sha256:DIGEST")
+    check_image_name(name)
     if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
         lacks = "a digest that is not sha256: and 64 hex digits" if digest else "no digest, and a tag can move"
         raise Wrong(f"{name} has {lacks}", f"`gaudi-fleet image pin {name}` prints the reference to use")
@@ -92,6 +92,13 @@ def _distinct_targets(mounts: tuple[str, ...]) -> tuple[str, ...]:
     if twice := [target for target in targets if targets.count(target) > 1]:
         raise Wrong(f"{quoted(twice[0])} is mounted twice", "keep one")
     return mounts
+
+
+def _file_pattern(pattern: str) -> str:
+    if pattern.startswith("/") or ".." in pattern.split("/"):
+        raise Wrong(f"{quoted(pattern)} is not a path inside the model's repository", "write it like original/*")
+    pattern = pattern.removeprefix("./")
+    return f"{pattern}*" if pattern.endswith("/") else pattern
 
 
 def _hosts(value: Any) -> str | tuple[str, ...]:
@@ -198,6 +205,8 @@ class ServiceEntry(EngineEntry):
     """An inventory group, or a list of names."""
     revision: Annotated[Text, matching(r"[^\s-]\S*", "a branch, a tag or a commit", "write it like main")] = "main"
     """Of the weights. Resolved once, and kept until this line changes."""
+    extra_files: tuple[Annotated[Filled, AfterValidator(_file_pattern)], ...] = ()
+    """Files of the model's repository to download although vLLM would not load them, as patterns like original/*."""
     routing: Literal["prefix", "least-busy"] = Service.routing
     api_keys: tuple[SecretEntry, ...] = ()
     max_unavailable: Budget = "1"

@@ -95,6 +95,7 @@ class Service:
     allow_downtime: bool = False
     start_timeout: float = 2 * 3600
     drain_timeout: float = 30 * 60
+    extra_files: tuple[str, ...] = ()  # patterns of files to download besides those that vLLM loads
 
 
 @dataclass(frozen=True)

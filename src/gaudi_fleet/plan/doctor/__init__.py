@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from gaudi_fleet.agent.survey import Survey
-from gaudi_fleet.plan.checks import card_count, card_state, ports, runtime
+from gaudi_fleet.plan.checks import card_count, card_state, ports, runtime, verbs
 from gaudi_fleet.plan.doctor import (
     disk,
     dkms,
@@ -17,9 +17,12 @@ from gaudi_fleet.plan.doctor import (
     image,
     iommu,
     kernel_log,
+    links,
+    missing_card,
     modules,
     reach,
     replicas,
+    shared_store,
     strangers,
 )
 from gaudi_fleet.plan.doctor.case import Case, Fault
@@ -34,6 +37,9 @@ def _of_a_deploy(check: Callable[[Survey], Iterable[tuple[str, str]]]) -> Check:
 GAUDI: Mapping[str, Check] = {
     "card-count": _of_a_deploy(card_count.check),
     "card-state": _of_a_deploy(card_state.check),
+    "missing-card": missing_card.check,
+    "verbs": _of_a_deploy(verbs.check),
+    "links": links.check,
     "strangers": strangers.check,
     "modules": modules.check,
     "dkms": dkms.check,
@@ -44,6 +50,7 @@ GAUDI: Mapping[str, Check] = {
     "runtime": _of_a_deploy(runtime.check),
     "image": image.check,
     "disk": disk.check,
+    "shared-store": shared_store.check,
     "ports": _of_a_deploy(ports.check_replicas),
     "replicas": replicas.check,
     "exposure": exposure.check,

@@ -1,4 +1,4 @@
-"""Room to work in, and for the weights of each service that may come here."""
+"""Room to work in, for the graph caches, and for the weights of each service that may come here."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ def check(case: Case) -> Iterator[Fault]:
     store = case.fleet.weights.path
     full = set(disk.check(case.survey, (), store))
     yield from (Fault(*fault) for fault in sorted(full))
+    yield from (Fault(*fault, warning=True) for fault in disk.check_graph_limits(case.survey, (), store))
     for target in case.targets:
         for what, remedy in sorted(set(disk.check(case.survey, [target], store)) - full):
             prune = f"`gaudi-fleet prune {case.observed.site.name}`"
