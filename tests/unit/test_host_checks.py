@@ -44,7 +44,8 @@ def sized_plan(world, fleet, size):
 
 
 START_FAULTS = pytest.mark.parametrize(
-    ("faulty", "words"), [(TRANSLATED, "the IOMMU translates"), (with_first_card(verbs=False), "no InfiniBand verbs device")]
+    ("faulty", "words"),
+    [(TRANSLATED, "the IOMMU translates"), (with_first_card(verbs=False), "no InfiniBand verbs device")],
 )
 
 
