@@ -72,4 +72,5 @@ def test_docker_agrees_with_the_cases_of_image_names(rig):
         return "No such image" in rig.run("gaudi01", f"docker tag absent {shlex.quote(name)} 2>&1 || true").stdout
 
     assert [name for name in cases["TAKEN"] if not is_a_name(name)] == []
-    assert [name for name, _ in cases["REFUSED"] if is_a_name(name)] == []
+    # A recent Docker takes ExampleOrg for a registry's host name, and fails only at the pull.
+    assert {name for name, _ in cases["REFUSED"] if is_a_name(name)} <= {"ExampleOrg/vllm"}

@@ -6,13 +6,13 @@ TAKEN = [
     "Registry.Example.com:5000/a/b/c__d.e--f",
     "localhost/vllm",
     "localhost:5000/vllm:1",
-    "REGISTRY/vllm",
     "my_org.x/vllm",
     "10.0.0.1:5000/vllm",
     "example.com/" + "a" * 200,
 ]
 REFUSED = [
     ("example.com/ExampleOrg/vllm", "must be in lower case; write example.com/exampleorg/vllm"),
+    ("ExampleOrg/vllm", "write exampleorg/vllm"),
     ("Vllm:Tag", "write vllm:Tag"),
     ("example.com/vllm/", "between slashes"),
     ("example.com//vllm", "write REGISTRY/NAME"),

@@ -20,8 +20,8 @@ def check_image_name(name: str) -> None:
     if not name or "//" in name:
         raise Wrong(wrong, "write REGISTRY/NAME@sha256:DIGEST")
     first, slash, rest = name.partition("/")
-    # Docker takes the first part for a registry only if it could not be a name on Docker Hub.
-    has_registry = slash and (re.search("[.:A-Z]", first) or first == "localhost")
+    # Any other first part is a name on Docker Hub. A recent Docker would look up one with capitals as a host, in vain.
+    has_registry = slash and (re.search("[.:]", first) or first == "localhost")
     registry, (path, colon, tag) = (first, rest.partition(":")) if has_registry else ("", name.partition(":"))
     if registry and not (REGISTRY.fullmatch(registry) or COMPONENT.fullmatch(registry)):
         raise Wrong(f"{wrong}: {quoted(registry)} is not a registry", "write HOST or HOST:PORT")
