@@ -2,12 +2,14 @@
 
 import pytest
 from scripted import relayed, scripted
-from standin import GEMMA, LAGUNA, free_port, serving, suite_with
+from standin import EMBEDDER, GEMMA, LAGUNA, free_port, serving, suite_with
 
 from gaudi_fleet.agent.probes import choose, run
 from gaudi_fleet.agent.probes.model import Verdict
+from gaudi_fleet.agent.probes.transport import Transport
 
 DEAD = ('HTTP/1.1 500 No\r\n\r\n{"error": {"message": "EngineCore encountered an issue."}}',)
+NO_TEMPLATE = ("HTTP/1.1 400 No\r\n\r\nno chat template",)
 HUNG, CUT = (3600,), ()
 QUICK = {"needle": {"depths": [0.5]}, "logprobs": {"requests": 2}, "isolation": "off", "warm-up": {"batches": [2]}}
 
@@ -91,8 +93,29 @@ def test_a_dead_engine_blocks_even_if_health_only_warns():
     assert result.blocks
 
 
-def test_a_model_without_a_chat_template_is_not_taken_for_dead():
-    suite = suite_with(GEMMA.subject, {"mine": {"command": ["false"]}})
-    with scripted(lambda path, body: ("HTTP/1.1 400 No\r\n\r\nno chat template",)) as url:
+def test_a_model_without_a_chat_template_is_not_taken_for_dead(engine):
+    suite = suite_with(LAGUNA.subject, {"mine": {"command": ["false"]}})
+    with scripted(lambda path, body: NO_TEMPLATE if "messages" in body else relayed(engine, path, body)) as url:
         (result,) = run(url, suite)
     assert (result.verdict, result.blocks) == (Verdict.FAIL, False)
+
+
+@pytest.mark.parametrize("kind", [GEMMA, EMBEDDER])
+def test_a_dead_engine_blocks_even_if_health_is_off_and_every_probe_has_passed(kind):
+    (result,) = run(f"http://127.0.0.1:{free_port()}", suite_with(kind.subject, {"mine": {"command": ["true"]}}))
+    assert result.blocks
+
+
+def test_a_hang_blocks_even_if_the_api_server_goes_on_refusing_chats_for_want_of_a_template():
+    suite = suite_with(GEMMA.subject, {"health": {"mode": "off", "timeout": 1}, "mine": {"command": ["false"]}})
+    with scripted(lambda path, body: NO_TEMPLATE if "messages" in body else HUNG) as url:
+        (result,) = run(url, suite)
+    assert result.blocks
+    assert "killed or hung" in result.suspect
+
+
+def test_the_short_timeout_of_a_probe_does_not_make_a_compiling_engine_count_as_hung(engine, monkeypatch):
+    timeouts, send = [], Transport.json
+    monkeypatch.setattr(Transport, "json", lambda *arguments: timeouts.append(arguments[-1]) or send(*arguments))
+    run(engine.url, suite_with(LAGUNA.subject, {"mine": {"command": ["false"], "timeout": 5}}))
+    assert timeouts == [900]

@@ -109,7 +109,8 @@ def test_independent_probes_run_at_once():
     both = threading.Barrier(2, timeout=20)
 
     def script(path, body):
-        both.wait()
+        if "secret code" not in str(body):  # That is the short question after the stage, which comes alone.
+            both.wait()
         return OK, CHAT
 
     asked = {"question": "Capital?", "answer": "Paris"}
@@ -137,7 +138,7 @@ def test_the_needle_fills_nearly_the_whole_context_with_or_without_tokenize(engi
     with scripted(balancer) as url:
         (result,) = run(url, only(PLAIN.subject, needle={}))
     assert result.verdict is Verdict.PASS
-    assert min(sizes[-3:]) > 0.97 * PLAIN.subject.context
+    assert min(sorted(sizes)[-3:]) > 0.97 * PLAIN.subject.context
 
 
 @pytest.mark.parametrize(

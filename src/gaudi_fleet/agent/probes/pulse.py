@@ -13,11 +13,9 @@ from .probe import Trial
 from .repeats import settle, with_second_run
 from .transport import ENGINE_LOG, Transport
 
-SHORTEST_WAIT = 30.0  # seconds
-
 
 class Pulse:
-    """Any valid reply shows life. The answer must also be right once this engine has shown that it can be.
+    """Asks the short question. Any valid reply shows life, and the answer must be right once it has been right before.
 
     As for the watchdog, a wrong answer counts only if the probe that asks such questions blocks.
     """
@@ -25,26 +23,36 @@ class Pulse:
     def __init__(self, transport: Transport, suite: Suite) -> None:
         chosen = {choice.name: choice for choice in suite.choices}
         like = chosen.get("embedding" if suite.subject.embedding else "needle")
-        self._transport, self._subject = transport, suite.subject
-        self._health = health.PROBE.with_defaults(chosen["health"].settings if "health" in chosen else {})
         self._judged, self._was_right = like is not None and like.mode is Mode.BLOCK, False
-        self._tokens = needle.answer_room(suite.subject, like.settings) if like and self._judged else health.TOKENS
+        tokens = needle.answer_room(suite.subject, like.settings) if like and self._judged else health.TOKENS
+        # Another probe's timeout may be too short for a cold graph, and would make a healthy engine count as hung.
+        timeout = health.PROBE.with_defaults(chosen["health"].settings if "health" in chosen else {})["timeout"]
+        self._trial = Trial(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens})
 
-    def take(self, patience: float) -> Failure | None:
-        """Why the engine is lost, or None. `patience` is the timeout of the probes that have just run."""
-        timeout = min(max(patience, SHORTEST_WAIT), self._health["timeout"])
-        trial = Trial(self._transport, self._subject, {"timeout": timeout, "max_tokens": self._tokens})
-        ask = embedding.check if self._subject.embedding else recall.ask
+    def take(self) -> Failure | None:
+        """Why the engine is lost, or None if it still works."""
         try:
             if self._was_right:
-                with_second_run(lambda: settle(lambda: ask(trial)))
+                with_second_run(lambda: settle(self._ask))
             else:
-                ask(trial)
+                self._ask()
         except Exception as error:
             failure = failure_of(error)
             return failure if self._was_right or is_silence(failure) else None
         self._was_right = self._judged
         return None
+
+    def _ask(self) -> None:
+        if self._trial.subject.embedding:
+            embedding.check(self._trial)
+            return
+        try:
+            recall.ask(self._trial)
+        except Refused as refusal:
+            if not is_silence(refusal):
+                # Without a chat template the API server refuses by itself, which shows nothing of the engine behind it.
+                self._trial.post("/v1/completions", prompt=health.QUESTION, max_tokens=1)
+            raise
 
 
 def is_silence(failure: Failure | None) -> bool:

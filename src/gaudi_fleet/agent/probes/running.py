@@ -46,13 +46,13 @@ def run(
     """
     transport = Transport(url, api_key)
     choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
-    pulse, with_health = Pulse(transport, suite), any(choice.name == "health" for choice in choices)
+    pulse = Pulse(transport, suite)
     results: dict[str, Result] = {}
     obstacle = ""
 
     def run_stage(stage: Sequence[Choice]) -> tuple[list[Result], str]:
         attempts = together(lambda choice: _attempt(transport, suite.subject, choice, live), stage)
-        concluded = _conclude(attempts, pulse, with_health)
+        concluded = _conclude(attempts, pulse)
         return _skip(stage, "cancelled") if transport.aborted.is_set() else concluded
 
     try:
@@ -105,20 +105,13 @@ def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool)
     return _Attempt(choice, result)
 
 
-def _conclude(attempts: Sequence[_Attempt], pulse: Pulse, with_health: bool) -> tuple[list[Result], str]:
-    """A stage's results, and the reason why no later stage can run, if there is one.
-
-    The pulse belongs to health. Without that probe it is taken only where there is cause for doubt.
-    """
+def _conclude(attempts: Sequence[_Attempt], pulse: Pulse) -> tuple[list[Result], str]:
+    """A stage's results, and the reason why no later stage can run, if there is one."""
     results, first = [attempt.result for attempt in attempts], attempts[0]
-    probes = [probe_for(attempt.choice.name) for attempt in attempts]
-    if probes[0].turn is Turn.FIRST and isinstance(first.failure, Broken):
+    if probe_for(first.choice.name).turn is Turn.FIRST and isinstance(first.failure, Broken):
         mode = Mode.BLOCK if is_silence(first.failure) else first.result.mode
         return [replace(first.result, mode=mode)], f"{first.choice.name} got no valid reply"
-    if not (with_health or any(attempt.failure for attempt in attempts) or any(probe.fatal for probe in probes)):
-        return results, ""
-    timeouts = (probe.with_defaults(a.choice.settings)["timeout"] for probe, a in zip(probes, attempts, strict=True))
-    if (loss := pulse.take(max(timeouts))) is None:
+    if (loss := pulse.take()) is None:
         return results, ""
     culprits = [attempt for attempt in attempts if is_silence(attempt.failure)] or attempts
     names = [culprit.choice.name for culprit in culprits]
@@ -128,7 +121,7 @@ def _conclude(attempts: Sequence[_Attempt], pulse: Pulse, with_health: bool) -> 
 
 
 def _skip(stage: Sequence[Choice], reason: str) -> tuple[list[Result], str]:
-    """Like `_conclude`, for a stage that was cancelled or never started."""
+    """Inconclusive results for a stage that was cancelled or never started, and the reason, as from `_conclude`."""
     got = f"no verdict: {reason}"
     return [Result(c.name, c.mode, Verdict.INCONCLUSIVE, probe_for(c.name).limit, got, 0.0) for c in stage], reason
 
