@@ -237,6 +237,22 @@ def test_damage_to_what_the_model_wrote_rightly_is_blamed_even_if_the_next_draw_
     assert caught.value.suspect == tools.ESCAPES
 
 
+@pytest.mark.parametrize(
+    ("raw", "damage"),
+    [
+        (json.dumps({"name": "save_note", "arguments": NOTE}), {"body": r"first line\nsecond line"}),
+        (json.dumps({"name": "save_note", "arguments": NOTE}), {"title": r"She said \"hello\" twice"}),
+        (in_lagunas_syntax(NOTE), {"path": NOTE["path"] + "</arg_"}),
+        (in_lagunas_syntax(NOTE), {"path": NOTE["path"] * 2}),
+        (f'<|tool_call>call:save_note{{path:<|"|>{NOTE["path"]}<|"|>}}', {"path": NOTE["path"] + "<|"}),
+    ],
+)
+def test_a_parser_that_escapes_twice_or_adds_to_a_value_is_blamed(raw, damage):
+    with pytest.raises(Miss) as caught:
+        tools._keeps_escapes(copy_trial(raw, json.dumps({**NOTE, **damage}), "{}"))
+    assert caught.value.suspect == tools.ESCAPES
+
+
 def test_without_token_ids_the_unstreamed_reply_is_the_control():
     bad, subject = json.dumps(MISCOPIES[0]), replace(PLAIN.subject, tools=True)
     assert tools._keeps_escapes(copy_trial(None, bad, bad, subject)) == "the model copies path no better unstreamed"

@@ -125,7 +125,7 @@ def _keeps_escapes(trial: Trial) -> str:
     if streamed.get("title") == _escaped(NOTE["title"]) and (_is_gemma(trial) or GEMMA_QUOTE in (raw or "")):
         raise Miss(request, wanted, _shown(reply), OVER_ESCAPED)
     # The control is the same reply's own tokens, from the tool's name on, since the reasoning may quote the note too.
-    lost = damaged if raw is None else [key for key in damaged if _is_lost(NOTE[key], raw, reply)]
+    lost = damaged if raw is None else [key for key in damaged if _is_lost(key, raw, reply)]
     if lost and (raw is None or not streamed):
         # Without the tokens, or with a call that the model may have malformed, only an unstreamed reply can tell.
         whole = _arguments(_thought_through(trial, request, prompt, **options), SAVE) or {}
@@ -135,12 +135,26 @@ def _keeps_escapes(trial: Trial) -> str:
     return f"the model copies {', '.join(damaged)} no better {'unstreamed' if raw is None else 'in its own tokens'}"
 
 
-def _is_lost(value: str, raw: str, reply: Reply) -> bool:
-    """Whether the model's call holds this value, plainly or escaped as in JSON, and the client got neither form."""
-    written = raw.rpartition(SAVE["function"]["name"])[2]
+def _is_lost(key: str, raw: str, reply: Reply) -> bool:
+    """Whether the model's call holds the note's value for this key, and the parser has not delivered what it wrote."""
+    value, written = NOTE[key], raw.rpartition(SAVE["function"]["name"])[2]
     delivered = [text for call in reply.calls for text in _strings(call.arguments)] or [reply.text]
+    if _arguments(reply, SAVE) and _is_whole_argument(key, written):
+        return value not in map(str.strip, delivered)
+    # Here it is not known where the argument ends or whether it is escaped, so only a missing value shows a fault.
     spellings = [spelling for spelling in (value, _escaped(value)) if spelling in written]
     return bool(spellings) and not any(form in text for form in (value, *spellings) for text in delivered)
+
+
+def _is_whole_argument(key: str, written: str) -> bool:
+    """Whether a call in JSON, or in Gemma's or Laguna's syntax, gives this key exactly the note's value."""
+    value = NOTE[key]
+    syntaxes = (
+        (f'"{key}":', json.dumps(value)),
+        (f"{key}:", f"{GEMMA_QUOTE}{value}{GEMMA_QUOTE}"),
+        (f"<arg_key>{key}</arg_key>", f"<arg_value>{value}</arg_value>"),
+    )
+    return any(re.search(rf"{re.escape(name)}\s*{re.escape(text)}", written) for name, text in syntaxes)
 
 
 def _strings(arguments: str) -> list[str]:
