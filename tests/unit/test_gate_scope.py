@@ -12,7 +12,7 @@ from standin import GEMMA, LAGUNA, serving, suite_with, until
 
 from gaudi_fleet.agent import cards, paths, status, store, swap, wire
 from gaudi_fleet.agent.gate import Keeper
-from gaudi_fleet.agent.model import Assignment, Phase, Receipt, Replica, Scope, Start
+from gaudi_fleet.agent.model import Assignment, Finding, Phase, Receipt, Replica, Scope, Start
 from gaudi_fleet.agent.probes.model import Mode, Result, Verdict
 from gaudi_fleet.agent.replicas import ReplicaFiles, host_receipts
 from gaudi_fleet.agent.scope import proven_probes
@@ -180,4 +180,40 @@ def test_a_probe_that_warned_is_not_proven_and_a_recheck_proves_nothing():
         return Receipt("llm-1", "r1", "start", 0, 1, True, tuple(results), scope, "same")
 
     newest_first = [receipt(Scope.RECHECK, Verdict.PASS), receipt(Scope.FULL, Verdict.FAIL)]
-    assert proven_probes(newest_first, "r1", "same") == {"health"}
+    assert proven_probes(newest_first, "llm-1", "r1", "same") == {"health"}
+
+
+def test_a_replica_that_failed_runs_in_full_even_if_its_neighbour_has_passed_since(hosting):
+    host = hosting()
+    host.engine.set_faults("lose-middle")
+    host.scope_of_start()
+    host.engine.set_faults()
+    scopes = [host.scope_of_start(name=name) for name in ("llm-2", "llm-1", "llm-1")]
+    assert scopes == [Scope.FULL, Scope.FULL, Scope.REPEAT]
+
+
+def test_a_repeat_that_was_under_way_when_a_neighbour_failed_does_not_bring_the_earlier_pass_back(hosting):
+    host = hosting()
+    host.scope_of_start()
+    (full,) = host_receipts()
+    ReplicaFiles("llm-2").keep_receipt(replace(full, replica="llm-2", passed=False))
+    ReplicaFiles("llm-1").keep_receipt(replace(full, scope=Scope.REPEAT))
+    assert host.scope_of_start() is Scope.FULL
+
+
+def test_a_late_refusal_of_the_release_before_does_not_fail_a_swap(hosting, monkeypatch):
+    with hosting().start() as files:
+        replica = files.load()
+    files.save_start(Start("dead", "r0", 0, closed=1, ended=True))
+
+    def old_gate_concludes(name):
+        files.save_finding(Finding("dead", Phase.FAILED, "logprobs killed the engine"))
+
+    def new_engine_passes(seconds):
+        files.save_start(Start("new", "r1", 0))
+        files.save_finding(Finding("new", Phase.SERVING))
+
+    monkeypatch.setattr(swap.units, "start_replica", old_gate_concludes)
+    monkeypatch.setattr(swap.jobs, "report", lambda *_: None)
+    monkeypatch.setattr(swap.time, "sleep", new_engine_passes)
+    assert swap._start(replica) == ""

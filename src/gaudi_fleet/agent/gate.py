@@ -93,7 +93,7 @@ class Keeper:
             return Scope.FULL, suite
         if after_stall:
             return Scope.RECHECK, shortened(suite, {choice.name for choice in suite.choices})
-        proven = proven_probes(host_receipts(), self.start.release, conditions)
+        proven = proven_probes(host_receipts(), self.files.name, self.start.release, conditions)
         return Scope.REPEAT if proven else Scope.FULL, shortened(suite, proven)
 
     def _keep_receipt(self, results: tuple[Result, ...], scope: Scope, conditions: str = "") -> None:

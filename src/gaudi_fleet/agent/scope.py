@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Set
 from dataclasses import replace
 
@@ -17,20 +18,21 @@ def conditions_of(suite: Suite, driver: str) -> str:
     return hashlib.sha256(wire.dumps([suite, driver]).encode()).hexdigest()[:16]
 
 
-def proven_probes(receipts: Iterable[Receipt], release: str, conditions: str) -> frozenset[str]:
+def proven_probes(receipts: Iterable[Receipt], replica: str, release: str, conditions: str) -> frozenset[str]:
     """The probes that the release has passed at full length under these conditions, and has not failed since.
 
-    `receipts` are those of the whole host, newest first. A run that kept a replica out voids every earlier pass. A pass
-    in a repeat run counts, because the probe either ran at full length there or had been proven before.
+    `receipts` are those of the whole host, newest first. A run that kept any replica out voids every pass until a full
+    run has passed again. A replica that failed its own last run needs its own full run, as its cards may be the cause.
     """
-    for receipt in receipts:
-        if receipt.release != release:
-            continue
-        if not receipt.passed:
-            break
-        if receipt.scope is not Scope.RECHECK and receipt.conditions == conditions:
-            return frozenset(result.probe for result in receipt.results if result.sound)
-    return frozenset()
+    runs = [receipt for receipt in receipts if receipt.release == release]
+    if not next((run.passed for run in runs if run.replica == replica), True):
+        return frozenset()
+    since_failure = itertools.takewhile(lambda run: run.passed, runs)
+    alike = [run for run in since_failure if run.scope is not Scope.RECHECK and run.conditions == conditions]
+    if not any(run.scope is Scope.FULL for run in alike):
+        return frozenset()
+    # The newest may be a repeat run, in which each probe either ran at full length or had been proven before.
+    return frozenset(result.probe for result in alike[0].results if result.sound)
 
 
 def shortened(suite: Suite, names: Set[str]) -> Suite:

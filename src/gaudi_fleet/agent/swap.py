@@ -136,13 +136,16 @@ def _start(replica: Replica, prefix: str = "") -> str:
     files = ReplicaFiles(replica.name)
     if _refusal(files):
         files.probe_again()
+    # The gate may still be probing an engine of the release before, which has died, and refuse it after this point.
+    before = files.start()
+    replaced = before.invocation if before and before.release != replica.current.release else ""
     units.start_replica(replica.name)
     deadline = time.monotonic() + replica.start_timeout
     while True:
         start, (phase, detail) = files.start(), files.phase()
         if phase is Phase.SERVING:
             return ""
-        if refusal := _refusal(files):
+        if refusal := _refusal(files, ignored_start=replaced):
             return refusal
         is_ours = start is not None and start.release == replica.current.release
         if start and is_ours and start.exits >= EXITS_TO_GIVE_UP:
@@ -155,10 +158,10 @@ def _start(replica: Replica, prefix: str = "") -> str:
         time.sleep(system.POLL)
 
 
-def _refusal(files: ReplicaFiles) -> str:
+def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
     """Why the gate last refused the engine. Unlike the phase, this outlasts an engine that died in a probe."""
     finding = files.finding()
-    return finding.detail if finding and finding.phase is Phase.FAILED else ""
+    return finding.detail if finding and finding.phase is Phase.FAILED and finding.invocation != ignored_start else ""
 
 
 def _await_balancers(replica: Replica, expected: int) -> str:
