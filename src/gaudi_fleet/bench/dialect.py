@@ -19,7 +19,8 @@ class Negotiator:
     """
 
     def __init__(self, send: Send) -> None:
-        self._send, self._left_out = send, tuple[str, ...]()
+        self._send = send
+        self._left_out: tuple[str, ...] = ()
         self._longest_answered = 0  # in the tokens asked for
 
     def __call__(self, load: Load) -> Round:
