@@ -15,7 +15,7 @@ from gaudi_fleet.roles.run import Run
 def examine(run: Run) -> list[Complaint]:
     of_a_deploy = _look(run)
     observed, doors = run.observed, tuple(reach.doors(run.observed))
-    wanted = targets.deploy_targets(run.fleet, run.site, run.revisions).values()
+    wanted = targets.deploy_targets(run.fleet, run.site, targets.with_usable_sizes(run.fleet, run.revisions)).values()
 
     def case_of(host: str) -> Case:
         case = Case(host, run.fleet, observed, tuple(target for target in wanted if host in target.hosts))

@@ -92,7 +92,8 @@ class Run:
             wanted = {self.rollback: targets.rollback_target(self.fleet.services[self.rollback], self.observed)}
         else:
             problems = self._resolve_revisions()
-            wanted = targets.deploy_targets(self.fleet, self.site, self.revisions)
+            revisions = targets.with_usable_sizes(self.fleet, self.revisions)
+            wanted = targets.deploy_targets(self.fleet, self.site, revisions)
         setup = None if self.rollback else provisioning.plan(self.fleet, self.observed, self.words)
         expected = setup.expected(self.observed) if setup else self.observed
         plan = planner.plan(self.fleet, expected, wanted, self.words, removing=not self.rollback)

@@ -28,13 +28,23 @@ def known_revision(service: Service, observed: Observed) -> Revision | None:
     model, asked = service.launch.model, service.revision
     known = observed.ledger.revisions.get(service.name)
     if known and (known.model, known.asked) == (model, asked):
-        # A size that counts other files is forgotten. The disk is then judged just before a download.
-        return known if known.choice == choice_of(service) else replace(known, size=0)
+        return known
     for seen in observed.by_service.get(service.name, ()):
         release = observed.releases.get(seen.replica.current.release)
         if release and release.commit and (release.model, seen.replica.current.revision) == (model, asked):
             return Revision(model, asked, release.commit)
     return Revision(model, asked, asked) if re.fullmatch(r"[0-9a-f]{40}", asked) else None
+
+
+def with_usable_sizes(fleet: Fleet, revisions: Mapping[str, Revision]) -> dict[str, Revision]:
+    """Return the revisions to plan with, in which a size that counts other files than the service needs is unknown.
+
+    The disk is then judged just before a download. The ledger keeps the revisions as they were recorded.
+    """
+    return {
+        name: revision if revision.choice == choice_of(fleet.services[name]) else replace(revision, size=0)
+        for name, revision in revisions.items()
+    }
 
 
 def deploy_targets(fleet: Fleet, site: Site, revisions: Mapping[str, Revision]) -> dict[str, Target]:
