@@ -128,6 +128,14 @@ def test_shared_store_must_be_mounted_even_when_nothing_is_to_be_downloaded():
     assert (found.check, found.warning) == ("shared-store", False)
 
 
+@pytest.mark.parametrize("has_weights", [True, False])
+def test_read_only_shared_store_is_a_problem_only_if_weights_are_missing(has_weights):
+    shared = fleet_of(top="allow_from: []\nweights: {path: /mnt/models, shared: true}\n")
+    there = (release(shared).weights,) if has_weights else ()
+    (found,) = examine(shared, {"weights_mount": Mount("/mnt", writable=False), "weights": there})
+    assert (found.check, found.warning) == ("shared-store", has_weights)
+
+
 def test_graph_caches_that_could_fill_the_disk_are_a_warning(fleet):
     running = release(fleet)
     (found,) = examine(fleet, {"releases": (running,), "free_bytes": {"/var/lib/gaudi-fleet": 50 * 10**9}})

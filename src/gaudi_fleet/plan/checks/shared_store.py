@@ -14,7 +14,7 @@ def check(survey: Survey, store: Weights) -> Iterator[tuple[str, str]]:
     if survey.weights_mount.point == "/":
         yield (
             f"the shared store {store.path} is not mounted: that folder is on the root file system",
-            "mount it, or remove `weights.shared`",
+            "mount it (with `mount --bind`, on the host that exports it), or remove `weights.shared`",
         )
     elif not survey.weights_mount.writable:
         yield (
