@@ -44,8 +44,8 @@ WITH_HUB_LIBRARY = REPOSITORY / ".venv-fixes/bin/python"
         ("auto", BINS, "model.pt optimizer.pt tf_model.h5"),
         ("auto", f"{MISTRAL} params.json tekken.json", SHARDS),
         ("hf", f"{SHARDS} params.json", MISTRAL),
-        ("auto", SHARDS, "consolidated.safetensors"),
-        ("auto", "model.safetensors", MISTRAL),
+        ("auto", "consolidated.safetensors", SHARDS),
+        ("hf", "model.safetensors", MISTRAL),
         ("auto", "consolidated.safetensors", "consolidated.00.pth"),
         ("pt", "model.pt", SHARDS),
         ("npcache", BINS, SHARDS),
@@ -54,6 +54,7 @@ WITH_HUB_LIBRARY = REPOSITORY / ".venv-fixes/bin/python"
         ("auto", "pytorch_model.bin sparse_linear.pt colbert_linear.pt", "onnx/model.onnx"),
         ("auto", f"{SHARDS} modeling_x.py optimizer.py vision/model.safetensors projector.pt", BINS),
         ("auto", f"{SHARDS} audio_tokenizer/model.safetensors speech-lora/adapter_model.safetensors", ""),
+        ("auto", f"{SHARDS} modeling_x.py model_mtp.safetensors model-vision.pt", "model-00001-of-00003.safetensors"),
         ("auto", "model-q4.gguf original/model.pth", ""),
         ("a-plugins-own", f"{SHARDS} {BINS} original/model.pth", ""),
     ],
@@ -89,7 +90,29 @@ def test_files_that_a_service_names_are_kept(line):
 
 @pytest.mark.parametrize("args", ["[--load-format, hf]", "[--load_format=HF]"])
 def test_load_format_is_read_however_it_is_spelt(args):
-    assert choice_of(service(GEMMA, f"args: {args}")) == FileChoice("hf")
+    assert choice_of(service(GEMMA, f"args: {args}")).load_format == "hf"
+
+
+@pytest.mark.parametrize(
+    ("flags", "keeps_mistrals"),
+    [
+        ("", True),
+        ("--config-format=hf", True),
+        ("--config-format=hf, --tokenizer-mode=auto", True),
+        ("--config_format=hf, --tokenizer-mode, hf", False),
+    ],
+)
+def test_mistrals_weights_stay_while_vllm_picks_the_tokenizer_or_the_configuration_by_them(flags, keeps_mistrals):
+    choice = choice_of(service(GEMMA, f"args: [--load-format, hf, {flags}]"))
+    chosen = fetch_weights.choose(f"{SHARDS} {MISTRAL}".split(), choice.load_format, choice.extra, SHARDS.split)
+    assert set(SHARDS.split()) <= set(chosen)
+    assert (MISTRAL.split()[0] in chosen) == keeps_mistrals
+
+
+def test_pattern_brings_no_index_without_its_shards():
+    names = f"{SHARDS} {MISTRAL} original/params.json".split()
+    assert fetch_weights.choose(names, "auto", ["*.json"], list) == [*MISTRAL.split(), "original/params.json"]
+    assert fetch_weights.choose(names, "auto", ["*"], list) == sorted(names)
 
 
 def test_pattern_outside_the_repository_is_refused():
@@ -249,7 +272,10 @@ def test_half_written_files_are_no_progress(host):
 
 
 @pytest.mark.parametrize(("choice", "size"), [(None, 0), (FileChoice("pt"), 0), (FileChoice(), 7)])
-def test_ledger_keeps_its_commit_but_not_a_size_that_counts_other_files(choice, size):
-    observed, recorded = observe(), Revision(GEMMA, "main", "c", 7, choice)
-    observed = replace(observed, remembered=replace(observed.ledger, revisions={"llm": recorded}))
-    assert targets.known_revision(fleet_of().services["llm"], observed) == replace(recorded, size=size)
+def test_ledger_stays_as_it_is_although_a_size_that_counts_other_files_is_not_used(choice, size):
+    fleet, observed = fleet_of(), observe()
+    ledger = replace(observed.ledger, revisions={"llm": Revision(GEMMA, "main", "c", 7, choice)})
+    observed = replace(observed, remembered=ledger)
+    revisions = {"llm": targets.known_revision(fleet.services["llm"], observed)}
+    assert revisions == ledger.revisions
+    assert targets.with_usable_sizes(fleet, revisions) == {"llm": replace(revisions["llm"], size=size)}

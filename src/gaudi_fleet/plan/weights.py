@@ -4,22 +4,37 @@ from __future__ import annotations
 
 import re
 
+from gaudi_fleet.agent.inside.fetch_weights import MISTRAL
 from gaudi_fleet.agent.ledger import FileChoice
 from gaudi_fleet.agent.paths import IN_MODEL
 from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.spec.model import Service, spell
 
+AUTO = "auto"
+
 
 def choice_of(service: Service) -> FileChoice:
     """Return the service's load format, its `extra_files`, and the model's files that its launch names."""
     launch = service.launch
     arguments = " ".join(spell(word, launch.env) for word in launch.args)
-    formats = re.findall(r"(?<!\S)--load[-_]f\w*[= ](\S+)", arguments)  # vLLM accepts a flag cut short.
+    load_format, config_format, tokenizer_mode = (
+        _value_of(flag, arguments) for flag in ("load[-_]f", "config[-_]f", "tokenizer[-_]m")
+    )
     text = " ".join((arguments, *launch.env.values(), *launch.setup))
     named = (path.rstrip("/") for path in re.findall(rf"{re.escape(IN_MODEL)}/([\w.*/+-]+)", text))
     extra = {*service.extra_files, *(f"{path}*" for path in named if path)}
-    return FileChoice(formats[-1].lower() if formats else FileChoice.load_format, tuple(sorted(extra)))
+    if load_format not in (AUTO, "mistral") and AUTO in (config_format, tokenizer_mode):
+        # vLLM takes Mistral's configuration and tokenizer wherever it sees these files, even if it loads others.
+        # Without them, one release would answer differently on a host whose folder has them for another service.
+        extra.add(MISTRAL)
+    return FileChoice(load_format, tuple(sorted(extra)))
+
+
+def _value_of(flag_start: str, arguments: str) -> str:
+    """Return the value of a flag whose default is `auto`. vLLM accepts a flag cut short, and takes the last one."""
+    values: list[str] = re.findall(rf"(?<!\S)--{flag_start}\w*[= ](\S+)", arguments)
+    return values[-1].lower() if values else AUTO
 
 
 def must_fetch(survey: Survey, target: Target) -> bool:

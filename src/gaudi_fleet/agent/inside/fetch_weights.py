@@ -39,8 +39,8 @@ NEVER_LOADED = (
     *("*.ckpt", "*.nemo", "*.mlmodel", "*.llamafile", "*.litertlm", "*openvino_*.bin", "*openvino_*.xml"),
     *("checkpoint-*/*", "global_step*/*", "training_args.bin", "optimizer.pt", "optimizer.bin", "scheduler.pt"),
 )
-# What such a copy is called when it lies in the top folder, beside the weights that are loaded.
-COPIES = ("model[-._]*", "pytorch_model*", "consolidated*", "*.index.json")
+# What another copy of the weights is called when it lies in the top folder, beside the weights that are loaded.
+COPIES = ("model.*", "model-[0-9]*", "pytorch_model*", "consolidated*", "*.index.json")
 # Weights that some of vLLM's models read besides the main ones: sentence-transformers modules, adapters and encoders.
 PARTS = ("[0-9]*_*/*", "*adapter_model.*", "*tokenizer*", "whisper*/*", "*_linear.pt", "mask_embedding.pt")
 
@@ -60,11 +60,12 @@ def choose(
 
     def is_needed(name: str) -> bool:
         folder, _, base = name.rpartition("/")
-        if name in loaded or _matches(name, extra) or _matches(folder, extra):
+        subject = name.removesuffix(".index.json")  # An index goes with its weights, and is no use without them.
+        if name in loaded or _matches(subject, extra) or _matches(folder, extra):
             return True
         if _matches(name, NEVER_LOADED):
             return False
-        if not _matches(name.removesuffix(".index.json"), WEIGHTS):
+        if not _matches(subject, WEIGHTS):
             return True
         if folder:
             is_copy = base == "pytorch_model.bin" and f"{folder}/model.safetensors" in names
@@ -79,7 +80,7 @@ def _loaded_weights(names: Collection[str], load_format: str, read_index: Callab
     """Return the model's main weights with their index, by the rules of vLLM's default loader."""
     top = [name for name in names if "/" not in name and not _matches(name, NEVER_LOADED)]
     consolidated = [name for name in top if fnmatchcase(name, MISTRAL)]
-    if load_format == "auto" and consolidated and "params.json" in names:
+    if load_format == "auto" and consolidated:
         load_format = "mistral"  # vLLM prefers Mistral's own format to the shards beside it.
     for pattern in LOADERS.get(load_format, ()):
         found = {name for name in top if fnmatchcase(name, pattern)}
@@ -100,7 +101,7 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 class Damaged(Exception):
-    pass
+    """A file differed from the hub's listing after both of its downloads."""
 
 
 def fetch(
