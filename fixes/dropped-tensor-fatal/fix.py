@@ -20,7 +20,7 @@ FIX = Fix(
     needs=("moe-router-bias-load",),
     relies_on=(
         Mentions(f"{LOADER}.load_weights", "load_weights get_all_weights"),
-        Has(f"{UTILS}:AutoWeightsLoader", "ignore_unexpected_prefixes"),
+        Has(f"{UTILS}:AutoWeightsLoader", "ignore_unexpected_prefixes _can_skip"),
         Has(f"{UTILS}:WeightsMapper", "apply_list"),
     ),
 )
@@ -44,7 +44,9 @@ def account_for_every_tensor(stock: Stock, self: Any, model: Any, model_config: 
 
     result = stock(self, Overlay(model, load_weights=load_weights), model_config)
     expert_parallel = get_current_vllm_config().parallel_config.enable_expert_parallel
-    verdict = judge(watch.read, watch.unread, expert_parallel=expert_parallel)
+    verdict = judge(
+        watch.read, watch.unread, expert_parallel=expert_parallel, kv_sharing=kv_sharing_layers(model_config)
+    )
     if verdict.dropped:
         raise ValueError(
             f"Checkpoint tensors were dropped by the loader of {type(model).__name__}: {listed(verdict.dropped)}. "
@@ -56,6 +58,14 @@ def account_for_every_tensor(stock: Stock, self: Any, model: Any, model_config: 
     return result
 
 
+def kv_sharing_layers(model_config: Any) -> range:
+    """Return the numbers of the layers that read an earlier layer's cache, as the last ones of Gemma 4 E2B do."""
+    config = model_config.hf_text_config
+    if count := getattr(config, "num_kv_shared_layers", 0):
+        return range(config.num_hidden_layers - count, config.num_hidden_layers)
+    return range(0)
+
+
 @FIX.wraps(f"{UTILS}:AutoWeightsLoader.load_weights")
 def excuse_declared_skips(stock: Stock, self: Any, weights: Weights, *args: Any, **kwargs: Any) -> Any:
     """Excuse the tensors that a model names as unwanted.
@@ -65,11 +75,9 @@ def excuse_declared_skips(stock: Stock, self: Any, weights: Weights, *args: Any,
     from .watch import excuse
 
     mapper = kwargs.get("mapper")
-    # vLLM 0.30.0 declares every skip in the mapper, and no longer has this method.
-    can_skip = getattr(self, "_can_skip", lambda name: False)
 
     def is_unwanted(name: str) -> bool:
-        return can_skip(name) or name.startswith(tuple(self.ignore_unexpected_prefixes))
+        return self._can_skip(name) or name.startswith(tuple(self.ignore_unexpected_prefixes))
 
     def checked() -> Iterator[tuple[str, Any]]:
         for name, tensor in weights:

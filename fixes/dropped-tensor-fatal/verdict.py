@@ -7,6 +7,7 @@ from dataclasses import dataclass
 NEVER_NEEDED = re.compile(
     r"""
       (inv_freq|cos_cached|sin_cached|position_ids)$      # Tables that the engine computes for itself.
+    | \.attn\.bias$                                       # The causal mask, in checkpoints of GPT-2's family.
     | (^|\.)(lm_head|embed_tokens)\.weight$               # The second of two tied embeddings.
     | [._](q|k|v|kv|prob|input|output|activation)_(scale|zero_point)$   # For a quantised cache or activations.
     | \.(g_idx|qscale_act)$ | _quantizer\.                # What a quantiser leaves behind.
@@ -16,6 +17,7 @@ NEVER_NEEDED = re.compile(
 )
 LAYER = re.compile(r"(?P<stack>.*?)\.\d+(?=\.)")
 EXPERT_NUMBER = re.compile(r"(?<=experts\.)\d+(?=\.)")
+KEYS_OR_VALUES = re.compile(r"layers\.(?P<layer>\d+)\.self_attn\.[kv]_(proj|norm)\.")
 MOST_LISTED = 8
 
 
@@ -27,13 +29,16 @@ class Verdict:
     left_out: list[str]
 
 
-def judge(read: Collection[str], unread: Collection[str], *, expert_parallel: bool) -> Verdict:
-    """Sort the unread tensors by whether the part of the model that they belong to is in use."""
+def judge(read: Collection[str], unread: Collection[str], *, expert_parallel: bool, kv_sharing: range) -> Verdict:
+    """Sort the unread tensors by whether the part of the model that they belong to is in use.
+
+    The layers in `kv_sharing` read an earlier layer's cache, and so compute no keys or values of their own.
+    """
     if expert_parallel:
         # Another rank holds an expert's tensor if this rank has read the same tensor of some other expert.
         kinds = {EXPERT_NUMBER.sub("*", name) for name in read}
         unread = [name for name in unread if EXPERT_NUMBER.sub("*", name) not in kinds]
-    unread = [name for name in unread if not NEVER_NEEDED.search(name)]
+    unread = [name for name in unread if not (NEVER_NEEDED.search(name) or _is_for_keys_or_values(name, kv_sharing))]
 
     in_use = {_part(name) for name in read}
     # A module beside the layers, such as the last norm, is needed only by a rank that runs all of them.
@@ -53,6 +58,11 @@ def judge(read: Collection[str], unread: Collection[str], *, expert_parallel: bo
 def listed(names: Sequence[str]) -> str:
     rest = len(names) - MOST_LISTED
     return ", ".join(names[:MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _is_for_keys_or_values(name: str, layers: range) -> bool:
+    found = KEYS_OR_VALUES.search(name)
+    return found is not None and int(found["layer"]) in layers
 
 
 def _part(name: str) -> str:

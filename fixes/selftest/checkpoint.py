@@ -38,8 +38,10 @@ class Model(nn.Module):
         return AutoWeightsLoader(self, **self.declared).load_weights(weights, mapper=self.mapper)
 
 
-def load(extra: Mapping[str, torch.Tensor], model: nn.Module | None = None, *, runner: str = "generate") -> nn.Module:
-    """Load each layer's projection and the `extra` tensors, and return the model."""
+def load(
+    extra: Mapping[str, torch.Tensor], model: nn.Module | None = None, *, runner: str = "generate", **config: Any
+) -> nn.Module:
+    """Load each layer's projection and the `extra` tensors, and return the model. `config` is its config.json."""
     from vllm.config import LoadConfig
     from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
 
@@ -47,6 +49,9 @@ def load(extra: Mapping[str, torch.Tensor], model: nn.Module | None = None, *, r
     tensors = {f"model.layers.{layer}.proj.weight": torch.ones(2, 2) for layer in range(2)} | dict(extra)
     loader = DefaultModelLoader(LoadConfig(model_loader_extra_config={"enable_weights_track": False}))
     loader.get_all_weights = lambda *_: iter(sorted(tensors.items()))
+    model_config = SimpleNamespace(
+        quantization=None, is_moe=False, runner_type=runner, hf_text_config=SimpleNamespace(**config)
+    )
     with vllm_config():
-        loader.load_weights(model, SimpleNamespace(quantization=None, is_moe=False, runner_type=runner))
+        loader.load_weights(model, model_config)
     return model

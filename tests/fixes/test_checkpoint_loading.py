@@ -26,10 +26,10 @@ def ones(*names):
     return {name: torch.ones(4) for name in names}
 
 
-def refused(tensors, model=None):
+def refused(tensors, model=None, **config):
     """The names in the error, or none if the model starts."""
     try:
-        load(tensors, model)
+        load(tensors, model, **config)
     except ValueError as error:
         return re.search(r"dropped by the loader of \w+: (.*?)\. The model", str(error))[1].split(", ")
     return []
@@ -108,6 +108,29 @@ def test_another_ranks_experts_are_accepted_only_under_expert_parallelism(monkey
     model.model.layers[0].experts.add_module("0", torch.nn.ParameterDict({"up": torch.zeros(4)}))
     own, other, unknown = (f"model.layers.0.experts.{name}" for name in ("0.up", "1.up", "1.zoom"))
     assert refused(ones(own, other, unknown), model) == ([unknown] if expert_parallel else [other, unknown])
+
+
+def test_keys_and_values_may_be_dropped_only_from_layers_that_read_another_layers_cache():
+    """Gemma 4 E2B's checkpoint has them in every layer, and vLLM 0.30.0 builds none in the layers that share."""
+    from vllm.model_executor.models.gemma4 import Gemma4Model
+
+    class Gemma(Model):
+        config = None
+        load_weights = Gemma4Model.load_weights
+
+    def names(layer, *modules):
+        return [f"model.layers.{layer}.self_attn.{module}.weight" for module in modules]
+
+    own, shared = (names(layer, "k_norm", "k_proj", "v_proj") for layer in (0, 1))
+    tensors = ones(*own, *shared, *names(1, "q_norm"))
+    assert refused(tensors, Gemma(), num_hidden_layers=2, num_kv_shared_layers=1) == own + names(1, "q_norm")
+    assert refused(ones(*shared), Gemma(), num_hidden_layers=2, num_kv_shared_layers=0) == shared
+
+
+def test_a_mask_that_an_old_checkpoint_stores_as_a_bias_is_accepted_but_a_real_bias_is_not():
+    """The plugin's own GPTBigCode passes over the mask without declaring it."""
+    mask, bias = "model.layers.0.attn.bias", "model.layers.0.attn.c_attn.bias"
+    assert refused(ones(mask, bias), Forgiving()) == [bias]
 
 
 def test_a_draft_model_may_leave_tensors():

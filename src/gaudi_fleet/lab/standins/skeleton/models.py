@@ -58,6 +58,7 @@ def _loading() -> dict[str, Outline]:
         "vllm.model_executor.models.utils": {
             "AutoWeightsLoader": {
                 "attributes": "ignore_unexpected_prefixes",
+                "_can_skip(self, qualname)": "",
                 "load_weights(self, weights, *, mapper=None)": "",
             },
             "WeightsMapper": {"apply_list(self, values)": ""},
