@@ -77,7 +77,7 @@ def run(server, reference, count, kinds=tuple(KINDS), concurrency=12, longest=60
     before = server.metric("num_preemptions_total")
     with ThreadPoolExecutor(concurrency) as pool:
         list(pool.map(lambda request: _send(server, request), requests))
-    last = _request(reference, count, "plain", 1, 2)
+    last = Request("plain", [ORDINARY[0]], {"max_tokens": 2})
     _send(server, last)
     faults = [(each.kind, fault) for each in requests if (fault := each.error or _fault(server, reference, each))]
     preemptions = 0 if last.error else int(server.metric("num_preemptions_total") - before)
