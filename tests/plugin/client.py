@@ -51,6 +51,7 @@ class Client:
     def answer(self, prompt, tokens=24):
         """The greedy continuation of a prompt of token ids."""
         choice = self.complete(prompt, max_tokens=tokens, logprobs=0)
+        assert len(choice["token_ids"]) == tokens
         return Answer(prompt, choice["token_ids"], choice["logprobs"]["token_logprobs"])
 
     def answer_chat(self, *parts, tokens=8):
@@ -59,6 +60,7 @@ class Client:
         reply = self.post("/v1/chat/completions", messages=messages, max_tokens=tokens, logprobs=True, **GREEDY)
         (choice,) = reply["choices"]
         logprobs = [each["logprob"] for each in choice["logprobs"]["content"]]
+        assert len(logprobs) == tokens
         return Answer(reply["prompt_token_ids"], choice["token_ids"], logprobs)
 
     def metric(self, name):

@@ -11,37 +11,45 @@ from dataclasses import dataclass, field
 import httpx
 from client import GREEDY
 from reference import TOLERANCE, torch
-from tiny_models import ORDINARY
+from tiny_models import ID, ORDINARY
 
 # A cache of 24 blocks, so that requests are preempted.
 SMALL_CACHE = ("--max-model-len=2048", "--num-gpu-blocks-override=24")
 AS_IDS = {"return_tokens_as_token_ids": True}
-# The options of each kind, from a random generator and what the model would write first if nothing hindered it.
+LETTERS = "abcdefghijklmnopqrstuvwxyz"
+
+
+def _stops_as_soon_as_it_may(draw):
+    stop, least = draw.choice(ORDINARY), draw.randint(1, 20)
+    return {"stop_token_ids": [stop], "logit_bias": {stop: 50}, "min_tokens": least, "max_tokens": least + 5}
+
+
+def _wants_a_bad_word(draw):
+    letter = draw.choice(LETTERS)
+    return {"bad_words": [letter], "logit_bias": {ID[letter]: 50}}
+
+
+# The options of each kind, from a random generator.
 KINDS = {
-    "plain": lambda draw, natural: {},
-    "cancelled": lambda draw, natural: {},
-    "sampled": lambda draw, natural: {"temperature": 2, "top_k": 3},
-    "top_k": lambda draw, natural: {"temperature": 2, "top_k": 1},
-    "min_p": lambda draw, natural: {"temperature": 2, "min_p": 1},
-    "seed": lambda draw, natural: {"temperature": 1, "top_k": 20, "seed": draw.randrange(2**40)},
-    "allowed_token_ids": lambda draw, natural: {"allowed_token_ids": draw.sample(ORDINARY, 8)},
-    "logit_bias": lambda draw, natural: {"logit_bias": dict.fromkeys(draw.sample(ORDINARY, 3), 5)},
-    "min_tokens": lambda draw, natural: {"stop_token_ids": [natural().token], "min_tokens": 2, "max_tokens": 2},
-    "bad_words": lambda draw, natural: {"bad_words": [natural().word]},
-    "frequency_penalty": lambda draw, natural: {"frequency_penalty": 2},
-    "presence_penalty": lambda draw, natural: {"presence_penalty": 1.5},
-    "repetition_penalty": lambda draw, natural: {"repetition_penalty": 1.8},
-    "grammar": lambda draw, natural: {"structured_outputs": {"regex": "[0-9]{500}"}},
-    "logprobs": lambda draw, natural: {"logprobs": 5, **AS_IDS},
-    "logprob_token_ids": lambda draw, natural: {"logprobs": 1, "logprob_token_ids": draw.sample(ORDINARY, 3), **AS_IDS},
-    "prompt_logprobs": lambda draw, natural: {"prompt_logprobs": 0},
+    "plain": lambda draw: {},
+    "cancelled": lambda draw: {},
+    "sampled": lambda draw: {"temperature": 2, "top_k": 3},
+    "top_k": lambda draw: {"temperature": 2, "top_k": 1},
+    "top_p": lambda draw: {"temperature": 2, "top_p": 1e-4},
+    "min_p": lambda draw: {"temperature": 2, "min_p": 1},
+    "seed": lambda draw: {"temperature": 1, "top_k": 20, "seed": draw.randrange(2**40)},
+    "allowed_token_ids": lambda draw: {"allowed_token_ids": draw.sample(ORDINARY, 8)},
+    "logit_bias": lambda draw: {"logit_bias": dict.fromkeys(draw.sample(ORDINARY, 3), 5)},
+    "min_tokens": _stops_as_soon_as_it_may,
+    "bad_words": _wants_a_bad_word,
+    "frequency_penalty": lambda draw: {"frequency_penalty": 2},
+    "presence_penalty": lambda draw: {"presence_penalty": 1.5},
+    "repetition_penalty": lambda draw: {"repetition_penalty": 1.8},
+    "grammar": lambda draw: {"structured_outputs": {"regex": "[0-9]{500}"}},
+    "logprobs": lambda draw: {"logprobs": 5, **AS_IDS},
+    "logprob_token_ids": lambda draw: {"logprobs": 1, "logprob_token_ids": draw.sample(ORDINARY, 3), **AS_IDS},
+    "prompt_logprobs": lambda draw: {"prompt_logprobs": 0},
 }
-
-
-@dataclass(frozen=True)
-class FirstChoice:
-    token: int
-    word: str  # its text, or a letter where that is no word
 
 
 @dataclass
@@ -73,7 +81,7 @@ class Tally:
 def run(server, reference, count, kinds=tuple(KINDS), concurrency=12, longest=600, output=30, first=0):
     """Sends the requests numbered from `first`. A request follows from its number and these arguments."""
     numbers = range(first, first + count)
-    requests = [_request(reference, number, kinds[number % len(kinds)], longest, output) for number in numbers]
+    requests = [_request(number, kinds[number % len(kinds)], longest, output) for number in numbers]
     before = server.metric("num_preemptions_total")
     with ThreadPoolExecutor(concurrency) as pool:
         list(pool.map(lambda request: _send(server, request), requests))
@@ -84,7 +92,7 @@ def run(server, reference, count, kinds=tuple(KINDS), concurrency=12, longest=60
     return Tally(Counter(request.kind for request in requests), faults, preemptions, survived=not last.error)
 
 
-def _request(reference, number, kind, longest, output):
+def _request(number, kind, longest, output):
     draw = random.Random(number)
     # Neighbours in time share a fresh prefix, so that one may hit blocks that another has yet to fill.
     shared = random.Random(f"prefix {number // 4}").choices(ORDINARY, k=draw.choice([0, 130, 260]))
@@ -92,13 +100,7 @@ def _request(reference, number, kind, longest, output):
     length = draw.randint(1, draw.choice([20, longest // 4, longest]))
     length += (-len(shared) - length - draw.randint(1, 4)) % 128 * (draw.random() < 0.6)
     prompt = shared + draw.choices(ORDINARY, k=length)
-
-    def natural():
-        token = int(reference.logits(prompt, 1).argmax())
-        text = reference.tokenizer.decode([token])
-        return FirstChoice(token, text if text.isalnum() else "a")
-
-    return Request(kind, prompt, {"max_tokens": draw.randint(2, output)} | KINDS[kind](draw, natural))
+    return Request(kind, prompt, {"max_tokens": draw.randint(2, output)} | KINDS[kind](draw))
 
 
 def _send(server, request):
@@ -118,15 +120,19 @@ def _send(server, request):
 def _fault(server, reference, request):
     """What is wrong with a reply, or None."""
     prompt, options, tokens = request.prompt, request.options, request.reply["token_ids"]
-    if len(tokens) != options["max_tokens"]:
-        return f"{len(tokens)} tokens of {options['max_tokens']}"
+    length = options["min_tokens"] + 1 if "min_tokens" in options else options["max_tokens"]
+    if len(tokens) != length:
+        return f"{len(tokens)} tokens of {length}"
     logits = reference.logits(prompt + tokens[:-1])
     scores = _scores(reference, request, logits[len(prompt) - 1 :].clone())
-    lowest = scores.topk(options.get("top_k", 1)).values[:, -1]
-    behind = lowest - scores[range(len(tokens)), tokens]
+    best = scores.topk(options.get("top_k", 1))
+    behind = best.values[:, -1] - scores[range(len(tokens)), tokens]
     # Two logprobs that are each within the tolerance may change places.
     if wrong := (~(behind <= 2 * TOLERANCE)).nonzero().flatten().tolist():
         return f"tokens {wrong[:6]} of {len(tokens)} after {len(prompt)}, by {behind.max():.3f}"
+    chance_of_greedy = (best.values / options.get("temperature", 1)).softmax(-1)[:, 0].prod()
+    if tokens == best.indices[:, 0].tolist() and chance_of_greedy < 1e-7:
+        return "greedy, although it should be sampled"
     if request.kind == "seed":
         _send(server, alone := Request("seed", prompt, options))
         return None if alone.reply.get("token_ids") == tokens else "differs when asked alone"
@@ -143,7 +149,8 @@ def _scores(reference, request, scores):
     for token, bias in options.get("logit_bias", {}).items():
         scores[:, token] += bias
     if "min_tokens" in options:
-        scores[:, options["stop_token_ids"] + reference.model.generation_config.eos_token_id] = -torch.inf
+        ends = options["stop_token_ids"] + reference.model.generation_config.eos_token_id
+        scores[: options["min_tokens"], ends] = -torch.inf
     for word in options.get("bad_words", ()):
         scores[:, tokenizer.encode(word, add_special_tokens=False)] = -torch.inf
     repetition = options.get("repetition_penalty", 1)

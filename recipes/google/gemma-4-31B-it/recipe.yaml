@@ -84,6 +84,7 @@ gaudi:
   notes:
     - The server adds <bos> to raw prompts. A client that adds its own gets two, and worse answers.
     - Thinking is off unless a request sets enable_thinking in chat_template_kwargs.
+    - To turn warm-up on, also remove VLLM_MULTIMODAL_BUCKETS, or the plugin fails at start.
     - With another pack than the builtin one, penalties may be ignored, and logprob_token_ids may not work.
     - Without the fix attention-query-split, prompts beyond about 68,000 tokens meet a shape that gives NaN.
 
