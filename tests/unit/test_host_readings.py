@@ -25,6 +25,7 @@ from gaudi_fleet.agent import (
     paths,
     store,
     survey,
+    swap,
     weights,
 )
 from gaudi_fleet.agent.errors import HostError
@@ -231,7 +232,20 @@ def test_exit_for_fragmented_memory_does_not_count_against_the_release(host, pro
     host.files.save_start(Start("one", host.files.load().current.release, 1000, exits=2, closed=1001))
     engine.clean_up("llm-1")
     ended = host.files.start()
-    assert (ended.exits, ended.restarts, "fragmented" in ended.cause) == (2 + counts, 1, not counts)
+    assert (ended.exits, ended.excused, ended.restarts, "fragmented" in ended.cause) == (3, not counts, 1, not counts)
+
+
+def test_engine_that_keeps_meeting_fragmented_memory_backs_off_and_is_not_given_up(host, program, monkeypatch):
+    program("journalctl", f"""case "$*" in *--dmesg*) echo '{NO_CONTEXT}';; *) echo '{NO_CARD}';; esac""")
+    pauses = []
+    monkeypatch.setattr(engine, "time", SimpleNamespace(**{**vars(engine.time), "sleep": pauses.append}))
+    for _ in range(5):
+        engine.start("llm-1")
+        engine.clean_up("llm-1")
+    assert pauses[-2:] == [20, 40]
+
+    monkeypatch.setattr(swap.units, "start_replica", lambda name: None)
+    assert "start_timeout" in swap._start(replace(host.files.load(), start_timeout=0))
 
 
 def test_cause_of_an_exit_names_the_probe_that_had_failed(host, program):

@@ -28,7 +28,7 @@ def start(name: str) -> None:
     if last is not None:
         this = replace(this, restarts=last.restarts)
         if last.release == this.release:
-            this = replace(this, exits=last.exits, cause=last.cause)
+            this = replace(this, exits=last.exits, excused=last.excused, cause=last.cause)
 
     pause = _pause(replica, this.exits)
     files.save_start(replace(this, waiting=f"{pause:.0f} s before it starts" if pause else "for its cards"))
@@ -65,18 +65,18 @@ def clean_up(name: str) -> None:
         with contextlib.suppress(OSError):  # a full disk must not hide that the engine has ended
             files.keep_log(this.invocation, log)
     if this.asked:
-        files.save_start(replace(this, ended=True, exits=0))
+        files.save_start(replace(this, ended=True, exits=0, excused=0))
         return
     finding = files.finding_of(this)
     steady = finding.admitted and time.time() - this.at > LONGEST_BACK_OFF
-    exits = 1 if steady else this.exits + 1
+    exits, excused = (1, 0) if steady else (this.exits + 1, this.excused)
     if memory.fragmentation_caused(log, since=this.at):
-        # This is the host's fault and the next start compacts again, so it must not count against the release.
-        exits, log = this.exits, f"{log}\n{memory.NO_CONTEXT}"
+        # This is the host's fault, so it must not count against the release. It still lengthens the back-off.
+        excused, log = excused + 1, f"{log}\n{memory.NO_CONTEXT}"
     cause = cause_of_death(log, os.environ.get("EXIT_STATUS", "unknown"), finding.killed)
     if finding.phase is Phase.FAILED and finding.detail:  # The probe that the engine died in is half of the story.
         cause += f"; its gate found {finding.detail.splitlines()[0]}"
-    files.save_start(replace(this, ended=True, exits=exits, cause=cause, restarts=this.restarts + 1))
+    files.save_start(replace(this, ended=True, exits=exits, excused=excused, cause=cause, restarts=this.restarts + 1))
 
 
 def _stop(files: ReplicaFiles, asked: bool) -> None:

@@ -89,6 +89,7 @@ class Start:
     asked: bool = False  # to stop
     ended: bool = False
     cut: int = 0  # streams still open at the drain's limit
+    excused: int = 0  # how many of `exits` were the host's fault, and so do not count against the release
 
 
 class Phase(str, enum.Enum):

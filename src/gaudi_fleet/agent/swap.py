@@ -148,7 +148,7 @@ def _start(replica: Replica, prefix: str = "") -> str:
         if refusal := _refusal(files, ignored_start=replaced):
             return refusal
         is_ours = start is not None and start.release == replica.current.release
-        if start and is_ours and start.exits >= EXITS_TO_GIVE_UP:
+        if start and is_ours and start.exits - start.excused >= EXITS_TO_GIVE_UP:
             return f"exited {start.exits} times in a row: {start.cause}"
         if time.monotonic() > deadline:
             last = f"; its last exit: {start.cause}" if start and is_ours and start.cause else ""
@@ -196,7 +196,7 @@ def _end_back_off(files: ReplicaFiles) -> None:
     if (start := files.start()) and start.exits >= EXITS_TO_GIVE_UP:
         if start.waiting or start.ended:
             _stop(files.name)
-        files.save_start(replace(files.start() or start, exits=0))
+        files.save_start(replace(files.start() or start, exits=0, excused=0))
 
 
 def _remove(name: str) -> int:
