@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from spec_project import fleet_text, in_project, write
 
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan.observed import Site
-from gaudi_fleet.plan.site import check_names, with_known_aliases
+from gaudi_fleet.plan.site import address_notes, check_names, with_known_aliases
 
 __all__ = ["in_project"]
 
@@ -38,6 +39,12 @@ Host nested
   ProxyJump inner
 Host listed
   ProxyJump ops@outer:2200,ssh://inner
+Host forwarded-a
+  Port 2201
+Host forwarded-b
+  Port 2202
+Host gateway forwarded-*
+  HostName 192.0.2.20
 Host circle
   ProxyJump circle
 """
@@ -72,7 +79,6 @@ WRONG = {
     'gaudi = ["a", "@ssh/a"]': "a and @ssh/a are one machine",
     'gaudi = ["twin-a", "twin-b"]': "are one machine, with one address: 192.0.2.9",
     'gaudi = [("a", {"ssh_hostname": "lb.example.com"})]': "are one machine",
-    'gaudi = ["a"]\nbalancers = ["x", ("y", {"ssh_hostname": "x", "ssh_port": 2202})]': "two hosts, x and y, have one",
     'gaudi = ["localhost"]': "a balancer would reach only itself",
     'gaudi = [("a", {"fleet_address": "127.1"})]': "a balancer would reach only itself",
     'gaudi = [("a", {"fleet_address": "0.0.0.0"})]': "a balancer would reach only itself",
@@ -88,6 +94,12 @@ RIGHT = {
     'gaudi = ["a"]\nbalancers = ["localhost"]': ["a"],
     'gaudi = (("a", "@ssh/b"), {})\nports = [1, 2]\n_pair = (1, 2)\nothers = ["@local"]': ["a", "b"],
     'gaudi = ["a", ("b", {"ssh_hostname": "a", "ssh_port": 2202, "fleet_address": "b"})]': ["a", "b"],
+    'gaudi = ["a"]\nbalancers = ["x", ("y", {"ssh_hostname": "x", "ssh_port": 2202})]': ["a"],
+    'gaudi = [("a", {"ssh_hostname": "lb.example.com", "ssh_port": 2202})]': ["lb.example.com"],
+    'gaudi = ["forwarded-a", "forwarded-b"]': ["forwarded-a", "forwarded-b"],
+    'gaudi = ["forwarded-a"]\nbalancers = ["gateway"]': ["forwarded-a"],
+    'gaudi = ["included"]\nbalancers = []\nuse_fleet("no-balancer.yaml")': ["included"],
+    'first = ("a", {"ssh_user": "ops"})\ngaudi = [first]': ["a"],
 }
 # One process reads them all, and not the tests' own, because reading an inventory patches the standard library.
 READ = """
@@ -114,6 +126,7 @@ print(json.dumps({"nested": way("nested"), "listed": way("listed"), **{path: rea
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     write(folder / "fleet.yaml", fleet_text(replicas=1))
+    write(folder / "no-balancer.yaml", fleet_text(replicas=1) + "state_hosts: [included]\n")
     write(folder / "ssh_config", CONFIG.replace("more/", f"{folder}/more/"))
     write(folder / "more/a.conf", "Host included\n  HostName 192.0.2.1\n")
     write(folder / "group_data/all.py", 'ssh_config_file = "ssh_config"\n')
@@ -196,6 +209,14 @@ def test_pyinfra_too_names_a_wrong_group_before_it_connects(project):
 
 
 SITE = Site(("a", "b"), ("lb",), ("lb",), {"a": "192.0.2.1", "b": "b", "lb": "lb"}, aliases={"a": "a"})
+
+
+def test_an_address_that_may_not_work_gets_a_note():
+    assert list(address_notes(SITE)) == []
+    (note,) = address_notes(with_known_aliases(SITE, {"a"}))
+    assert note.startswith("the balancers must be able to look up a,")
+    (note,) = address_notes(replace(SITE, addresses={**SITE.addresses, "b": "LB."}))
+    assert note.startswith("b has the address of the balancer lb")
 
 
 def test_a_name_that_the_balancers_know_is_kept_in_place_of_its_host_name():

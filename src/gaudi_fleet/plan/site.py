@@ -23,6 +23,17 @@ def check_site(fleet: Fleet, site: Site) -> None:
         raise InputError(problems)
 
 
+def address_notes(site: Site) -> Iterator[str]:
+    """Yield a note for each Gaudi host whose address may or may not work, which only the network can show."""
+    balancer_at = {_canonical(site.addresses[balancer]): balancer for balancer in site.balancers}
+    for host in (host for host in site.gaudi if site.balancers and host not in site.balancers):
+        address, next_step = site.addresses[host], f"otherwise give {host} the host data `fleet_address`"
+        if balancer := balancer_at.get(_canonical(address)):
+            yield f"{host} has the address of the balancer {balancer}, which must forward its ports; {next_step}"
+        elif address == site.aliases.get(host):
+            yield f"the balancers must be able to look up {address}, as its HostName is of no use to them; {next_step}"
+
+
 def with_known_aliases(site: Site, known: Collection[str]) -> Site:
     """Use a host's own name in place of its HostName wherever the balancers can look that name up.
 
@@ -68,6 +79,11 @@ def is_loopback(address: str) -> bool:
     return re.fullmatch(r"(.+\.)?localhost(\.localdomain)?\.?|::1", address.lower()) is not None
 
 
+def _canonical(address: str) -> str:
+    """Spell an address in one way, so that two can be compared."""
+    return str(_ipv4(address) or address.lower().rstrip("."))
+
+
 def _ipv4(address: str) -> ipaddress.IPv4Address | None:
     """Read it as the C library does, to which 127.1 is an address too."""
     try:
@@ -93,20 +109,18 @@ def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
 
 
 def _addresses(site: Site) -> Iterator[Problem]:
-    """Only balancers use the addresses, so a fleet without one may have any."""
+    """Judge the addresses that balancers connect to. Their own may be any, since nothing of ours connects to those."""
     first: dict[str, str] = {}
-    for host in dict.fromkeys((*site.gaudi, *site.balancers)) if site.balancers else ():
+    for host in dict.fromkeys(site.gaudi) if site.balancers else ():
         address, next_step = site.addresses[host], f"give {host} the host data `fleet_address`"
-        if host in site.gaudi and not is_ipv4_or_name(address):
+        if not is_ipv4_or_name(address):
             what = f"{address!r} is not a name or an IPv4 address, which is all that vLLM listens on"
             yield Problem(site.name, what, next_step)
-        elif is_loopback(address):
-            if host in site.gaudi and site.balancers != (host,):
-                what = f"{host} has the loopback address {address}, at which a balancer would reach only itself"
-                yield Problem(site.name, what, next_step)
-        elif (other := first.setdefault(str(_ipv4(address) or address.lower().rstrip(".")), host)) != host:
-            kind = "Gaudi hosts" if host in site.gaudi else "hosts"
-            what = f"two {kind}, {other} and {host}, have one address, {address}"
+        elif is_loopback(address) and site.balancers != (host,):
+            what = f"{host} has the loopback address {address}, at which a balancer would reach only itself"
+            yield Problem(site.name, what, next_step)
+        elif (other := first.setdefault(_canonical(address), host)) != host:
+            what = f"two Gaudi hosts, {other} and {host}, have one address, {address}"
             yield Problem(site.name, what, "give each the host data `fleet_address`")
 
 

@@ -17,6 +17,11 @@ GROUP = 'a group is a list, or (list, data): write {name} = ["host-a", "host-b"]
 HOST = 'a host is "name", or ("name", {"key": value})'
 
 
+def is_one_host(name: str, value: object) -> bool:
+    """Whether this variable holds ("name", data) for groups to list. pyinfra would make a host of each letter."""
+    return name not in OUR_GROUPS and isinstance(value, tuple) and _host_fault(value) is None
+
+
 def check_group(inventory: Path, name: str, value: object) -> None:
     """Raise InputError if this variable of the inventory file is meant as a group, or taken for one, and is wrong."""
     if name.startswith("_") or not (fault := _fault(name, value)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from pyinfra.api.host import Host
@@ -27,10 +28,14 @@ def site_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | N
         raise InputError(twins)
 
     addresses = {host.name: str(host.data.get("fleet_address") or _ssh_name(host)) for host in inventory}
-    real_names = {host.name: routes[host.name][-1].hostname for host in ours if not host.data.get("fleet_address")}
-    aliases = {host: addresses[host] for host, real in real_names.items() if real != addresses[host]}
-    # The near end of a tunnel, or an IPv6 address, gets the controller to a host, but no balancer.
-    addresses |= {host: real for host, real in real_names.items() if is_ipv4_or_name(real) and not is_loopback(real)}
+    real_names = {host: hops[-1].hostname for host, hops in routes.items()}
+    aliases = {
+        host.name: addresses[host.name]
+        for host in ours
+        if balancers and host.name in gaudi
+        if not host.data.get("fleet_address") and real_names[host.name] != addresses[host.name]
+    }
+    addresses |= {host: real for host, real in _usable_by_balancers(real_names).items() if host in aliases}
     site = Site(
         gaudi=gaudi,
         balancers=balancers,
@@ -43,6 +48,16 @@ def site_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | N
     )
     check_site(fleet, site)
     return site
+
+
+def _usable_by_balancers(real_names: dict[str, str]) -> dict[str, str]:
+    """Leave out the names that get only the controller to a host: a tunnel's end, a shared gateway, an IPv6 address."""
+    uses = Counter(real.lower() for real in real_names.values())
+    return {
+        host: real
+        for host, real in real_names.items()
+        if is_ipv4_or_name(real) and not is_loopback(real) and uses[real.lower()] == 1
+    }
 
 
 def _ssh_name(host: Host) -> str:

@@ -8,6 +8,7 @@ from gaudi_fleet.agent.words import count
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError
+from gaudi_fleet.plan.site import address_notes
 
 
 @click.command("check")
@@ -19,10 +20,11 @@ def command(inventory: str, as_json: bool) -> None:
         fleet, site = hosts.fleet, hosts.site
     if fleet.missing_files:
         raise InputError(fleet.missing_files)
+    notes = (*fleet.notes, *address_notes(site))
     if as_json:
-        print_json({"fleet": fleet.name, "services": list(fleet.services), "notes": fleet.notes, "problems": []})
+        print_json({"fleet": fleet.name, "services": list(fleet.services), "notes": notes, "problems": []})
         return
-    for note in fleet.notes:
+    for note in notes:
         click.echo(f"note: {note}")
     parts = (
         count(len(fleet.services), "service"),
