@@ -22,6 +22,7 @@ REAL = {
 SAVED_BY = {
     "a redirection": lambda line: line,
     "Windows": lambda line: f"{line}\r",
+    "a web page": lambda line: line.replace(" ", "\N{NO-BREAK SPACE}"),
     "docker logs -t": lambda line: f"2026-01-05T09:02:00.123456789Z {line}",
     "docker's own file": lambda line: json.dumps({"log": f"{line}\n", "stream": "stderr"}),
     "docker compose": lambda line: f"vllm-1  | {line}",

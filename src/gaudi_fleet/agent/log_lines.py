@@ -39,8 +39,9 @@ class Line(NamedTuple):
 def read_lines(saved: Iterable[str]) -> Iterator[Line]:
     """Parse a log one line at a time, so that its size does not matter."""
     for number, raw in enumerate(saved, start=1):
+        text = UNPRINTABLE.sub("", _out_of_json(raw)).replace("\N{NO-BREAK SPACE}", " ")  # as a web page has them
         # A progress bar redraws itself after a carriage return, and another process may write in the middle of it.
-        for part in UNPRINTABLE.sub("", _out_of_json(raw)).rstrip("\r").split("\r"):
+        for part in text.rstrip("\r").split("\r"):
             yield _parse(number, part[:LONGEST].rstrip())
 
 
