@@ -136,3 +136,17 @@ def test_the_plugins_own_tiling_counts_only_where_the_plugin_has_it():
     assert "2^31" in notes(GEMMA, *lines, image="v0.26.0")
     assert "2^31" not in notes(GEMMA, *lines, image="v0.30.0")
     assert "set VLLM_HPU_FSDPA_Q_TILE_ENABLE=1" in notes(GEMMA, lines[0], image="v0.30.0")
+
+
+@pytest.mark.parametrize(
+    ("args", "setup", "mounts"),
+    [
+        (["--lora-modules.name", "sql", "--lora-modules.path", "/adapters/sql"], [], []),
+        (["--allowed-origins", '"*"'], [], []),
+        (["--lora-modules", "sql=adapters/sql"], [], ["/srv/adapters:/workspace/adapters"]),
+        (["--tokenizer", "example/other"], ["cd /models"], ["/srv/models:/models"]),
+    ],
+)
+def test_an_unusual_form_that_vllm_can_use_is_left_as_it_is(args, setup, mounts):
+    launch = service(tiny(serve_args=args, setup=setup), f"mounts: {mounts}").launch
+    assert launch.args == tuple((arg,) for arg in args)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from gaudi_fleet.agent.model import Release
-from gaudi_fleet.plan.release import DEFAULT_ENV
+from gaudi_fleet.plan.release import DEFAULT_ENV, NEW_DEFAULTS
 
 
 def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
@@ -17,9 +17,8 @@ def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
         yield "model", f"{old.weights or old.folder} -> {new.weights or new.folder}"
     if old.cards != new.cards:
         yield "cards", f"{old.cards} -> {new.cards}"
-    # Every release has all the defaults of its time, so one that the old release lacks came with gaudi-fleet itself.
     defaults = {
-        name: value for name, value in new.env.items() if name not in old.env and DEFAULT_ENV.get(name) == value
+        name: new.env[name] for name in NEW_DEFAULTS if name not in old.env and new.env.get(name) == DEFAULT_ENV[name]
     }
     yield from (("env", f"{line}, a new default of gaudi-fleet") for line in _differences({}, defaults))
     yield from (("env", line) for line in _differences({**old.env, **defaults}, new.env))

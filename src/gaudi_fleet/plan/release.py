@@ -11,7 +11,7 @@ from gaudi_fleet.agent.timers import SHUTDOWN_TIMEOUT
 from gaudi_fleet.agent.weights import folder_of
 from gaudi_fleet.spec.model import Launch, Service, Weights, Word, spell
 
-# A recipe's own value wins. Like every other part of a release, a change here restarts engines.
+# A recipe's or a service's value wins, and a service's null removes one. A change here restarts engines.
 DEFAULT_ENV = {
     "HABANA_LOGS": paths.IN_LOGS,
     "HF_HUB_OFFLINE": "1",  # or vLLM asks the hub at every start, even with the weights on disk
@@ -22,6 +22,8 @@ DEFAULT_ENV = {
     # vLLM's own 300 s can pass while one cold step compiles several graphs. The watchdog deals with real hangs.
     "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "3600",
 }
+# The defaults that came after format 1, which a plan names as the cause of a roll that the operator did not ask for.
+NEW_DEFAULTS = ("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS",)
 # The fields of `Release` that format 1 was released with. Every id that a host holds is a hash of these.
 ALWAYS_HASHED = (
     "id", "image", "model", "folder", "commit", "weights", "cards",
@@ -40,8 +42,9 @@ class Command:
 
 def command_of(launch: Launch) -> Command:
     ours = ("--served-model-name", *launch.served_names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
+    defaults = {name: value for name, value in DEFAULT_ENV.items() if name not in launch.removed_env}
     return Command(
-        env={**DEFAULT_ENV, **launch.env},
+        env={**defaults, **launch.env},
         folder=launch.source or (paths.IN_MODEL,),
         args=(*launch.args, *((word,) for word in ours)),
     )

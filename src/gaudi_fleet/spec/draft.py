@@ -25,6 +25,10 @@ class Draft:
     options: Options
     recipe_names: tuple[str, ...]  # from its --served-model-name
 
+    @property
+    def removed_env(self) -> frozenset[str]:
+        return frozenset(name for name, value in self.overrides.env.items() if value is None)
+
     def at(self, service_key: str, recipe_key: str) -> Place:
         """Where to point for something that is absent: at the service if there is one."""
         return self.service / service_key if self.service else self.recipe.place / "gaudi" / recipe_key

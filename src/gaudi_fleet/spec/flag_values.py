@@ -60,7 +60,7 @@ def check_values(option: Option, table: Table, exact: bool) -> None:
     """
     wanted = value_types(table.version).get(option.name)
     if option.key and not (wanted and wanted.shape):
-        if exact:
+        if exact and option.name != "--lora-modules":  # which reads JSON with code of its own
             raise Wrong(f"{option.name} does not take JSON, so it has no field {quoted(option.key)}", "give it a value")
     elif wanted and option.key:
         if exact:
@@ -119,7 +119,8 @@ def _check_json(name: str, text: str, wanted: ValueType, exact: bool) -> None:
     if value is None and wanted.kind == "json":
         return
     if "list" in wanted.shape:
-        if not isinstance(value, list):
+        # The server only asks whether "*" is in it, which holds for that text too.
+        if not isinstance(value, list) and text.strip() != '"*"':
             raise Wrong(f"{name} {quoted(text)} is not a JSON list", """write it like '["a", "b"]'""")
     elif not isinstance(value, dict):
         raise Wrong(f"{name} {quoted(text)} is not a JSON object", """write it like '{"key": 1}'""")

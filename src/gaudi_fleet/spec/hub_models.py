@@ -79,16 +79,19 @@ def _speculation_method(options: Options) -> object:
 
 
 def _way_to_find(name: str, draft: Draft) -> str | None:
+    """Say how the engine could find this model though gaudi-fleet does not fetch it, or return None."""
     env, setup = draft.env, "\n".join(draft.recipe.file.gaudi.setup)
-    if not is_true(env.get("HF_HUB_OFFLINE", "1")) or "HF_HUB_OFFLINE" in setup:
+    offline = "HF_HUB_OFFLINE" not in draft.removed_env and is_true(env.get("HF_HUB_OFFLINE", "1"))
+    if not offline or "HF_HUB_OFFLINE" in setup:
         return "the engine will ask the hub for it at every start"
-    if name in setup or re.search(r"\bHF_(HOME|HUB_CACHE)=", setup):
+    if name in setup or re.search(r"\bHF_(HOME|HUB_CACHE)=|\bcd\s", setup):
         return "`setup` must provide it"
     home = env.get("HF_HOME", f"{env.get('XDG_CACHE_HOME', env.get('HOME', '/root') + '/.cache')}/huggingface")
     cache = posixpath.normpath(env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub") + "/"
+    as_relative_path = (f"/{name}/", f"/{name.partition('/')[0]}/")  # vLLM tries it as a folder first
     for mount in draft.overrides.mounts:
         target = posixpath.normpath(mount.split(":")[1]) + "/"
-        if cache.startswith(target) or target.startswith(cache) or target.endswith(f"/{name}/"):
+        if cache.startswith(target) or target.startswith(cache) or target.endswith(as_relative_path):
             return f"the mount at {target[:-1]} must hold it"
     return None
 

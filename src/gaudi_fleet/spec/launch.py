@@ -59,6 +59,7 @@ def resolve(draft: Draft, pack: Pack | None, report: Report, lacking: Report) ->
         driver_args=selection.driver_args,
         bos_tokenizer=_bos_tokenizer(draft, selection, report) if "--tokenizer" not in broken_flags else None,
         files=_files(draft, pack, selection, report, lacking),
+        removed_env=draft.removed_env,
     )
     return Engine(launch, choose_suite(draft, launch, report), selection.missing)
 

@@ -74,6 +74,7 @@ class Launch:
     driver_args: tuple[str, ...]  # for fixes/apply_all.py; empty when it is not to run
     bos_tokenizer: Word | None  # where the BOS step writes, when it runs
     files: Mapping[str, bytes] = field(repr=False)  # by path below $COOKBOOK: the pack, and what lies beside the recipe
+    removed_env: frozenset[str] = frozenset()  # the variables that the service sets to null, which get no default
 
 
 @dataclass(frozen=True)

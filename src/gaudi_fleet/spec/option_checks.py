@@ -117,7 +117,7 @@ def _check_against(table: Table, option: Option, options: Options) -> None:
     if not option.settled:
         return
     _check_value_count(flag, option)
-    for adapter in option.values if flag.name == "--lora-modules" else ():
+    for adapter in option.values if flag.name == "--lora-modules" and not option.key else ():
         if not re.fullmatch("|None|[^=,]*=[^=,]*", adapter) and not {"name", "path"} <= set(json_object(adapter) or ()):
             raise Wrong(f"{flag.name} {quoted(adapter)} is not an adapter", "write NAME=PATH, or JSON with those two")
     # A plugin registers parsers of its own.
