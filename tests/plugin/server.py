@@ -104,6 +104,7 @@ class Server(Client):
             "VLLM_CACHE_ROOT": str(VLLM_CACHE),
         }
         argv = [
+            *("setpriv", "--pdeathsig=TERM"),  # so that it ends even if the tests are killed
             *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", self.folder, *recipe["serve_args"]),
             *("--host=127.0.0.1", f"--port={self.port}", "--dtype=float32", f"--tokenizer={self.folder}"),
             *(f"--tensor-parallel-size={self.setup.ranks}", *self.setup.flags),

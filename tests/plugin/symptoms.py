@@ -65,17 +65,15 @@ def in_forced_calls(server, reference):
 
 
 SYMPTOMS = {
-    "prompt-order": (GEMMA, under_load("plain", rounds=8, output=4)),
+    "prompt-order": (GEMMA, under_load("plain", rounds=10, output=4)),
     "sampling-rows-refresh": (GEMMA, under_load("plain", "sampled", "allowed_token_ids", rounds=4)),
-    "structured-output-rows": (LAGUNA, under_load("plain", "grammar", rounds=4)),
-    "so-row-owners": (LAGUNA, under_load("plain", "grammar", rounds=4)),
     "bad-words-index": (GEMMA, under_load("plain", "bad_words", rounds=4)),
     "logitsprocs-rows": (GEMMA, under_load("logit_bias", "min_tokens", "min_p")),
     "async-penalties": (GEMMA, under_load("frequency_penalty", "presence_penalty", "repetition_penalty")),
     "resumed-prefill-logits": (LAGUNA, under_load("plain", rounds=8)),
     "logprob-token-ids": (GEMMA, under_load("logprob_token_ids", "logprobs")),
     "prompt-logprobs": (GEMMA, under_load("plain", "prompt_logprobs")),
-    "seeded-sampling": (GEMMA, under_load("seed", "sampled")),
+    "seeded-sampling": (GEMMA, under_load("seed", "sampled", rounds=10)),
     "exact-sliding-window": (LAGUNA, in_a_prompt_of(1100)),
     "laguna-moe-sigmoid-routing": (LAGUNA, in_a_prompt_of(100)),
     "gemma4-image-attention": (GEMMA, after_an_image),

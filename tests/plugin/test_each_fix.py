@@ -1,15 +1,22 @@
 """A fix is needed end to end if the engine is right with the whole pack, and wrong with that one fix left out."""
 
+import re
+
 import pytest
 from mixed_load import SMALL_CACHE
-from server import Setup
-from symptoms import SYMPTOMS
+from server import ROOT, Setup
+from symptoms import SYMPTOMS, in_forced_calls
+from tiny_models import GEMMA
 
 
-@pytest.mark.parametrize("fix", sorted(SYMPTOMS, key=lambda fix: SYMPTOMS[fix][0]))
-def test_the_whole_pack_shows_no_symptom(serve, reference, fix):
-    model, symptom = SYMPTOMS[fix]
-    assert symptom(serve(Setup(model, flags=SMALL_CACHE)), reference(model)) is None
+def test_the_manual_lists_these_fixes():
+    section = (ROOT / "docs/fixes.md").read_text().partition("| Left out |")[2].partition("\n\n")[0]
+    assert re.findall(r"(?m)^\| `(.+?)` \|", section) == list(SYMPTOMS)
+
+
+def test_forced_calls_are_valid_with_the_whole_pack(serve, reference):
+    """test_mixed_load.py and test_reference.py are the controls for the other symptoms."""
+    assert in_forced_calls(serve(Setup(GEMMA, flags=SMALL_CACHE)), reference(GEMMA)) is None
 
 
 @pytest.mark.parametrize("fix", SYMPTOMS)
