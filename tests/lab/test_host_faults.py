@@ -98,5 +98,5 @@ def test_engine_outlasts_fragmented_memory_and_runs_with_its_own_limits(rig):
         wait_for(lambda: rig.read_all(gemma.host, start)[0]["restarts"] > before, "an exit for want of a card")
         (failed,) = rig.read_all(gemma.host, start)
         assert rig.run(gemma.host, f"cat {COMPACT}").stdout == "1\n"
-    assert (failed["exits"], "fragmented" in failed["cause"]) == (0, True)
+    assert (failed["exits"], failed["excused"], "fragmented" in failed["cause"]) == (1, 1, True)
     rig.await_up("gemma")
