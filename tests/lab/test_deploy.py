@@ -64,7 +64,13 @@ def test_a_deploy_serves_both_models_with_their_fixes_on_their_own_cards(rig):
     assert rig.run("lb1", "dpkg --verify haproxy | grep /etc/ || true").stdout == ""
 
     assert [status_of(rig, path) for path in ("/health", "/v1/models")] == [200, 200]
-    for path in ("/invocations", "/metrics", "/tokenizer_info", "/v1/load_lora_adapter", "/v1/models/../../invocations"):
+    for path in (
+        "/invocations",
+        "/metrics",
+        "/tokenizer_info",
+        "/v1/load_lora_adapter",
+        "/v1/models/../../invocations",
+    ):
         assert status_of(rig, path, "-d", "{}") == 404, path
 
 
