@@ -83,18 +83,19 @@ def test_a_client_can_tokenize_its_choices_and_score_them(rig):
     def judge():
         with client(rig.lab, "gemma") as api:
             root = api.with_options(base_url=api.base_url.join("/"))
-            body = {"model": GEMMA, "prompt": "yes no", "add_special_tokens": False}
+            # Any replica may answer, and stand-ins share only their single characters, not the words that they have met.
+            body = {"model": GEMMA, "prompt": "12", "add_special_tokens": False}
             ids = root.post("/tokenize", body=body, cast_to=object)["tokens"]
             text = root.post("/detokenize", body={"model": GEMMA, "tokens": ids}, cast_to=object)["prompt"]
             scoring = {"logprob_token_ids": ids, "return_tokens_as_token_ids": True}
-            messages = OPENINGS["plain"]("Is water wet?")
+            messages = OPENINGS["plain"]("Is water wet? Say 1 for yes or 2 for no.")
             reply = api.chat.completions.create(
                 model=GEMMA, messages=messages, max_tokens=1, logprobs=True, extra_body=scoring
             )
             return ids, text, {top.token for top in reply.choices[0].logprobs.content[0].top_logprobs}
 
     ids, text, scored = call(rig.lab, judge)
-    assert text == "yes no"
+    assert (len(ids), text) == (2, "12")
     assert scored >= {f"token_id:{each}" for each in ids}
 
 
