@@ -83,7 +83,7 @@ def test_a_client_can_tokenize_its_choices_and_score_them(rig):
     def judge():
         with client(rig.lab, "gemma") as api:
             root = api.with_options(base_url=api.base_url.join("/"))
-            # Any replica may answer, and stand-ins share only their single characters, not the words that they have met.
+            # Any replica may answer, and stand-ins share only single characters, not the words that they have met.
             body = {"model": GEMMA, "prompt": "12", "add_special_tokens": False}
             ids = root.post("/tokenize", body=body, cast_to=object)["tokens"]
             text = root.post("/detokenize", body={"model": GEMMA, "tokens": ids}, cast_to=object)["prompt"]
