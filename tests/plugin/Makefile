@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test install
 test: install
-	$(VENV)/bin/pytest --plugin '$(PLUGIN)' $(PYTEST_ARGS)
+	$(VENV)/bin/pytest --plugin='$(PLUGIN)' $(PYTEST_ARGS)
 
 install: $(VENV)/installed $(CACHE)/models/fetched $(LIBNUMA)
 	$(MAKE) -C ../fixes $(ROOT)/.cache/fixes/vllm-0.26.0
