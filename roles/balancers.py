@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent import balancer as host_balancer
-from gaudi_fleet.agent import units
-from gaudi_fleet.agent.balancer import Balancer, Gate
-from gaudi_fleet.agent.ledger import Placed
+from gaudi_fleet.agent.host import haproxy as host_balancer
+from gaudi_fleet.agent.host import network, systemd
+from gaudi_fleet.agent.host.network import Gate
+from gaudi_fleet.agent.model.ledger import Placed
+from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.paths import gate_port
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.backends import backends
@@ -47,10 +48,12 @@ def configure(run: Run, pending: Sequence[Step]) -> list[str]:
             raise FleetError(Problem(host, what, f"undo that edit of {run.fleet.path}, or deploy it first"))
         if problems := [Problem(host, *fault) for fault in check_balancer(surveys[host], run.fleet)]:
             raise FleetError(problems)
-        link.call(host_balancer.check_reach, _newcomers(run, wanted, now), run.fleet.timers.check_timeout)
+        link.call(network.check_reach, _newcomers(run, wanted, now), run.fleet.timers.check_timeout)
         put_agent(run, host)
         link.call(host_balancer.apply, zipapp.build().name, configuration.files, configuration.description)
-        surveys[host] = replace(surveys[host], balancer=link.call(host_balancer.survey), files=link.call(units.digests))
+        surveys[host] = replace(
+            surveys[host], balancer=link.call(host_balancer.survey), files=link.call(systemd.digests)
+        )
 
     stale = [host for host in run.site.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)]
     _, errors = run.hosts.each(stale, apply)

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.agent.words import duration
+from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.text import duration
 
 REPEAT = 30  # seconds between a log's lines about one phase
 

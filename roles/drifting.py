@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gaudi_fleet.agent import drift as host_drift
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model import File
+from gaudi_fleet.agent.model.file import File
+from gaudi_fleet.agent.queries import drift as host_drift
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.chores import differs

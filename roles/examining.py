@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gaudi_fleet.agent import examination
+from gaudi_fleet.agent.host import network
+from gaudi_fleet.agent.queries import doctor as queries_doctor
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import doctor, targets
 from gaudi_fleet.plan.doctor import Complaint, reach
@@ -20,9 +21,9 @@ def examine(run: Run) -> list[Complaint]:
     def case_of(host: str) -> Case:
         case = Case(host, run.fleet, observed, tuple(target for target in wanted if host in target.hosts))
         if host in run.site.gaudi:
-            case = replace(case, examination=run.hosts[host].call(examination.examine))
+            case = replace(case, examination=run.hosts[host].call(queries_doctor.examine))
         if host in run.site.balancers:
-            answers = run.hosts[host].call(examination.knock, doors, run.fleet.timers.check_timeout)
+            answers = run.hosts[host].call(network.knock, doors, run.fleet.timers.check_timeout)
             case = replace(case, knocks=dict(zip(doors, answers, strict=True)))
         return case
 

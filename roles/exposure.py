@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gaudi_fleet.agent import firewall as host_firewall
+from gaudi_fleet.agent.host import firewall as host_firewall
 from gaudi_fleet.roles.role import once
 from gaudi_fleet.roles.run import Run
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gaudi_fleet.agent import holding
-from gaudi_fleet.agent.model import Hold
-from gaudi_fleet.agent.swap import Kind
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.jobs.hold import await_drained, put
+from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.model import Step
@@ -65,14 +65,14 @@ def _begin(run: Run) -> None:
     run.observe(wait=True)
     # First of all: a host that is back must know of its hold before a balancer hears of it, or before the hold ends.
     for host, missed in hold_chores(run.observed).items():
-        run.hosts[host].call(holding.put, missed)
+        run.hosts[host].call(put, missed)
 
 
 def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
     surveys, own = dict(run.observed.surveys), tuple(each for each in wanted if each.host == host)
     if host in surveys:
         put_agent(run, host)
-        run.hosts[host].call(holding.put, own)
+        run.hosts[host].call(put, own)
         surveys[host] = replace(surveys[host], holds=own)
     elif not any(each in surveys for each in run.site.state_hosts):
         raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
@@ -88,7 +88,7 @@ def _for_each(run: Run, replicas: Sequence[Seen], action: Callable[[Run, Seen], 
 
 def _drain(run: Run, seen: Seen) -> None:
     name, subject = seen.replica.name, " ".join(seen.key)
-    left = run.hosts[seen.host].job(f"drain-{name}", partial(run.display.job, subject), holding.await_drained, name)
+    left = run.hosts[seen.host].job(f"drain-{name}", partial(run.display.job, subject), await_drained, name)
     run.display.done(subject)
     if left:
         raise FleetError(Problem(subject, f"is held, but has {count(left, 'stream')} left after the drain_timeout"))

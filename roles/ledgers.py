@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent import ledger
-from gaudi_fleet.agent.ledger import Entry
+from gaudi_fleet.agent.host import ledger
+from gaudi_fleet.agent.model.ledger import Entry
 from gaudi_fleet.plan import record
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.roles.run import Run

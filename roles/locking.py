@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gaudi_fleet.agent import holding
+from gaudi_fleet.agent.jobs import hold
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.render import report
 from gaudi_fleet.render.proposal import Proposal
@@ -33,7 +33,7 @@ def lock(run: Run) -> None:
     ]
     ledgers.write(run, "unfinished", plan.steps)
     for host, holds in run.proposal.holds.items():  # before a balancer hears of that host's replicas again
-        run.hosts[host].call(holding.put, holds)
+        run.hosts[host].call(hold.put, holds)
 
 
 def _gist(proposal: Proposal) -> object:

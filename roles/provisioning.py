@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from gaudi_fleet.agent import apt, driver, machine
+from gaudi_fleet.agent.host import apt
+from gaudi_fleet.agent.host.provision import configure, install, reserve_hugepages
+from gaudi_fleet.agent.jobs import driver
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import checks
 from gaudi_fleet.render.settings import shortfall
@@ -22,11 +24,11 @@ def provision(run: Run, host: str) -> None:
         put_agent(run, host)
     if needs:
         with run.downloads:
-            link.job("packages", watch, machine.install, needs.packages, needs.docker, access(run, needs.release))
+            link.job("packages", watch, install, needs.packages, needs.docker, access(run, needs.release))
         read_again(run, host, check=not change)
     if settings:
-        link.call(machine.configure, settings.files, settings.hugepages)
-        if (floor := settings.hugepages) and (count := link.job("hugepages", watch, machine.reserve_hugepages)) < floor:
+        link.call(configure, settings.files, settings.hugepages)
+        if (floor := settings.hugepages) and (count := link.job("hugepages", watch, reserve_hugepages)) < floor:
             run.warn(shortfall(host, count, floor))
     if change:
         with run.downloads:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gaudi_fleet.agent import stock
-from gaudi_fleet.agent.stock import Item
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.host.prune import read, remove
+from gaudi_fleet.agent.model.prune import Item
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.pruning import Pruning, pruning
 from gaudi_fleet.roles import ledgers
@@ -29,7 +29,7 @@ def prune(run: Run, dry: bool) -> Pruning:
         for item in planned.items[host]:
             run.display.say(f"{host}  {'would remove' if dry else 'removing'} {_described(item)}")
             if not dry:
-                run.hosts[host].call(stock.remove, item)
+                run.hosts[host].call(remove, item)
                 removed[host].append(item)
 
     _, errors = run.hosts.each(planned.items, clear)
@@ -50,9 +50,7 @@ def _plan(run: Run) -> Pruning:
     silent = [Problem(host, why, "it is left alone") for host, why in observed.unreachable.items()]
     if not any(host in observed.surveys for host in run.site.state_hosts):
         raise FleetError([*silent, Problem(run.site.name, "with no state host, what is in use cannot be known")])
-    found, errors = run.hosts.each(
-        observed.surveys, lambda host: run.hosts[host].call(stock.read, run.fleet.weights.path)
-    )
+    found, errors = run.hosts.each(observed.surveys, lambda host: run.hosts[host].call(read, run.fleet.weights.path))
     run.fail(problem for problem in silent if problem.where not in observed.held_hosts)
     run.fail(problem for error in errors.values() for problem in error.problems)
     return pruning(run.fleet, observed, found)

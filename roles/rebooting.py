@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
-from gaudi_fleet.agent import cards, jobs, machine
-from gaudi_fleet.agent import driver as host_driver
-from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.agent.swap import Kind
-from gaudi_fleet.agent.words import count, duration
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.host import cards, provision
+from gaudi_fleet.agent.jobs import driver as host_driver
+from gaudi_fleet.agent.model.cards import OPERATIONAL
+from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.rpc import job_runner
+from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import drivers
 from gaudi_fleet.plan.drivers import DriverChange
@@ -45,7 +48,7 @@ def driver(run: Run) -> None:
 
 
 def _change(run: Run, host: str) -> None:
-    change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(machine.boot_id)
+    change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(provision.boot_id)
     serving = [seen for seen in run.observed.replicas if seen.host == host and seen.serving]
     try:
         _install(run, host, change)
@@ -70,7 +73,7 @@ def _change(run: Run, host: str) -> None:
 def _install(run: Run, host: str, change: DriverChange) -> None:
     watch, source = partial(run.display.job, host), access(run, change.release)
     try:
-        if cut := run.hosts[host].job(host_driver.JOB, watch, host_driver.change, change.packages, source):
+        if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.change, change.packages, source):
             run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
     finally:
         run.display.done(host)
@@ -90,9 +93,9 @@ def _await_reboot(run: Run, host: str, boot: str) -> str:
         try:
             if link.lost:
                 link.reconnect()
-            if link.call(machine.boot_id) != boot:
+            if link.call(provision.boot_id) != boot:
                 return link.call(host_driver.has_booted)
-            if job := link.call(jobs.read).get(host_driver.JOB):
+            if job := link.call(job_runner.read).get(paths.DRIVER_JOB):
                 failure = job.error
             return bool(failure)
         except Lost:
@@ -109,7 +112,7 @@ def _come_back(run: Run, host: str) -> None:
 
     def cards_ready() -> bool:
         found = link.slow_call(cards.survey)
-        return sum(card.status == cards.OPERATIONAL and card.verbs for card in found.cards) == len(found.on_bus)
+        return sum(card.status == OPERATIONAL and card.verbs for card in found.cards) == len(found.on_bus)
 
     run.hosts.lock_again(host, run.owner, run.command)
     _wait(run, host, "waiting for its cards", cards_ready, timers.card_timeout)  # the checks say which is not
@@ -119,7 +122,7 @@ def _come_back(run: Run, host: str) -> None:
 def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
-        run.display.job(host, Job(host_driver.JOB, phase))
+        run.display.job(host, Job(paths.DRIVER_JOB, phase))
         time.sleep(1)
     run.display.done(host)
     return met

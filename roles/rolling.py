@@ -6,9 +6,9 @@ from functools import partial
 
 import gevent
 
-from gaudi_fleet.agent import swap
-from gaudi_fleet.agent.swap import Kind, Order, Outcome
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.jobs import swap
+from gaudi_fleet.agent.model.swap import Kind, Order, Outcome
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import Progress, startable, why_blocked

@@ -13,9 +13,9 @@ from functools import partial
 
 from gevent.lock import Semaphore
 
-from gaudi_fleet.agent import weights
-from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.agent.ledger import Revision
+from gaudi_fleet.agent.host import weights
+from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import planner, provisioning, targets
 from gaudi_fleet.plan.model import Words

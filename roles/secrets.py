@@ -6,8 +6,8 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from gaudi_fleet.agent.images import Login
-from gaudi_fleet.agent.weights import Hub
+from gaudi_fleet.agent.host.weights import Hub
+from gaudi_fleet.agent.model.image import Login
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.spec import reveal

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from gaudi_fleet.agent import images, releases, units
-from gaudi_fleet.agent import weights as host_weights
+from gaudi_fleet.agent.host import images, install, systemd
+from gaudi_fleet.agent.host import weights as host_weights
+from gaudi_fleet.agent.jobs.release import stage
+from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.checks import check_storage
 from gaudi_fleet.plan.checks import image as image_check
@@ -69,22 +71,22 @@ def release(run: Run, host: str) -> None:
         cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
         script = launch_script(launch, target.release.image)
         with _about(target.service.name):
-            run.hosts[host].job(f"release-{target.release.id}", watch, releases.stage, target.release, script, cookbook)
+            run.hosts[host].job(f"release-{target.release.id}", watch, stage, target.release, script, cookbook)
 
 
 @on_each_host("Update the agent, units and settings", lambda run: run.proposal.units)
 def replica(run: Run, host: str) -> None:
     chores = run.proposal.units[host]
-    run.hosts[host].call(units.converge, zipapp.build().name, chores.files, chores.records)
+    run.hosts[host].call(systemd.converge, zipapp.build().name, chores.files, chores.records)
 
 
 def put_agent(run: Run, host: str) -> None:
     agent = zipapp.build()
     if run.observed.surveys[host].agent != agent.name:
-        run.hosts[host].call(units.put_agent, run.fleet.name, agent.name, agent.base64)
+        run.hosts[host].call(install.put_agent, run.fleet.name, agent.name, agent.base64)
 
 
-def _stage_image(run: Run, host: str, ref: str) -> images.Contents:
+def _stage_image(run: Run, host: str, ref: str) -> Contents:
     watch, timeout = partial(run.display.job, host), run.fleet.timers.stage_timeout
     return run.hosts[host].job(_job("image", ref), watch, images.stage, ref, run.secrets.login, timeout)
 

@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from gaudi_fleet.agent.model.probes import Subject
 from gaudi_fleet.agent.probes import choose
-from gaudi_fleet.agent.probes.catalogue import PROBES
-from gaudi_fleet.agent.probes.model import Subject
+from gaudi_fleet.agent.probes.builtin import PROBES
 from gaudi_fleet.lab import standins
 
 # On its own and without site-packages, as it runs in an image.

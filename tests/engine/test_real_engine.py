@@ -7,8 +7,8 @@ from collections import Counter
 
 from load import PATIENCE, PORT, Load, stream
 
+from gaudi_fleet.agent.gate.watchdog import parse_metrics
 from gaudi_fleet.agent.probes.probe import FILLER
-from gaudi_fleet.agent.watchdog import parse_metrics
 from lab.rig import wait_for
 from lab.traffic import client, inside
 

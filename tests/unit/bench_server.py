@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gaudi_fleet.agent.load import Round, Sample
+from gaudi_fleet.agent.probes.load import Round, Sample
 from gaudi_fleet.bench.model import Settings, Target
 from gaudi_fleet.bench.sweep import Sweep
 

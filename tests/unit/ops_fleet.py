@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from spec_project import GEMMA, fleet_text, load
 
-from gaudi_fleet.agent.balancer import Balancer
-from gaudi_fleet.agent.cards import Card, Cards, SmiRow
-from gaudi_fleet.agent.firewall import Firewall
-from gaudi_fleet.agent.ledger import Ledger, Placed, Revision
-from gaudi_fleet.agent.model import Assignment, Phase, Replica, Status
-from gaudi_fleet.agent.survey import Docker, Survey
+from gaudi_fleet.agent.model.cards import Card, Cards, SmiRow
+from gaudi_fleet.agent.model.firewall import Firewall
+from gaudi_fleet.agent.model.ledger import Ledger, Placed, Revision
+from gaudi_fleet.agent.model.replica import Assignment, Phase, Replica, Status
+from gaudi_fleet.agent.model.survey import Balancer, Docker, Survey
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.plan.release import release_of
 from gaudi_fleet.render.haproxy import server_name

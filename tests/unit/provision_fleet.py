@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from spec_project import GEMMA, REF, fleet_text, load
 
-from gaudi_fleet.agent.balancer import Balancer
-from gaudi_fleet.agent.cards import Card, Cards, SmiRow
-from gaudi_fleet.agent.images import Contents
-from gaudi_fleet.agent.ledger import Revision
-from gaudi_fleet.agent.model import Phase, Replica, Status
-from gaudi_fleet.agent.survey import Docker, Survey
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.model.cards import Card, Cards, SmiRow
+from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.replica import Phase, Replica, Status
+from gaudi_fleet.agent.model.survey import Balancer, Docker, Survey
+from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.plan.targets import deploy_targets
 

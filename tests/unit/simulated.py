@@ -4,13 +4,13 @@ import itertools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gaudi_fleet.agent.cards import Card, Cards, SmiRow
-from gaudi_fleet.agent.images import Contents
-from gaudi_fleet.agent.ledger import Ledger, Revision
-from gaudi_fleet.agent.model import Hold, Phase, Status
-from gaudi_fleet.agent.probes.model import Subject, Suite
-from gaudi_fleet.agent.survey import Docker, Survey
-from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.model.cards import Card, Cards, SmiRow
+from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.ledger import Ledger, Revision
+from gaudi_fleet.agent.model.probes import Subject, Suite
+from gaudi_fleet.agent.model.replica import Hold, Phase, Status
+from gaudi_fleet.agent.model.survey import Docker, Survey
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.plan import planner, record, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.plan.observed import Observed, Site

@@ -8,11 +8,12 @@ from dataclasses import replace
 import pytest
 from simulated import CARDS, World, fleet_of, service
 
-from gaudi_fleet.agent import container, images, store, wire
-from gaudi_fleet.agent.bytecode import with_bytecode
-from gaudi_fleet.agent.inside import fetch_weights
-from gaudi_fleet.agent.model import Finding, Hold, Holds, Phase, Start
-from gaudi_fleet.agent.phase import phase_of
+from gaudi_fleet.agent import codec, store
+from gaudi_fleet.agent.container_scripts import fetch_weights
+from gaudi_fleet.agent.host import containers
+from gaudi_fleet.agent.host.install import with_bytecode
+from gaudi_fleet.agent.model import image
+from gaudi_fleet.agent.model.replica import Finding, Hold, Holds, Phase, Start, phase_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.link import BOOTSTRAP
 
@@ -59,12 +60,12 @@ def test_stored_state_has_a_format_and_a_newer_or_damaged_file_is_named(tmp_path
 def test_the_container_gets_its_cards_by_index_and_by_module_and_the_cpus_beside_them():
     plan = World.of(1).plan(fleet_of(service("a", 1, cards=2)))
     cards = [next(card for card in CARDS.cards if card.module == module) for module in (0, 1)]
-    command = container.engine_command(plan.steps[0].new, plan.services[0].target.release, cards)
+    command = containers.engine_command(plan.steps[0].new, plan.services[0].target.release, cards)
     wanted = {"--env=HABANA_VISIBLE_DEVICES=0,3", "--env=HABANA_VISIBLE_MODULES=0,1", "--cpuset-cpus=0-39", "--init"}
     assert wanted <= set(command)
     spread = [cards[0], replace(cards[1], node=1, cpus="40-79")]
     assert "cpuset" not in " ".join(
-        container.engine_command(plan.steps[0].new, plan.services[0].target.release, spread)
+        containers.engine_command(plan.steps[0].new, plan.services[0].target.release, spread)
     )
 
 
@@ -74,11 +75,11 @@ def test_the_container_gets_its_cards_by_index_and_by_module_and_the_cpus_beside
         ("registry.example.com/a/b@sha256:0", "registry.example.com"),
         ("depot:5000/b@sha256:0", "depot:5000"),
         ("localhost/b@sha256:0", "localhost"),
-        ("someone/b@sha256:0", images.registry_of("b@sha256:0")),
+        ("someone/b@sha256:0", image.registry_of("b@sha256:0")),
     ],
 )
 def test_a_login_goes_to_the_images_registry(ref, registry):
-    assert images.registry_of(ref) == registry
+    assert image.registry_of(ref) == registry
 
 
 def test_a_shard_that_is_missing_or_cut_short_is_named(tmp_path):
@@ -107,7 +108,7 @@ def test_the_zipapp_runs_alone_on_a_bare_python_3_10(tmp_path, monkeypatch):
     )
     assert int(subprocess.run([python, "-I", "-S", "-c", import_all], capture_output=True, check=True).stdout) > 40
 
-    calls = [("status.read", []), ("jobs.read", []), ("ledger.write", [wire.encode({"serial": 1})])]
+    calls = [("status.read", []), ("jobs.read", []), ("ledger.write", [codec.encode({"serial": 1})])]
     requests = "".join(json.dumps({"function": function, "args": args}) + "\n" for function, args in calls)
     argv = [python, "-I", "-S", "-c", BOOTSTRAP, "session", str(tmp_path / "not installed"), str(agent.stat().st_size)]
     done = subprocess.run(argv, input=agent.read_bytes() + requests.encode(), capture_output=True, check=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from standin import GEMMA, free_port, recording, serving, until
 
-from gaudi_fleet.agent import load
-from gaudi_fleet.agent.probes.transport import Transport
+from gaudi_fleet.agent.probes import load
+from gaudi_fleet.agent.probes.http import Transport
 from gaudi_fleet.cli.commands.bench import command
 from gaudi_fleet.cli.main import main
 

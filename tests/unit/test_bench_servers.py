@@ -8,7 +8,7 @@ from scripted import OK, scripted
 
 from gaudi_fleet.agent.probes import timing
 from gaudi_fleet.agent.probes.failures import Broken
-from gaudi_fleet.agent.probes.transport import Transport
+from gaudi_fleet.agent.probes.http import Transport
 from gaudi_fleet.cli.main import main
 
 TOKENS = 8

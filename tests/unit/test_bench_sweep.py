@@ -8,7 +8,7 @@ from bench_server import Paper, sweep, swept
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gaudi_fleet.agent.load import Load, Round, Sample, prompts
+from gaudi_fleet.agent.probes.load import Load, Round, Sample, prompts
 from gaudi_fleet.bench import limit, plot, words
 from gaudi_fleet.bench.figures import client_limited, percentile, row_of
 from gaudi_fleet.errors import FleetError, InputError

@@ -1,6 +1,6 @@
 import pytest
 
-from gaudi_fleet.agent.diagnosis import SIGNATURES, cause_of_death, diagnose
+from gaudi_fleet.agent.diagnosis.cause import SIGNATURES, cause_of_death, diagnose
 
 LINES = {
     "docker: Error response from daemon: Unknown runtime specified habana.": "daemon.json",

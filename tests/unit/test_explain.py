@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gaudi_fleet.agent.diagnosis import cause_of_death, explain
-from gaudi_fleet.agent.signatures import Stage
+from gaudi_fleet.agent.diagnosis.cause import cause_of_death, explain
+from gaudi_fleet.agent.diagnosis.signatures import Stage
 
 LOGS = Path(__file__).parent / "data/logs"
 REAL = {

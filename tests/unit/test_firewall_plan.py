@@ -6,8 +6,8 @@ import pytest
 from provision_fleet import BALANCER, READY, fleet_with, observe
 from spec_project import fleet_text, in_project, problems  # noqa: F401
 
-from gaudi_fleet.agent.firewall import Firewall, Peers
-from gaudi_fleet.agent.units import digest
+from gaudi_fleet.agent.model.file import digest
+from gaudi_fleet.agent.model.firewall import Firewall, Peers
 from gaudi_fleet.plan import exposure
 from gaudi_fleet.plan.model import Plan, Words
 from gaudi_fleet.plan.provisioning import Setup

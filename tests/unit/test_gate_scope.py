@@ -10,13 +10,16 @@ from pathlib import Path
 import pytest
 from standin import GEMMA, LAGUNA, serving, suite_with, until
 
-from gaudi_fleet.agent import cards, paths, status, store, swap, wire
-from gaudi_fleet.agent.gate import Keeper
-from gaudi_fleet.agent.model import Assignment, Finding, Phase, Receipt, Replica, Scope, Start
-from gaudi_fleet.agent.probes.model import Mode, Result, Verdict
-from gaudi_fleet.agent.replicas import ReplicaFiles, host_receipts
-from gaudi_fleet.agent.scope import proven_probes
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent import codec, paths, store
+from gaudi_fleet.agent.gate.daemon import Keeper
+from gaudi_fleet.agent.gate.scope import proven_probes
+from gaudi_fleet.agent.host import cards
+from gaudi_fleet.agent.host.replica_files import ReplicaFiles, host_receipts
+from gaudi_fleet.agent.jobs import swap
+from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
+from gaudi_fleet.agent.model.replica import Assignment, Finding, Phase, Receipt, Replica, Scope, Start
+from gaudi_fleet.agent.model.timers import Timers
+from gaudi_fleet.agent.queries import replicas
 from gaudi_fleet.spec import recipe_suite
 
 PAGE = (Path(__file__).parents[2] / "docs/probes.md").read_text()
@@ -138,7 +141,7 @@ def test_a_warning_outlasts_a_stall_and_its_probe_still_binds_the_next_release(h
         host.stall(files)
         assert "logprobs" not in [result.probe for result in next(host_receipts()).results]
         assert "suspect logprob-token-ids" in files.phase()[1]
-    assert status.read()[0].passed == ("health", "needle", "logprobs")
+    assert replicas.read()[0].passed == ("health", "needle", "logprobs")
 
 
 def test_a_death_in_a_probe_is_on_record_even_if_the_start_has_ended_before_the_gate_learns_of_it(hosting):
@@ -162,7 +165,7 @@ def test_a_receipt_of_3f354d9_still_admits_and_shortens_nothing(hosting):
     for result in stored["results"]:
         del result["minor"]
     path.write_text(json.dumps(stored))
-    assert ReplicaFiles("llm-1").admission("r1") == store.load(Receipt, path) == wire.decode(Receipt, stored)
+    assert ReplicaFiles("llm-1").admission("r1") == store.load(Receipt, path) == codec.decode(Receipt, stored)
     assert [host.scope_of_start(), host.scope_of_start()] == [Scope.FULL, Scope.REPEAT]
 
 

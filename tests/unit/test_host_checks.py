@@ -8,12 +8,10 @@ import pytest
 from simulated import CARDS, IDLE, World, contents, fleet_of, service
 from spec_project import in_project  # noqa: F401
 
-from gaudi_fleet.agent.cards import Interface
-from gaudi_fleet.agent.container import graph_cache
-from gaudi_fleet.agent.disks import Mount
-from gaudi_fleet.agent.ledger import Revision
-from gaudi_fleet.agent.machine import Machine
-from gaudi_fleet.agent.model import Phase
+from gaudi_fleet.agent.model.cards import Interface
+from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.replica import Phase, graph_cache
+from gaudi_fleet.agent.model.survey import Machine, Mount
 from gaudi_fleet.plan import checks, planner, provisioning, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.roles import staging

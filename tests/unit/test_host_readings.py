@@ -12,25 +12,14 @@ import pytest
 from ops_fleet import fleet_of, gaudi, release, replica
 from spec_project import REPOSITORY, in_project, write  # noqa: F401
 
-from gaudi_fleet.agent import (
-    apt,
-    cards,
-    container,
-    disks,
-    engine,
-    https,
-    links,
-    machine,
-    memory,
-    paths,
-    store,
-    survey,
-    swap,
-    weights,
-)
+from gaudi_fleet.agent import engine, paths, store
 from gaudi_fleet.agent.errors import HostError
-from gaudi_fleet.agent.model import Finding, Phase, Start
-from gaudi_fleet.agent.replicas import ReplicaFiles
+from gaudi_fleet.agent.host import apt, cards, containers, disks, https, links, memory, provision, weights
+from gaudi_fleet.agent.host.replica_files import ReplicaFiles
+from gaudi_fleet.agent.jobs import swap
+from gaudi_fleet.agent.model.cards import Interface
+from gaudi_fleet.agent.model.replica import Finding, Phase, Start
+from gaudi_fleet.agent.queries import survey
 from gaudi_fleet.lab.standins.cards import sysfs
 from gaudi_fleet.render.units import replica_units
 
@@ -64,7 +53,7 @@ def test_iommu_verbs_and_interfaces_are_read_from_each_cards_pci_folder(devices,
     assert [found.iommu.get(device.name) for device in devices[:3]] == ["DMA-FQ", None, "identity"]
     assert [card.module for card in found.cards if not card.verbs] == [2]
     up = [interface for card in found.cards for interface in card.interfaces if interface.up]
-    assert up == [cards.Interface("enp52s0d8", 8, up=True, carrier=False)]
+    assert up == [Interface("enp52s0d8", 8, up=True, carrier=False)]
 
 
 def test_only_internal_ports_of_cards_that_are_not_in_reset_count_as_down(devices, program):
@@ -87,14 +76,14 @@ def test_next_boot_is_judged_by_grubs_first_entry(options, passes):
     entries = (
         f"menuentry 'Ubuntu' {{\n\tlinux\t/vmlinuz root=/dev/sda1 {each}\n}}\n" for each in (options, "iommu=pt")
     )
-    assert machine.asks_for_passthrough("".join(entries)) == passes
+    assert provision.asks_for_passthrough("".join(entries)) == passes
 
 
 def test_snaps_docker_is_known_by_its_link(tmp_path, monkeypatch, program):
     program("snap", "")
     (tmp_path / "bin/docker").symlink_to("snap")
-    monkeypatch.setattr(machine, "PATH", str(tmp_path / "bin"))
-    assert machine.survey(is_gaudi=True, docker_answers=True).docker_is_snap
+    monkeypatch.setattr(provision, "PATH", str(tmp_path / "bin"))
+    assert provision.survey(is_gaudi=True, docker_answers=True).docker_is_snap
 
 
 @pytest.mark.parametrize(
@@ -150,7 +139,7 @@ def test_apt_trusts_the_hosts_roots_besides_the_ca_file(monkeypatch, certificate
 
 
 def test_container_may_pin_any_memory_and_leaves_no_core_file():
-    command = container.engine_command(replica(fleet_of(), 1), release(fleet_of()), gaudi().cards.cards[:4])
+    command = containers.engine_command(replica(fleet_of(), 1), release(fleet_of()), gaudi().cards.cards[:4])
     assert {"--ulimit=memlock=-1", "--ulimit=core=0"} <= set(command)
 
 

@@ -7,7 +7,7 @@ import pytest
 from simulated import IDLE, World, contents, fleet_of, launch, service
 
 from gaudi_fleet.agent import store
-from gaudi_fleet.agent.images import Contents
+from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.plan.doctor import image as image_doctor
 from gaudi_fleet.plan.doctor.case import Case

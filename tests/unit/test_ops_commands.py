@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from spec_project import GEMMA, fleet_text, in_project, write  # noqa: F401
 
-from gaudi_fleet.agent.registry import _stored, repository_of
+from gaudi_fleet.agent.host.image_digest import _stored, repository_of
 
 INVENTORY = """\
 from gaudi_fleet import use_fleet

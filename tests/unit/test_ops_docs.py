@@ -7,8 +7,8 @@ from pathlib import Path
 from ops_fleet import fleet_of, gaudi, observe, release, replica
 from spec_project import in_project  # noqa: F401
 
-from gaudi_fleet.agent import container
-from gaudi_fleet.agent.model import Phase
+from gaudi_fleet.agent.host import containers
+from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan import doctor
 from gaudi_fleet.render import monitoring
 
@@ -35,7 +35,7 @@ def test_neighbours_search_for_internal_ports_far_apart():
     fleet = fleet_of()
     neighbours = (replace(replica(fleet, 1), slot=slot) for slot in (0, 1))
     commands = [
-        " ".join(container.engine_command(each, release(fleet), gaudi().cards.cards[:4])) for each in neighbours
+        " ".join(containers.engine_command(each, release(fleet), gaudi().cards.cards[:4])) for each in neighbours
     ]
     one, other = (int(re.search(r"VLLM_PORT=(\d+)", command)[1]) for command in commands)
     assert other - one >= 100

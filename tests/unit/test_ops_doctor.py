@@ -6,15 +6,14 @@ import pytest
 from ops_fleet import ADDRESSES, SITE, fleet_of, gaudi, observe, release, replica
 from spec_project import REF, in_project  # noqa: F401
 
-from gaudi_fleet.agent import kernel
-from gaudi_fleet.agent.cards import Interface, SmiRow, parse_smi
-from gaudi_fleet.agent.disks import Mount
-from gaudi_fleet.agent.examination import CardUser, Door, Examination
-from gaudi_fleet.agent.firewall import Firewall
-from gaudi_fleet.agent.images import Contents
-from gaudi_fleet.agent.kernel import Kernel
-from gaudi_fleet.agent.model import Hold, Phase, Status
-from gaudi_fleet.agent.survey import Docker
+from gaudi_fleet.agent.host import kernel
+from gaudi_fleet.agent.host.cards import parse_smi
+from gaudi_fleet.agent.model.cards import Interface, SmiRow
+from gaudi_fleet.agent.model.doctor import CardUser, Door, Examination, Kernel
+from gaudi_fleet.agent.model.firewall import Firewall
+from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.replica import Hold, Phase, Status
+from gaudi_fleet.agent.model.survey import Docker, Mount
 from gaudi_fleet.plan import doctor
 from gaudi_fleet.plan.doctor.case import Case
 from gaudi_fleet.plan.targets import deploy_targets

@@ -2,12 +2,14 @@ import pytest
 from ops_fleet import fleet_of, gaudi, observe, release, replica
 from spec_project import in_project, write  # noqa: F401
 
-from gaudi_fleet.agent import lock, paths, stock
+from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.errors import HostError
-from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.agent.model import Hold
-from gaudi_fleet.agent.stock import Item, Kind
-from gaudi_fleet.agent.weights import COMPLETE
+from gaudi_fleet.agent.host import prune
+from gaudi_fleet.agent.host.weights import COMPLETE
+from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.prune import Item, Kind
+from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.plan.pruning import pruning
 
 SHARED = "weights: {shared: true}\n"
@@ -116,16 +118,16 @@ def test_only_weights_that_we_fetched_or_began_are_listed(host):
     for name in (f"a/whole/{COMPLETE}", "a/begun/shard", "a/.begun.lock", "a/theirs/shard", f"kept/x/{COMPLETE}"):
         write(host / ("" if name.startswith("kept") else "store") / name, "12345")
     (host / "store/a/link").symlink_to(host / "kept/x")
-    assert stock.read(str(host / "store")) == tuple(
+    assert prune.read(str(host / "store")) == tuple(
         Item(Kind.WEIGHTS, str(host / "store/a" / name), 5) for name in ("begun", "whole")
     )
 
 
 def test_removal_needs_the_lock_and_leaves_no_trace(host, monkeypatch):
     write(host / "store/a/b" / COMPLETE, "")
-    (item,) = stock.read(str(host / "store"))
+    (item,) = prune.read(str(host / "store"))
     with pytest.raises(HostError, match="lock"):
-        stock.remove(item)
+        prune.remove(item)
     monkeypatch.setattr(lock, "_held", object())
-    stock.remove(item)
+    prune.remove(item)
     assert list((host / "store").iterdir()) == []

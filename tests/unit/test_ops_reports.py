@@ -7,12 +7,13 @@ import pytest
 from ops_fleet import fleet_of, gaudi, observe, replica
 from spec_project import in_project, write  # noqa: F401
 
-from gaudi_fleet.agent import drift as host_drift
-from gaudi_fleet.agent import metrics, paths
-from gaudi_fleet.agent.drift import Texts
-from gaudi_fleet.agent.model import File, Finding, Hold, Phase, Receipt, Start, Status
-from gaudi_fleet.agent.probes.model import Mode, Result, Verdict
-from gaudi_fleet.agent.replicas import ReplicaFiles
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.gate import metrics
+from gaudi_fleet.agent.host.replica_files import ReplicaFiles
+from gaudi_fleet.agent.model.file import File, Texts
+from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
+from gaudi_fleet.agent.model.replica import Finding, Hold, Phase, Receipt, Start, Status
+from gaudi_fleet.agent.queries import drift as host_drift
 from gaudi_fleet.render.drift import drift, public
 from gaudi_fleet.render.standing import Tally, last_word, standing
 

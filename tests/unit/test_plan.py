@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from simulated import CARDS, IDLE, World, contents, fleet_of, image, launch, service
 
-from gaudi_fleet.agent.cards import SmiRow
-from gaudi_fleet.agent.ledger import Ledger, Revision
-from gaudi_fleet.agent.model import Phase
-from gaudi_fleet.agent.probes.model import Choice, Mode
-from gaudi_fleet.agent.survey import Docker
-from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.model.cards import SmiRow
+from gaudi_fleet.agent.model.ledger import Ledger, Revision
+from gaudi_fleet.agent.model.probes import Choice, Mode
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.survey import Docker
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.errors import FleetError, InputError
 from gaudi_fleet.plan import planner, targets
 from gaudi_fleet.plan.backends import backends

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from simulated import World, fleet_of, image, launch, service
 
-from gaudi_fleet.agent.model import Phase
-from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.errors import InputError
 
 BATCHES, FLEETS, EDITS = 10, 200, 4

@@ -6,10 +6,10 @@ import pytest
 import yaml
 from standin import EMBEDDER, GEMMA, LAGUNA, PLAIN
 
-from gaudi_fleet.agent import wire
+from gaudi_fleet.agent import codec
+from gaudi_fleet.agent.model.probes import Choice, Mode, Suite
 from gaudi_fleet.agent.probes import SettingError, choose
-from gaudi_fleet.agent.probes.catalogue import PROBES
-from gaudi_fleet.agent.probes.model import Choice, Mode, Suite
+from gaudi_fleet.agent.probes.builtin import PROBES
 
 PAGE = (Path(__file__).parents[2] / "docs/probes.md").read_text()
 GENERAL = {"exact", "logprobs", "sampling", "isolation", "warm-up", "speed"}
@@ -84,7 +84,7 @@ def test_the_documented_example_is_valid_and_crosses_the_wire():
     example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])["services"]["gemma"]["probes"]
     suite = choose(GEMMA.subject, example)
     assert example.keys() <= {choice.name for choice in suite.choices}
-    assert wire.loads(Suite, wire.dumps(suite)) == suite
+    assert codec.loads(Suite, codec.dumps(suite)) == suite
 
 
 def test_every_setting_is_documented():

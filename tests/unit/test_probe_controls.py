@@ -10,11 +10,12 @@ import pytest
 from scripted import OK, relayed, scripted
 from standin import GEMMA, LAGUNA, PLAIN, events, serving, suite_with
 
-from gaudi_fleet.agent.probes import run, tools
+from gaudi_fleet.agent.model.probes import Verdict
+from gaudi_fleet.agent.probes import run
+from gaudi_fleet.agent.probes.builtin import tools
+from gaudi_fleet.agent.probes.builtin.tools import NOTE
 from gaudi_fleet.agent.probes.failures import Miss
-from gaudi_fleet.agent.probes.model import Verdict
 from gaudi_fleet.agent.probes.probe import CHAT, Trial, messages
-from gaudi_fleet.agent.probes.tools import NOTE
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pytest
 from standin import LAGUNA, PLAIN, VERSIONS, events, recording
 
-from gaudi_fleet.agent.probes import choose, exact, logprobs, sampling, tools
+from gaudi_fleet.agent.probes import choose
+from gaudi_fleet.agent.probes.builtin import exact, logprobs, sampling, tools
 from gaudi_fleet.agent.probes.failures import Broken, Failure, Miss, Unsure
 from gaudi_fleet.agent.probes.probe import Trial
 from gaudi_fleet.agent.probes.recheck import Kind, recheck
-from gaudi_fleet.agent.probes.repeats import settle, together
 from gaudi_fleet.agent.probes.reply import Call, from_document, from_events
+from gaudi_fleet.agent.probes.retries import settle, together
 
 FAILURES = {"m": Miss, "u": Unsure, "f": Failure, "b": Broken}
 

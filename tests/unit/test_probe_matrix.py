@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, serving
 
+from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.probes import choose, run
-from gaudi_fleet.agent.probes.catalogue import PROBES
-from gaudi_fleet.agent.probes.model import Verdict
+from gaudi_fleet.agent.probes.builtin import PROBES
 from gaudi_fleet.lab.standins.engine.faults import SYMPTOMS
 
 KINDS = {"gemma": GEMMA, "laguna": LAGUNA, "embedder": EMBEDDER}

@@ -9,10 +9,10 @@ import pytest
 from scripted import relayed, scripted
 from standin import GEMMA, LAGUNA, serving, suite_with
 
-from gaudi_fleet.agent.probes import choose, exact, needle, pulse, reasoning, run, tools, vision
-from gaudi_fleet.agent.probes.catalogue import PROBES
+from gaudi_fleet.agent.probes import choose, pulse, run
+from gaudi_fleet.agent.probes.builtin import PROBES, exact, needle, reasoning, tools, vision
 from gaudi_fleet.agent.probes.failures import Miss
-from gaudi_fleet.agent.probes.repeats import UNSURE_TRIES, settle, with_second_run
+from gaudi_fleet.agent.probes.retries import UNSURE_TRIES, settle, with_second_run
 
 PAGE = (Path(__file__).parents[2] / "docs/probes.md").read_text()
 SKIPS_THINKING = 0.08  # Laguna on sums: 8 of 100 in a public study

@@ -4,9 +4,9 @@ import pytest
 from scripted import relayed, scripted
 from standin import EMBEDDER, GEMMA, LAGUNA, free_port, serving, suite_with
 
+from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.probes import choose, run
-from gaudi_fleet.agent.probes.model import Verdict
-from gaudi_fleet.agent.probes.transport import Transport
+from gaudi_fleet.agent.probes.http import Transport
 
 DEAD = ('HTTP/1.1 500 No\r\n\r\n{"error": {"message": "EngineCore encountered an issue."}}',)
 NO_TEMPLATE = ("HTTP/1.1 400 No\r\n\r\nno chat template",)

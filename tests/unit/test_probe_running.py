@@ -9,9 +9,9 @@ import pytest
 from scripted import OK, scripted
 from standin import PLAIN, free_port, recording, serving
 
+from gaudi_fleet.agent.model.probes import Subject, Verdict
 from gaudi_fleet.agent.probes import choose, run
-from gaudi_fleet.agent.probes.catalogue import PROBES
-from gaudi_fleet.agent.probes.model import Subject, Verdict
+from gaudi_fleet.agent.probes.builtin import PROBES
 
 SMOL = Subject("smol", 4096)
 MODELS, CHAT, STREAM = (recording("0.30.0", name)["response"]["body"] for name in ("v1_models", "chat", "chat_stream"))
@@ -162,5 +162,5 @@ def test_the_operators_own_probe(engine, entry, verdict, measured):
 def test_importing_the_probes_loads_nothing_heavy():
     code = "import sys, gaudi_fleet.agent.watchdog, gaudi_fleet.agent.probes.running; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "gaudi_fleet.agent.probes.vision" in loaded
+    assert "gaudi_fleet.agent.probes.builtin.vision" in loaded
     assert not {"ssl", "subprocess", "difflib", "http.client"} & set(loaded)

@@ -3,10 +3,10 @@
 import pytest
 from standin import GEMMA, PLAIN, serving
 
-from gaudi_fleet.agent import wire
-from gaudi_fleet.agent.probes import SettingError, choose, run, speed
-from gaudi_fleet.agent.probes.catalogue import PROBES
-from gaudi_fleet.agent.probes.model import Result, Verdict
+from gaudi_fleet.agent import codec
+from gaudi_fleet.agent.model.probes import Result, Verdict
+from gaudi_fleet.agent.probes import SettingError, choose, run
+from gaudi_fleet.agent.probes.builtin import PROBES, speed
 from gaudi_fleet.agent.probes.timing import Timing
 
 
@@ -38,7 +38,7 @@ def probe(engine, live=False, **settings):
 def test_without_a_baseline_it_records_a_figure_that_crosses_the_wire(previous):
     assert previous.verdict is Verdict.PASS
     assert previous.measured == f"{previous.figure:.1f} tokens/s per stream"
-    assert wire.loads(Result, wire.dumps(previous)) == previous
+    assert codec.loads(Result, codec.dumps(previous)) == previous
 
 
 def test_it_goes_last():

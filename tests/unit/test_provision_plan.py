@@ -8,15 +8,15 @@ import pytest
 from provision_fleet import BALANCER, BUS, CARDS, READY, fleet_with, observe
 from spec_project import fleet_text, in_project, problems, write  # noqa: F401
 
-from gaudi_fleet.agent import apt, jobs, machine
-from gaudi_fleet.agent.balancer import Balancer
-from gaudi_fleet.agent.cards import Cards
-from gaudi_fleet.agent.driver import kernels_to_build
-from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.agent.machine import PROGRAMS, Hugepages, Machine, with_runtime
-from gaudi_fleet.agent.model import Phase
-from gaudi_fleet.agent.survey import Docker
-from gaudi_fleet.agent.units import digest
+from gaudi_fleet.agent.host import apt, provision
+from gaudi_fleet.agent.host.provision import PROGRAMS, with_runtime
+from gaudi_fleet.agent.jobs.driver import kernels_to_build
+from gaudi_fleet.agent.model.cards import Cards
+from gaudi_fleet.agent.model.file import digest
+from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.survey import Balancer, Docker, Hugepages, Machine
+from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, drivers, provisioning
 from gaudi_fleet.plan.model import Plan, Words
@@ -124,7 +124,7 @@ def test_a_change_between_builds_that_did_not_finish_is_tried_again():
 
 def test_an_installation_that_fails_while_the_connection_is_lost_is_reported():
     run = MagicMock(fleet=fleet_with(PINNED + "\ntimers: {reboot_timeout: 1s}"))
-    answers = {machine.boot_id: "the same", jobs.read: {"driver": Job("driver", done=True, error="no build")}}
+    answers = {provision.boot_id: "the same", job_runner.read: {"driver": Job("driver", done=True, error="no build")}}
     link = run.hosts["g1"]
     link.call.side_effect, link.job.side_effect = answers.get, Lost(Problem("g1", "lost contact"))
     run.hosts.each.return_value = {}, {}

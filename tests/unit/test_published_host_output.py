@@ -10,10 +10,10 @@ import pytest
 from ops_fleet import fleet_of, gaudi, observe
 from spec_project import in_project  # noqa: F401
 
-from gaudi_fleet.agent import cards, kernel
-from gaudi_fleet.agent.diagnosis import diagnose
-from gaudi_fleet.agent.examination import Examination
-from gaudi_fleet.agent.kernel import Kernel
+from gaudi_fleet.agent.diagnosis.cause import diagnose
+from gaudi_fleet.agent.host import cards, kernel
+from gaudi_fleet.agent.model.cards import SmiRow
+from gaudi_fleet.agent.model.doctor import Examination, Kernel
 from gaudi_fleet.plan.checks import card_count
 from gaudi_fleet.plan.doctor import kernel_log
 from gaudi_fleet.plan.doctor.case import Case
@@ -47,7 +47,7 @@ def test_rows_in_no_order_keep_their_module_address_and_driver():
 
 
 def test_values_without_units_are_read_and_absent_columns_are_unknown():
-    assert cards.parse_smi(sample("05")) == (cards.SmiRow(name="HL-205", used_mib=512),) * 8
+    assert cards.parse_smi(sample("05")) == (SmiRow(name="HL-205", used_mib=512),) * 8
 
 
 def test_index_is_not_module_id():

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from spec_project import in_project, service, tiny  # noqa: F401
 
-from gaudi_fleet.agent.model import Release
+from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.plan.changes import changes
 from gaudi_fleet.plan.release import DEFAULT_ENV, id_of, release_of
 from gaudi_fleet.spec.model import Weights

@@ -11,7 +11,7 @@ import pytest
 from ops_fleet import fleet_of, gaudi, observe
 from spec_project import in_project  # noqa: F401
 
-from gaudi_fleet.agent.jobs import Job
+from gaudi_fleet.agent.model.job import Job
 from gaudi_fleet.roles import staging
 from gaudi_fleet.roles.display import Display
 from gaudi_fleet.roles.run import Run

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from spec_project import GEMMA, HEAD, REF, fleet_text, in_project, load, problems, refusal, service, tiny, write
 
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.spec import reveal
 from gaudi_fleet.spec.model import Downloads, Image, RegistryLogin, Secret, Weights

@@ -3,7 +3,7 @@
 import pytest
 from spec_project import GEMMA, LAGUNA, TINY, fleet_text, in_project, load, problems, refusal, service, tiny, write
 
-from gaudi_fleet.agent.probes.model import Subject
+from gaudi_fleet.agent.model.probes import Subject
 from gaudi_fleet.spec import recipe_suite
 from gaudi_fleet.spec.model import Variable, Verified, spell
 

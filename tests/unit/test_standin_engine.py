@@ -11,8 +11,8 @@ import openai
 import pytest
 from standin import GEMMA, LAGUNA, PLAIN, events, serving, started, until
 
-from gaudi_fleet.agent.diagnosis import diagnose
-from gaudi_fleet.agent.probes.tools import WEATHER
+from gaudi_fleet.agent.diagnosis.cause import diagnose
+from gaudi_fleet.agent.probes.builtin.tools import WEATHER
 from gaudi_fleet.lab.standins.engine import arguments, launch
 
 CHAT = "/v1/chat/completions"

@@ -9,7 +9,7 @@ import signal
 import pytest
 from standin import RECORDINGS, VERSIONS, Kind, events, recording, serving, started, until
 
-from gaudi_fleet.agent.probes.model import Subject
+from gaudi_fleet.agent.model.probes import Subject
 
 SMOL = Subject("smol", 4096)
 PARSERS = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "deepseek_v3"]

@@ -9,14 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from gaudi_fleet.agent import store, wire
-from gaudi_fleet.agent.firewall import Record
-from gaudi_fleet.agent.images import Contents
-from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.agent.ledger import Ledger
-from gaudi_fleet.agent.lock import Holder
-from gaudi_fleet.agent.model import Finding, Holds, Receipt, Release, Replica, Start
-from gaudi_fleet.agent.swap import Order, Outcome
+from gaudi_fleet.agent import codec, store
+from gaudi_fleet.agent.model.firewall import Record
+from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.job import Holder, Job
+from gaudi_fleet.agent.model.ledger import Ledger
+from gaudi_fleet.agent.model.replica import Finding, Holds, Receipt, Release, Replica, Start
+from gaudi_fleet.agent.model.swap import Order, Outcome
 from gaudi_fleet.bench import files
 
 SAMPLES = Path(__file__).parent / "stored/format-1"
@@ -45,7 +44,7 @@ def leaves(data, path=()):
 
 
 def assert_whole(loaded, text):
-    stored, kept = leaves(json.loads(text)), leaves(wire.encode(loaded))
+    stored, kept = leaves(json.loads(text)), leaves(codec.encode(loaded))
     stored.pop(("format",), None)
     assert {place: kept.get(place, "lost") for place in stored} == stored
 
@@ -63,12 +62,12 @@ def test_host_state_loads_whole(name, kind):
 @pytest.mark.parametrize(("name", "kind"), [("job-image", Contents), ("job-swap", Outcome)])
 def test_the_result_of_a_finished_job_loads_whole(name, kind):
     text = store.load(Job, SAMPLES / f"{name}.json").value
-    assert_whole(wire.loads(kind, text), text)
+    assert_whole(codec.loads(kind, text), text)
 
 
 def test_the_lock_names_its_holder():
     text = (SAMPLES / "lock.json").read_text()
-    assert_whole(wire.loads(Holder, text), text)
+    assert_whole(codec.loads(Holder, text), text)
 
 
 def test_benchmark_results_load_whole():

@@ -6,11 +6,8 @@ from types import SimpleNamespace
 import pytest
 from standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, recording, serving, until
 
-from gaudi_fleet.agent import watchdog
-from gaudi_fleet.agent.probes import choose
-from gaudi_fleet.agent.probes.recheck import Kind, Outcome
-from gaudi_fleet.agent.timers import Timers
-from gaudi_fleet.agent.watchdog import (
+from gaudi_fleet.agent.gate import watchdog
+from gaudi_fleet.agent.gate.watchdog import (
     Health,
     Reading,
     Watch,
@@ -21,6 +18,9 @@ from gaudi_fleet.agent.watchdog import (
     parse_metrics,
     question_is_due,
 )
+from gaudi_fleet.agent.model.timers import Timers
+from gaudi_fleet.agent.probes import choose
+from gaudi_fleet.agent.probes.recheck import Kind, Outcome
 
 TIMERS = Timers()
 QUICK = Timers(stall_timeout=0.5, stall_restart=1.5, recheck_interval=0.05)

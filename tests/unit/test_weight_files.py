@@ -15,10 +15,10 @@ import pytest
 from ops_fleet import fleet_of, gaudi, observe, release
 from spec_project import GEMMA, REPOSITORY, in_project, refusal, service, write  # noqa: F401
 
-from gaudi_fleet.agent import weights
-from gaudi_fleet.agent.inside import fetch_weights
-from gaudi_fleet.agent.inside.fetch_weights import INDEX
-from gaudi_fleet.agent.ledger import FileChoice, Revision
+from gaudi_fleet.agent.container_scripts import fetch_weights
+from gaudi_fleet.agent.container_scripts.fetch_weights import INDEX
+from gaudi_fleet.agent.host import weights
+from gaudi_fleet.agent.model.ledger import FileChoice, Revision
 from gaudi_fleet.lab.standins.hub.main import publish
 from gaudi_fleet.lab.standins.hub.models import MODELS
 from gaudi_fleet.lab.standins.hub.server import server

@@ -9,14 +9,17 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import cards, container, firewall, memory, paths, sockets, store, system
-from .diagnosis import cause_of_death
-from .drain import drain
+from . import paths, process, store
+from .diagnosis.cause import cause_of_death
 from .errors import HostError
-from .model import Phase, Release, Replica, Start
-from .replicas import ReplicaFiles
-from .timers import SHUTDOWN_TIMEOUT
-from .words import count
+from .host import containers, firewall, memory, network
+from .host.cards import not_ready, read, without_verbs
+from .host.drain import drain
+from .host.replica_files import ReplicaFiles
+from .model import cards
+from .model.replica import Phase, Release, Replica, Start
+from .model.timers import SHUTDOWN_TIMEOUT
+from .text import count
 
 LONGEST_BACK_OFF = 600
 
@@ -40,13 +43,13 @@ def start(name: str) -> None:
     firewall.load()
     _remove_container(name)
     mine = _wait_for_cards(files, replica, this)
-    _rotate(container.habana_logs(replica))
+    _rotate(containers.habana_logs(replica))
     files.save_start(replace(this, waiting="for the kernel to compact memory"))
     if why := memory.compact():
         print(f"starting without compacting memory: {why}", flush=True)
 
     files.save_start(this)
-    os.execvp("docker", container.engine_command(replica, release, mine))
+    os.execvp("docker", containers.engine_command(replica, release, mine))
 
 
 def stop(name: str) -> None:
@@ -60,7 +63,7 @@ def clean_up(name: str) -> None:
     _remove_container(name)
     if (this := _this_start(files)) is None:
         return
-    log = system.attempt("journalctl", f"_SYSTEMD_INVOCATION_ID={this.invocation}", "-o", "cat", "-n", "5000").stdout
+    log = process.attempt("journalctl", f"_SYSTEMD_INVOCATION_ID={this.invocation}", "-o", "cat", "-n", "5000").stdout
     if not (this.asked and this.waiting):  # which has nothing to tell, and would hide the run before it
         with contextlib.suppress(OSError):  # a full disk must not hide that the engine has ended
             files.keep_log(this.invocation, log)
@@ -86,15 +89,15 @@ def _stop(files: ReplicaFiles, asked: bool) -> None:
     this = replace(this, closed=time.time(), asked=asked)
     files.save_start(this)
     store.write(_closed_marker(replica), b"")
-    if paths.engine_port(replica.slot) not in sockets.listening():
-        system.attempt("docker", "kill", paths.container(replica.name))  # vLLM loses a SIGTERM while it starts
+    if paths.engine_port(replica.slot) not in network.listening():
+        process.attempt("docker", "kill", paths.container(replica.name))  # vLLM loses a SIGTERM while it starts
         return
     admitted = files.finding_of(this).admitted
     if cut := drain(replica) if admitted else 0:
         print(f"cutting {count(cut, 'stream')} at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
         files.save_start(replace(this, cut=cut))
     grace = SHUTDOWN_TIMEOUT + 30 if admitted and not cut else 1
-    system.attempt("docker", "stop", "-t", str(grace), paths.container(replica.name), timeout=grace + 30)
+    process.attempt("docker", "stop", "-t", str(grace), paths.container(replica.name), timeout=grace + 30)
 
 
 def _this_start(files: ReplicaFiles) -> Start | None:
@@ -124,9 +127,9 @@ def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: Start) -> list[
     """
     modules, timeout = replica.current.modules, replica.timers.card_timeout
     deadline = time.monotonic() + timeout
-    while why := cards.not_ready(found := cards.read(), modules) or cards.without_verbs(found, modules):
+    while why := not_ready(found := read(), modules) or without_verbs(found, modules):
         if time.monotonic() > deadline:
-            if cards.not_ready(found, modules):
+            if not_ready(found, modules):
                 raise HostError(f"{why} after {timeout:g} s; read the kernel log")
             if len(modules) > 1:
                 raise HostError(f"{why} after {timeout:g} s; run `modprobe -a ib_uverbs habanalabs_ib`")
@@ -138,7 +141,7 @@ def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: Start) -> list[
 
 
 def _remove_container(name: str) -> None:
-    system.attempt("docker", "rm", "--force", paths.container(name))
+    process.attempt("docker", "rm", "--force", paths.container(name))
 
 
 def _rotate(folder: Path) -> None:

@@ -11,11 +11,11 @@ COMMANDS = {
     "engine-start": ("engine", "start"),
     "engine-stop": ("engine", "stop"),
     "engine-clean-up": ("engine", "clean_up"),
-    "gate": ("gate", "serve"),
-    "job": ("jobs", "work"),
-    "resume-swaps": ("swap", "resume_all"),
-    "save-balancer-state": ("balancer", "save_state"),
-    "session": ("session", "serve"),
+    "gate": ("gate.daemon", "serve"),
+    "job": ("rpc.job_runner", "work"),
+    "resume-swaps": ("jobs.swap", "resume_all"),
+    "save-balancer-state": ("host.haproxy", "save_state"),
+    "session": ("rpc.server", "serve"),
 }
 
 

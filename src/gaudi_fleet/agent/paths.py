@@ -80,3 +80,12 @@ def gate_socket(replica: str) -> str:
 
 def replica_units(replica: str) -> tuple[str, ...]:
     return engine_unit(replica), gate_socket(replica), gate_unit(replica)
+
+
+DRIVER_JOB = "driver"
+
+SHUTDOWN_DROP_IN = "gaudi-fleet.conf"
+
+
+def folder_of(store_path: str, model: str, commit: str) -> str:
+    return str(Path(store_path, model.replace("/", "--"), commit))

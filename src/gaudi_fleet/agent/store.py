@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import TypeVar
 
-from . import wire
+from . import codec
 from .errors import HostError
 
 FORMAT = 1
@@ -25,7 +25,7 @@ class TooNew(HostError):
 
 
 def save(path: Path, value: object) -> None:
-    write(path, json.dumps({"format": FORMAT, **wire.encode(value)}, indent=1).encode())
+    write(path, json.dumps({"format": FORMAT, **codec.encode(value)}, indent=1).encode())
 
 
 def load(kind: type[T], path: Path) -> T | None:
@@ -36,7 +36,7 @@ def load(kind: type[T], path: Path) -> T | None:
                 f"{path} has format {data['format']}, from a newer gaudi-fleet, and this one reads up to {FORMAT}; "
                 "upgrade gaudi-fleet"
             )
-        return wire.decode(kind, data)
+        return codec.decode(kind, data)
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError) as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gaudi_fleet.agent.load import Load, Round
+from gaudi_fleet.agent.probes.load import Load, Round
 from gaudi_fleet.agent.probes.timing import OPTIONAL, Dialect
 from gaudi_fleet.bench.sweep import Send
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent.load import Round, Sample
+from gaudi_fleet.agent.probes.load import Round, Sample
 from gaudi_fleet.bench.model import Row
 
 COMPARED = ("ttft_p50", "ttft_p95", "prefill_replica", "decode_stream", "decode_replica", "throughput")

@@ -10,7 +10,7 @@ import math
 import os
 from pathlib import Path
 
-from gaudi_fleet.agent import wire
+from gaudi_fleet.agent import codec
 from gaudi_fleet.bench import plot
 from gaudi_fleet.bench.model import FORMAT, Results, Row
 from gaudi_fleet.errors import FleetError, InputError, Problem
@@ -34,7 +34,7 @@ def check_free(name: str) -> None:
 
 
 def write(name: str, results: Results) -> None:
-    texts = json.dumps(wire.encode(results), indent=2) + "\n", _csv(results), plot.draw(results)
+    texts = json.dumps(codec.encode(results), indent=2) + "\n", _csv(results), plot.draw(results)
     for path, text in zip(paths(name), texts, strict=True):
         draft = path.with_name(f".{path.name}.new")
         try:
@@ -50,7 +50,7 @@ def read(path: str) -> Results:
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
             what = f"has format {data['format']}, and this version reads up to {FORMAT}"
             raise InputError(Problem(path, what, "upgrade gaudi-fleet"))
-        results = wire.decode(Results, data)
+        results = codec.decode(Results, data)
         if all(0 < value < math.inf for row in results.rows for values in row.by_round.values() for value in values):
             return results
     except OSError as error:
@@ -64,5 +64,5 @@ def _csv(results: Results) -> str:
     text = io.StringIO()
     table = csv.DictWriter(text, ["format", *COLUMNS], extrasaction="ignore", lineterminator="\n")
     table.writeheader()
-    table.writerows({"format": results.format, **wire.encode(row)} for row in results.rows)
+    table.writerows({"format": results.format, **codec.encode(row)} for row in results.rows)
     return text.getvalue()

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import gevent
 
-from gaudi_fleet.agent import load
-from gaudi_fleet.agent.model import Phase
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.probes import load
 from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.model import Target
 from gaudi_fleet.bench.sweep import Send

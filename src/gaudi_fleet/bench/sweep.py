@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from gaudi_fleet.agent.load import Load, Round, Sample
+from gaudi_fleet.agent.probes.load import Load, Round, Sample
 from gaudi_fleet.bench import limit
 from gaudi_fleet.bench.figures import row_of
 from gaudi_fleet.bench.findings import findings, seen_enough

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from urllib.parse import urlsplit
 
-from gaudi_fleet.agent import load
-from gaudi_fleet.agent.load import Load, Round
+from gaudi_fleet.agent.probes import load
 from gaudi_fleet.agent.probes.failures import Broken
-from gaudi_fleet.agent.probes.transport import Transport
+from gaudi_fleet.agent.probes.http import Transport
+from gaudi_fleet.agent.probes.load import Load, Round
 from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.dialect import Negotiator
 from gaudi_fleet.bench.model import Target

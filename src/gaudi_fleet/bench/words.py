@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.bench.compare import Comparison
 from gaudi_fleet.bench.model import Finding, Results, Row, Settings
 

@@ -10,10 +10,10 @@ from typing import ParamSpec, TypeVar
 
 import click
 
-from gaudi_fleet.agent import session
 from gaudi_fleet.agent.errors import HostError
-from gaudi_fleet.agent.images import Login
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.model.image import Login
+from gaudi_fleet.agent.model.timers import Timers
+from gaudi_fleet.agent.rpc import server
 from gaudi_fleet.cli.connect import read_inventory
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.site import nearest
@@ -68,7 +68,7 @@ def docker_of(host: str | None, inventory: str | None) -> Iterator[Docker]:
         raise InputError(Problem("--host", f"{host} is not in {path}", nearest(host, known)))
     link = Link(known[host], Timers().ssh_timeout)
     try:
-        link.call(session.heartbeat)  # a silent host is given up on now, and not after the time that a pull may take
+        link.call(server.heartbeat)  # a silent host is given up on now, and not after the time that a pull may take
         link.timeout = (docker := Docker(link, fleet)).pull_timeout
         yield docker
     finally:

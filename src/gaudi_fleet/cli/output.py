@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from gaudi_fleet.agent import wire
+from gaudi_fleet.agent import codec
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(wire.encode(value), indent=2))
+    click.echo(json.dumps(codec.encode(value), indent=2))
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

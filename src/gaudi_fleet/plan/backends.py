@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gaudi_fleet.agent.ledger import Placed
+from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.record import placement

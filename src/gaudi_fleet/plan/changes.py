@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from gaudi_fleet.agent.model import Release
+from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.plan.release import DEFAULT_ENV, NEW_DEFAULTS
 
 

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.machine import RUNTIME_PACKAGE
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.survey import RUNTIME_PACKAGE, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.checks import iommu
 from gaudi_fleet.plan.model import Budget, Words

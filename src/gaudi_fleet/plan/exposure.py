@@ -6,7 +6,7 @@ import ipaddress
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.firewall import Addresses, Peers
+from gaudi_fleet.agent.model.firewall import Addresses, Peers
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.plan.targets import hosts_of

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.plan.changes import changes
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.observed import Observed

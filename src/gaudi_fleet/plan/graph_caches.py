@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gaudi_fleet.agent.container import graph_cache
-from gaudi_fleet.agent.model import Release, Replica
+from gaudi_fleet.agent.model.replica import Release, Replica, graph_cache
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import IN_GRAPHS
-from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.plan.model import Step, Target
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gaudi_fleet.agent.model import Assignment, Release, Replica
-from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.model.replica import Assignment, Release, Replica
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.spec.model import Service
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gaudi_fleet.agent.ledger import Ledger, newest
-from gaudi_fleet.agent.model import Hold, Phase, Release, Replica, Status
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.ledger import Ledger, newest
+from gaudi_fleet.agent.model.replica import Hold, Phase, Release, Replica, Status
+from gaudi_fleet.agent.model.survey import Survey
 
 
 @dataclass(frozen=True)

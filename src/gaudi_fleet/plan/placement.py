@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.survey import Survey
 
 IDLE_MIB = 768  # what a Gaudi 2 uses with no process on it
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent.model import Replica
-from gaudi_fleet.agent.swap import Kind
-from gaudi_fleet.agent.timers import Timers
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.model.replica import Replica
+from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.timers import Timers
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, forecast
 from gaudi_fleet.plan.model import Budget, Plan, ServicePlan, Step, Target, Words

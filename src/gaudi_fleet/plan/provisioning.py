@@ -6,9 +6,8 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gaudi_fleet.agent.balancer import Balancer
-from gaudi_fleet.agent.cards import OPERATIONAL, Card, Cards, SmiRow
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.cards import OPERATIONAL, Card, Cards, SmiRow
+from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import drivers, exposure
 from gaudi_fleet.plan.drivers import RUNTIME, DriverChange

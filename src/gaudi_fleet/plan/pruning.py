@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from gaudi_fleet.agent.images import digest_of
-from gaudi_fleet.agent.model import Release
-from gaudi_fleet.agent.stock import Item, Kind
-from gaudi_fleet.agent.weights import folder_of
+from gaudi_fleet.agent.model.image import digest_of
+from gaudi_fleet.agent.model.prune import Item, Kind
+from gaudi_fleet.agent.model.replica import Release
+from gaudi_fleet.agent.paths import folder_of
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.release import release_of
 from gaudi_fleet.plan.targets import known_revision

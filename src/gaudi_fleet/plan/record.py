@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from gaudi_fleet.agent.ledger import Entry, Ledger, Placed, Revision
+from gaudi_fleet.agent.model.ledger import Entry, Ledger, Placed, Revision
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Observed
 

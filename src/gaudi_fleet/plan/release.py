@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, fields, replace
 
-from gaudi_fleet.agent import paths, wire
-from gaudi_fleet.agent.model import Release
-from gaudi_fleet.agent.timers import SHUTDOWN_TIMEOUT
-from gaudi_fleet.agent.weights import folder_of
+from gaudi_fleet.agent import codec, paths
+from gaudi_fleet.agent.model.replica import Release
+from gaudi_fleet.agent.model.timers import SHUTDOWN_TIMEOUT
+from gaudi_fleet.agent.paths import folder_of
 from gaudi_fleet.spec.model import Launch, Service, Weights, Word, spell
 
 # A recipe's or a service's value wins, and a service's null removes one. A change here restarts engines.
@@ -91,4 +91,4 @@ def _own_folder(launch: Launch, folder: str) -> tuple[str, ...]:
 
 
 def _hash(value: object) -> str:
-    return hashlib.sha256(wire.dumps(value).encode()).hexdigest()[:12]
+    return hashlib.sha256(codec.dumps(value).encode()).hexdigest()[:12]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.observed import Seen

@@ -9,7 +9,7 @@ import socket
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.observed import Site
 from gaudi_fleet.plan.targets import hosts_of

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from gaudi_fleet.agent.model import Assignment, Replica
-from gaudi_fleet.agent.swap import Kind
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.model.replica import Assignment, Replica
+from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.plan.model import Step, Target
 from gaudi_fleet.plan.observed import Observed, Seen, number
 from gaudi_fleet.plan.placement import Place, Room, places

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gaudi_fleet.agent.ledger import Revision
-from gaudi_fleet.agent.model import Assignment
+from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.observed import Observed, Site

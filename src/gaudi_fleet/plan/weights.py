@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from gaudi_fleet.agent.inside.fetch_weights import MISTRAL
-from gaudi_fleet.agent.ledger import FileChoice
+from gaudi_fleet.agent.container_scripts.fetch_weights import MISTRAL
+from gaudi_fleet.agent.model.ledger import FileChoice
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import IN_MODEL
-from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.spec.model import Service, spell
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import gevent
 
-from gaudi_fleet.agent import glance
-from gaudi_fleet.agent.glance import Glance
-from gaudi_fleet.agent.model import Receipt
+from gaudi_fleet.agent.model.replica import Receipt
+from gaudi_fleet.agent.queries import status
+from gaudi_fleet.agent.queries.status import Glance
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.remote.hosts import Hosts
@@ -28,7 +28,7 @@ def look(hosts: Hosts, patience: int = PATIENCE) -> tuple[Observed, Receipts]:
 
     def ask(host: str) -> None:
         try:
-            found = hosts[host].call(glance.read, host in hosts.site.balancers)
+            found = hosts[host].call(status.read, host in hosts.site.balancers)
         except FleetError as error:
             unreachable[host] = error.problems[0].what
             return

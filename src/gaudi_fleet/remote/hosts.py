@@ -12,10 +12,13 @@ import gevent
 from gevent.pool import Pool
 from pyinfra.api.inventory import Inventory
 
-from gaudi_fleet.agent import balancer, lock, session, status, survey, swap
-from gaudi_fleet.agent.lock import Holder
-from gaudi_fleet.agent.survey import Survey
-from gaudi_fleet.agent.words import moment
+from gaudi_fleet.agent.host import network
+from gaudi_fleet.agent.jobs import swap
+from gaudi_fleet.agent.model.job import Holder
+from gaudi_fleet.agent.model.survey import Survey
+from gaudi_fleet.agent.queries import replicas, survey
+from gaudi_fleet.agent.rpc import lock, server
+from gaudi_fleet.agent.text import moment
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import exposure
 from gaudi_fleet.plan.model import Plan
@@ -92,7 +95,7 @@ class Hosts:
 
     def refresh(self, before: Observed) -> Observed:
         """Reads the replicas again, and nothing else."""
-        statuses, errors = self.each(before.surveys, lambda name: self[name].call(status.read))
+        statuses, errors = self.each(before.surveys, lambda name: self[name].call(replicas.read))
         surveys = {name: replace(before.surveys[name], replicas=found) for name, found in statuses.items()}
         return Observed(self.site, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
 
@@ -119,7 +122,7 @@ class Hosts:
     def _look_up(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         """The IPv4 addresses of these names, on each balancer that answers."""
         asked = tuple(names)
-        return self.each(self.site.balancers, lambda host: self[host].slow_call(balancer.look_up, asked))[0]
+        return self.each(self.site.balancers, lambda host: self[host].slow_call(network.look_up, asked))[0]
 
     def _lock(self, link: Link, me: Holder) -> Holder | None:
         if (holder := link.call(lock.take, me)) is None:
@@ -139,7 +142,7 @@ def _beat(link: Link, interval: float) -> None:
     while link.lost is None:
         time.sleep(interval)
         with contextlib.suppress(FleetError):
-            link.call(session.heartbeat)
+            link.call(server.heartbeat)
 
 
 def _reasons(errors: dict[str, FleetError]) -> dict[str, str]:

@@ -23,9 +23,10 @@ from pyinfra.api.host import Host
 from pyinfra.connectors.util import clear_askpass_cache, make_unix_command_for_host
 
 from gaudi_fleet import agent
-from gaudi_fleet.agent import jobs, paths, session, wire
-from gaudi_fleet.agent.jobs import Job
-from gaudi_fleet.agent.system import last_lines
+from gaudi_fleet.agent import codec, paths
+from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.rpc import job_runner, server
+from gaudi_fleet.agent.text import last_lines
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.remote import zipapp
 
@@ -70,7 +71,7 @@ class Link:
         self, name: str, watch: Callable[[Job], None], function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
         """The same for long work, which outlives this process. The function has its own deadlines."""
-        self.call(jobs.start, name, zipapp.build().name, _request(function, args))
+        self.call(job_runner.start, name, zipapp.build().name, _request(function, args))
         job = self.follow(name, watch)
         if job.error:
             raise FleetError(Problem(self.host.name, job.error))
@@ -78,7 +79,7 @@ class Link:
 
     def follow(self, name: str, watch: Callable[[Job], None]) -> Job:
         pause = 0.1
-        while not (job := self.call(jobs.read)[name]).done:
+        while not (job := self.call(job_runner.read)[name]).done:
             watch(job)
             time.sleep(pause := min(pause * 1.2, 0.3))
         return job
@@ -160,7 +161,7 @@ class Link:
             channel.exec_command(command.get_raw_value())
             with contextlib.suppress(OSError):  # it has ended already, and reading will say why
                 channel.sendall(content)
-            while self._read_line(channel).strip() != session.GREETING.encode():
+            while self._read_line(channel).strip() != server.GREETING.encode():
                 pass  # whatever the login scripts print
         return channel
 
@@ -181,8 +182,8 @@ class Link:
 
 def _request(function: Callable[..., object], args: tuple[object, ...]) -> str:
     module = function.__module__.removeprefix(f"{agent.__name__}.")
-    return json.dumps({"function": f"{module}.{function.__name__}", "args": wire.encode(args)})
+    return json.dumps({"function": f"{module}.{function.__name__}", "args": codec.encode(args)})
 
 
 def _result(function: Callable[..., R], value: object) -> R:
-    return cast(R, wire.decode(wire.hints(function)["return"], value))
+    return cast(R, codec.decode(codec.hints(function)["return"], value))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.model import File, Hold, Replica
-from gaudi_fleet.agent.survey import Survey
-from gaudi_fleet.agent.units import digest
+from gaudi_fleet.agent.model.file import File, digest
+from gaudi_fleet.agent.model.replica import Hold, Replica
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.model import Plan
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.render.haproxy import Configuration

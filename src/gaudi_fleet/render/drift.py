@@ -8,8 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.drift import Texts
-from gaudi_fleet.agent.model import File
+from gaudi_fleet.agent.model.file import File, Texts
 
 # Whoever edits a unit by hand is often trying out a token.
 SECRET = re.compile(r"(?i)(?:token|key|secret|passw\w*|credentials?|auth\w*)\W|bearer |://[^/\s:]+:(?=\S+@)")

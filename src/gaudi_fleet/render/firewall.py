@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.firewall import Addresses
-from gaudi_fleet.agent.model import File
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.file import File
+from gaudi_fleet.agent.model.firewall import Addresses
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import exposure
 from gaudi_fleet.plan.observed import Observed

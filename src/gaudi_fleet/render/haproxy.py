@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.ledger import Placed
-from gaudi_fleet.agent.model import File
-from gaudi_fleet.agent.timers import CHECKS_TO_FALL
+from gaudi_fleet.agent.model.file import File
+from gaudi_fleet.agent.model.ledger import Placed
+from gaudi_fleet.agent.model.timers import CHECKS_TO_FALL
 from gaudi_fleet.render import affinity
 from gaudi_fleet.render.templates import render
 from gaudi_fleet.spec.model import Fleet

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from gaudi_fleet.agent.ledger import Revision
-from gaudi_fleet.agent.model import Hold
+from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import record
 from gaudi_fleet.plan.backends import backends

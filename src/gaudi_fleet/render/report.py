@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.agent.paths import LOGROTATE, NEEDRESTART, UNITS, engine_port
-from gaudi_fleet.agent.swap import Kind
-from gaudi_fleet.agent.words import count, duration
+from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import REPLACES
 from gaudi_fleet.render.proposal import Proposal

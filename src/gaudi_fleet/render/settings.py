@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model import File
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.file import File
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.render.chores import differs
 from gaudi_fleet.render.templates import render

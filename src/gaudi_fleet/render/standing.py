@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.ledger import Placed
-from gaudi_fleet.agent.lock import Holder
-from gaudi_fleet.agent.model import Hold, Phase, Receipt
+from gaudi_fleet.agent.model.job import Holder
+from gaudi_fleet.agent.model.ledger import Placed
+from gaudi_fleet.agent.model.probes import Verdict
+from gaudi_fleet.agent.model.replica import Hold, Phase, Receipt
 from gaudi_fleet.agent.paths import BALANCER_UNIT, engine_port
-from gaudi_fleet.agent.probes.model import Verdict
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.observed import Observed, Seen
 from gaudi_fleet.render.haproxy import server_name

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model import File, Replica
-from gaudi_fleet.agent.timers import SHUTDOWN_TIMEOUT
-from gaudi_fleet.agent.units import SHUTDOWN_DROP_IN
+from gaudi_fleet.agent.model.file import File
+from gaudi_fleet.agent.model.replica import Replica
+from gaudi_fleet.agent.model.timers import SHUTDOWN_TIMEOUT
+from gaudi_fleet.agent.paths import SHUTDOWN_DROP_IN
 from gaudi_fleet.render.templates import render
 
 

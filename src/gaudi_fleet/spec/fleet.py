@@ -6,7 +6,7 @@ import functools
 import os
 from pathlib import Path
 
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.spec import document, packs, recipes, versions
 from gaudi_fleet.spec.draft import overlay
 from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry

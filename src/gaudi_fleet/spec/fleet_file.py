@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, create_model, model_validator
 
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.spec.environment import HUB_TOKEN
 from gaudi_fleet.spec.image_names import check_image_name
 from gaudi_fleet.spec.model import COOKBOOK, Downloads, Provision, Service, Weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.probes.model import Suite
+from gaudi_fleet.agent.model.probes import Suite
 from gaudi_fleet.spec import cookbook, rules, words
 from gaudi_fleet.spec.attention_bias import note_large_bias
 from gaudi_fleet.spec.draft import Draft

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from gaudi_fleet.agent.probes.model import Suite
-from gaudi_fleet.agent.timers import Timers
+from gaudi_fleet.agent.model.probes import Suite
+from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.errors import Problem
 
 COOKBOOK = "/opt/gaudi-cookbook"  # $COOKBOOK, inside the container

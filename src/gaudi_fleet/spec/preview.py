@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaudi_fleet.agent.probes.model import Suite
+from gaudi_fleet.agent.model.probes import Suite
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.spec import flags, options, packs, recipes, versions, words
 from gaudi_fleet.spec.draft import overlay

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gaudi_fleet.agent import probes
-from gaudi_fleet.agent.probes.model import Subject, Suite
+from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.spec.draft import Draft
 from gaudi_fleet.spec.flags import size
 from gaudi_fleet.spec.model import Launch

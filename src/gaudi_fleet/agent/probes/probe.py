@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..model.probes import Mode, Reading, Subject
 from .failures import Broken, Miss, Refused, Unsure, excerpt
-from .model import Mode, Reading, Subject
+from .http import Transport
 from .reply import Reply, from_document, from_events
 from .settings import COMMON, Setting
-from .transport import Transport
 
 CHAT = "/v1/chat/completions"
 # For requests that are judged by their first tokens. A template without this switch ignores it.

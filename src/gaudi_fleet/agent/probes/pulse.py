@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from . import embedding, health, needle, recall
-from .catalogue import probe_for
+from ..model.probes import Mode, Result, Suite, Verdict
+from . import recall
+from .builtin import embedding, health, needle, probe_for
 from .failures import Broken, Failure, Refused, failure_of
-from .model import Mode, Result, Suite, Verdict
+from .http import ENGINE_LOG, Transport
 from .probe import Trial
-from .repeats import settle, with_second_run
-from .transport import ENGINE_LOG, Transport
+from .retries import settle, with_second_run
 
 
 class Pulse:

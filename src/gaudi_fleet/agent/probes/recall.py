@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .failures import Miss, Unsure, excerpt
 from .probe import NO_THINKING, Trial, fresh_code
-from .repeats import settle
+from .retries import settle
 
 NO_RECALL = "the weights, the tokenizer or the chat template: the model does not even repeat a code from a short prompt"
 

@@ -6,11 +6,12 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import embedding, exact, health, recall
+from ..model.probes import Mode, Suite
+from . import recall
+from .builtin import embedding, exact, health
 from .failures import Broken, Failure, Late, Unsure
-from .model import Mode, Suite
+from .http import Transport
 from .probe import Trial
-from .transport import Transport
 
 THINKING_TOKENS = 2048
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .model import Mode
+from ..model.probes import Mode
 
 
 class SettingError(ValueError):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .failures import Broken, Unterminated
+from .http import Transport
 from .probe import CHAT, messages
-from .transport import Transport
 
 # The parameters that a server may refuse, in the order in which they are given up, each with what that costs.
 OPTIONAL = {

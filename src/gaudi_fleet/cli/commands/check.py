@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.text import count
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import click
 
-from gaudi_fleet.agent.diagnosis import Explanation, explain
-from gaudi_fleet.agent.signatures import Stage
+from gaudi_fleet.agent.diagnosis.cause import Explanation, explain
+from gaudi_fleet.agent.diagnosis.signatures import Stage
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
 

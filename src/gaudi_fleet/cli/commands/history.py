@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import click
 
-from gaudi_fleet.agent import ledger
-from gaudi_fleet.agent.words import moment
+from gaudi_fleet.agent.host import ledger
+from gaudi_fleet.agent.model.ledger import newest
+from gaudi_fleet.agent.text import moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError
@@ -24,7 +25,7 @@ def command(inventory: str, as_json: bool) -> None:
         raise FleetError(problems)
     for problem in problems:
         click.echo(f"note: {problem}", err=True)
-    entries = ledger.newest(copies.values()).history
+    entries = newest(copies.values()).history
     if as_json:
         print_json({"history": entries})
         return

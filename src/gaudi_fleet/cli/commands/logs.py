@@ -7,8 +7,8 @@ import time
 
 import click
 
-from gaudi_fleet.agent import logs, status
-from gaudi_fleet.agent.words import moment
+from gaudi_fleet.agent.queries import logs, replicas
+from gaudi_fleet.agent.text import moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
@@ -34,7 +34,7 @@ def command(inventory: str, replica: str, previous: bool, follow: bool | None, l
 
 
 def _current(hosts: Hosts, replica: str, lines: int, follow: bool, as_json: bool) -> None:
-    statuses, errors = hosts.each(hosts.site.gaudi, lambda name: hosts[name].call(status.read))
+    statuses, errors = hosts.each(hosts.site.gaudi, lambda name: hosts[name].call(replicas.read))
     host = next((host for host, found in statuses.items() for each in found if each.replica.name == replica), None)
     if host is None:
         raise _not_found(replica, "no host has this replica", "for one that is gone, try --previous", errors)

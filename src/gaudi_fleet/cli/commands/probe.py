@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import click
 
-from gaudi_fleet.agent import probes, probing
-from gaudi_fleet.agent.model import Phase
-from gaudi_fleet.agent.probes.model import Mode, Result, Suite, Verdict
+from gaudi_fleet.agent import probes
+from gaudi_fleet.agent.model.probes import Mode, Result, Suite, Verdict
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.queries.probe import run
 from gaudi_fleet.cli.connect import connect, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
@@ -90,7 +91,7 @@ def _probe_fleet(
             if seen.status.phase not in RUNNING:
                 raise FleetError(Problem(name, f"is {seen.status.phase.value}, and cannot be probed"))
             with hosts.aside(seen.host, seen.replica.start_timeout) as link:
-                return link.call(probing.run, seen.replica.slot, suites[name], live)
+                return link.call(run, seen.replica.slot, suites[name], live)
 
         found, errors = hosts.each(replicas, probe, parallel=8)
     return found, [problem for error in errors.values() for problem in error.problems]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import click
 
-from gaudi_fleet.agent.words import duration, moment
+from gaudi_fleet.agent.text import duration, moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.remote import glancing

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gaudi_fleet.agent.survey import Survey
-from gaudi_fleet.agent.swap import Kind
+from gaudi_fleet.agent.model.survey import Survey
+from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import weights
 from gaudi_fleet.plan.checks import (

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.cards import OPERATIONAL
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.cards import OPERATIONAL
+from gaudi_fleet.agent.model.survey import Survey
 
 # A card resets whenever its process lets go of it, and an engine waits for that.
 PASSING = (OPERATIONAL, "In reset", "In reset after device release", "In device creation")

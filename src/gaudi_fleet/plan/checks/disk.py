@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import STATE
-from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.plan import graph_caches, weights
 from gaudi_fleet.plan.model import Step, Target
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from gaudi_fleet.agent.images import Contents
+from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.spec.model import Image, Launch, Verified
 

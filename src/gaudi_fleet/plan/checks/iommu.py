@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.survey import Survey
-from gaudi_fleet.agent.words import count
+from gaudi_fleet.agent.model.survey import Survey
+from gaudi_fleet.agent.text import count
 
 TRANSLATING = ("DMA", "DMA-FQ")  # A card in a group of the type `identity`, or in no group, is fine.
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.model import Phase
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import engine_port
-from gaudi_fleet.agent.survey import Survey
 from gaudi_fleet.spec.model import Fleet
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.spec.model import Weights
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.model import Target
 
 PORT = 8

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.checks import card_count, card_state, ports, runtime, verbs
 from gaudi_fleet.plan.doctor import (
     disk,

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gaudi_fleet.agent.examination import Door, Examination
-from gaudi_fleet.agent.survey import Survey
+from gaudi_fleet.agent.model.doctor import Door, Examination
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet

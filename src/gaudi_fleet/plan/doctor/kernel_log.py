@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.diagnosis import diagnose
+from gaudi_fleet.agent.diagnosis.cause import diagnose
 from gaudi_fleet.plan.doctor.case import Case, Fault
 
 # The options in Intel's modprobe.d file mean nothing to the module of the same name that Ubuntu ships.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.examination import REFUSED, Door
+from gaudi_fleet.agent.model.doctor import REFUSED, Door
 from gaudi_fleet.plan.doctor.case import Case, Fault
 from gaudi_fleet.plan.observed import Observed
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.model import Phase
+from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan.doctor.case import Case, Fault
 
 BROKEN = (Phase.FAILED, Phase.STALLED, Phase.EXITED, Phase.UNREACHABLE)

@@ -1,0 +1,177 @@
+"""From an engine's log to the root cause of its failure, and the remedy.
+
+When one process of vLLM fails, all the others fail after it, so the end of a log names nothing. The root cause is the
+first error of the failed start that the engine did not outlive, and that does not merely report another.
+"""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..text import last_lines
+from .errors import Error, died_of, signal_of
+from .lines import read_lines
+from .signatures import NOT_WARMED_UP, SIGNATURES, Signature, Stage, recognise
+from .starts import LoggedStart, read_starts
+
+__all__ = ["SIGNATURES", "Explanation", "cause_of_death", "diagnose", "explain"]
+
+NEARBY = 1000  # lines; a signature further back than this from a failure is no longer taken for its cause
+# A traceback says what the engine was doing more surely than the lines before it, which may be cut or another rank's.
+# Warm-up and profiling run the model too, so the order matters.
+STAGE_FUNCTIONS = {
+    Stage.LOADING: {"load_model", "load_weights", "initialize_model"},
+    Stage.WARM_UP: {"compile_or_warm_up_model", "warmup_model"},
+    Stage.CACHE: {"determine_available_memory", "initialize_kv_cache", "get_kv_cache_configs"},
+    Stage.SERVING: {"execute_model", "sample_tokens", "run_busy_loop"},
+}
+KILLED = "by hand or by the kernel for want of memory"
+CRASH = ("native code crashed", "read HABANA_LOGS and the kernel log, and check that the driver suits the image")
+SIGNALS = {
+    signal.SIGKILL: (f"it was killed, {KILLED}", "see with journalctl -k whether the host ran out of memory"),
+    signal.SIGBUS: (
+        "shared memory ran out, or a mapped file was cut short",
+        "check the size of /dev/shm, and the disk that holds the weights",
+    ),
+    signal.SIGILL: ("a library needs instructions that this CPU lacks", "use an image that is built for this host"),
+    **dict.fromkeys(
+        (signal.SIGTERM, signal.SIGINT, signal.SIGHUP),
+        ("something outside the engine told it to stop", "look in the journal for who stopped it"),
+    ),
+}
+NOT_SHOWN = (
+    "another process failed first, and this log does not show why",
+    "get the whole log, with its standard error; if that has no more, read HABANA_LOGS and the kernel log",
+)
+
+Outcome = Literal["failed", "stopped", "serving", "unfinished", "unrecognised", "empty"]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a log says of one start of an engine. Cause and remedy are empty for an error that we do not know."""
+
+    outcome: Outcome
+    stage: Stage = Stage.UNKNOWN
+    error: str = ""  # in the engine's own words, with any advice that it gave
+    cause: str = ""
+    remedy: str = ""
+    line: int | None = None
+    process: str = ""
+    start: int = 1  # which of the log's starts this is about
+    starts: int = 1
+    last_outcome: Outcome | None = None  # of the log's last start, if this is about an earlier one
+
+
+def explain(log: Iterable[str]) -> Explanation:
+    """Explain the last start that failed, or else the last one. The lines are read once, and few are kept."""
+    failed = None
+    last = Explanation("empty")
+    for number, start in enumerate(read_starts(read_lines(log)), start=1):
+        last = replace(_explain_start(start), start=number, starts=number)
+        failed = last if last.outcome == "failed" else failed
+    if failed is None or failed is last:
+        return last
+    return replace(failed, starts=last.starts, last_outcome=last.outcome)
+
+
+def diagnose(log: str) -> str | None:
+    """One line, `cause: remedy`, for the first signature anywhere in the text, or None. It suits a kernel log too."""
+    signature = recognise(log)
+    return f"{signature.cause}: {signature.remedy}" if signature else None
+
+
+def cause_of_death(log: str, status: str, killed: str = "") -> str:
+    """One line with what ended an engine, and then the cause and remedy if we know them.
+
+    `status` is the exit status or the name of the signal, and `killed` is the gate's reason, if it was the gate.
+    """
+    *_, start = read_starts(read_lines(log.split("\n")))
+    found, root, number = _explain_start(start), _root_error(start), signal_of(status)
+    advice = f"{found.cause}: {found.remedy}" if found.cause else None
+    if killed:
+        ending = f"its gate killed it: {killed}"
+        advice = advice or (diagnose(NOT_WARMED_UP) if start.compiling else None)
+    elif root and (not number or (root[1].fatal and root[1].causes)):
+        ending = found.error
+    elif number == signal.SIGKILL:
+        ending, advice = f"it was killed, {KILLED}", None if root else advice
+    elif number:
+        ending, advice = died_of("it", number), advice if advice and not root else ": ".join(_of_signal(number))
+    elif start.stopped:
+        ending, advice = f"status {status}", ": ".join(_of_signal(signal.SIGTERM))
+    else:
+        ending = f"status {status}" if advice else f"status {status}: {last_lines(log, 2)}"
+    return f"{ending}; {advice}" if advice else ending
+
+
+def _explain_start(start: LoggedStart) -> Explanation:
+    if root := _root_error(start):
+        return _explain_error(start, *root)
+    # Docker, the kernel and Habana's libraries report a failure in a line of their own, with no exception.
+    evidence = [line for line in start.evidence if line.number > start.last_line - NEARBY]
+    if not start.stopped and (known := recognise("\n".join(line.text for line in evidence), start.stage)):
+        line = next((each for each in evidence if recognise(each.text, start.stage) == known), evidence[-1])
+        return Explanation(
+            "failed", start.stage, line.text.strip(), known.cause, known.remedy, line.number, line.process
+        )
+    if start.stopped:
+        return Explanation("stopped", start.stage)
+    if start.stage is Stage.UNKNOWN:
+        return Explanation("unrecognised" if start.last_line else "empty")
+    return Explanation("serving" if start.stage is Stage.SERVING else "unfinished", start.stage)
+
+
+def _root_error(start: LoggedStart) -> tuple[Stage, Error] | None:
+    """The first error that is a cause, preferring one that was not caught, with the stage in which it came."""
+
+    def rank(error: Error) -> tuple[bool, bool, bool]:
+        # An announcement says less than the error that follows it, but a vanished process at least has a name.
+        return not error.causes, not error.fatal, error.blank and " died " not in error.messages[0]
+
+    return None if start.stopped else min(start.errors, key=lambda each: rank(each[1]), default=None)
+
+
+def _explain_error(start: LoggedStart, stage: Stage, error: Error) -> Explanation:
+    stage = next(
+        (each for each, names in STAGE_FUNCTIONS.items() if any(_mentions(error, name) for name in names)), stage
+    )
+    text = _describe(error, start)
+    if known := _signature(start, stage, error, text):
+        cause, remedy = known.cause, known.remedy
+    elif error.signal:
+        cause, remedy = _of_signal(error.signal)
+    else:
+        cause, remedy = ("", "") if error.causes else NOT_SHOWN
+    return Explanation("failed", stage, text, cause, remedy, error.line.number, error.line.process)
+
+
+def _mentions(error: Error, function: str) -> bool:
+    return function in error.functions or f"{function}(" in error.statement
+
+
+def _describe(error: Error, start: LoggedStart) -> str:
+    """The first and the last exception of a chain, since either may be the one that explains."""
+    first, *later = dict.fromkeys(error.causes or error.messages)
+    if error.statement and first == error.messages[0] and first.count(" ") < 2:  # such as a bare AssertionError
+        first += f" at `{error.statement}`" + (f" ({error.location})" if error.location else "")
+    if error.signal and first.startswith("a process "):
+        # A crash is printed with no prefix. The engine core then says which worker has gone, though rarely why.
+        named = (other.messages[0].partition(" died ") for _, other in start.errors if other is not error)
+        first = first.replace("a process", next((who for who, died, _ in named if died), "a process"))
+    return f"{first}, which led to {later[-1]}" if later else first
+
+
+def _signature(start: LoggedStart, stage: Stage, error: Error, text: str) -> Signature | None:
+    """Later lines may sharpen an error that we know or that names nothing, but never one that we do not know."""
+    own = "\n".join((*error.messages, text))
+    end = error.line.number + (NEARBY if recognise(own, stage) or not error.causes else 0)
+    nearby = [line.text for line in start.evidence if error.line.number - NEARBY < line.number <= end]
+    return recognise("\n".join((*nearby, own)), stage)
+
+
+def _of_signal(number: int) -> tuple[str, str]:
+    return SIGNALS.get(signal.Signals(number), CRASH)

@@ -1,0 +1,50 @@
+"""The gate's `/metrics`, in Prometheus's text format. Read from files when asked, so an idle gate pays nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from .. import paths
+from ..host import network
+from ..host.replica_files import ReplicaFiles, newest_receipt
+from ..model.probes import Verdict
+from ..model.replica import Phase
+
+Sample = tuple[Mapping[str, str], float]
+
+
+def page(files: ReplicaFiles) -> str:
+    replica, (phase, _), start, finding = files.load(), files.phase(), files.start(), files.finding()
+    receipt = newest_receipt(files)
+    results = receipt.results if receipt else ()
+    families: dict[tuple[str, str], Iterable[Sample]] = {
+        ("open", "Whether balancers may send requests."): [({}, phase is Phase.SERVING)],
+        ("phase", "1 for the phase that the replica is in."): [
+            ({"phase": each.value}, each is phase) for each in Phase if each is not Phase.UNREACHABLE
+        ],
+        ("release_info", "The release that the replica runs."): [
+            ({"release": replica.current.release, "image": replica.current.label}, 1)
+        ],
+        ("requests", "Requests in flight."): [({}, network.connections()[paths.engine_port(replica.slot)])],
+        ("restarts_total", "Exits of the engine that nobody asked for."): [({}, start.restarts if start else 0)],
+        ("stalls_total", "Times that a stall has closed the gate."): [({}, finding.stalls if finding else 0)],
+        ("probe_passed", "Each probe's verdict in the newest receipt."): [
+            ({"probe": result.probe, "mode": result.mode.value}, result.verdict is Verdict.PASS) for result in results
+        ],
+        ("probed_timestamp_seconds", "When that receipt was written."): [({}, receipt.finished)] if receipt else [],
+    }
+    own = {"service": replica.service, "replica": replica.name}
+    return "".join(line for (name, what), samples in families.items() for line in _family(name, what, samples, own))
+
+
+def _family(name: str, what: str, samples: Iterable[Sample], own: Mapping[str, str]) -> Iterator[str]:
+    name = f"gaudi_gate_{name}"
+    yield f"# HELP {name} {what}\n"
+    yield f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"
+    for labels, value in samples:
+        pairs = ",".join(f'{label}="{_escaped(text)}"' for label, text in {**own, **labels}.items())
+        yield f"{name}{{{pairs}}} {int(value)}\n"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")

@@ -1,0 +1,45 @@
+"""How much of its suite the gate runs: all of it for a release that is new to the host, and less once it has passed."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Set
+from dataclasses import replace
+
+from .. import codec
+from ..model.probes import Choice, Suite
+from ..model.replica import Receipt, Scope
+from ..probes.builtin import probe_for
+
+
+def conditions_of(suite: Suite, driver: str) -> str:
+    """A hash of all that a pass depends on besides the release: what was asked, and the host's driver."""
+    return hashlib.sha256(codec.dumps([suite, driver]).encode()).hexdigest()[:16]
+
+
+def proven_probes(receipts: Iterable[Receipt], replica: str, release: str, conditions: str) -> frozenset[str]:
+    """The probes that the release has passed at full length under these conditions, and has not failed since.
+
+    `receipts` are those of the whole host, newest first. A run that kept any replica out voids every pass until a full
+    run has passed again. A replica that failed its own last run needs its own full run, as its cards may be the cause.
+    """
+    runs = [receipt for receipt in receipts if receipt.release == release]
+    if not next((run.passed for run in runs if run.replica == replica), True):
+        return frozenset()
+    since_failure = itertools.takewhile(lambda run: run.passed, runs)
+    alike = [run for run in since_failure if run.scope is not Scope.RECHECK and run.conditions == conditions]
+    if not any(run.scope is Scope.FULL for run in alike):
+        return frozenset()
+    # The newest may be a repeat run, in which each probe either ran at full length or had been proven before.
+    return frozenset(result.probe for result in alike[0].results if result.sound)
+
+
+def shortened(suite: Suite, names: Set[str]) -> Suite:
+    """The suite with the named probes in their short form. Every probe stays in it, in the same mode."""
+
+    def short(choice: Choice) -> Choice:
+        probe = probe_for(choice.name)
+        return replace(choice, settings={**choice.settings, **probe.short_form(probe.with_defaults(choice.settings))})
+
+    return replace(suite, choices=tuple(short(c) if c.name in names else c for c in suite.choices))

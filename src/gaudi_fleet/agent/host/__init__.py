@@ -1,0 +1,1 @@
+"""Reads and changes this machine, with a module for each program or resource."""

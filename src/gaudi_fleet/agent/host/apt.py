@@ -1,0 +1,143 @@
+"""Installing packages. Intel's repository is known to our own calls alone, so no `apt upgrade` moves a driver."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import process
+from ..errors import HostError
+from ..rpc import job_runner
+from ..text import last_lines
+from . import https
+
+ETC = Path("/etc/apt")
+PREFIX = "habanalabs-"
+# needrestart would restart Docker, and with it every engine, for a library that one of our packages brought along.
+UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "LC_ALL": "C"}
+INSTALL = ("install", "--yes", "--no-remove", "--no-install-recommends", "-oDpkg::Options::=--force-confold")
+MOVE = ("--allow-downgrades", "--allow-change-held-packages")
+# From Debian 13 the `docker` command is a package of its own. Where there is no such package, this matches nothing.
+DOCKER_CLIENT = "?and(?exact-name(docker-cli),?not(?virtual))"
+BUSY_TIMEOUT = 600  # a new host's first unattended upgrade has apt's locks for minutes
+
+
+@dataclass(frozen=True)
+class Source:
+    """Intel's repository, and the one release to take from it."""
+
+    repository: str
+    key: str  # a URL
+    release: str  # 1.24.1, or with its build, 1.24.1-482
+
+    @property
+    def pattern(self) -> str:
+        return self.release if "-" in self.release else f"{self.release}-*"
+
+
+@dataclass(frozen=True)
+class Access:
+    timeout: float
+    source: Source | None = None
+    proxy: str | None = None  # for the source; the distribution's mirrors are reached as the host's apt says
+    ca: str | None = None  # certificates, as PEM
+
+
+def installed() -> Mapping[str, str]:
+    """The versions of Intel's packages."""
+    listed = process.attempt("dpkg-query", "-W", "-f=${db:Status-Status} ${Package} ${Version}\n", f"{PREFIX}*").stdout
+    return {row[1]: row[2] for row in map(str.split, listed.splitlines()) if row[0] == "installed"}
+
+
+def install(packages: Sequence[str], access: Access, download_only: bool = False) -> None:
+    ours = [name for name in packages if name.startswith(PREFIX)]
+    names = [f"{name}={access.source.pattern}" if access.source and name in ours else name for name in packages]
+    client = [DOCKER_CLIENT] if "docker.io" in packages else []
+    with _options(access) as options:
+        job_runner.report("reading package lists")
+        # A broken source of somebody else's need not matter, so this is heeded only if the installation fails.
+        update = _apt_get(*options, "update", timeout=access.timeout)
+        job_runner.report("downloading" if download_only else "installing", ", ".join(packages))
+        flags = (*INSTALL, *(MOVE if ours else ()), *(("--download-only",) if download_only else ()))
+        if not (done := _apt_get(*options, *flags, *names, *client, timeout=access.timeout)).ok:
+            before = f" (and before that: {update.complaints})" if update.complaints else ""
+            raise HostError(f"apt cannot install {', '.join(names)}: {done.complaints}{before}")
+    if ours and not download_only:
+        process.run("apt-mark", "hold", *ours)
+
+
+@dataclass(frozen=True)
+class _Result:
+    ok: bool
+    complaints: str
+
+
+def _apt_get(*arguments: str, timeout: float) -> _Result:
+    results = []
+
+    def had_its_turn() -> bool:
+        results.append(process.attempt("apt-get", "-q", *arguments, timeout=timeout, env={**os.environ, **UNATTENDED}))
+        if busy := "Could not get lock" in results[-1].stderr:
+            job_runner.report("waiting", "for another apt to finish")
+        return not busy
+
+    process.wait_for(had_its_turn, min(timeout, BUSY_TIMEOUT))
+    done = results[-1]
+    unmet = [line for line in done.stdout.splitlines() if "Depends:" in line]
+    text = last_lines("\n".join([*unmet, done.stderr]), 4)
+    return _Result(done.returncode == 0, re.sub(r"//[^/@\s]+@", "//", text))  # a mirror's address can hold a login
+
+
+@contextlib.contextmanager
+def _options(access: Access) -> Iterator[list[str]]:
+    if (source := access.source) is None:
+        yield []
+        return
+    with tempfile.TemporaryDirectory() as name:
+        folder, host = Path(name), source.repository.split("/")[2].partition(":")[0]
+        folder.chmod(0o755)  # apt fetches and verifies as a user of its own
+        key = _fetch_key(source.key, access)
+        keyring = folder / ("key.asc" if key.lstrip().startswith(b"-----") else "key.gpg")
+        keyring.write_bytes(key)
+        suite = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+        _copy_sources(folder / "sources", leave_out=source.repository)
+        (folder / "intel.list").write_text(f"deb [signed-by={keyring}] {source.repository} {suite} main\n")
+        pins = [f"Package: {PREFIX}*\nPin: version {source.pattern}\nPin-Priority: 1001\n"]  # for dependencies
+        (folder / "pin").write_text("\n".join([*pins, *(own.read_text() for own in ETC.glob("preferences"))]))
+        settings = {
+            "Dir::Etc::SourceList": folder / "intel.list",
+            "Dir::Etc::SourceParts": folder / "sources",
+            "Dir::Etc::Preferences": folder / "pin",
+            "APT::Get::List-Cleanup": "false",
+            **{f"Acquire::{scheme}::Proxy::{host}": access.proxy for scheme in ("http", "https") if access.proxy},
+        }
+        if access.ca:
+            (folder / "ca.pem").write_bytes(https.bundle_with(access.ca))
+            settings[f"Acquire::https::{host}::CaInfo"] = folder / "ca.pem"
+        yield [f"-o{setting}={value}" for setting, value in settings.items()]
+
+
+def _copy_sources(folder: Path, leave_out: str) -> None:
+    """The host's own, without its entry for the same repository: apt refuses two with different keys."""
+    folder.mkdir(mode=0o700)
+    for path in (ETC / "sources.list", *ETC.glob("sources.list.d/*")):
+        if path.is_file() and path.suffix in (".list", ".sources"):
+            between = "\n" if path.suffix == ".list" else "\n\n"
+            kept = [entry for entry in path.read_text(errors="replace").split(between) if leave_out not in entry]
+            (folder / f"{path.parent.name}-{path.name}").write_text(between.join(kept))
+
+
+def _fetch_key(url: str, access: Access) -> bytes:
+    import http.client
+
+    try:
+        with https.opener(access.proxy, access.ca).open(url, timeout=60) as reply:
+            return bytes(reply.read(1 << 20))
+    except (OSError, http.client.HTTPException) as error:
+        raise HostError(f"cannot fetch {url}: {error}; check `provision.repository_key` and `downloads`") from error

@@ -1,0 +1,85 @@
+"""The `docker run` command of an engine, and throwaway containers that run an image's own Python with no card."""
+
+from __future__ import annotations
+
+import pkgutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .. import container_scripts, paths, process
+from ..model.cards import Card
+from ..model.replica import Release, Replica, graph_cache
+from ..rpc import job_runner
+
+
+def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) -> list[str]:
+    env = {
+        # The runtime's network hook reads only the indexes, and PyTorch only the module ids.
+        "HABANA_VISIBLE_DEVICES": ",".join(str(card.index) for card in cards),
+        "HABANA_VISIBLE_MODULES": ",".join(str(card.module) for card in cards),
+        "GAUDI_FLEET_PORT": str(paths.engine_port(replica.slot)),
+        "VLLM_PORT": str(paths.internal_port(replica.slot)),
+    }
+    volumes = [
+        *release_volumes(release),
+        f"{paths.RELEASES / release.id / 'launch.sh'}:{paths.IN_LAUNCH}:ro",
+        f"{graph_cache(replica)}:{paths.IN_GRAPHS}",
+        f"{habana_logs(replica)}:{paths.IN_LOGS}",
+    ]
+    return [
+        *("docker", "run", "--name", paths.container(replica.name), "--pull=never", "--runtime=habana"),
+        "--init",  # without it, a dead engine can become a zombie that Docker cannot stop
+        "--log-driver=none",  # the journal has the log, through this client
+        *("--net=host", "--ipc=host", "--cap-add=sys_nice", "--user=0"),
+        "--ulimit=memlock=-1",  # HCCL pins memory, and fails to start in a second process under Docker's own limit.
+        "--ulimit=core=0",  # Docker allows core files of any size, and one crash can write 10 GB.
+        *_numa(cards),
+        *(f"--env={name}={value}" for name, value in env.items()),
+        *(f"--volume={volume}" for volume in volumes),
+        # Not a login shell: the base image's .bashrc starts an sshd.
+        *("--entrypoint=bash", release.image, paths.IN_LAUNCH),
+    ]
+
+
+def throwaway_command(name: str, image: str, *python_args: str, options: Iterable[str] = ()) -> list[str]:
+    """The image's Python, with no card even where `habana` is the default runtime."""
+    return [
+        *("docker", "run", "--name", name, "--rm", "--interactive", "--pull=never", "--runtime=runc", "--user=0"),
+        *options,
+        *("--entrypoint=python3", image, *python_args),
+    ]
+
+
+def release_volumes(release: Release, folder: Path | None = None) -> list[str]:
+    weights = [f"{release.weights}:{paths.IN_MODEL}:ro"] if release.weights else []
+    return [f"{(folder or paths.RELEASES / release.id) / 'cookbook'}:{paths.IN_COOKBOOK}:ro", *weights, *release.mounts]
+
+
+def habana_logs(replica: Replica) -> Path:
+    return paths.RUNS / replica.name / "habana"
+
+
+def _numa(cards: Sequence[Card]) -> list[str]:
+    """Binds the CPUs only. The kernel then prefers local memory, and can still use the other node's for 235 GB."""
+    places = {(card.node, card.cpus) for card in cards}
+    node, cpus = places.pop()
+    return [f"--cpuset-cpus={cpus}"] if not places and node is not None and cpus else []
+
+
+def python(
+    image: str, *args: str, options: Iterable[str], stdin: str = "", timeout: float = 600
+) -> subprocess.CompletedProcess[str]:
+    name = job_runner.own_name()
+    process.attempt("docker", "rm", "--force", name)  # left by a job that was killed
+    done = process.attempt(*throwaway_command(name, image, *args, options=options), stdin=stdin, timeout=timeout)
+    if done.returncode:
+        process.attempt("docker", "rm", "--force", name)
+    return done
+
+
+def script(name: str) -> tuple[str, str]:
+    """The arguments that run a file of `container_scripts`."""
+    source = pkgutil.get_data(container_scripts.__name__, f"{name}.py")
+    assert source is not None
+    return "-c", source.decode()

@@ -1,0 +1,32 @@
+"""Waiting until a replica whose gate has closed has no request left."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+from .. import paths, process
+from ..model.replica import Replica
+from ..rpc import job_runner
+from ..text import count
+from . import network
+from .gate_client import ask
+
+
+def drain(replica: Replica) -> int:
+    """Returns how many streams were still open at the limit."""
+    port = paths.engine_port(replica.slot)
+    process.wait_for(lambda: (view := ask(replica)) is not None and not view.believers, replica.timers.stale)
+    time.sleep(replica.timers.notice)  # for a request that was routed just before, and is still on its way
+
+    def idle() -> bool:
+        # The kernel's table is not read in one piece, so a single reading can miss a row.
+        return not network.connections()[port] and not network.connections()[port]
+
+    return 0 if process.wait_for(idle, replica.drain_timeout) else network.connections()[port]
+
+
+def report_streams(ports: Iterable[int]) -> None:
+    by_port = network.connections()
+    left = sum(by_port[port] for port in ports)
+    job_runner.report("draining", count(left, "stream"))

@@ -1,0 +1,100 @@
+"""Our own nftables table, which leaves every other table alone."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from .. import paths, process, store
+from ..model.file import File
+from ..model.firewall import Addresses, Firewall, Peers, Record
+from ..rpc import lock
+from . import systemd
+
+NFT = "/usr/sbin/nft"
+TABLE = ("table", "inet", "gaudi_fleet")
+LOOK_UP_TIMEOUT = 4  # well inside any ssh_timeout
+
+
+def survey(peers: Peers) -> Firewall:
+    record, listing = _record(), _listing()
+    enabled = (paths.UNITS / "sysinit.target.wants" / paths.FIREWALL_UNIT).is_symlink()
+    return Firewall(
+        present=bool(listing) or paths.FIREWALL_RULES.exists() or (paths.UNITS / paths.FIREWALL_UNIT).exists(),
+        intact=enabled and bool(listing) and listing == record.listing,
+        admitted=record.admitted,
+        resolved=_look_up(_resolve, peers.names),
+        routes=_look_up(_route, peers.targets),
+    )
+
+
+@lock.required
+def apply(files: tuple[File, ...], admitted: Addresses) -> None:
+    """The kernel first, in one transaction: rules that it refuses never reach the disk."""
+    (rules,) = (file.content for file in files if file.path == str(paths.FIREWALL_RULES))
+    process.run(NFT, "-f", "-", stdin=rules)
+    systemd.write(files)
+    process.run("systemctl", "enable", "--now", paths.FIREWALL_UNIT)
+    store.save(paths.FIREWALL_RECORD, Record(admitted, _listing()))
+
+
+@lock.required
+def remove() -> None:
+    """The table goes last, so that the next run finishes a removal that was cut short."""
+    process.attempt("systemctl", "disable", "--now", paths.FIREWALL_UNIT)
+    for path in (paths.FIREWALL_RULES, paths.FIREWALL_RECORD, paths.UNITS / paths.FIREWALL_UNIT):
+        path.unlink(missing_ok=True)
+    process.run("systemctl", "daemon-reload")
+    if _listing():
+        process.run(NFT, "delete", *TABLE)
+
+
+def load() -> None:
+    """Before every start of an engine, which must not listen if somebody has flushed the table."""
+    if paths.FIREWALL_RULES.exists() and not _listing():
+        process.run(NFT, "-f", str(paths.FIREWALL_RULES))
+
+
+def _record() -> Record:
+    try:
+        return store.load(Record, paths.FIREWALL_RECORD) or Record()
+    except store.Damaged:
+        return Record()
+
+
+def _listing() -> str:
+    return process.attempt(NFT, "--stateless", "list", *TABLE).stdout
+
+
+def _look_up(function: Callable[[str], set[str]], names: tuple[str, ...]) -> Addresses:
+    """All at once, since the resolver has no deadline of its own. A name with no answer is left out."""
+    found = {}
+
+    def one(name: str) -> None:
+        with contextlib.suppress(OSError, UnicodeError):
+            found[name] = tuple(sorted(function(name)))
+
+    threads = [threading.Thread(target=one, args=(name,), daemon=True) for name in names]
+    deadline = time.monotonic() + LOOK_UP_TIMEOUT
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return dict(found)
+
+
+def _resolve(name: str) -> set[str]:
+    return {str(entry[4][0]) for entry in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)}
+
+
+def _route(target: str) -> set[str]:
+    """Connecting a datagram socket sends nothing, and has the kernel choose the source."""
+    sources = set()
+    for family, kind, _, _, address in socket.getaddrinfo(target, paths.gate_port(0), type=socket.SOCK_DGRAM):
+        with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
+            probe.connect(address)
+            sources.add(probe.getsockname()[0])
+    return sources

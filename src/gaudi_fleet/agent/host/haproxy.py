@@ -1,0 +1,93 @@
+"""Our own HAProxy, beside whatever the operator runs. It is only ever reloaded: a restart cuts every stream."""
+
+from __future__ import annotations
+
+import csv
+import re
+import socket
+import tempfile
+from pathlib import Path
+
+from .. import paths, process, store, text
+from ..errors import HostError
+from ..model.file import File
+from ..model.survey import Balancer
+from ..rpc import lock
+from . import replica_files, systemd
+from .network import _address_of
+
+ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
+SERVER_STATE = paths.BALANCER_RUN / "server-state"
+OPTIONAL_FILES = ("tls.pem", "*.keys", "*.homes", "*.map")
+NO_STATE = b"1\n"  # the format's version alone
+
+
+def survey() -> Balancer:
+    version = re.search(r"version (\d+\.\d+)", process.attempt("haproxy", "-v").stdout)
+    rows = list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
+    servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}  # REPLICA:ADDRESS:PORT
+    ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
+    # HAProxy resolves a name only when it loads, so one that failed then needs a reload.
+    outdated = any("resolution" in status and _address_of(name.split(":")[1]) for name, status in servers.items())
+    loaded = _info().get("description")
+    return Balancer(
+        version[1] if version else None, f"{loaded}?" if outdated else loaded, servers, tuple(sorted(ports))
+    )
+
+
+@lock.required
+def apply(agent: str, files: tuple[File, ...], description: str) -> None:
+    _validate(files)
+    before = [File(f.path, Path(f.path).read_text(), f.mode) for f in files if Path(f.path).exists()]
+    if not replica_files.everyone():  # otherwise the gates must follow, which is not for here
+        store.link(paths.AGENT, paths.AGENTS / agent)
+    systemd.write(files)
+    process.run("systemctl", "enable", paths.BALANCER_UNIT)
+    worker = _info().get("Pid")
+    verb = "reload" if process.unit_property(paths.BALANCER_UNIT, "ActiveState") == "active" else "restart"
+    process.attempt("systemctl", verb, paths.BALANCER_UNIT)
+
+    def switched() -> bool:
+        info = _info()
+        return info.get("Pid") != worker and info.get("description") == description
+
+    # A reload returns before it has happened, and with status 0 even when a port cannot be bound.
+    if not process.wait_for(switched, 8):
+        systemd.write(before)
+        log = process.attempt("journalctl", "-u", paths.BALANCER_UNIT, "-o", "cat", "-n", "30").stdout
+        alerts = "\n".join(line for line in log.splitlines() if "ALERT" in line)
+        raise HostError(f"HAProxy did not take the new configuration: {text.last_lines(alerts or log)}")
+    wanted = {Path(file.path) for file in files}
+    for path in {path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted:
+        path.unlink()
+
+
+def save_state() -> None:
+    """Before a reload, so that open gates stay open. Before a start there is nobody to ask, and all begin closed."""
+    store.write(SERVER_STATE, _command("show servers state").encode() or NO_STATE)
+
+
+def _validate(files: tuple[File, ...]) -> None:
+    """On copies, so that a crash of HAProxy meanwhile still finds the configuration that worked."""
+    with tempfile.TemporaryDirectory(dir=paths.RUN) as folder:
+        for file in files:
+            Path(folder, Path(file.path).name).write_text(file.content.replace(str(paths.CONFIG), folder))
+        done = process.attempt("haproxy", "-c", "-f", str(Path(folder, paths.BALANCER_CONFIG.name)))
+    if done.returncode:
+        raise HostError(f"HAProxy refuses the new configuration: {text.last_lines(done.stderr)}")
+
+
+def _info() -> dict[str, str]:
+    return {name: value for name, _, value in (line.partition(": ") for line in _command("show info").splitlines())}
+
+
+def _command(line: str) -> str:
+    try:
+        with socket.socket(socket.AF_UNIX) as admin:
+            admin.settimeout(5)
+            admin.connect(str(ADMIN_SOCKET))
+            admin.sendall(f"{line}\n".encode())
+            with admin.makefile() as reply:
+                return reply.read()
+    except OSError:
+        return ""

@@ -1,0 +1,79 @@
+"""Pulling an image by its digest, and reading what it holds."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from .. import codec, paths, process, store, text
+from ..errors import HostError
+from ..model.image import Contents, Login, digest_of, registry_of
+from ..rpc import job_runner
+from . import containers
+
+
+def stage(ref: str, login: Login | None, timeout: float) -> Contents:
+    contents, earlier = read(ref, login, timeout), store.load(Contents, record_of(ref))
+    if earlier is not None and earlier.ref == ref and earlier.pulled:
+        contents = replace(contents, pulled=True)
+    store.save(record_of(ref), contents)
+    return contents
+
+
+def read(ref: str, login: Login | None, timeout: float) -> Contents:
+    """Pulls it if need be, and keeps no record."""
+    if missing := not is_here(ref):
+        job_runner.report("pulling")
+        _pull(ref, login, timeout)
+    job_runner.report("reading")
+    done = containers.python(ref, *containers.script("read_versions"), options=["--net=none"])
+    if done.returncode:
+        raise HostError(f"the image's python3 does not run: {text.last_lines(done.stderr)}")
+    return codec.decode(Contents, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
+
+
+def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...]) -> str:
+    """Why they do not fit, or nothing. The files, in base64, go on stdin: the daemon may be on another machine."""
+    done = containers.python(
+        ref,
+        *containers.script("try_fixes"),
+        *(paths.IN_COOKBOOK, *driver_args),
+        options=["--net=none"],
+        stdin=json.dumps(cookbook),
+    )
+    return (text.last_lines(done.stderr or done.stdout, 6) or "no output") if done.returncode else ""
+
+
+def is_here(ref: str) -> bool:
+    return process.attempt("docker", "image", "inspect", "--format={{.Id}}", ref).returncode == 0
+
+
+def record_of(ref: str) -> Path:
+    return paths.IMAGES / f"{digest_of(ref).partition(':')[2]}.json"
+
+
+def present() -> Mapping[str, Contents]:
+    """Those that we have read and that Docker still has."""
+    known = store.load_all(Contents, paths.IMAGES)
+    if not known:
+        return {}
+    found = process.attempt("docker", "image", "inspect", "--format={{.RepoDigests}}", *(image.ref for image in known))
+    return {image.ref: image for image in known if digest_of(image.ref) in found.stdout}
+
+
+def _pull(ref: str, login: Login | None, timeout: float) -> None:
+    """A login lives in memory for the length of the pull, and is on no command line."""
+    env = {"HOME": "/root", **os.environ}
+    with contextlib.ExitStack() as stack:
+        if login is not None:
+            memory = next((folder for folder in (paths.RUN, "/dev/shm") if os.access(folder, os.W_OK)), None)
+            config = env["DOCKER_CONFIG"] = stack.enter_context(tempfile.TemporaryDirectory(dir=memory))
+            auth = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
+            Path(config, "config.json").write_text(json.dumps({"auths": {registry_of(ref): {"auth": auth}}}))
+        process.run("docker", "pull", "--quiet", ref, timeout=timeout, env=env)

@@ -1,0 +1,52 @@
+"""The kernel's side of a Gaudi host: its command line, modules, memory and log."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from .. import process
+from ..model.doctor import Kernel
+
+HUGE_ORDER = 9  # 2 MiB, which the driver needs in one piece for each new context
+LOG_LINES_KEPT = 300
+
+
+def read() -> Kernel:
+    images = (image.name.removeprefix("vmlinuz-") for image in Path("/boot").glob("vmlinuz-*"))
+    return Kernel(
+        release=_text("/proc/sys/kernel/osrelease").strip(),
+        options=tuple(option for option in _text("/proc/cmdline").split() if "iommu" in option),
+        installed={each: any(Path("/lib/modules", each).glob("updates/dkms/habanalabs.ko*")) for each in images},
+        modules=tuple(sorted(folder.name for folder in Path("/sys/module").glob("habanalabs*"))),
+        huge_mib=parse_huge_mib(_text("/proc/meminfo")),
+        free_blocks=parse_free_blocks(_text("/proc/buddyinfo")),
+        log=drivers_lines(process.attempt("journalctl", "--dmesg", "--output=cat", "--lines=50000", timeout=10).stdout),
+    )
+
+
+def parse_huge_mib(meminfo: str) -> int | None:
+    pages, kib = (re.search(rf"^{name}:\s*(\d+)", meminfo, re.M) for name in ("HugePages_Total", "Hugepagesize"))
+    return int(pages[1]) * int(kib[1]) // 1024 if pages and kib else None
+
+
+def parse_free_blocks(buddyinfo: str) -> int | None:
+    """Each row counts free blocks by order. The DMA zones are kept for devices that need them."""
+    rows = [row.split()[HUGE_ORDER:] for row in re.findall(r"zone +Normal +([\d ]+)", buddyinfo)]
+    return sum(int(blocks) << order for row in rows for order, blocks in enumerate(row)) if rows else None
+
+
+def drivers_lines(log: str) -> tuple[str, ...]:
+    """From the last time that the driver was loaded: what went wrong before that has had its remedy."""
+    lines = [line for line in log.splitlines() if re.search(r"habanalabs|accel\d|page allocation failure", line)]
+    loads = [number for number, line in enumerate(lines) if "habanalabs: loading driver" in line]
+    lines = list(dict.fromkeys(lines[max(loads, default=0) :]))
+    # Cards fail while they start, and memory runs out late.
+    return (*lines[:LOG_LINES_KEPT], *lines[LOG_LINES_KEPT:][-LOG_LINES_KEPT:])
+
+
+def _text(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""

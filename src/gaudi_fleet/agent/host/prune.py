@@ -1,0 +1,102 @@
+"""What we have put on this host and could take away again. The controller decides what is still needed."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import paths, process, store
+from ..errors import HostError
+from ..model.image import Contents
+from ..model.prune import Item, Kind
+from ..model.replica import Release
+from ..rpc import lock
+from . import images
+from .weights import COMPLETE
+
+HASH = "[0-9a-f]" * 12
+
+
+def read(weights_path: str) -> tuple[Item, ...]:
+    found = {
+        Kind.WEIGHTS: _weights(weights_path),
+        Kind.GRAPHS: paths.GRAPHS.glob(HASH),
+        Kind.RELEASE: paths.RELEASES.glob(HASH),
+        Kind.AGENT: _old_agents(),
+    }
+    files = (
+        Item(kind, str(path), _size(path)) for kind in found for path in sorted(found[kind]) if not path.is_symlink()
+    )
+    return (*_images(), *files)
+
+
+@lock.required
+def remove(item: Item) -> None:
+    path = Path(item.name)
+    if item.kind is Kind.IMAGE:
+        process.run("docker", "image", "rm", item.name, timeout=600)  # never forced
+        images.record_of(item.name).unlink(missing_ok=True)
+    elif item.kind is Kind.AGENT:
+        path.unlink()
+    elif item.kind is Kind.WEIGHTS:
+        _remove_weights(path)
+    else:
+        (path / "release.json").unlink(missing_ok=True)  # first, so that half a release never passes for one
+        shutil.rmtree(path)
+
+
+def _weights(store_path: str) -> set[Path]:
+    """Whole or begun, and also those that a release left behind when `weights.path` changed."""
+    releases = store.load_all(Release, paths.RELEASES, f"{HASH}/release.json")
+    folders = {*Path(store_path).glob("*/*"), *(Path(release.weights) for release in releases if release.weights)}
+    return {
+        folder for folder in folders if folder.is_dir() and ((folder / COMPLETE).exists() or _turn(folder).exists())
+    }
+
+
+def _turn(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.lock")
+
+
+def _remove_weights(folder: Path) -> None:
+    with _turn(folder).open("w") as turn:
+        try:
+            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise HostError(f"{folder} is being downloaded") from None
+        (folder / COMPLETE).unlink(missing_ok=True)  # first, so that half a model never passes for one
+        shutil.rmtree(folder)
+        _turn(folder).unlink()
+    with contextlib.suppress(OSError):  # it has other revisions
+        folder.parent.rmdir()
+
+
+def _images() -> Iterator[Item]:
+    """An image that somebody has since tagged, or made a container of, has become theirs too."""
+    for ref in (image.ref for image in store.load_all(Contents, paths.IMAGES) if image.pulled):
+        done = process.attempt("docker", "image", "inspect", "--format={{json .}}", ref)
+        if done.returncode:
+            continue
+        image = json.loads(done.stdout)
+        tagged = any("@" not in tag for tag in image["RepoTags"] or ())
+        if not tagged and not process.run("docker", "ps", "--all", "--quiet", f"--filter=ancestor={image['Id']}"):
+            yield Item(Kind.IMAGE, ref, image["Size"])
+
+
+def _old_agents() -> list[Path]:
+    """The newest of them stays: an engine that began to drain or wait before the last upgrade still reads it."""
+    others = (agent for agent in paths.AGENTS.glob(f"{HASH}.pyz") if agent.resolve() != paths.AGENT.resolve())
+    return sorted(others, key=lambda agent: agent.stat().st_mtime)[:-1]
+
+
+def _size(path: Path) -> int:
+    total = 0
+    for file in [path] if path.is_file() else (Path(top, name) for top, _, names in os.walk(path) for name in names):
+        with contextlib.suppress(FileNotFoundError):  # an engine evicts graphs as it runs
+            total += file.lstat().st_size
+    return total

@@ -1,0 +1,122 @@
+"""A replica's files on its host."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from .. import paths, store
+from ..errors import HostError
+from ..model.replica import Finding, Hold, Holds, Phase, Receipt, Replica, Start, phase_of
+
+RECEIPTS_KEPT, LOGS_KEPT = 200, 10
+
+
+class ReplicaFiles:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.folder = paths.REPLICAS / name
+        self.runs = paths.RUNS / name
+        self._record = self.folder / "replica.json"
+        self._run = paths.RUN / "replicas" / name
+
+    def find(self) -> Replica | None:
+        return store.load(Replica, self._record)
+
+    def load(self) -> Replica:
+        if (replica := self.find()) is None:
+            raise HostError(f"this host has no replica {self.name}")
+        return replica
+
+    def save(self, replica: Replica) -> None:
+        store.save(self._record, replica)
+        store.link(self.folder / "current", paths.RELEASES / replica.current.release)  # for people, via the unit
+
+    def delete(self) -> None:
+        self._record.unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self._run, ignore_errors=True)
+
+    def start(self) -> Start | None:
+        return store.load(Start, self._run / "start.json")
+
+    def save_start(self, start: Start) -> None:
+        store.save(self._run / "start.json", start)
+
+    def finding(self) -> Finding | None:
+        return store.load(Finding, self._run / "finding.json")
+
+    def finding_of(self, start: Start) -> Finding:
+        last = self.finding()
+        if last is not None and last.invocation == start.invocation:
+            return last
+        return Finding(start.invocation, Phase.STARTING, stalls=last.stalls if last else 0)
+
+    def save_finding(self, finding: Finding) -> None:
+        store.save(self._run / "finding.json", finding)
+
+    def probe_again(self) -> None:
+        """Closes the gate until the probes have passed anew."""
+        if finding := self.finding():
+            self.save_finding(replace(finding, phase=Phase.PROBING, detail=""))
+
+    def phase(self) -> tuple[Phase, str]:
+        return phase_of(self.start(), self.finding(), next((h for h in holds() if h.covers(self.name)), None))
+
+    def admission(self, release: str) -> Receipt | None:
+        """The receipt that admitted the newest start of this release."""
+        found = None
+        for path in sorted(self.runs.glob("*.json"), reverse=True):
+            try:
+                receipt = store.load(Receipt, path)
+            except store.Damaged:
+                continue
+            if found and receipt and receipt.invocation != found.invocation:
+                break
+            if receipt and receipt.passed and receipt.release == release:
+                found = receipt
+        return found
+
+    def keep_receipt(self, receipt: Receipt) -> None:
+        store.save(self._new_run_file(receipt.invocation, ".json", RECEIPTS_KEPT), receipt)
+
+    def keep_log(self, invocation: str, log: str) -> None:
+        store.write(self._new_run_file(invocation, ".log", LOGS_KEPT), log.encode(), mode=0o640)
+
+    def _new_run_file(self, invocation: str, suffix: str, kept: int) -> Path:
+        for old in sorted(self.runs.glob(f"*{suffix}"), reverse=True)[kept - 1 :]:
+            old.unlink(missing_ok=True)
+        return self.runs / f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{invocation}{suffix}"
+
+
+def everyone() -> list[ReplicaFiles]:
+    return [ReplicaFiles(record.parent.name) for record in sorted(paths.REPLICAS.glob("*/replica.json"))]
+
+
+def host_receipts() -> Iterator[Receipt]:
+    """The receipts of every replica that this host has had, newest first.
+
+    They end at the first that cannot be read, because it may have recorded a failure.
+    """
+    for path in sorted(paths.RUNS.glob("*/*.json"), key=lambda path: path.name, reverse=True):
+        try:
+            receipt = store.load(Receipt, path)
+        except (HostError, OSError):
+            return
+        if receipt:
+            yield receipt
+
+
+def holds() -> tuple[Hold, ...]:
+    return (store.load(Holds, paths.HOLDS) or Holds()).holds
+
+
+def newest_receipt(files: ReplicaFiles) -> Receipt | None:
+    path = max(files.runs.glob("*.json"), default=None)
+    try:
+        return store.load(Receipt, path) if path else None
+    except store.Damaged:
+        return None

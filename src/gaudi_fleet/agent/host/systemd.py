@@ -1,0 +1,69 @@
+"""Putting the agent and units on a host, and taking them off. Nothing here stops an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from .. import paths, process, store
+from ..model.file import File, digest
+from ..model.replica import Replica
+from ..paths import SHUTDOWN_DROP_IN
+from ..rpc import lock
+from . import replica_files
+from .replica_files import ReplicaFiles
+
+
+def digests() -> Mapping[str, str]:
+    ours = [*paths.UNITS.glob("gaudi-*"), *paths.UNITS.glob(f"*.d/{SHUTDOWN_DROP_IN}"), *paths.CONFIG.glob("*")]
+    return {
+        str(path): digest(path.read_bytes()) for path in (*ours, paths.LOGROTATE, paths.NEEDRESTART) if path.is_file()
+    }
+
+
+@lock.required
+def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) -> None:
+    for replica in records:
+        ReplicaFiles(replica.name).save(replica)
+    changed = write(files)
+    new_agent = paths.AGENT.resolve().name != agent
+    store.link(paths.AGENT, paths.AGENTS / agent)
+    process.run("systemctl", "enable", paths.RESUME_UNIT)  # which also has systemd read the units again
+    for name in (each.name for each in replica_files.everyone()):
+        if changed & set(paths.replica_units(name)):
+            process.run("systemctl", "enable", paths.engine_unit(name), paths.gate_socket(name))
+        if new_agent or paths.gate_unit(name) in changed:
+            process.run("systemctl", "try-restart", "--no-block", paths.gate_unit(name))
+
+
+def write(files: Iterable[File]) -> set[str]:
+    """Returns the names of those that differed."""
+    changed = set()
+    for file in files:
+        path, content = Path(file.path), file.content.encode()
+        if not path.exists() or path.read_bytes() != content:
+            store.write(path, content, file.mode)
+            changed.add(path.name)
+    return changed
+
+
+def install_replica(replica: Replica, units: Iterable[File]) -> None:
+    ReplicaFiles(replica.name).save(replica)
+    write(units)
+    process.run("systemctl", "enable", paths.engine_unit(replica.name), paths.gate_socket(replica.name))
+
+
+def start_replica(name: str) -> None:
+    process.run("systemctl", "start", "--no-block", *paths.replica_units(name))
+
+
+def uninstall_replica(name: str) -> None:
+    """Its record goes last, so that the next run finishes a removal that was cut short."""
+    present = [unit for unit in paths.replica_units(name) if (paths.UNITS / unit).exists()]
+    if present:
+        process.run("systemctl", "disable", "--no-reload", "--now", *present)
+        process.attempt("systemctl", "reset-failed", *present)
+    for unit in present:
+        (paths.UNITS / unit).unlink()
+    process.run("systemctl", "daemon-reload")
+    ReplicaFiles(name).delete()

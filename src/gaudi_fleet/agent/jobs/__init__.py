@@ -1,0 +1,1 @@
+"""Long operations, which run as transient systemd units and outlive the controller."""

@@ -1,0 +1,78 @@
+"""Changing Intel's driver, which ends in a reboot. No card's firmware is ever flashed."""
+
+from __future__ import annotations
+
+import platform
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from .. import paths, process, store
+from ..errors import HostError
+from ..host import apt, replica_files
+from ..host.drain import report_streams
+from ..rpc import job_runner
+
+MODULES_FILE = Path("/etc/modules-load.d/gaudi-fleet.conf")
+# In this order. habanalabs_ib fails for unknown symbols unless ib_uverbs is there before it.
+MODULES = ("ib_uverbs", "habanalabs_compat", "habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib")
+
+
+def download(packages: tuple[str, ...], access: apt.Access) -> None:
+    apt.install([*_headers(), *packages], access, download_only=True)
+
+
+def change(packages: tuple[str, ...], access: apt.Access) -> int:
+    """Drains, installs and reboots, whatever becomes of the controller. Returns the streams that were cut."""
+    running = [files for files in replica_files.everyone() if process.is_running(paths.engine_unit(files.name))]
+    engines = [paths.engine_unit(files.name) for files in running]
+    try:
+        _stop(engines, [paths.engine_port(files.load().slot) for files in running])
+        store.write(paths.DRIVER_UNFINISHED, b"")
+        apt.install([*_headers(), *packages], access)
+        for kernel in _kernels():  # the package builds for the running kernel alone, and the newest one boots
+            _build(kernel, access.timeout)
+        store.write(MODULES_FILE, "".join(f"{module}\n" for module in MODULES).encode())
+        # A moment later, so that the controller can still read this job's result.
+        process.run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
+    except (HostError, OSError):
+        if engines:  # the old driver is still loaded
+            process.attempt("systemctl", "start", "--no-block", *engines)
+        raise
+    paths.DRIVER_UNFINISHED.unlink(missing_ok=True)
+    return sum(start.cut for files in running if (start := files.start()))
+
+
+def has_booted() -> bool:
+    return process.attempt("systemctl", "is-system-running").stdout.strip() in ("running", "degraded")
+
+
+def _build(kernel: str, timeout: float) -> None:
+    job_runner.report("building", f"the driver for {kernel}")
+    process.run("dkms", "autoinstall", "-k", kernel, timeout=timeout)
+    if not any(Path("/lib/modules", kernel).glob("updates/dkms/habanalabs.ko*")):
+        raise HostError(f"DKMS has built no driver for kernel {kernel}; see `dkms status` before any reboot")
+
+
+def _stop(engines: list[str], ports: list[int]) -> None:
+    """Each unit drains by itself, and its TimeoutStopSec is the deadline."""
+    if engines:
+        process.run("systemctl", "stop", "--no-block", *engines)
+    while any(map(process.is_running, engines)):
+        report_streams(ports)
+        time.sleep(2 * process.POLL)
+
+
+def _headers() -> list[str]:
+    return [f"linux-headers-{kernel}" for kernel in _kernels() if not Path("/lib/modules", kernel, "build").exists()]
+
+
+def _kernels() -> list[str]:
+    return kernels_to_build(path.name.removeprefix("vmlinuz-") for path in Path("/boot").glob("vmlinuz-*"))
+
+
+def kernels_to_build(installed: Iterable[str], running: str = platform.release()) -> list[str]:
+    """The running one and the newest. Headers for the others may have left the mirrors."""
+    ordered = sorted(installed, key=lambda kernel: [int(number) for number in re.findall(r"\d+", kernel)])
+    return [kernel for kernel in ordered if kernel in (running, ordered[-1])]

@@ -1,0 +1,25 @@
+"""Holds, which close gates and leave engines running."""
+
+from __future__ import annotations
+
+from .. import paths, store
+from ..host import replica_files
+from ..host.drain import drain
+from ..host.replica_files import ReplicaFiles
+from ..model.replica import Hold, Holds
+from ..rpc import job_runner, lock
+
+
+@lock.required
+def put(holds: tuple[Hold, ...]) -> None:
+    before = replica_files.holds()
+    for files in replica_files.everyone():
+        if any(hold.covers(files.name) for hold in before) and not any(hold.covers(files.name) for hold in holds):
+            files.probe_again()  # first, so that the gate does not open in between
+    store.save(paths.HOLDS, Holds(holds))
+
+
+def await_drained(name: str) -> int:
+    """Returns how many streams are still open after the drain_timeout."""
+    job_runner.report("draining")
+    return drain(ReplicaFiles(name).load())

@@ -1,0 +1,68 @@
+"""Writing a release's folder, which appears only once the release is known to fit, and never changes again."""
+
+from __future__ import annotations
+
+import base64
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from .. import paths, store, text
+from ..errors import HostError
+from ..host import containers
+from ..host.weights import COMPLETE
+from ..model.replica import Release
+from ..rpc import job_runner
+
+BOS_STEP = "gemma4-bos-tokenizer"
+
+
+def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
+    """`cookbook` has the files below $COOKBOOK, in base64."""
+    folder, draft = paths.RELEASES / release.id, paths.RELEASES / f".draft-{release.id}"
+    if (folder / "release.json").exists():
+        return
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        (draft / "cookbook").mkdir(parents=True)
+        for name, encoded in cookbook.items():
+            content = base64.b64decode(encoded)
+            store.write(draft / "cookbook" / name, content, 0o755 if content.startswith(b"#!") else 0o644)
+        store.write(draft / "launch.sh", launch.encode())
+        store.save(draft / "release.json", release)
+        _try_out(release, draft)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _try_out(release: Release, draft: Path) -> None:
+    sources = [mount.partition(":")[0] for mount in release.mounts]
+    if missing := [source for source in sources if not Path(source).exists()]:  # Docker would make an empty folder
+        raise HostError(f"{', '.join(missing)}: not on this host; create it, or change `mounts`")
+    options = ["--net=none", *(f"--volume={volume}" for volume in containers.release_volumes(release, draft))]
+
+    weights_are_there = release.weights or not release.setup  # a setup line may be what makes the folder
+    if weights_are_there:
+        job_runner.report("checking the weights")
+        order = json.dumps({"folder": release.folder})
+        done = containers.python(release.image, *containers.script("fetch_weights"), options=options, stdin=order)
+        if done.returncode:
+            again = f"; delete {release.weights}/{COMPLETE} to have them fetched again" if release.weights else ""
+            raise HostError(text.last_lines(done.stderr, 1) + again)
+
+    if release.driver_args:
+        job_runner.report("trying the fixes")
+        driver = f"{paths.IN_COOKBOOK}/fixes/apply_all.py"
+        done = containers.python(release.image, driver, *release.driver_args, options=options)
+        if done.returncode:
+            why = text.last_lines(done.stderr or done.stdout, 6)
+            raise HostError(f"the fixes do not fit this image: {why}; use an image or a pack that they were made for")
+
+    if BOS_STEP in release.fixes and weights_are_there:
+        step = f"{paths.IN_COOKBOOK}/fixes/{BOS_STEP}/apply.py"
+        done = containers.python(release.image, step, release.folder, "/tmp/trial-tokenizer", options=options)
+        if done.returncode:
+            raise HostError(f"{BOS_STEP} fails on these weights: {text.last_lines(done.stderr or done.stdout)}")

@@ -1,0 +1,183 @@
+"""One step of a rollout, run by the host itself. Each can be run again from the top, as it is after a reboot."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from .. import codec, paths, process, store
+from ..errors import HostError
+from ..host import systemd
+from ..host.drain import report_streams
+from ..host.gate_client import ask
+from ..host.replica_files import ReplicaFiles
+from ..model.replica import Phase, Replica
+from ..model.swap import Kind, Order, Outcome
+from ..rpc import job_runner, lock
+
+EXITS_TO_GIVE_UP = 3  # one exit can be a race for an internal port
+
+
+def job_name(replica: str) -> str:
+    return f"swap-{replica}"
+
+
+def run(order: Order) -> Outcome:
+    if order.kind is not Kind.REMOVE:  # which may be how an operator frees a full disk
+        store.save(_path(order), order)
+    try:
+        return _carry_out(order)
+    finally:
+        if not _shutting_down():
+            _path(order).unlink(missing_ok=True)
+
+
+def resume_all() -> None:
+    for order in store.load_all(Order, paths.SWAPS):
+        job_runner.launch(
+            job_name(order.name), sys.path[0], json.dumps({"function": "jobs.swap.run", "args": [codec.encode(order)]})
+        )
+
+
+@lock.required
+def forget_abandoned() -> None:
+    """A swap that was killed must not come back at some later boot, over newer work."""
+    running = {job.name for job in job_runner.read().values() if not job.done}
+    for order in store.load_all(Order, paths.SWAPS):
+        if job_name(order.name) not in running:
+            _path(order).unlink(missing_ok=True)
+
+
+def _carry_out(order: Order) -> Outcome:
+    old, new, cut = order.old, order.new, 0
+    if new is None:
+        return Outcome(cut=_remove(order.name))
+    files, failure = ReplicaFiles(new.name), order.failure
+    if not failure:
+        try:
+            if order.kind is Kind.SWAP and files.load().current.release != new.current.release:
+                cut = _stop(new.name)
+            elif order.kind is Kind.RESUME:
+                _end_back_off(files)
+            systemd.install_replica(new, order.units)
+            failure = _start(new) or _await_balancers(new, order.balancers)
+        except (HostError, OSError) as error:
+            failure = str(error)
+    if failure:
+        return replace(_take_back(replace(order, failure=failure), new), cut=cut)
+
+    admitted = replace(new.current, since=new.current.since or time.time())
+    files.save(replace(new, current=admitted, must_pass=(), baseline=None))
+    if old is not None and order.kind is Kind.SURGE:
+        cut = _remove(old.name)
+    return Outcome(cut=cut, warnings=files.phase()[1])
+
+
+def _take_back(order: Order, new: Replica) -> Outcome:
+    if _shutting_down():
+        raise HostError("the host is shutting down, and will go on with this step when it is back")
+    if order.kind is Kind.RESUME:
+        return Outcome(order.failure)
+    job_runner.report("taking back", order.failure.partition("\n")[0])
+    try:
+        store.save(_path(order), order)
+    except OSError as error:
+        print(f"a reboot would try the new release again: {error}", flush=True)
+    if order.kind is not Kind.SWAP or order.old is None:
+        _remove(new.name)
+        return Outcome(order.failure)
+    try:
+        if ReplicaFiles(new.name).load().current.release != order.old.current.release:
+            _stop(new.name)
+            ReplicaFiles(new.name).save(order.old)
+        restore_failure = _start(order.old, prefix="restoring: ")
+    except (HostError, OSError) as error:
+        restore_failure = str(error)
+    if not restore_failure:
+        _await_balancers(order.old, order.balancers)
+    return Outcome(order.failure, restore_failure)
+
+
+def _start(replica: Replica, prefix: str = "") -> str:
+    """Waits for the gate's verdict. Returns why it stays closed, or nothing."""
+    files = ReplicaFiles(replica.name)
+    if _refusal(files):
+        files.probe_again()
+    # The gate may still be probing an engine of the release before, which has died, and refuse it after this point.
+    before = files.start()
+    replaced = before.invocation if before and before.release != replica.current.release else ""
+    systemd.start_replica(replica.name)
+    deadline = time.monotonic() + replica.start_timeout
+    while True:
+        start, (phase, detail) = files.start(), files.phase()
+        if phase is Phase.SERVING:
+            return ""
+        if refusal := _refusal(files, ignored_start=replaced):
+            return refusal
+        is_ours = start is not None and start.release == replica.current.release
+        if start and is_ours and start.exits - start.excused >= EXITS_TO_GIVE_UP:
+            return f"exited {start.exits} times in a row: {start.cause}"
+        if time.monotonic() > deadline:
+            last = f"; its last exit: {start.cause}" if start and is_ours and start.cause else ""
+            return f"still {phase.value} after the start_timeout of {replica.start_timeout:g} s{last}"
+        if phase is not Phase.STOPPED:
+            job_runner.report(prefix + phase.value, detail)
+        time.sleep(process.POLL)
+
+
+def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
+    """Why the gate last refused the engine. Unlike the phase, this outlasts an engine that died in a probe."""
+    finding = files.finding()
+    return finding.detail if finding and finding.phase is Phase.FAILED and finding.invocation != ignored_start else ""
+
+
+def _await_balancers(replica: Replica, expected: int) -> str:
+    """Nothing else may be drained before this replica has traffic. One silent balancer does not block that."""
+    job_runner.report("joining", "the balancers")
+
+    def admitters() -> int:
+        return view.admitters if (view := ask(replica)) else 0
+
+    if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.stale) and not admitters():
+        return f"it passed its probes, but no balancer asks its gate; open port {paths.gate_port(replica.slot)} to them"
+    time.sleep(replica.timers.notice if expected else replica.timers.stale)  # we cannot count other people's balancers
+    return ""
+
+
+def _stop(name: str) -> int:
+    """The unit drains by itself, as it does for anybody who stops it. Returns the streams that it cut."""
+    files, unit = ReplicaFiles(name), paths.engine_unit(name)
+    if not process.is_running(unit):
+        return 0
+    port = paths.engine_port(files.load().slot)
+    process.run("systemctl", "stop", "--no-block", unit)
+    while process.is_running(unit):  # the unit's TimeoutStopSec is the deadline
+        report_streams([port])
+        time.sleep(2 * process.POLL)
+    start = files.start()
+    return start.cut if start else 0
+
+
+def _end_back_off(files: ReplicaFiles) -> None:
+    """The operator may have mended whatever made it crash."""
+    if (start := files.start()) and start.exits >= EXITS_TO_GIVE_UP:
+        if start.waiting or start.ended:
+            _stop(files.name)
+        files.save_start(replace(files.start() or start, exits=0, excused=0))
+
+
+def _remove(name: str) -> int:
+    cut = _stop(name) if ReplicaFiles(name).find() else 0
+    systemd.uninstall_replica(name)
+    return cut
+
+
+def _shutting_down() -> bool:
+    return process.attempt("systemctl", "is-system-running").stdout.strip() == "stopping"
+
+
+def _path(order: Order) -> Path:
+    return paths.SWAPS / f"{order.name}.json"

@@ -1,0 +1,59 @@
+"""A host's Gaudi cards, as the PCI bus, the driver and hl-smi each report them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+OPERATIONAL = "Operational"
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The network interface of one of a card's external ports."""
+
+    name: str
+    port: int | None
+    up: bool
+    carrier: bool
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int  # the N of accelN, which can change at a reboot
+    module: int | None  # the physical slot
+    address: str
+    kind: str
+    status: str
+    node: int | None  # NUMA
+    cpus: str
+    verbs: bool = True  # whether it has its InfiniBand verbs device, through which collectives reach it
+    interfaces: tuple[Interface, ...] = ()
+
+
+@dataclass(frozen=True)
+class SmiRow:
+    """None is hl-smi's N/A, or a column that was not asked for."""
+
+    index: int | None = None
+    module: int | None = None
+    address: str | None = None
+    name: str | None = None
+    driver: str | None = None
+    used_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Cards:
+    on_bus: tuple[str, ...] = ()
+    in_driver: tuple[str, ...] = ()
+    cards: tuple[Card, ...] = ()
+    smi: tuple[SmiRow, ...] = ()
+    smi_error: str = ""
+    driver: str = ""  # the loaded module's version; hl-smi's own is another one
+    iommu: Mapping[str, str] = field(default_factory=dict)  # the type of each card's IOMMU group, if it is in one
+
+    @property
+    def on_baseboard(self) -> bool:
+        """Whether these are HL-225 modules, which come eight to a board and are all linked to each other."""
+        return any((row.name or "").startswith("HL-225") for row in self.smi)

@@ -1,0 +1,49 @@
+"""Vectors are finite and of one length, and a paraphrase is nearer than an unrelated text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ...model.probes import Mode
+from ..failures import Failure
+from ..probe import Probe, Trial
+
+# The paraphrase comes last, so that vectors in the wrong order do not pass.
+TEXTS = (
+    "The cat is sleeping on the sofa.",
+    "Quarterly interest rates rose sharply across European banks.",
+    "A cat sleeps on the couch.",
+)
+MARGIN = 0.01
+REQUEST = f"embeddings of {len(TEXTS)} sentences"
+SUSPECT = "the pooling settings, or the weights"
+
+
+def check(trial: Trial) -> str:
+    data = trial.post("/v1/embeddings", input=list(TEXTS), encoding_format="float")["data"]
+    vectors = [entry["embedding"] for entry in sorted(data, key=lambda entry: entry["index"])]
+    lengths = [len(vector) for vector in vectors]
+    if len(vectors) != len(TEXTS) or len(set(lengths)) != 1:
+        raise Failure(REQUEST, f"{len(TEXTS)} vectors of one length", f"lengths {lengths}", SUSPECT)
+    for vector in vectors:
+        if not all(isinstance(value, (int, float)) and math.isfinite(value) for value in vector) or not any(vector):
+            raise Failure(REQUEST, "finite vectors that are not zero", f"one that begins {vector[:4]}", SUSPECT)
+    far, near = (_cosine(vectors[0], other) for other in vectors[1:])
+    measured = f"cosine {near:.3f} for the paraphrase and {far:.3f} for the unrelated text"
+    if near < far + MARGIN:
+        raise Failure(REQUEST, "the paraphrase nearer", measured, SUSPECT)
+    return f"{lengths[0]} dimensions; {measured}"
+
+
+def _cosine(first: Sequence[float], second: Sequence[float]) -> float:
+    return sum(a * b for a, b in zip(first, second, strict=True)) / (math.hypot(*first) * math.hypot(*second))
+
+
+PROBE = Probe(
+    "embedding",
+    "finite vectors of one length, with a paraphrase nearest",
+    check,
+    applies=lambda subject, settings: subject.embedding,
+    mode=Mode.BLOCK,
+)

@@ -1,0 +1,106 @@
+"""Arithmetic and counting are right. With the wrong experts, prose stays fluent and these collapse."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Set
+from dataclasses import dataclass
+
+from .. import recall
+from ..failures import Miss, excerpt
+from ..probe import Probe, Trial
+from ..retries import settle, together
+
+FORM = 'Be brief, and end with a line of the form "Answer: ...".'
+SUSPECT = "the model's own limits; if it is known to get this right, the weights or the parallelism"
+ROUTING = (
+    "the choice of experts, since a code is repeated rightly: "
+    "laguna-moe-sigmoid-routing or moe-router-bias-load; else the parallelism"
+)
+# What follows one of these in an answer explains it, as in "3 times, at positions 3, 8 and 9".
+ASIDE = re.compile(r"\b(?:(?:at|in) (?:the )?(?:positions?|places?|index|indexes|indices)|because|since|namely)\b")
+WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    text: str
+    numbers: tuple[int, ...]
+
+
+# Fixed, and of the kinds that Laguna is known to get right: a random one could be too hard for a sound model.
+QUESTIONS = (
+    Question("23 x 17", "What is 23 x 17?", (391,)),
+    Question("17 x 20", "What is 17 x 20?", (340,)),
+    Question("primes between 50 and 70", "List the prime numbers between 50 and 70.", (53, 59, 61, 67)),
+    Question("sum of the squares of 1 to 10", "What is the sum of the squares of the integers from 1 to 10?", (385,)),
+    Question("r in strawberry", 'How many times does the letter "r" occur in the word "strawberry"?', (3,)),
+)
+
+
+def check(trial: Trial) -> str:
+    try:
+        together(lambda question: settle(lambda: ask(trial, question)), QUESTIONS)
+    except Miss as miss:
+        # Only Laguna is known to get these right on a sound engine, so only there does a miss point to a fix.
+        if "laguna" not in trial.subject.model.lower():
+            raise
+        raise miss.blaming(ROUTING if recall.works(trial) else recall.NO_RECALL) from None
+    return f"{len(QUESTIONS)} of {len(QUESTIONS)} right"
+
+
+def ask(trial: Trial, question: Question) -> None:
+    final = final_answer(trial.answer(question.name, f"{question.text} {FORM}").content)
+    numbers = stated_numbers(final, given={int(number) for number in re.findall(r"\d+", question.text)})
+    if numbers != question.numbers:
+        got = _listed(numbers) if final == _listed(numbers) and final else excerpt(final)
+        raise Miss(question.name, _listed(question.numbers), got, SUSPECT)
+
+
+def final_answer(content: str) -> str:
+    """What follows the last "Answer:", or else the last box, or else the last line."""
+    text = re.sub(r"\*\*|[_`$]|\\[][()]", "", content.rpartition("</think>")[2])
+    text = _without_numbering(re.sub(r"\.{2,}", " ", text)).strip()
+    marked = re.split(r"(?i)\banswer\s*:", text)
+    if len(marked) > 1:
+        first, *rest = marked[-1].strip().split("\n\n")[0].split("\n")
+        if stated_numbers(first):  # a list may go on, but a line of checking is no part of the answer
+            rest = list(itertools.takewhile(re.compile(r"[-*\s\d,.]+").fullmatch, rest))
+        return "\n".join([first, *rest]).strip()
+    boxes: list[str] = re.findall(r"\\boxed\{([^{}]*)\}", text)
+    return boxes[-1] if boxes else text.rpartition("\n")[2].strip()
+
+
+def _without_numbering(text: str) -> str:
+    """Turn the markers of a numbered list of bare numbers into dashes, so that they are not read as answers."""
+    return re.sub(r"(?i)(^|\n|answer\s*:)[ \t]*\d{1,2}[.)][ \t]+(?=\d+[ \t,.]*(?:\n|$))", r"\1- ", text)
+
+
+def stated_numbers(final: str, given: Set[int] = frozenset()) -> tuple[int | float, ...]:
+    """The numbers that a final answer asserts, in order of size: "23 x 17 = 391" asserts 391 alone.
+
+    A clause with only the numbers `given` in the question repeats the question.
+    """
+    claim = re.sub(r"\([^()]*\)\W*$", "", final.lower()) or final.lower()
+    statement = ASIDE.split(claim)[0]
+    if statement != claim and (numbers := stated_numbers(statement, given)):
+        return numbers
+    if re.search(r"\bnot\b|n't\b", claim):
+        return ()
+    clauses = re.split(r"=|:|\b(?:is|are|equals)\b", claim)
+    for clause in reversed(clauses):
+        digits = re.findall(r"(?<![\w.])-?\d{1,18}(?:\.\d+)?", clause)
+        if not set(map(float, digits)) <= given:
+            return tuple(sorted(float(number) if "." in number else int(number) for number in digits))
+        if words := [WORDS.index(word) for word in re.findall(r"[a-z]+", clause) if word in WORDS]:
+            return tuple(sorted(words))
+    return ()
+
+
+def _listed(numbers: tuple[float, ...]) -> str:
+    return ", ".join(map(str, numbers))
+
+
+PROBE = Probe("exact", "products, primes, a sum of squares and a letter count right", check)

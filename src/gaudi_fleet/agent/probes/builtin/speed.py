@@ -1,0 +1,100 @@
+"""A short warm measurement of decoding, held against the previous release's when there is one."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import statistics
+from collections.abc import Callable
+
+from ...model.probes import Reading
+from ..failures import Failure, Unsure
+from ..probe import FILLER, Probe, Trial, Turn, fresh_code
+from ..retries import together
+from ..settings import Setting
+from ..timing import Timing, time_answer
+
+STREAMS, TOKENS = 4, 16
+FEWEST_EVENTS = 4
+AGREEMENT, MOST_ROUNDS = 0.05, 7
+READINGS, PAUSE_SECONDS = 3, 1.0
+UNIT = "tokens/s per stream"
+
+
+def check(trial: Trial) -> Reading:
+    streams = min(trial.subject.max_seqs or STREAMS, STREAMS)
+    tokens = max(trial.settings["max_tokens"] or TOKENS, FEWEST_EVENTS)
+    request = f"{streams} x {tokens} tokens"
+    baseline = None if trial.live else trial.settings["baseline"]  # users' requests slow a live engine down
+
+    def answer(_: int) -> Timing:
+        prompt = f"Ticket {fresh_code()}. {FILLER}Tell me a story."
+        return time_answer(trial.transport, trial.subject.model, prompt, tokens, trial.settings["timeout"])
+
+    def one_round() -> float:
+        paces = [found for timing in together(answer, range(streams)) if (found := pace(timing))]
+        if not paces:
+            raise Unsure(request, "tokens one by one", "too few events to time", "a proxy that buffers, or ignore_eos")
+        return statistics.median(paces)
+
+    together(answer, range(streams))  # compiles the graphs
+    if baseline is None:
+        try:
+            figure = steady(one_round)
+        except Unsure as unsure:
+            return Reading(unsure.got)
+        return Reading(f"{figure:.1f} {UNIT}", figure)
+
+    least, figures = baseline * (1 - trial.settings["tolerance"]), []
+    for attempt in range(READINGS):
+        # Whatever disturbs an engine slows it down, so one quick reading outweighs the slow ones before it.
+        trial.transport.aborted.wait(attempt * PAUSE_SECONDS)
+        figures.append(figure := steady(one_round))
+        if figure >= least:
+            return Reading(f"{figure:.1f} {UNIT}, {figure / baseline - 1:+.0%} on {baseline:.1f}", figure)
+    wanted = f"at least {least:.1f} {UNIT} ({baseline:.1f} less {trial.settings['tolerance']:.0%})"
+    got = ", then ".join(f"{figure:.1f}" for figure in figures)
+    raise Failure(request, wanted, got, "a slower image or flags; else a throttled card or a busy host")
+
+
+def pace(timing: Timing) -> float | None:
+    """Tokens a second, from the median slope between any two events (Theil-Sen): a late or bunched few do not count."""
+    if len(timing.arrivals) < FEWEST_EVENTS:
+        return None
+    stride = math.ceil(len(timing.arrivals) / 64)
+    pairs = itertools.combinations(list(enumerate(timing.arrivals))[::stride], 2)
+    gap = statistics.median((late - early) / (j - i) for (i, early), (j, late) in pairs)
+    return timing.tokens / len(timing.arrivals) / gap if gap > 0 else None
+
+
+def steady(one_round: Callable[[], float]) -> float:
+    """The mean of the first two rounds in a row that agree, or the median of all if none do."""
+    rounds = [one_round()]
+    while len(rounds) < MOST_ROUNDS:
+        rounds.append(one_round())
+        if math.isclose(rounds[-2], rounds[-1], rel_tol=AGREEMENT):
+            return round(statistics.mean(rounds[-2:]), 2)
+    return round(statistics.median(rounds), 2)
+
+
+def _share(value: object) -> float:
+    match = re.fullmatch(r"(0?\.[0-9]+)|([0-9]{1,2}(?:\.[0-9]+)?) ?%", str(value))
+    if not match or not float(match[1] or match[2]):
+        raise ValueError("a share between 0 and 1, such as 0.15 or 15%")
+    return float(match[1]) if match[1] else float(match[2]) / 100
+
+
+def _rate(value: object) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", str(value)) or not float(str(value)):
+        raise ValueError("tokens a second, above 0")
+    return float(str(value))
+
+
+PROBE = Probe(
+    "speed",
+    "decoding within the tolerance of its baseline, if it has one",
+    check,
+    settings={"tolerance": Setting(_share, 0.15), "baseline": Setting(_rate)},
+    turn=Turn.ALONE,
+)

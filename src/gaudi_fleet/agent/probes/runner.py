@@ -1,0 +1,130 @@
+"""Running a suite in stages: health, then the independent probes at once, then each that needs the engine alone."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from ..model.probes import Choice, Mode, Reading, Result, Subject, Suite, Verdict
+from .builtin import probe_for
+from .failures import Broken, Caveat, Failure, Unsure, failure_of
+from .http import Transport
+from .probe import Trial, Turn
+from .pulse import Pulse, blame, is_silence
+from .retries import together, with_second_run
+
+CANCEL_POLL_SECONDS = 0.1
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    choice: Choice
+    result: Result
+    failure: Failure | None = None
+
+
+def run(
+    url: str,
+    suite: Suite,
+    *,
+    api_key: str | None = None,
+    live: bool = False,
+    report: Callable[[Result], None] | None = None,
+    cancelled: Callable[[], bool] | None = None,
+) -> tuple[Result, ...]:
+    """One result for each probe that is on, in the suite's order. Whatever the server does, nothing is raised.
+
+    `live` leaves out the probes that can kill an engine which lacks a fix. `report` gets each result when its stage has
+    ended, and `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is
+    inconclusive. If the engine dies or hangs, the result of the probe that was running blocks, whatever its mode.
+    """
+    transport = Transport(url, api_key)
+    choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
+    pulse = Pulse(transport, suite)
+    results: dict[str, Result] = {}
+    obstacle = ""
+
+    def run_stage(stage: Sequence[Choice]) -> tuple[list[Result], str]:
+        attempts = together(lambda choice: _attempt(transport, suite.subject, choice, live), stage)
+        concluded = _conclude(attempts, pulse)
+        return _skip(stage, "cancelled") if transport.aborted.is_set() else concluded
+
+    try:
+        for stage in _stages(choices):
+            if obstacle:
+                found, _ = _skip(stage, obstacle)
+            else:
+                found, obstacle = _watching(functools.partial(run_stage, stage), transport, cancelled)
+            for result in found:
+                results[result.probe] = result
+                if report:
+                    report(result)
+    finally:
+        transport.abort()
+    return tuple(results[choice.name] for choice in choices)
+
+
+def _stages(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
+    for turn in Turn:
+        members = [choice for choice in choices if probe_for(choice.name).turn is turn]
+        yield from filter(None, [[choice] for choice in members] if turn is Turn.ALONE else [members])
+
+
+def _watching(work: Callable[[], T], transport: Transport, cancelled: Callable[[], bool] | None) -> T:
+    """Do the work on another thread, and end its requests once the caller has cancelled."""
+    outcome: list[T] = []
+    worker = threading.Thread(target=lambda: outcome.append(work()), daemon=True)
+    worker.start()
+    while worker.is_alive():
+        if cancelled and cancelled():
+            transport.abort()
+        worker.join(CANCEL_POLL_SECONDS)
+    return outcome[0]
+
+
+def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool) -> _Attempt:
+    probe, started = probe_for(choice.name), time.monotonic()
+    check = functools.partial(probe.check, Trial(transport, subject, probe.with_defaults(choice.settings), live))
+    try:
+        measured = with_second_run(check) if choice.mode is Mode.BLOCK and probe.second_run else check()
+    except Exception as error:
+        failure = failure_of(error)
+        minor = isinstance(failure, Caveat)
+        verdict = Verdict.INCONCLUSIVE if isinstance(failure, Unsure) else Verdict.FAIL
+        evidence = (failure.wanted, failure.got, _since(started), failure.request, failure.suspect)
+        result = Result(choice.name, Mode.WARN if minor else choice.mode, verdict, *evidence, minor=minor)
+        return _Attempt(choice, result, failure)
+    read, took = measured if isinstance(measured, Reading) else Reading(measured), _since(started)
+    result = Result(choice.name, choice.mode, Verdict.PASS, probe.limit, read.text, took, figure=read.figure)
+    return _Attempt(choice, result)
+
+
+def _conclude(attempts: Sequence[_Attempt], pulse: Pulse) -> tuple[list[Result], str]:
+    """A stage's results, and the reason why no later stage can run, if there is one."""
+    results, first = [attempt.result for attempt in attempts], attempts[0]
+    if probe_for(first.choice.name).turn is Turn.FIRST and isinstance(first.failure, Broken):
+        mode = Mode.BLOCK if is_silence(first.failure) else first.result.mode
+        return [replace(first.result, mode=mode)], f"{first.choice.name} got no valid reply"
+    if (loss := pulse.take()) is None:
+        return results, ""
+    culprits = [attempt for attempt in attempts if is_silence(attempt.failure)] or attempts
+    names = [culprit.choice.name for culprit in culprits]
+    blamed = blame(culprits[0].result, loss, names)
+    obstacle = f"the engine was lost in {' or '.join(names)}"
+    return [blamed if result.probe == blamed.probe else result for result in results], obstacle
+
+
+def _skip(stage: Sequence[Choice], reason: str) -> tuple[list[Result], str]:
+    """Inconclusive results for a stage that was cancelled or never started, and the reason, as from `_conclude`."""
+    got = f"no verdict: {reason}"
+    return [Result(c.name, c.mode, Verdict.INCONCLUSIVE, probe_for(c.name).limit, got, 0.0) for c in stage], reason
+
+
+def _since(started: float) -> float:
+    return round(time.monotonic() - started, 3)

@@ -1,0 +1,72 @@
+"""From what an engine is declared to be, and what recipe and service say, to a suite."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ..model.probes import Choice, Subject, Suite
+from . import custom, settings
+from .builtin import PROBES, probe_for
+from .settings import SettingError
+
+OWN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+def choose(subject: Subject, *layers: Mapping[str, Any]) -> Suite:
+    """Each layer maps a probe's name to a mode or to settings; later layers win, setting by setting.
+
+    A probe that does not apply to the subject is left out, whatever its mode. Raises SettingError.
+    """
+    entries: dict[str, dict[str, Any]] = {name: {} for name in PROBES}
+    for layer in layers:
+        for name, entry in layer.items():
+            given = entry if isinstance(entry, Mapping) else {"mode": entry}
+            if name not in entries:
+                _check_new_name(str(name), given, entries)
+            entries.setdefault(str(name), {}).update(_read(str(name), given, whole=given is not entry))
+    choices = []
+    for name, values in entries.items():
+        probe = probe_for(name)
+        mode = values.pop("mode", probe.mode)
+        if probe is custom.PROBE:
+            custom.validate(name, values, subject)
+        if probe.applies(subject, probe.with_defaults(values)):
+            choices.append(Choice(name, mode, values))
+    return Suite(subject, tuple(choices))
+
+
+def _check_new_name(name: str, given: Mapping[str, Any], known: Iterable[str]) -> None:
+    if not given.keys() & custom.PROBE.settings.keys():
+        advice = "a probe of your own needs question and answer, or command"
+        raise SettingError(name, None, f"no probe is called {name!r}; {_suggest(name, known)} ({advice})")
+    if not OWN_NAME.fullmatch(name):
+        raise SettingError(name, None, f"{name!r} cannot name a probe; use up to 64 letters, digits and - _ .")
+
+
+def _read(name: str, given: Mapping[str, Any], *, whole: bool) -> dict[str, Any]:
+    readers: dict[str, Callable[[Any], Any]] = {"mode": settings.mode}
+    readers |= {key: setting.read for key, setting in probe_for(name).all_settings.items()}
+    values = {}
+    for key, value in given.items():
+        if key not in readers:
+            raise SettingError(name, str(key), f"{name} has no setting {key!r}; {_suggest(str(key), readers)}")
+        try:
+            values[key] = readers[key](value)
+        except ValueError as error:
+            near = _nearest(str(value), ("block", "warn", "off")) if key == "mode" else None
+            problem = f"wanted {error}, got {value!r}" + (f"; did you mean {near}?" if near else "")
+            raise SettingError(name, None if whole else key, problem) from None
+    return values
+
+
+def _nearest(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(word, list(known), n=1)), None)
+
+
+def _suggest(word: str, known: Iterable[str]) -> str:
+    near = _nearest(word, known)
+    return f"did you mean {near}?" if near else f"choose from {', '.join(known)}"

@@ -1,0 +1,50 @@
+"""Running the host's own programs, each with a deadline."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+
+from .errors import HostError
+from .text import last_lines
+
+POLL = 0.1
+
+
+def attempt(
+    *argv: str, stdin: str = "", timeout: float = 60, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """A program that is missing or too slow gives the shell's status for it, 127 or 124."""
+    try:
+        return subprocess.run(
+            argv, input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=timeout, env=env
+        )
+    except FileNotFoundError:
+        return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]} is not installed")
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(argv, 124, "", f"no answer within {timeout:g} s")
+
+
+def run(*argv: str, stdin: str = "", timeout: float = 60, env: Mapping[str, str] | None = None) -> str:
+    done = attempt(*argv, stdin=stdin, timeout=timeout, env=env)
+    if done.returncode:
+        raise HostError(f"`{' '.join(argv[:2])}` failed: {last_lines(done.stderr or done.stdout)}")
+    return done.stdout
+
+
+def unit_property(unit: str, name: str) -> str:
+    return run("systemctl", "show", "--value", "--property", name, unit).strip()
+
+
+def is_running(unit: str) -> bool:
+    return unit_property(unit, "ActiveState") not in ("inactive", "failed")
+
+
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(POLL)
+    return True

@@ -1,0 +1,32 @@
+"""The text of our files as it stands on this host, for `plan` to compare."""
+
+from __future__ import annotations
+
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from .. import paths
+from ..model.file import Texts
+
+LARGEST = 4_000_000
+
+
+def read(asked: tuple[str, ...]) -> Texts:
+    drop_ins = (*paths.UNITS.glob("gaudi-*.service.d/*.conf"), *paths.UNITS.glob("gaudi-*.socket.d/*.conf"))
+    launches = (launch for launch in paths.RELEASES.glob("[!.]*/launch.sh") if _touched(launch))
+    return Texts(_texts(map(Path, asked)), _texts(drop_ins), _texts(launches))
+
+
+def _texts(files: Iterable[Path]) -> dict[str, str | None]:
+    return {str(path): _text(path) for path in sorted(files) if path.is_file()}
+
+
+def _touched(launch: Path) -> bool:
+    record = launch.with_name("release.json")
+    return record.exists() and launch.stat().st_mtime > record.stat().st_mtime
+
+
+def _text(path: Path) -> str | None:
+    found = path.stat()
+    return path.read_text(errors="replace") if found.st_mode & stat.S_IROTH and found.st_size < LARGEST else None

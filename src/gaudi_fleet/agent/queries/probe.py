@@ -1,0 +1,10 @@
+"""Probing a replica on request, from its own host. The gate does not hear of it."""
+
+from __future__ import annotations
+
+from .. import paths, probes
+from ..model.probes import Result, Suite
+
+
+def run(slot: int, suite: Suite, live: bool) -> tuple[Result, ...]:
+    return probes.run(f"http://127.0.0.1:{paths.engine_port(slot)}", suite, live=live)

@@ -1,0 +1,88 @@
+"""Long work runs as a transient systemd unit, so that it goes on when the controller does not."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from .. import codec, paths, process, store
+from ..errors import HostError
+from ..model.job import Job
+from . import lock, server
+
+_running: Job | None = None  # in a job's own process
+
+
+@lock.required
+def start(name: str, agent: str, call: str) -> None:
+    launch(name, str(paths.AGENTS / agent), call)
+
+
+def launch(name: str, agent: str, call: str) -> None:
+    """A job of this name that is still running is left to finish: the caller follows that one."""
+    if process.is_running(_unit(name)):
+        if (job := store.load(Job, _path(name))) and not job.done:
+            return
+        process.wait_for(lambda: not process.is_running(_unit(name)), 10)
+    store.write(_call_path(name), call.encode(), mode=0o600)  # in memory, and gone once read: it may hold a secret
+    store.save(_path(name), Job(name, since=time.time()))
+    process.run(
+        *("systemd-run", "--quiet", "--collect", "--no-block", f"--unit={_unit(name)}"),
+        # Ends before Docker does, so that a shutdown is not taken for a failure of the release.
+        "--property=After=docker.service",
+        *(sys.executable, "-I", agent, "job", name),
+    )
+
+
+def work(name: str) -> None:
+    global _running
+    call = json.loads(_call_path(name).read_bytes())
+    _call_path(name).unlink()
+    _running = Job(name)
+    try:
+        value = codec.dumps(server.invoke(**call))
+        store.save(_path(name), replace(_running, done=True, value=value))
+    except (HostError, OSError) as error:
+        store.save(_path(name), replace(_running, done=True, error=str(error)))
+
+
+def report(phase: str, detail: str = "") -> None:
+    global _running
+    if _running is not None and (phase, detail) != (_running.phase, _running.detail):
+        since = _running.since if phase == _running.phase else time.time()
+        _running = replace(_running, phase=phase, detail=detail, since=since)
+        store.save(_path(_running.name), _running)
+
+
+def own_name() -> str:
+    return f"gaudi-job-{_running.name if _running else os.getpid()}"
+
+
+def read() -> Mapping[str, Job]:
+    return {job.name: _checked(job) for job in store.load_all(Job, paths.JOBS)}
+
+
+def _checked(job: Job) -> Job:
+    """A job that was killed has written no result. systemd keeps a transient unit's file only while it is loaded."""
+    if job.done or Path("/run/systemd/transient", _unit(job.name)).exists():
+        return job
+    job = store.load(Job, _path(job.name)) or job
+    lost = f"it ended with no result; read `journalctl -u {_unit(job.name)}`"
+    return job if job.done else replace(job, done=True, error=lost)
+
+
+def _unit(name: str) -> str:
+    return f"gaudi-job-{name}.service"
+
+
+def _path(name: str) -> Path:
+    return paths.JOBS / f"{name}.json"
+
+
+def _call_path(name: str) -> Path:
+    return paths.JOBS / f"{name}.call"

@@ -1,0 +1,25 @@
+"""Numbers and times, as people read them."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def moment(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch, timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def last_lines(text: str, count: int = 3) -> str:
+    return " | ".join([line.strip() for line in text.splitlines() if line.strip()][-count:])
