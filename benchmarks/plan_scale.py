@@ -6,9 +6,9 @@ import time
 from simulated import World, fleet_of, service
 
 from gaudi_fleet.plan.model import Words
-from gaudi_fleet.render import report
+from gaudi_fleet.plan.proposal import propose
 from gaudi_fleet.render.haproxy import Credentials
-from gaudi_fleet.render.proposal import propose
+from gaudi_fleet.report.plan import lines
 
 SERVICES, REPEATS = 4, 5
 
@@ -21,7 +21,7 @@ def seconds_to_plan(world, upgrade):
     began = time.process_time()
     plan = world.plan(upgrade)
     proposal = propose(upgrade, world.observe(), plan, Words(), revisions={}, credentials=Credentials(), agent="agent")
-    assert len(list(report.lines(proposal))) > len(plan.steps) == SERVICES * len(world.hosts)
+    assert len(list(lines(proposal))) > len(plan.steps) == SERVICES * len(world.hosts)
     return time.process_time() - began
 
 

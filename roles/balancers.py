@@ -14,11 +14,11 @@ from gaudi_fleet.agent.paths import gate_port
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.ports import check_balancer
+from gaudi_fleet.plan.host_files import balancer_is_stale
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.render import haproxy
-from gaudi_fleet.render.chores import balancer_is_stale
 from gaudi_fleet.roles.role import once
 from gaudi_fleet.roles.run import Run
 from gaudi_fleet.roles.staging import put_agent

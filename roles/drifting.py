@@ -6,10 +6,10 @@ from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.file import File
 from gaudi_fleet.agent.queries import drift as host_drift
 from gaudi_fleet.plan.backends import backends
+from gaudi_fleet.plan.host_files import differs
 from gaudi_fleet.render import haproxy
-from gaudi_fleet.render.chores import differs
-from gaudi_fleet.render.drift import Drift, drift, public
 from gaudi_fleet.render.launch import launch_script
+from gaudi_fleet.report.drift import Drift, drift, public
 from gaudi_fleet.roles.run import Run
 
 

@@ -13,9 +13,9 @@ from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
+from gaudi_fleet.plan.host_files import hold_chores
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
-from gaudi_fleet.render.chores import hold_chores
 from gaudi_fleet.roles import balancers, ledgers
 from gaudi_fleet.roles.rolling import carry_out
 from gaudi_fleet.roles.run import Run

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.host import ledger
 from gaudi_fleet.agent.model.ledger import Entry
-from gaudi_fleet.plan import record
+from gaudi_fleet.plan import ledger as plan_ledger
+from gaudi_fleet.plan.ledger import placement, with_entry
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.roles.run import Run
 
@@ -17,8 +18,8 @@ def write(run: Run, result: str, pending: Sequence[Step] = ()) -> None:
     entry = Entry(
         run.began, run.owner, run.command, tuple(run.changes), result, (*map(str, run.problems), *run.warnings)
     )
-    current = record.current(observed, record.placement(observed, pending, run.words.forget), run.revisions)
-    new = record.with_entry(current, entry)
+    current = plan_ledger.current(observed, placement(observed, pending, run.words.forget), run.revisions)
+    new = with_entry(current, entry)
     reachable = [host for host in run.site.state_hosts if host in observed.surveys]
     _, errors = run.hosts.each(reachable, lambda host: run.hosts[host].call(ledger.write, new))
     run.fail(problem for error in errors.values() for problem in error.problems)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from gaudi_fleet.agent.jobs import hold
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.render import report
-from gaudi_fleet.render.proposal import Proposal
+from gaudi_fleet.plan.proposal import Proposal
+from gaudi_fleet.report.plan import chores, headline
 from gaudi_fleet.roles import ledgers
 from gaudi_fleet.roles.planning import show
 from gaudi_fleet.roles.role import once
@@ -25,10 +25,10 @@ def lock(run: Run) -> None:
     run.fail(run.proposal.plan.problems)
     run.locked = True
     plan = run.proposal.plan
-    run.changes += [f"{each.name}: {' '.join(report.headline(each).split())}" for each in plan.services if each.steps]
+    run.changes += [f"{each.name}: {' '.join(headline(each).split())}" for each in plan.services if each.steps]
     run.changes += [
         f"{host}: {'; '.join(found)}"
-        for host, found in report.chores(run.proposal).items()
+        for host, found in chores(run.proposal).items()
         if not plan.steps or host in run.proposal.setup.drivers
     ]
     ledgers.write(run, "unfinished", plan.steps)

@@ -10,10 +10,10 @@ from pyinfra.context import inventory, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.model import Words
-from gaudi_fleet.remote import invocation
+from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.hosts import Hosts, locked_by
 from gaudi_fleet.remote.inventory import site_of
-from gaudi_fleet.render import report
+from gaudi_fleet.report.plan import lines
 from gaudi_fleet.roles import role
 from gaudi_fleet.roles.display import Display
 from gaudi_fleet.roles.finishing import conclude
@@ -33,13 +33,13 @@ def plan() -> None:
             try:
                 role.deploying = _begin()
             except FleetError as error:
-                invocation.leave(error)
+                pyinfra_setup.leave(error)
 
 
 def show(run: Run) -> None:
     if run.holders() or run.swaps():
         run.display.say("note: another run is under way, so this plan will not last")
-    for line in report.lines(run.proposal):
+    for line in lines(run.proposal):
         run.display.say(line)
     if not run.proposal.hosts:
         run.display.say("Nothing can be done." if run.proposal.plan.problems else "Nothing to do.")
@@ -53,7 +53,7 @@ def refuse_if_locked(run: Run) -> None:
 
 
 def _begin() -> Run:
-    called = invocation.required("the inventory")
+    called = pyinfra_setup.required("the inventory")
     if unsafe := [Problem("pyinfra", why, "leave it out") for flag, why in UNSAFE_FLAGS.items() if called.flag(flag)]:
         raise InputError(unsafe)
 

@@ -10,7 +10,7 @@ from gaudi_fleet.agent.host.provision import configure, install, reserve_hugepag
 from gaudi_fleet.agent.jobs import driver
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import checks
-from gaudi_fleet.render.settings import shortfall
+from gaudi_fleet.plan.host_settings import shortfall
 from gaudi_fleet.roles.role import on_each_host
 from gaudi_fleet.roles.run import Run
 from gaudi_fleet.roles.staging import put_agent

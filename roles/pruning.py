@@ -6,7 +6,7 @@ from gaudi_fleet.agent.host.prune import read, remove
 from gaudi_fleet.agent.model.prune import Item
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan.pruning import Pruning, pruning
+from gaudi_fleet.plan.prune import Pruning, pruning
 from gaudi_fleet.roles import ledgers
 from gaudi_fleet.roles.run import Run
 

@@ -18,7 +18,7 @@ from pyinfra.api.state import State
 from pyinfra.context import host, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.remote.invocation import leave
+from gaudi_fleet.remote.pyinfra_setup import leave
 from gaudi_fleet.roles.run import Run
 
 Involved = Callable[[Run], Collection[str]]

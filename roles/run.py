@@ -17,13 +17,13 @@ from gaudi_fleet.agent.host import weights
 from gaudi_fleet.agent.model.job import Job
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import planner, provisioning, targets
+from gaudi_fleet.plan import planner, provision, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.proposal import Proposal, propose
 from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.hosts import Hosts
-from gaudi_fleet.render.proposal import Proposal, propose
 from gaudi_fleet.roles.display import Display
 from gaudi_fleet.roles.secrets import Secrets
 
@@ -94,7 +94,7 @@ class Run:
             problems = self._resolve_revisions()
             revisions = targets.with_usable_sizes(self.fleet, self.revisions)
             wanted = targets.deploy_targets(self.fleet, self.site, revisions)
-        setup = None if self.rollback else provisioning.plan(self.fleet, self.observed, self.words)
+        setup = None if self.rollback else provision.plan(self.fleet, self.observed, self.words)
         expected = setup.expected(self.observed) if setup else self.observed
         plan = planner.plan(self.fleet, expected, wanted, self.words, removing=not self.rollback)
         return propose(

@@ -11,7 +11,7 @@ __all__ = ["use_fleet"]
 
 def use_fleet(path: str | os.PathLike[str]) -> None:
     """Call this in an inventory file. A relative path starts at that file's folder."""
-    from gaudi_fleet.remote import invocation  # not at the top: it brings in pyinfra
+    from gaudi_fleet.remote import pyinfra_setup  # not at the top: it brings in pyinfra
 
     inventory = Path(sys._getframe(1).f_globals.get("__file__", ""))
-    invocation.use(inventory.parent / path, inventory if inventory.is_file() else None)
+    pyinfra_setup.use(inventory.parent / path, inventory if inventory.is_file() else None)

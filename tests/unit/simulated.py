@@ -11,7 +11,7 @@ from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
 from gaudi_fleet.agent.model.swap import Kind
-from gaudi_fleet.plan import planner, record, targets
+from gaudi_fleet.plan import ledger, planner, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.plan.schedule import Progress, startable
@@ -112,7 +112,7 @@ class World:
 
     def roll(self, plan, choose=lambda running: running[0], fails=lambda step: False):
         """Yields each step just after its first effect. `choose` says which running step moves on next."""
-        self.ledger = replace(self.ledger, serial=1, placed=record.placement(self.observe(), plan.steps))
+        self.ledger = replace(self.ledger, serial=1, placed=ledger.placement(self.observe(), plan.steps))
         self.releases |= {each.target.release.id: each.target.release for each in plan.services if each.target}
         for host, records in plan.records.items():
             self.hosts[host] |= {new.name: replace(self.hosts[host][new.name], replica=new) for new in records}
@@ -135,7 +135,7 @@ class World:
             lost = step.host in self.down
             (progress.done if succeeded and not lost else progress.failed).add(name)
             progress.halted |= set() if succeeded or lost or step.kind is Kind.RESUME else {step.service}
-        self.ledger = replace(self.ledger, placed=record.placement(self.observe()))
+        self.ledger = replace(self.ledger, placed=ledger.placement(self.observe()))
 
     def _carry_out(self, step, fails):
         """As the host does it, pausing wherever the controller might look. Ends by yielding whether it succeeded."""

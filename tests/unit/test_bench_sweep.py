@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gaudi_fleet.agent.probes.load import Load, Round, Sample, prompts
-from gaudi_fleet.bench import limit, plot, words
-from gaudi_fleet.bench.figures import client_limited, percentile, row_of
+from gaudi_fleet.bench import context_limit, plot, report
+from gaudi_fleet.bench.summary import client_limited, percentile, row_of
 from gaudi_fleet.errors import FleetError, InputError
 
 
@@ -64,7 +64,7 @@ def test_the_default_sweep_names_saturation_target_limit_and_cost():
     assert all(abs(row.prompt_tokens - row.context) <= 1 for row in results.rows)
     assert 39_600 < results.limit.accepted < 40_000 < results.limit.refused < 40_010
     assert "context 128: saturates at 16 streams (peak 776 tokens/s); up to 16 streams" in next(
-        words.conclusions(results)
+        report.conclusions(results)
     )
 
 
@@ -76,7 +76,7 @@ def test_a_server_that_keeps_up_is_taken_to_1024_and_is_not_called_saturated():
 def test_a_plateau_of_the_client_is_not_the_servers():
     results = swept(Paper(slots=64, client_gives_out=128), contexts=(128,))
     assert (results.findings[0].saturation, results.findings[0].client_limit) == (None, 128)
-    assert "the client was the limit at 128 streams" in next(words.conclusions(results))
+    assert "the client was the limit at 128 streams" in next(report.conclusions(results))
 
 
 def test_a_concurrency_that_is_asked_for_is_always_run():
@@ -103,15 +103,15 @@ def test_a_context_that_is_too_long_ends_the_sweep_and_is_no_error(truncates, re
 @settings(derandomize=True, database=None)
 @given(st.integers(200, 1_000_000), st.none() | st.integers(1, 2_000_000))
 def test_the_limit_is_found_within_a_percent_whatever_is_declared(real, declared):
-    found = limit.find(lambda tokens: "no" * (tokens > real), 128, declared)
+    found = context_limit.find(lambda tokens: "no" * (tokens > real), 128, declared)
     assert 0.99 * found.refused <= found.accepted <= real < found.refused
 
 
 def test_a_true_declaration_costs_two_requests_and_no_limit_is_not_sought_for_ever():
     asked = []
-    limit.find(lambda tokens: asked.append(tokens) or "no" * (tokens >= 131072), 32768, 131072)
+    context_limit.find(lambda tokens: asked.append(tokens) or "no" * (tokens >= 131072), 32768, 131072)
     assert len(asked) == 2
-    assert limit.find(lambda _: "", 128, None).refused is None
+    assert context_limit.find(lambda _: "", 128, None).refused is None
 
 
 def test_a_server_that_dies_ends_the_sweep_with_its_rows_kept():

@@ -3,9 +3,9 @@
 import pytest
 from spec_project import in_project, refusal, service, tiny  # noqa: F401
 
-from gaudi_fleet.plan.changes import changes
-from gaudi_fleet.plan.release import DEFAULT_ENV, release_of
-from gaudi_fleet.render.launch import launch_script
+from gaudi_fleet.plan.release import release_of
+from gaudi_fleet.plan.release_diff import changes
+from gaudi_fleet.render.launch import DEFAULT_ENV, launch_script
 from gaudi_fleet.spec.model import Weights
 
 CACHE = "PT_HPU_RECIPE_CACHE_CONFIG"

@@ -8,12 +8,13 @@ from spec_project import fleet_text, in_project, problems  # noqa: F401
 
 from gaudi_fleet.agent.model.file import digest
 from gaudi_fleet.agent.model.firewall import Firewall, Peers
-from gaudi_fleet.plan import exposure
+from gaudi_fleet.plan import firewall
+from gaudi_fleet.plan.firewall import firewalls
 from gaudi_fleet.plan.model import Plan, Words
-from gaudi_fleet.plan.provisioning import Setup
-from gaudi_fleet.render.firewall import firewalls, table
+from gaudi_fleet.plan.proposal import propose
+from gaudi_fleet.plan.provision import Setup
+from gaudi_fleet.render.firewall import table
 from gaudi_fleet.render.haproxy import Credentials
-from gaudi_fleet.render.proposal import propose
 
 KEYS = "api_keys: [{env: KEY}]"
 LB1 = {"lb1": ("10.0.0.1",)}
@@ -32,7 +33,7 @@ def plan(fleet, *placement, changeable=("g1", "g2"), **options):
 def test_with_no_keys_and_no_request_there_is_no_firewall_and_nothing_is_looked_up():
     fleet = fleet_with()
     assert plan(fleet, g2=walled(LB1))[0] == {"g2": None}
-    assert exposure.peers(fleet, observe(fleet).site, "lb1") == Peers()
+    assert firewall.peers(fleet, observe(fleet).site, "lb1") == Peers()
 
 
 def test_keys_guard_the_hosts_on_which_their_service_runs_or_may():

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.cards import Interface
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, graph_cache
 from gaudi_fleet.agent.model.survey import Machine, Mount
-from gaudi_fleet.plan import checks, planner, provisioning, targets
+from gaudi_fleet.plan import checks, planner, provision, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.roles import staging
 from gaudi_fleet.roles.display import Display
@@ -88,7 +88,7 @@ def test_driver_is_changed_only_if_its_reboot_mends_the_iommu_too(grub_is_ready)
     no_driver = replace(TRANSLATED.cards, in_driver=(), cards=(), smi=(), driver="")
     bare = replace(IDLE, cards=no_driver, machine=Machine(boots_with_passthrough=grub_is_ready))
     observed = provision_fleet.observe(fleet, hosts=1, g1=bare)
-    setup = provisioning.plan(fleet, observed, Words(reboot=frozenset({"g1"})))
+    setup = provision.plan(fleet, observed, Words(reboot=frozenset({"g1"})))
     assert bool(setup.drivers) == grub_is_ready
     assert bool(checks.check_hosts(setup.expected(observed))) != grub_is_ready
     assert ("update-grub" in problems(setup)) != grub_is_ready
@@ -127,7 +127,7 @@ def test_port_8_that_is_up_with_no_cable_refuses_only_replicas_of_eight_cards(ca
 def test_snap_docker_is_refused_by_name_and_provisioning_cannot_excuse_it(snap):
     fleet = provision_fleet.fleet_with(replicas=1)
     observed = provision_fleet.observe(fleet, hosts=1, g1=snap)
-    (problem,) = checks.check_hosts(provisioning.plan(fleet, observed, Words()).expected(observed))["g1"]
+    (problem,) = checks.check_hosts(provision.plan(fleet, observed, Words()).expected(observed))["g1"]
     assert "snap remove docker" in str(problem)
 
 

@@ -11,8 +11,8 @@ import pytest
 from spec_project import fleet_text, in_project, write
 
 from gaudi_fleet.errors import InputError
+from gaudi_fleet.plan.inventory_checks import address_notes, check_names, with_known_aliases
 from gaudi_fleet.plan.observed import Site
-from gaudi_fleet.plan.site import address_notes, check_names, with_known_aliases
 
 __all__ = ["in_project"]
 

@@ -10,7 +10,7 @@ from spec_project import in_project  # noqa: F401
 from gaudi_fleet.agent.host import containers
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan import doctor
-from gaudi_fleet.render import monitoring
+from gaudi_fleet.report import prometheus
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -26,7 +26,7 @@ def test_every_check_and_phase_is_explained():
 
 
 def test_every_alert_is_explained():
-    rules = monitoring.files(fleet_of(), observe(), Path())[monitoring.RULES]
+    rules = prometheus.files(fleet_of(), observe(), Path())[prometheus.RULES]
     with_two_balancers = {"GaudiBalancersDisagree"}
     assert first_column("monitoring.md", "Alert") == {*re.findall(r"alert: (\w+)", rules), *with_two_balancers}
 

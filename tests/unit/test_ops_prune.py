@@ -10,7 +10,7 @@ from gaudi_fleet.agent.model.job import Job
 from gaudi_fleet.agent.model.prune import Item, Kind
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.agent.rpc import lock
-from gaudi_fleet.plan.pruning import pruning
+from gaudi_fleet.plan.prune import pruning
 
 SHARED = "weights: {shared: true}\n"
 HELD = [Hold("g2", None, "dead", "me", 0)]

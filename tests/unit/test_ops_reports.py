@@ -14,8 +14,8 @@ from gaudi_fleet.agent.model.file import File, Texts
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
 from gaudi_fleet.agent.model.replica import Finding, Hold, Phase, Receipt, Start, Status
 from gaudi_fleet.agent.queries import drift as host_drift
-from gaudi_fleet.render.drift import drift, public
-from gaudi_fleet.render.standing import Tally, last_word, standing
+from gaudi_fleet.report.drift import drift, public
+from gaudi_fleet.report.status import Tally, last_word, standing
 
 WRONG = Result("exact", Mode.BLOCK, Verdict.FAIL, "391", "381", 1)
 

@@ -18,12 +18,11 @@ from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.survey import Balancer, Docker, Hugepages, Machine
 from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan import checks, drivers, provisioning
+from gaudi_fleet.plan import checks, drivers, host_settings
+from gaudi_fleet.plan.inventory_checks import check_site
 from gaudi_fleet.plan.model import Plan, Words
-from gaudi_fleet.plan.provisioning import Needs, Setup
-from gaudi_fleet.plan.site import check_site
+from gaudi_fleet.plan.provision import Needs, Setup, plan
 from gaudi_fleet.remote.link import Lost
-from gaudi_fleet.render import settings
 from gaudi_fleet.roles import rebooting
 from gaudi_fleet.roles.secrets import Secrets
 
@@ -34,7 +33,7 @@ PINNED = "provision: {drivers: {gaudi: 1.24.1-482}}"
 
 
 def setup_of(fleet, observed, words=LEAVE):
-    return provisioning.plan(fleet, observed, words)
+    return plan(fleet, observed, words)
 
 
 def test_hosts_that_have_everything_get_nothing_and_their_drivers_are_left_alone():
@@ -226,21 +225,21 @@ def test_a_hugepages_floor_that_the_kernel_could_not_meet_is_a_note_and_is_not_t
     def plan(count, granted, files=()):
         survey = replace(READY, machine=Machine(hugepages=Hugepages(count, True, granted)), files=dict(files))
         observed = observe(fleet, g1=survey)
-        return settings.changes(100, observed, ["g1"]), list(settings.notes(100, observed, ["g1"]))
+        return host_settings.changes(100, observed, ["g1"]), list(host_settings.notes(100, observed, ["g1"]))
 
     written = {file.path: digest(file.content.encode()) for file in plan(0, None)[0]["g1"].files}
     assert plan(500, None, written) == ({}, [])
-    assert plan(60, 60, written) == ({}, [settings.shortfall("g1", 60, 100)])
+    assert plan(60, 60, written) == ({}, [host_settings.shortfall("g1", 60, 100)])
     assert plan(0, 100, written)[0]["g1"].hugepages == 100
 
 
 def test_a_balancer_gets_only_the_exemption_from_needrestart_and_only_if_it_has_that():
     fleet = fleet_with()
-    assert settings.changes(100, observe(fleet), ["lb1"]) == {}
+    assert host_settings.changes(100, observe(fleet), ["lb1"]) == {}
     observed = observe(fleet, lb1=replace(BALANCER, machine=Machine(needrestart=True)))
-    (file,) = settings.changes(100, observed, ["lb1"])["lb1"].files
+    (file,) = host_settings.changes(100, observed, ["lb1"])["lb1"].files
     assert file.path == "/etc/needrestart/conf.d/gaudi-fleet.conf"
-    assert list(settings.notes(100, observed, ["lb1"])) == []
+    assert list(host_settings.notes(100, observed, ["lb1"])) == []
 
 
 def test_the_operators_own_habana_runtime_stays():

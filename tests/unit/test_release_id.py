@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass
 from spec_project import in_project, service, tiny  # noqa: F401
 
 from gaudi_fleet.agent.model.replica import Release
-from gaudi_fleet.plan.changes import changes
-from gaudi_fleet.plan.release import DEFAULT_ENV, id_of, release_of
+from gaudi_fleet.plan.release import id_of, release_of
+from gaudi_fleet.plan.release_diff import changes
+from gaudi_fleet.render.launch import DEFAULT_ENV
 from gaudi_fleet.spec.model import Weights
 
 # Changing this value restarts every engine of every fleet. docs/compatibility.md must then say why.

@@ -8,8 +8,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gaudi_fleet.bench.figures import COMPARED
 from gaudi_fleet.bench.model import Results, Row
+from gaudi_fleet.bench.summary import COMPARED
 
 # The rounds of one run are minutes apart at most, and so agree better than two runs would.
 LEAST_NOISE = 0.03

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from gaudi_fleet.bench import files, words
+from gaudi_fleet.bench import files, report
 from gaudi_fleet.bench.model import Results
 
 
@@ -35,5 +35,5 @@ class Follower:
             files.write(self.out, results)
         warm = [row for row in results.rows if row.warm]
         for row in warm[self._told :]:
-            self._bar.console.print(words.brief(row))
+            self._bar.console.print(report.brief(row))
         self._told = len(warm)

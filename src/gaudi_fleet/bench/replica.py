@@ -17,8 +17,8 @@ from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.model import Target
 from gaudi_fleet.bench.sweep import Send
 from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.inventory_checks import nearest
 from gaudi_fleet.plan.observed import Observed, Seen
-from gaudi_fleet.plan.site import nearest
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.roles import holds
 from gaudi_fleet.roles.display import Display

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Protocol
 
 from gaudi_fleet.agent.probes.load import Load, Round, Sample
-from gaudi_fleet.bench import limit
-from gaudi_fleet.bench.figures import row_of
+from gaudi_fleet.bench import context_limit
 from gaudi_fleet.bench.findings import findings, seen_enough
 from gaudi_fleet.bench.model import FORMAT, Results, Row, Settings, Target
+from gaudi_fleet.bench.summary import row_of
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
 Send = Callable[[Load], Round]
@@ -46,7 +46,9 @@ class Sweep:
         self._calibrate()
         refused = not all(self._climb(context) for context in self.contexts)
         if refused or self.settings.contexts is None:
-            self._update(replace(self.results, limit=limit.find(self._refusal, self.accepted, self.target.context)))
+            self._update(
+                replace(self.results, limit=context_limit.find(self._refusal, self.accepted, self.target.context))
+            )
         self._update(replace(self.results, complete=True))
 
     def _calibrate(self) -> None:

@@ -22,7 +22,7 @@ from pyinfra_cli.inventory import make_inventory
 from pyinfra_cli.util import exec_file
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.remote import invocation
+from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.remote.inventory import site_of
 
@@ -34,7 +34,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def connect(inventory: str) -> Iterator[Hosts]:
     """A host is dialled only when it is first asked something."""
     read = read_inventory(inventory)
-    fleet = invocation.required(inventory).fleet
+    fleet = pyinfra_setup.required(inventory).fleet
     hosts = Hosts(fleet, read, site_of(fleet, read, inventory))
     try:
         yield hosts

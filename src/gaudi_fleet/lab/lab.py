@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.lab import capacity, cgroups, hosts, images, keeper, limits, machine, project, repositories
+from gaudi_fleet.lab import capacity, cgroups, hosts, images, limits, machine, project, repositories, supervisor
 from gaudi_fleet.lab.rootfs import bare_system, root_file_system
 from gaudi_fleet.lab.state import State, end, new_state
 from gaudi_fleet.lab.systems import DEFAULT_SYSTEM, System
@@ -68,7 +68,7 @@ class Lab:
                 if debs:
                     repositories.publish(state.disk(DEPOT) / hosts.APT_ROOT, debs, system.suite)
                 project.save(self.folder, project.render(self.folder, members, references), say)
-                process = keeper.start(state, (claim, lock), ttl)
+                process = supervisor.start(state, (claim, lock), ttl)
                 for host in members:
                     self._wait_for_boot(host, gone=lambda: process.returncode is not None)
                     self.run(host.name, f"systemctl status {'ssh' if host.bare else hosts.UNITS[host.role]}")

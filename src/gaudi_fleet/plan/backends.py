@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gaudi_fleet.agent.model.ledger import Placed
+from gaudi_fleet.plan.ledger import placement
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Observed
-from gaudi_fleet.plan.record import placement
 from gaudi_fleet.spec.model import Fleet
 
 

@@ -8,9 +8,9 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.model.swap import Kind
-from gaudi_fleet.plan.changes import changes
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.release_diff import changes
 from gaudi_fleet.plan.schedule import REPLACES, STOPS_FIRST
 
 

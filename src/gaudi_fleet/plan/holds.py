@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.plan.inventory_checks import nearest
 from gaudi_fleet.plan.observed import Observed, Seen
-from gaudi_fleet.plan.site import nearest
 from gaudi_fleet.spec.model import Fleet
 
 

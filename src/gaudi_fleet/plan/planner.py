@@ -14,8 +14,8 @@ from gaudi_fleet.plan import checks, forecast
 from gaudi_fleet.plan.model import Budget, Plan, ServicePlan, Step, Target, Words
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.placement import Room
+from gaudi_fleet.plan.replica_steps import Draft
 from gaudi_fleet.plan.schedule import why_blocked
-from gaudi_fleet.plan.steps import Draft
 from gaudi_fleet.spec.model import Fleet
 
 

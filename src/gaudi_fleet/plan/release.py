@@ -3,51 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
-from gaudi_fleet.agent import codec, paths
+from gaudi_fleet.agent import codec
 from gaudi_fleet.agent.model.replica import Release
-from gaudi_fleet.agent.model.timers import SHUTDOWN_TIMEOUT
 from gaudi_fleet.agent.paths import folder_of
-from gaudi_fleet.spec.model import Launch, Service, Weights, Word, spell
+from gaudi_fleet.render.launch import command_of
+from gaudi_fleet.spec.model import Launch, Service, Weights, spell
 
-# A recipe's or a service's value wins, and a service's null removes one. A change here restarts engines.
-DEFAULT_ENV = {
-    "HABANA_LOGS": paths.IN_LOGS,
-    "HF_HUB_OFFLINE": "1",  # or vLLM asks the hub at every start, even with the weights on disk
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    # The bridge appends $RANK to the path, or 0 without it, hence the last slash. `True` would wipe the cache at
-    # every start.
-    "PT_HPU_RECIPE_CACHE_CONFIG": f"{paths.IN_GRAPHS}/,False,16384",
-    # vLLM's own 300 s can pass while one cold step compiles several graphs. The watchdog deals with real hangs.
-    "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "3600",
-}
-# The defaults that came after format 1, which a plan names as the cause of a roll that the operator did not ask for.
-NEW_DEFAULTS = ("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS",)
 # The fields of `Release` that format 1 was released with. Every id that a host holds is a hash of these.
 ALWAYS_HASHED = (
     "id", "image", "model", "folder", "commit", "weights", "cards",
     "env", "setup", "args", "mounts", "fixes", "driver_args", "files",
 )  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Command:
-    """The launch as the container runs it."""
-
-    env: dict[str, str]
-    folder: Word
-    args: tuple[Word, ...]
-
-
-def command_of(launch: Launch) -> Command:
-    ours = ("--served-model-name", *launch.served_names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
-    defaults = {name: value for name, value in DEFAULT_ENV.items() if name not in launch.removed_env}
-    return Command(
-        env={**defaults, **launch.env},
-        folder=launch.source or (paths.IN_MODEL,),
-        args=(*launch.args, *((word,) for word in ours)),
-    )
 
 
 def release_of(service: Service, weights: Weights, commit: str | None) -> Release:

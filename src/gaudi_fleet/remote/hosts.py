@@ -20,10 +20,10 @@ from gaudi_fleet.agent.queries import replicas, survey
 from gaudi_fleet.agent.rpc import lock, server
 from gaudi_fleet.agent.text import moment
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan import exposure
+from gaudi_fleet.plan import firewall
+from gaudi_fleet.plan.inventory_checks import check_names, with_known_aliases
 from gaudi_fleet.plan.model import Plan
 from gaudi_fleet.plan.observed import Observed, Site
-from gaudi_fleet.plan.site import check_names, with_known_aliases
 from gaudi_fleet.remote.link import Link, TooNew
 from gaudi_fleet.spec.model import Fleet
 
@@ -90,7 +90,7 @@ class Hosts:
             check_names(self.site, self._look_up(self.site.addresses[host] for host in self.site.gaudi), new)
 
     def survey(self, name: str) -> Survey:
-        site, weights, peers = self.site, self.fleet.weights.path, exposure.peers(self.fleet, self.site, name)
+        site, weights, peers = self.site, self.fleet.weights.path, firewall.peers(self.fleet, self.site, name)
         return self[name].slow_call(survey.survey, name in site.gaudi, name in site.balancers, weights, peers)
 
     def refresh(self, before: Observed) -> Observed:

@@ -10,8 +10,8 @@ from pyinfra.api.inventory import Inventory
 from pyinfra.connectors.ssh import SSHConnector
 
 from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.plan.inventory_checks import check_site, is_ipv4_or_name, is_loopback
 from gaudi_fleet.plan.observed import Site
-from gaudi_fleet.plan.site import check_site, is_ipv4_or_name, is_loopback
 from gaudi_fleet.remote import ssh_config
 from gaudi_fleet.remote.ssh_config import Hop
 from gaudi_fleet.spec.model import Fleet

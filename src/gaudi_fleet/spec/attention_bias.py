@@ -10,10 +10,10 @@ import math
 from collections.abc import Collection
 
 from gaudi_fleet.spec import versions
-from gaudi_fleet.spec.draft import Draft
 from gaudi_fleet.spec.environment import is_true
+from gaudi_fleet.spec.locations import Report
 from gaudi_fleet.spec.options import Options
-from gaudi_fleet.spec.report import Report
+from gaudi_fleet.spec.overrides import Draft
 
 LIMIT = 2**31
 FIX = "attention-query-split"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from gaudi_fleet.spec.locations import Place, Report
 from gaudi_fleet.spec.model import COOKBOOK
-from gaudi_fleet.spec.report import Place, Report
 
 OURS, SECRET = "is set by gaudi-fleet", "is a secret, and would be written to the hosts as plain text"
 SHELLS_OWN = (

@@ -19,8 +19,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from gaudi_fleet.spec.flags import FOLDER, Table, size
+from gaudi_fleet.spec.locations import quoted, suggest
 from gaudi_fleet.spec.options import Option
-from gaudi_fleet.spec.report import quoted, suggest
 from gaudi_fleet.spec.validation import Wrong
 
 Shape = Sequence[str | Mapping[str, Any]]

@@ -7,20 +7,20 @@ import os
 from pathlib import Path
 
 from gaudi_fleet.agent.model.timers import Timers
-from gaudi_fleet.spec import document, packs, recipes, versions
-from gaudi_fleet.spec.draft import overlay
+from gaudi_fleet.spec import packs, recipes, versions, yaml_reader
 from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry
 from gaudi_fleet.spec.launch import Engine, resolve
+from gaudi_fleet.spec.locations import Place, Report, quoted, shown, suggest
 from gaudi_fleet.spec.model import Downloads, Fleet, Image, Provision, RegistryLogin, Secret, Service, Verified, Weights
+from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.packs import Pack
-from gaudi_fleet.spec.report import Place, Report, quoted, shown, suggest
 from gaudi_fleet.spec.validation import Wrong, validate
 
 
 def load_fleet(path: Path) -> Fleet:
     """Raises InputError with every problem, each with its file and line."""
     report, missing = Report(), Report()
-    root = document.read(Path(os.path.abspath(path)), report)
+    root = yaml_reader.read(Path(os.path.abspath(path)), report)
     fleet = _Reader(root, report, missing).fleet() if root else None
     if not fleet or report.problems:
         report.problems |= missing.problems
@@ -81,7 +81,7 @@ class _Reader:
             # With a wrong reference, which is reported, the version still lets its services be checked.
             entry = entry or ImageEntry.model_construct(ref="")
             return Image(label, entry.ref, version, entry.allow_gaudi_sw, entry.allow_version)
-        if not declared or isinstance(declared, document.Null):
+        if not declared or isinstance(declared, yaml_reader.Null):
             self.report.refuse(place, "the label is not a vllm-gaudi version", "write {ref: ..., version: v0.30.0}")
         return None
 
@@ -142,7 +142,7 @@ class _Reader:
 
     def file(self, place: Place) -> Path | None:
         typed = place.node.value
-        if not isinstance(typed, str) or not typed or isinstance(typed, document.Null) or "\0" in typed:
+        if not isinstance(typed, str) or not typed or isinstance(typed, yaml_reader.Null) or "\0" in typed:
             return None
         path = recipes.locate(typed, self.folders)
         if not os.path.isfile(path):

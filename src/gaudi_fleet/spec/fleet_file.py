@@ -13,8 +13,8 @@ from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, create_m
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.spec.environment import HUB_TOKEN
 from gaudi_fleet.spec.image_names import check_image_name
+from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.model import COOKBOOK, Downloads, Provision, Service, Weights
-from gaudi_fleet.spec.report import quoted
 from gaudi_fleet.spec.scalars import (
     Duration,
     Env,

@@ -9,14 +9,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.spec.draft import Draft
 from gaudi_fleet.spec.environment import is_true
 from gaudi_fleet.spec.flag_values import json_of
+from gaudi_fleet.spec.locations import Report
 from gaudi_fleet.spec.model import Word
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Option, Options
+from gaudi_fleet.spec.overrides import Draft
 from gaudi_fleet.spec.recipe_file import HUB_ID
-from gaudi_fleet.spec.report import Report
 
 # Flags whose value is a model, each with the words that mean something else to it.
 PLAIN = {"--tokenizer": (), "--hf-config-path": (), "--generation-config": ("auto", "vllm")}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gaudi_fleet.spec.report import quoted
+from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.validation import Wrong
 
 LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]*[A-Za-z0-9])?"

@@ -6,18 +6,18 @@ import re
 from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.probes import Suite
-from gaudi_fleet.spec import cookbook, rules, words
+from gaudi_fleet.spec import release_files, rules, variables
 from gaudi_fleet.spec.attention_bias import note_large_bias
-from gaudi_fleet.spec.draft import Draft
 from gaudi_fleet.spec.environment import check_env, note_idle
+from gaudi_fleet.spec.fix_selection import Selection, select
 from gaudi_fleet.spec.hub_models import with_own_folder
+from gaudi_fleet.spec.locations import Report, quoted
 from gaudi_fleet.spec.model import COOKBOOK, Launch, Word, spell
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options
+from gaudi_fleet.spec.overrides import Draft
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
+from gaudi_fleet.spec.probe_selection import choose_suite
 from gaudi_fleet.spec.recipe_file import HUB_ID
-from gaudi_fleet.spec.report import Report, quoted
-from gaudi_fleet.spec.selection import Selection, select
-from gaudi_fleet.spec.suite import choose_suite
 from gaudi_fleet.spec.validation import Wrong
 
 
@@ -99,12 +99,12 @@ def _check_variables(draft: Draft, report: Report) -> None:
     gaudi, in_recipe = draft.recipe.file.gaudi, draft.recipe.place / "gaudi"
     texts = [(in_recipe / "serve_args" / index, text) for index, text in enumerate(gaudi.serve_args)]
     kept = [word for option in draft.options for word in option.words]
-    texts = [(place, text) for place, text in texts if words.split(text, gaudi.env) in kept]
+    texts = [(place, text) for place, text in texts if variables.split(text, gaudi.env) in kept]
     defined = {"COOKBOOK", "HOME", *draft.env, *re.findall(r"\w+", "\n".join(gaudi.setup))}
     for place, text in [*texts, (in_recipe / "serve_model", gaudi.serve_model or "")]:
-        if words.has_shell_syntax(text):
+        if variables.has_shell_syntax(text):
             report.refuse(place, "only $NAME and ${NAME} are expanded here", "work the value out in `setup`")
-        for name in words.variables(words.split(text, gaudi.env)):
+        for name in variables.variables(variables.split(text, gaudi.env)):
             if name not in defined:
                 report.note(place, f"neither `env` nor `setup` sets ${name}, so the image must")
 
@@ -112,7 +112,7 @@ def _check_variables(draft: Draft, report: Report) -> None:
 def _model(draft: Draft, report: Report) -> tuple[str, Word | None]:
     """The id, and the folder to load if the weights are not the hub's."""
     model, gaudi = draft.recipe.file.model.model_id, draft.recipe.file.gaudi
-    source = words.split(gaudi.serve_model, gaudi.env) if gaudi.serve_model else (model,)
+    source = variables.split(gaudi.serve_model, gaudi.env) if gaudi.serve_model else (model,)
     spelt = spell(source, draft.env)
     if spelt.startswith(("/", "$")):
         return model, source
@@ -145,21 +145,23 @@ def _files(draft: Draft, pack: Pack | None, selection: Selection, report: Report
     others = [(draft.env_places[name], value) for name, value in draft.env.items()]
     others += [(in_recipe / "setup" / index, line) for index, line in enumerate(gaudi.setup)]
     others += [(in_recipe / "serve_model", gaudi.serve_model or "")]
-    referred = {path for _, text in arguments + others for path in cookbook.references(text)}
+    referred = {path for _, text in arguments + others for path in release_files.references(text)}
     try:
-        files = cookbook.gather(draft.recipe, pack, selection.fixes, referred)
+        files = release_files.gather(draft.recipe, pack, selection.fixes, referred)
     except Wrong as wrong:
         report.refuse(draft.service or draft.recipe.place, *wrong.args)
         return {}
 
     targets = tuple(mount.split(":")[1] for mount in draft.overrides.mounts)
     absent = {
-        path for path in referred if not cookbook.holds(files, path) and not f"{COOKBOOK}/{path}".startswith(targets)
+        path
+        for path in referred
+        if not release_files.holds(files, path) and not f"{COOKBOOK}/{path}".startswith(targets)
     }
     # A missing argument stops the engine. The rest may name what `setup` makes, or may never be read.
     for tell, texts in ((lacking.refuse, arguments), (report.note, others)):
         for place, text in texts:
-            for path in sorted(absent.intersection(cookbook.references(text))):
+            for path in sorted(absent.intersection(release_files.references(text))):
                 tell(
                     place,
                     f"$COOKBOOK/{path} is neither beside the recipe nor in the pack",

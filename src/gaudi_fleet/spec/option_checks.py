@@ -6,11 +6,11 @@ import json
 import math
 import re
 
-from gaudi_fleet.spec import versions, words
+from gaudi_fleet.spec import variables, versions
 from gaudi_fleet.spec.flag_values import check_values
 from gaudi_fleet.spec.flags import Flag, Table, size
+from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
 from gaudi_fleet.spec.options import Option, Options
-from gaudi_fleet.spec.report import Place, Report, quoted, suggest
 from gaudi_fleet.spec.validation import Wrong
 
 OURS, NO_GATE = "is set by gaudi-fleet", "leaves no plain HTTP server for the gate to probe"
@@ -53,7 +53,7 @@ def check_options(options: Options, table: Table, version: str, report: Report) 
                 _check_against(table, option, options)
             if option.settled and option.values and not option.key:
                 _check_value(option.name, option.values[0])
-            if option.settled and option.values and not words.has_shell_syntax(option.values[0]):
+            if option.settled and option.values and not variables.has_shell_syntax(option.values[0]):
                 check_values(option, table, exact=table.version == version)
         except Wrong as wrong:
             report.refuse(option.place, *wrong.args)

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gaudi_fleet.spec import words
+from gaudi_fleet.spec import variables
 from gaudi_fleet.spec.flags import Table, size
+from gaudi_fleet.spec.locations import Place
 from gaudi_fleet.spec.model import Word, spell
-from gaudi_fleet.spec.report import Place
 
 # To argparse, a negative number and text with a space in it are values.
 FLAG = re.compile(r"(--[^\s=.]*|-[A-Za-z][^\s=.]*)(?:\.([^\s=]+))?(?:=(.*))?", re.DOTALL)
@@ -69,7 +69,7 @@ def parse(arguments: Sequence[Word], env: Mapping[str, str], table: Table, place
     options: list[Option] = []
     for index, word in enumerate(arguments):
         text = spell(word, env)
-        settled = set(words.variables(word)) <= {"COOKBOOK", *env}
+        settled = set(variables.variables(word)) <= {"COOKBOOK", *env}
         if match := FLAG.fullmatch(text):
             options.append(replace(_flag(match, table, place / index), words=(word,), settled=settled))
         elif options and not re.match(r"--[\w-]+\s", text):

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaudi_fleet.spec.report import shown
+from gaudi_fleet.spec.locations import shown
 from gaudi_fleet.spec.validation import Wrong
 
 BOS_STEP = "gemma4-bos-tokenizer"

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from gaudi_fleet.agent.model.probes import Suite
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.spec import flags, options, packs, recipes, versions, words
-from gaudi_fleet.spec.draft import overlay
+from gaudi_fleet.spec import flags, options, packs, recipes, variables, versions
 from gaudi_fleet.spec.fleet_file import Overrides
 from gaudi_fleet.spec.launch import Engine, resolve
+from gaudi_fleet.spec.locations import Report, quoted
 from gaudi_fleet.spec.model import Word
+from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.recipes import Recipe
-from gaudi_fleet.spec.report import Report, quoted
 from gaudi_fleet.spec.validation import Wrong
 
 
@@ -28,7 +28,7 @@ class Preview:
     def args(self) -> list[Word]:
         """The launch's arguments, with the recipe's --served-model-name back in its place."""
         gaudi, launch = self.recipe.file.gaudi, self.engine.launch
-        written = [words.split(text, gaudi.env) for text in gaudi.serve_args]
+        written = [variables.split(text, gaudi.env) for text in gaudi.serve_args]
         parsed = options.parse(
             written, launch.env, flags.nearest_table(self.version), self.recipe.place / "gaudi" / "serve_args"
         )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, PlainValidator, model_validator
 
 from gaudi_fleet.spec.flags import size
-from gaudi_fleet.spec.report import quoted
+from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.scalars import Env, EnvName, Filled, FixId, Probes, Text, Version, json_types, matching, text
 from gaudi_fleet.spec.validation import Section, Wrong
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaudi_fleet.spec import document, versions
+from gaudi_fleet.spec import versions, yaml_reader
+from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
 from gaudi_fleet.spec.model import Verified
 from gaudi_fleet.spec.recipe_file import RecipeFile
-from gaudi_fleet.spec.report import Place, Report, quoted, suggest
 from gaudi_fleet.spec.validation import Section, Wrong, validate
 
 SHIPPED = Path(str(importlib.resources.files("gaudi_fleet") / "recipes")).resolve()
@@ -61,7 +61,7 @@ def find(name: str, folders: Sequence[Path]) -> Path:
 
 
 def read(path: Path, report: Report) -> Recipe | None:
-    place = document.read(path, report)
+    place = yaml_reader.read(path, report)
     file = validate(RecipeFile, place, report) if place else None
     if not place or not file:
         return None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 
 from gaudi_fleet.spec import versions
-from gaudi_fleet.spec.draft import Draft
 from gaudi_fleet.spec.environment import is_true
+from gaudi_fleet.spec.fix_selection import Selection
 from gaudi_fleet.spec.flags import size
+from gaudi_fleet.spec.locations import Place, Report, quoted
+from gaudi_fleet.spec.overrides import Draft
 from gaudi_fleet.spec.recipe_file import Rule
-from gaudi_fleet.spec.report import Place, Report, quoted
-from gaudi_fleet.spec.selection import Selection
 
 Breach = tuple[Place, str, str]  # where, what was found, and the obvious way out
 

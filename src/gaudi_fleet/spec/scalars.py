@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
 
 from gaudi_fleet.spec import versions
-from gaudi_fleet.spec.document import Null
-from gaudi_fleet.spec.report import quoted
+from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.yaml_reader import Null
 
 SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 SPAN = r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|sec|min|s|m|h|d) ?"

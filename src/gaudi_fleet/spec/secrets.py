@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.spec.locations import quoted, shown
 from gaudi_fleet.spec.model import Secret
-from gaudi_fleet.spec.report import quoted, shown
 from gaudi_fleet.spec.validation import Wrong
 
 MAX_BYTES = 64 * 1024

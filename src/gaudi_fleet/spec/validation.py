@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from gaudi_fleet.spec.document import Null
-from gaudi_fleet.spec.report import Place, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
+from gaudi_fleet.spec.yaml_reader import Null
 
 MAPPING = ("must be a mapping", "write `key: value`, with a space after the colon")
 WORDING = {

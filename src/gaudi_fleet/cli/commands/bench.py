@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from gaudi_fleet.agent.probes import settings as values
-from gaudi_fleet.bench import compare, files, interrupts, published, words
+from gaudi_fleet.bench import compare, files, interrupts, published, report
 from gaudi_fleet.bench.model import Results, Settings, Target
 from gaudi_fleet.bench.progress import Follower
 from gaudi_fleet.bench.sweep import Send, Sweep
@@ -150,11 +150,11 @@ def _sweep(server: Server, settings: Settings, out: str) -> tuple[Results, tuple
 def _show(results: Results, out: str) -> None:
     click.echo(f"{compare.title(results)}; {results.settings.output_tokens} tokens an answer")
     for warm, heading in ((False, "Cold: the first sight of each shape"), (True, "Warm")):
-        columns, rows = words.table(results, warm=warm)
+        columns, rows = report.table(results, warm=warm)
         if rows:
             click.echo(f"\n{heading} (seconds, and tokens a second)")
             print_table(columns, rows)
-    click.echo("\n".join(["", *words.conclusions(results)]))
+    click.echo("\n".join(["", *report.conclusions(results)]))
     click.echo(f"{'wrote' if results.complete else 'unfinished; kept'} {', '.join(map(str, files.paths(out)))}")
 
 
@@ -183,6 +183,6 @@ def compare_command(first: str, second: str | None, as_json: bool) -> None:
         print_json(comparison)
         return
     click.echo(f"before: {comparison.before}\nafter:  {comparison.after}\n")
-    print_table(*words.differences(comparison))
+    print_table(*report.differences(comparison))
     for note in comparison.notes:
         click.echo(f"note: {note}")

@@ -8,7 +8,7 @@ from gaudi_fleet.agent.text import count
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError
-from gaudi_fleet.plan.site import address_notes
+from gaudi_fleet.plan.inventory_checks import address_notes
 
 
 @click.command("check")

@@ -13,7 +13,7 @@ import click
 from gaudi_fleet.agent.host import cards, image_digest, images
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.cli.connect import json_option
-from gaudi_fleet.cli.dockers import Docker, docker_of
+from gaudi_fleet.cli.docker import Docker, docker_of
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.checks.image import faults, has_lazy_mode, version_of

@@ -12,7 +12,7 @@ from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import glancing
-from gaudi_fleet.render import monitoring
+from gaudi_fleet.report import prometheus
 
 
 @click.command("monitoring")
@@ -29,7 +29,7 @@ def command(inventory: str, folder: Path, as_json: bool) -> None:
             [*silent, Problem(inventory, "with no state host, targets could be lost; nothing was written")]
         )
     try:
-        changed = _write(folder, monitoring.files(hosts.fleet, observed, folder))
+        changed = _write(folder, prometheus.files(hosts.fleet, observed, folder))
     except OSError as error:
         raise InputError(Problem(str(error.filename or folder), f"cannot be written: {error.strerror}")) from None
     for problem in silent:
@@ -43,7 +43,7 @@ def command(inventory: str, folder: Path, as_json: bool) -> None:
 def _write(folder: Path, files: Mapping[str, str]) -> list[str]:
     """Atomically, since Prometheus watches the targets."""
     there = {name: (folder / name).read_text(errors="replace") for name in files if (folder / name).exists()}
-    if foreign := [name for name, text in there.items() if not text.startswith(monitoring.HEADER)]:
+    if foreign := [name for name, text in there.items() if not text.startswith(prometheus.HEADER)]:
         what = "is not a file that this command wrote"
         raise InputError(Problem(str(folder / name), what, "name a folder of its own") for name in foreign)
     changed = [name for name, text in files.items() if there.get(name) != text]

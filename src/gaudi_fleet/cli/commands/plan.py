@@ -8,7 +8,7 @@ import click
 
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.render import drift, report
+from gaudi_fleet.report import drift, plan
 from gaudi_fleet.roles import drifting
 from gaudi_fleet.roles.display import Display
 from gaudi_fleet.roles.planning import show, words_of
@@ -32,7 +32,7 @@ def command(inventory: str, data: tuple[str, ...], exit_code: bool, as_json: boo
         drifted = drifting.find(run)
     if as_json:
         problems = (*run.proposal.plan.problems, *run.problems)
-        print_json({**report.as_json(run.proposal), "drift": drifted, "problems": problems})
+        print_json({**plan.as_json(run.proposal), "drift": drifted, "problems": problems})
     else:
         show(run)
         for line in (line for each in drifted for line in ("", *drift.lines(each))):

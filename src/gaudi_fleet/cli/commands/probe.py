@@ -16,7 +16,7 @@ from gaudi_fleet.agent.queries.probe import run
 from gaudi_fleet.cli.connect import connect, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan.site import nearest
+from gaudi_fleet.plan.inventory_checks import nearest
 from gaudi_fleet.spec import recipe_suite
 
 RUNNING = (Phase.SERVING, Phase.HELD, Phase.FAILED, Phase.STALLED, Phase.PROBING)

@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
-from gaudi_fleet.spec import recipes, words
+from gaudi_fleet.spec import recipes, variables
+from gaudi_fleet.spec.locations import Report, shown
 from gaudi_fleet.spec.model import Word, spell
 from gaudi_fleet.spec.packs import BOS_STEP
 from gaudi_fleet.spec.preview import Preview, preview
-from gaudi_fleet.spec.report import Report, shown
 
 
 def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -109,7 +109,7 @@ def _script(found: Preview) -> Iterator[str]:
     launch = found.engine.launch
 
     def written(word: Word) -> str:
-        unknown = set(words.variables(word)) - {"COOKBOOK", *launch.env}
+        unknown = set(variables.variables(word)) - {"COOKBOOK", *launch.env}
         if not unknown:
             return shlex.quote(spell(word, launch.env))
         return "".join(shlex.quote(part) if isinstance(part, str) else f'"${{{part.name}}}"' for part in word)

@@ -10,8 +10,8 @@ from gaudi_fleet import roles
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.plan.site import nearest
-from gaudi_fleet.render import report
+from gaudi_fleet.plan.inventory_checks import nearest
+from gaudi_fleet.report import plan
 from gaudi_fleet.roles.display import Display
 from gaudi_fleet.roles.finishing import conclude
 from gaudi_fleet.roles.planning import refuse_if_locked, show
@@ -40,5 +40,5 @@ def command(inventory: str, service: str, dry: bool, as_json: bool) -> None:
                 role.everywhere(run)
             conclude(run)
     if as_json:
-        print_json({**report.as_json(run.proposal), "problems": run.problems})
+        print_json({**plan.as_json(run.proposal), "problems": run.problems})
     sys.exit(1 if run.problems else 0)

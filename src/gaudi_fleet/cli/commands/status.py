@@ -12,7 +12,7 @@ from gaudi_fleet.agent.text import duration, moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.remote import glancing
-from gaudi_fleet.render.standing import Row, Standing, last_word, standing
+from gaudi_fleet.report.status import Row, Standing, last_word, standing
 
 
 @click.command("status")

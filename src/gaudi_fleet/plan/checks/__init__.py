@@ -12,20 +12,20 @@ from gaudi_fleet.plan.checks import (
     card_count,
     card_state,
     disk,
+    driver_change,
     image,
     iommu,
     ports,
     runtime,
     shared_store,
     uncabled_port,
-    under_way,
     verbs,
 )
 from gaudi_fleet.plan.model import Plan, Step, Target
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet
 
-GAUDI_CHECKS = (card_count.check, card_state.check, runtime.check, ports.check_replicas, under_way.check)
+GAUDI_CHECKS = (card_count.check, card_state.check, runtime.check, ports.check_replicas, driver_change.check)
 # These faults keep new engines off a host. What already runs there can still be restarted, rolled back and removed.
 START_CHECKS = (iommu.check, verbs.check)
 

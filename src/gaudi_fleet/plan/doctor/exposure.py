@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.plan.doctor.case import Case, Fault
-from gaudi_fleet.plan.exposure import guarded_hosts
+from gaudi_fleet.plan.firewall import guarded_hosts
 
 
 def check(case: Case) -> Iterator[Fault]:

@@ -6,7 +6,7 @@ import json
 import random
 from dataclasses import dataclass, replace
 
-from . import calls, mind, tokenizer
+from . import calls, replies, tokenizer
 from .core import Core
 from .prompts import Body, Prompt
 from .tokenizer import BOS, THOUGHT_END
@@ -68,12 +68,12 @@ def _sample(core: Core, body: Body, prompt: Prompt, room: int, thought: list[str
     if form.get("type") in ("json_schema", "json_object"):
         text = json.dumps(calls.fill(form.get("json_schema", {}).get("schema", {"type": "object"}), prompt.question))
     else:
-        text = mind.say(core, prompt, rng)
+        text = replies.say(core, prompt, rng)
     for word in () if "ignore-bad-words" in core.faults else body.get("bad_words") or ():
         text = text.replace(word, "a name that I may not say")
     tokens = thought + tokenizer.split(text)
     while len(tokens) < (room if body.get("ignore_eos") else min(room, body.get("min_tokens") or 0)):
-        tokens += tokenizer.split(f" {mind.sentence(rng)}")
+        tokens += tokenizer.split(f" {replies.sentence(rng)}")
     return _cut(tokens, room)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from gaudi_fleet.agent.model.replica import Release
-from gaudi_fleet.plan.release import DEFAULT_ENV, NEW_DEFAULTS
+from gaudi_fleet.render.launch import DEFAULT_ENV, NEW_DEFAULTS
 
 
 def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:

@@ -9,18 +9,19 @@ from functools import cached_property
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import record
+from gaudi_fleet.plan import firewall, host_files, host_settings
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.image import must_be_read
 from gaudi_fleet.plan.checks.ports import check_balancer
+from gaudi_fleet.plan.host_files import HostChores
+from gaudi_fleet.plan.host_settings import Settings
+from gaudi_fleet.plan.ledger import current, placement
 from gaudi_fleet.plan.model import Plan, Target, Words
 from gaudi_fleet.plan.observed import Observed
-from gaudi_fleet.plan.provisioning import Setup
+from gaudi_fleet.plan.provision import Setup
 from gaudi_fleet.plan.weights import must_fetch
-from gaudi_fleet.render import chores, firewall, haproxy, settings
-from gaudi_fleet.render.chores import HostChores
+from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.firewall import Table
-from gaudi_fleet.render.settings import Settings
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -70,10 +71,10 @@ def propose(
     configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
     balancers = [host for host in site.balancers if host in surveys]
     faults = [Problem(host, *fault) for host in balancers for fault in check_balancer(surveys[host], fleet)]
-    stale = {host for host in balancers if chores.balancer_is_stale(surveys[host], configuration)}
-    ledger = record.current(observed, record.placement(observed, forget=words.forget), revisions)
+    stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
+    ledger = current(observed, placement(observed, forget=words.forget), revisions)
 
-    changeable = list(chores.changeable(observed, plan))
+    changeable = list(host_files.changeable(observed, plan))
     walls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
     others = [host for host in balancers if host not in site.gaudi and site.in_limit(host)]
     floor, provisioned = fleet.provision.hugepages, [*changeable, *others] if setup else []
@@ -89,16 +90,16 @@ def propose(
         plan=replace(
             plan,
             problems=(*plan.problems, *faults, *setup.problems, *walls.problems),
-            notes=(*plan.notes, *settings.notes(floor, observed, provisioned), *walls.notes),
+            notes=(*plan.notes, *host_settings.notes(floor, observed, provisioned), *walls.notes),
         ),
         setup=setup,
-        settings=settings.changes(floor, observed, provisioned),
+        settings=host_settings.changes(floor, observed, provisioned),
         firewalls=walls.changes,
         images=_with_work(images),
         weights=_with_work(weights),
         releases=_with_work(releases),
-        units=chores.gaudi_chores(observed, plan, agent),
-        holds=chores.hold_chores(observed),
+        units=host_files.gaudi_chores(observed, plan, agent),
+        holds=host_files.hold_chores(observed),
         balancers=frozenset(stale),
         ledgers=frozenset(
             host

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from gaudi_fleet.agent import probes
 from gaudi_fleet.agent.model.probes import Subject, Suite
-from gaudi_fleet.spec.draft import Draft
 from gaudi_fleet.spec.flags import size
+from gaudi_fleet.spec.locations import Report
 from gaudi_fleet.spec.model import Launch
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Options
-from gaudi_fleet.spec.report import Report
+from gaudi_fleet.spec.overrides import Draft
 
 
 def choose_suite(draft: Draft, launch: Launch, report: Report) -> Suite:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from gaudi_fleet.agent.model.cards import OPERATIONAL, Card, Cards, SmiRow
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import drivers, exposure
+from gaudi_fleet.plan import drivers, firewall
 from gaudi_fleet.plan.drivers import RUNTIME, DriverChange
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.plan.observed import Observed
@@ -49,7 +49,7 @@ class Setup:
 
 
 def plan(fleet: Fleet, observed: Observed, words: Words) -> Setup:
-    site, guarded = observed.site, exposure.guarded_hosts(fleet, observed)
+    site, guarded = observed.site, firewall.guarded_hosts(fleet, observed)
     hosts = [h for h in site.hosts if h in observed.surveys and site.in_limit(h) and h not in observed.held_hosts]
     changes, problems = drivers.plan(fleet, observed, [host for host in hosts if host in site.gaudi], words)
     needs = {}

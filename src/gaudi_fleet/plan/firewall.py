@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import ipaddress
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from gaudi_fleet.agent.model.firewall import Addresses, Peers
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.host_files import differs
 from gaudi_fleet.plan.observed import Observed, Site
 from gaudi_fleet.plan.targets import hosts_of
+from gaudi_fleet.render.firewall import Table, network, table
 from gaudi_fleet.spec.model import Fleet
-
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 @dataclass(frozen=True)
@@ -67,18 +67,6 @@ def widened(before: Addresses, wanted: Addresses) -> Addresses:
     return {name: tuple(sorted({*before.get(name, ()), *wanted.get(name, ())})) for name in {**before, **wanted}}
 
 
-def networks(admitted: Addresses) -> list[Network]:
-    found = {network(address) for addresses in admitted.values() for address in addresses}
-    return sorted(filter(None, found), key=lambda each: (each.version, each))
-
-
-def network(text: str) -> Network | None:
-    try:
-        return ipaddress.ip_network(text.partition("%")[0], strict=False)  # without an IPv6 address's interface
-    except ValueError:
-        return None
-
-
 def unresolved(name: str, hosts: Iterable[str]) -> Problem:
     what = f"{name} does not resolve on {', '.join(hosts)}, and keeps only the addresses that it had there"
     return Problem("allow_from", what, "correct the name, or give an address")
@@ -99,3 +87,51 @@ def _limits_anything(fleet: Fleet, site: Site) -> bool:
 
 def _has_keys(fleet: Fleet) -> bool:
     return any(service.api_keys for service in fleet.services.values())
+
+
+@dataclass(frozen=True)
+class Firewalls:
+    changes: Mapping[str, Table | None] = field(default_factory=dict)  # by host; None removes it
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def firewalls(fleet: Fleet, observed: Observed, changeable: Collection[str]) -> Firewalls:
+    """A host that is otherwise left alone still lets a new balancer in, or that balancer would lack its replicas."""
+    guarded = guarded_hosts(fleet, observed)
+    changes: dict[str, Table | None] = {}
+    hosts_by_unresolved_name: dict[str, list[str]] = {}
+    behind = []
+    for host in (host for host in observed.site.gaudi if host in observed.surveys):
+        survey, wanted = observed.surveys[host], None
+        if host in guarded:
+            allowed = callers(fleet, observed, host)
+            for name in allowed.unresolved:
+                hosts_by_unresolved_name.setdefault(name, []).append(host)
+            if not allowed.admitted:
+                continue  # it would lock everybody out
+            wanted = table(allowed.admitted)
+        if host not in changeable:
+            goal, wanted = wanted, _widened(survey, wanted)
+            behind += [host] if goal != wanted or (wanted is None and survey.firewall.present) else []
+        if (wanted or host in changeable) and not _stands(survey, wanted):
+            changes[host] = wanted
+    left = [f"the firewall of {', '.join(behind)} is not as the fleet file says, and is left for another run"]
+    return Firewalls(
+        changes,
+        tuple(unresolved(name, hosts) for name, hosts in hosts_by_unresolved_name.items()),
+        (*notes(fleet, observed.site), *(left if behind else ())),
+    )
+
+
+def _widened(survey: Survey, wanted: Table | None) -> Table | None:
+    if wanted is None or not survey.firewall.present:
+        return None
+    return table(widened(survey.firewall.admitted, wanted.admitted))
+
+
+def _stands(survey: Survey, wanted: Table | None) -> bool:
+    found = survey.firewall
+    if wanted is None:
+        return not found.present
+    return found.intact and found.admitted == wanted.admitted and not any(differs(f, survey) for f in wanted.files)

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.spec.report import Node, Place, Report, quoted, shown
+from gaudi_fleet.spec.locations import Node, Place, Report, quoted, shown
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32

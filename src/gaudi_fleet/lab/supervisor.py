@@ -32,7 +32,7 @@ def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[by
     namespaces = ("unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc")
     with state.log.open("w") as log:
         keeper = subprocess.Popen(
-            [*namespaces, sys.executable, "-m", "gaudi_fleet.lab.keeper", state.folder, str(ttl)],
+            [*namespaces, sys.executable, "-m", "gaudi_fleet.lab.supervisor", state.folder, str(ttl)],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
+from gaudi_fleet.spec.locations import shown
 from gaudi_fleet.spec.model import COOKBOOK
 from gaudi_fleet.spec.packs import Pack
 from gaudi_fleet.spec.recipes import FILE_NAME, Recipe
-from gaudi_fleet.spec.report import shown
 from gaudi_fleet.spec.validation import Wrong
 
 MAX_BYTES = 32 * 1024**2

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gaudi_fleet.spec import options, words
+from gaudi_fleet.spec import options, variables
 from gaudi_fleet.spec.flags import Table, nearest_table
 from gaudi_fleet.spec.fleet_file import Overrides
+from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
 from gaudi_fleet.spec.options import Options
 from gaudi_fleet.spec.recipes import Recipe
-from gaudi_fleet.spec.report import Place, Report, quoted, suggest
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def overlay(recipe: Recipe, overrides: Overrides, service: Place | None, version
     env_places = {name: in_recipe / "env" / name for name in gaudi.env}
     env_places |= {name: in_service / "env" / name for name in overrides.env}
 
-    given = [words.split(text, gaudi.env) for text in gaudi.serve_args]
+    given = [variables.split(text, gaudi.env) for text in gaudi.serve_args]
     kept = options.parse(given, env, table, in_recipe / "serve_args")
     droppable = [option.name for option in kept]
     for index, typed in enumerate(overrides.drop_args):

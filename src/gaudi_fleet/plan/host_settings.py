@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.file import File
 from gaudi_fleet.agent.model.survey import Survey
+from gaudi_fleet.plan.host_files import differs
 from gaudi_fleet.plan.observed import Observed
-from gaudi_fleet.render.chores import differs
 from gaudi_fleet.render.templates import render
 
 HUGEPAGES_UNIT = str(paths.UNITS / paths.HUGEPAGES_UNIT)

@@ -16,8 +16,8 @@ from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.rpc import server
 from gaudi_fleet.cli.connect import read_inventory
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan.site import nearest
-from gaudi_fleet.remote import invocation
+from gaudi_fleet.plan.inventory_checks import nearest
+from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.link import Link
 from gaudi_fleet.roles.secrets import Secrets
 from gaudi_fleet.spec.model import Fleet
@@ -54,9 +54,9 @@ def docker_of(host: str | None, inventory: str | None) -> Iterator[Docker]:
     if not (path := inventory or (_only_inventory() if host else None)):
         yield Docker(None, None)
         return
-    click.get_current_context().meta[invocation.FLEET_OPTIONAL] = True
+    click.get_current_context().meta[pyinfra_setup.FLEET_OPTIONAL] = True
     known = {each.name: each for each in read_inventory(path)}
-    fleet = invocation.current.fleet if invocation.current else None
+    fleet = pyinfra_setup.current.fleet if pyinfra_setup.current else None
     if fleet is None:
         click.echo(
             f"note: {path} has no valid fleet file yet, so its labels and `registry_login` are not used", err=True

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.fleet_file import FixesEntry
+from gaudi_fleet.spec.locations import Place, Report, suggest
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
-from gaudi_fleet.spec.report import Place, Report, suggest
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from gaudi_fleet.agent.model.swap import Kind
 from gaudi_fleet.agent.paths import LOGROTATE, NEEDRESTART, UNITS, engine_port
 from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.plan.model import ServicePlan, Step
+from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.plan.schedule import REPLACES
-from gaudi_fleet.render.proposal import Proposal
 
 SETTINGS = {str(LOGROTATE): "set up log rotation", str(NEEDRESTART): "keep needrestart from our units"}
 
