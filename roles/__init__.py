@@ -1,14 +1,18 @@
 """The steps of a deploy, which deploy.py calls in order."""
 
-from gaudi_fleet.roles.balancers import balancer
-from gaudi_fleet.roles.exposure import firewall
-from gaudi_fleet.roles.finishing import finish
-from gaudi_fleet.roles.locking import lock
-from gaudi_fleet.roles.planning import plan
-from gaudi_fleet.roles.provisioning import provision
-from gaudi_fleet.roles.rebooting import driver
-from gaudi_fleet.roles.rolling import rollout
-from gaudi_fleet.roles.staging import image, preflight, release, replica, weights
+from gaudi_fleet.roles.steps.balancer import balancer
+from gaudi_fleet.roles.steps.driver import driver
+from gaudi_fleet.roles.steps.finish import finish
+from gaudi_fleet.roles.steps.firewall import firewall
+from gaudi_fleet.roles.steps.image import image
+from gaudi_fleet.roles.steps.lock import lock
+from gaudi_fleet.roles.steps.plan import plan
+from gaudi_fleet.roles.steps.preflight import preflight
+from gaudi_fleet.roles.steps.provision import provision
+from gaudi_fleet.roles.steps.release import release
+from gaudi_fleet.roles.steps.replica import replica
+from gaudi_fleet.roles.steps.rollout import rollout
+from gaudi_fleet.roles.steps.weights import weights
 
 __all__ = [
     "balancer",

@@ -15,8 +15,8 @@ from gaudi_fleet.agent.model.survey import Machine, Mount
 from gaudi_fleet.plan import checks, planner, provision, targets
 from gaudi_fleet.plan.model import Words
 from gaudi_fleet.roles import staging
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.state import Run
 from gaudi_fleet.spec.model import Weights
 
 GB = 10**9

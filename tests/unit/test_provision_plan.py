@@ -24,7 +24,7 @@ from gaudi_fleet.plan.model import Plan, Words
 from gaudi_fleet.plan.provision import Needs, Setup, plan
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.roles import rebooting
-from gaudi_fleet.roles.secrets import Secrets
+from gaudi_fleet.run.secrets import Secrets
 
 NOTHING = Machine(missing=tuple(PROGRAMS), docker_stopped=True)
 BARE = replace(READY, docker=Docker(error="docker is not installed"), machine=NOTHING)

@@ -13,8 +13,8 @@ from spec_project import in_project  # noqa: F401
 
 from gaudi_fleet.agent.model.job import Job
 from gaudi_fleet.roles import staging
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.state import Run
 
 DRAINING = Job("swap-llm-1", phase="draining", detail="3 streams left")
 

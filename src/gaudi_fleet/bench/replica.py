@@ -20,9 +20,9 @@ from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.inventory_checks import nearest
 from gaudi_fleet.plan.observed import Observed, Seen
 from gaudi_fleet.remote.hosts import Hosts
-from gaudi_fleet.roles import holds
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run import hold
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.state import Run
 
 R = TypeVar("R")
 Connect = Callable[[], AbstractContextManager[Hosts]]
@@ -42,7 +42,7 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Targ
         else:
             afterwards.callback(_let_back, connect, display, name, reason, hosts.site.name)
             run = Run(hosts, display, f"bench {name}")
-            _interruptibly(lambda: holds.hold(run, name, reason))
+            _interruptibly(lambda: hold.hold(run, name, reason))
             if run.problems:
                 raise FleetError(Problem(name, "was not measured, since it could not be taken out of traffic"))
         hosts.close()  # frees the lock: the hold alone keeps deploys off this replica
@@ -76,7 +76,7 @@ def _let_back(connect: Connect, display: Display, name: str, reason: str, invent
             run = Run(hosts, display, f"unhold {name}, after bench")
             if _await_turn(run, name, reason):
                 display.say(f"letting {name} back")
-                holds.unhold(run, name)
+                hold.unhold(run, name)
     except FleetError as error:
         raise FleetError([*error.problems, Problem(name, "was not let back", next_step)]) from None
     if run.problems:

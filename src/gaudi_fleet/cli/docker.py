@@ -19,7 +19,7 @@ from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.inventory_checks import nearest
 from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.link import Link
-from gaudi_fleet.roles.secrets import Secrets
+from gaudi_fleet.run.secrets import Secrets
 from gaudi_fleet.spec.model import Fleet
 
 P = ParamSpec("P")

@@ -11,9 +11,9 @@ from gaudi_fleet.agent.text import count
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.plan.doctor import Complaint
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.examining import examine
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.doctor import examine
+from gaudi_fleet.run.state import Run
 
 
 @click.command("doctor")

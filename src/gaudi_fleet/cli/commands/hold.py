@@ -8,9 +8,9 @@ import click
 
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.roles import holds
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run import hold
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.state import Run
 
 
 @click.command("hold")
@@ -24,7 +24,7 @@ def command(inventory: str, name: str, reason: str, owner: str | None, as_json: 
     with connect(inventory) as hosts:
         run = Run(hosts, Display(stderr=as_json), f"hold {name}")
         run.owner = owner or run.owner
-        holds.hold(run, name, reason)
+        hold.hold(run, name, reason)
     if as_json:
         print_json({"holds": run.observed.holds, "problems": run.problems})
     sys.exit(1 if run.problems else 0)

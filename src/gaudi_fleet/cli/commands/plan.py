@@ -9,10 +9,10 @@ import click
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.report import drift, plan
-from gaudi_fleet.roles import drifting
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.planning import show, words_of
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.drift import find
+from gaudi_fleet.run.planning import show, words_of
+from gaudi_fleet.run.state import Run
 
 DIFFERS = 3
 COLOURS = {"-": "red", "+": "green"}
@@ -29,7 +29,7 @@ def command(inventory: str, data: tuple[str, ...], exit_code: bool, as_json: boo
         run = Run(hosts, Display(stderr=as_json), "plan", words_of(data))
         run.look(wait=False)
         hosts.check_new_names(run.observed, run.proposal.plan)
-        drifted = drifting.find(run)
+        drifted = find(run)
     if as_json:
         problems = (*run.proposal.plan.problems, *run.problems)
         print_json({**plan.as_json(run.proposal), "drift": drifted, "problems": problems})

@@ -8,9 +8,9 @@ import click
 
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.pruning import prune, summary
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.prune import prune, summary
+from gaudi_fleet.run.state import Run
 
 
 @click.command("prune")

@@ -12,10 +12,10 @@ from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.inventory_checks import nearest
 from gaudi_fleet.report import plan
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.finishing import conclude
-from gaudi_fleet.roles.planning import refuse_if_locked, show
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.finish import conclude
+from gaudi_fleet.run.planning import refuse_if_locked, show
+from gaudi_fleet.run.state import Run
 
 
 @click.command("rollback")

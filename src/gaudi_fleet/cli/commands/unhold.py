@@ -8,9 +8,9 @@ import click
 
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.roles import holds
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run import hold
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.state import Run
 
 
 @click.command("unhold")
@@ -21,7 +21,7 @@ def command(inventory: str, name: str, as_json: bool) -> None:
     """End a hold. Replicas are probed again before they get traffic."""
     with connect(inventory) as hosts:
         run = Run(hosts, Display(stderr=as_json), f"unhold {name}")
-        holds.unhold(run, name)
+        hold.unhold(run, name)
     if as_json:
         print_json({"holds": run.observed.holds, "problems": run.problems})
     sys.exit(1 if run.problems else 0)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
 
 from gevent.lock import Semaphore
 from pyinfra.context import inventory, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan.model import Words
 from gaudi_fleet.remote import pyinfra_setup
-from gaudi_fleet.remote.hosts import Hosts, locked_by
+from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.remote.inventory import site_of
-from gaudi_fleet.report.plan import lines
-from gaudi_fleet.roles import role
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.finishing import conclude
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.roles import adapter
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.finish import conclude
+from gaudi_fleet.run.planning import refuse_if_locked, show, words_of
+from gaudi_fleet.run.state import Run
 
 UNSAFE_FLAGS = {
     "serial": "--serial would roll one host before the next is staged, past the canary",
@@ -29,27 +27,11 @@ _turn = Semaphore()
 
 def plan() -> None:
     with _turn:
-        if role.deploying is None:
+        if adapter.deploying is None:
             try:
-                role.deploying = _begin()
+                adapter.deploying = _begin()
             except FleetError as error:
                 pyinfra_setup.leave(error)
-
-
-def show(run: Run) -> None:
-    if run.holders() or run.swaps():
-        run.display.say("note: another run is under way, so this plan will not last")
-    for line in lines(run.proposal):
-        run.display.say(line)
-    if not run.proposal.hosts:
-        run.display.say("Nothing can be done." if run.proposal.plan.problems else "Nothing to do.")
-    run.fail(run.proposal.plan.problems)
-
-
-def refuse_if_locked(run: Run) -> None:
-    for host, survey in run.observed.surveys.items():
-        if survey.holder:
-            raise locked_by(host, survey.holder)
 
 
 def _begin() -> Run:
@@ -73,16 +55,6 @@ def _begin() -> Run:
     _read_secrets(run)
     called.context.call_on_close(lambda: _end(run))
     return run
-
-
-def words_of(data: Iterable[str]) -> Words:
-    """From `--data remove=a,b`. Not from pyinfra's parsed data, in which a name like 1.10 is a number."""
-    pairs = [entry.partition("=")[::2] for entry in data]
-    said = {
-        word: frozenset(name for key, names in pairs if key == word for name in names.split(","))
-        for word in ("remove", "insist", "forget", "reboot")
-    }
-    return Words(**said)
 
 
 def _read_secrets(run: Run) -> None:

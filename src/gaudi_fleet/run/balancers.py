@@ -19,18 +19,8 @@ from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.render import haproxy
-from gaudi_fleet.roles.role import once
-from gaudi_fleet.roles.run import Run
-from gaudi_fleet.roles.staging import put_agent
-
-
-@once("Configure the balancers", lambda run: run.proposal.balancers)
-def balancer(run: Run) -> None:
-    plan = run.proposal.plan
-    behind = configure(run, [step for step in plan.steps if step.host not in run.failed])
-    if behind and any(map(plan.retires, plan.steps)):
-        what = "may be serving with an old configuration, and would lose its replicas in this rollout"
-        raise FleetError(Problem(host, what, "no replica was touched; deploy again") for host in behind)
+from gaudi_fleet.run.agent import put_agent
+from gaudi_fleet.run.state import Run
 
 
 def configure(run: Run, pending: Sequence[Step]) -> list[str]:

@@ -21,10 +21,10 @@ from gaudi_fleet.plan.drivers import DriverChange
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
 from gaudi_fleet.remote.link import Lost
-from gaudi_fleet.roles.provisioning import access, read_again
-from gaudi_fleet.roles.role import once
-from gaudi_fleet.roles.rolling import carry_out
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.roles.adapter import once
+from gaudi_fleet.run.provision import access, read_again
+from gaudi_fleet.run.replicas import carry_out
+from gaudi_fleet.run.state import Run
 
 
 @once("Change drivers", lambda run: run.proposal.setup.drivers)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gaudi_fleet.agent.host import firewall as host_firewall
-from gaudi_fleet.roles.role import once
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.roles.adapter import once
+from gaudi_fleet.run.state import Run
 
 
 @once("Limit engine and gate ports", lambda run: run.proposal.firewalls)

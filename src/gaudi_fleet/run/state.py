@@ -24,8 +24,8 @@ from gaudi_fleet.plan.proposal import Proposal, propose
 from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.hosts import Hosts
-from gaudi_fleet.roles.display import Display
-from gaudi_fleet.roles.secrets import Secrets
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.secrets import Secrets
 
 HOSTS_TO_ASK = 3  # for a revision, before the hub is taken to be at fault
 

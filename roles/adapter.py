@@ -19,7 +19,7 @@ from pyinfra.context import host, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote.pyinfra_setup import leave
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.state import Run
 
 Involved = Callable[[Run], Collection[str]]
 

@@ -6,10 +6,10 @@ from gaudi_fleet.agent.jobs import hold
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.report.plan import chores, headline
-from gaudi_fleet.roles import ledgers
-from gaudi_fleet.roles.planning import show
-from gaudi_fleet.roles.role import once
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.roles.adapter import once
+from gaudi_fleet.run import ledger
+from gaudi_fleet.run.planning import show
+from gaudi_fleet.run.state import Run
 
 
 @once("Lock the fleet", lambda run: run.proposal.hosts)
@@ -31,7 +31,7 @@ def lock(run: Run) -> None:
         for host, found in chores(run.proposal).items()
         if not plan.steps or host in run.proposal.setup.drivers
     ]
-    ledgers.write(run, "unfinished", plan.steps)
+    ledger.write(run, "unfinished", plan.steps)
     for host, holds in run.proposal.holds.items():  # before a balancer hears of that host's replicas again
         run.hosts[host].call(hold.put, holds)
 

@@ -10,7 +10,7 @@ from gaudi_fleet.agent.model.ledger import Entry
 from gaudi_fleet.plan import ledger as plan_ledger
 from gaudi_fleet.plan.ledger import placement, with_entry
 from gaudi_fleet.plan.model import Step
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.state import Run
 
 
 def write(run: Run, result: str, pending: Sequence[Step] = ()) -> None:

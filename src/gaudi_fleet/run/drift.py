@@ -10,7 +10,7 @@ from gaudi_fleet.plan.host_files import differs
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.launch import launch_script
 from gaudi_fleet.report.drift import Drift, drift, public
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.state import Run
 
 
 def find(run: Run) -> tuple[Drift, ...]:

@@ -7,8 +7,8 @@ from gaudi_fleet.agent.model.prune import Item
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.prune import Pruning, pruning
-from gaudi_fleet.roles import ledgers
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run import ledger
+from gaudi_fleet.run.state import Run
 
 LONGEST_REMOVAL = 900
 
@@ -37,7 +37,7 @@ def prune(run: Run, dry: bool) -> Pruning:
     done = Pruning({host: tuple(items) for host, items in removed.items() if items}, planned.notes)
     if done.items and not dry:
         run.changes += [f"{host}: removed {summary(items)}" for host, items in done.items.items()]
-        ledgers.write(run, "failed" if run.problems else "done")
+        ledger.write(run, "failed" if run.problems else "done")
     return done
 
 

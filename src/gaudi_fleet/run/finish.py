@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.roles import balancers, ledgers
-from gaudi_fleet.roles.role import once
-from gaudi_fleet.roles.run import Run
-
-
-@once("Tidy the balancers and write the ledger", lambda run: run.proposal.hosts)
-def finish(run: Run) -> None:
-    _tidy(run)
+from gaudi_fleet.run import balancers, ledger
+from gaudi_fleet.run.state import Run
 
 
 def conclude(run: Run) -> None:
     """The summary comes last, after pyinfra's own tables."""
-    _tidy(run)
+    tidy(run)
     run.hosts.close()
     if not run.locked:
         return
@@ -31,7 +25,7 @@ def conclude(run: Run) -> None:
     run.display.say("FAILED" if run.problems else "Done.", "bold red" if run.problems else "green")
 
 
-def _tidy(run: Run) -> None:
+def tidy(run: Run) -> None:
     if not run.locked or run.finished:
         return
     run.finished = True
@@ -40,4 +34,4 @@ def _tidy(run: Run) -> None:
     run.fail(Problem(host, why) for host, why in run.observed.unreachable.items() if host not in named)
     if not run.aborted and run.proposal.plan.steps:
         balancers.configure(run, pending=())
-    ledgers.write(run, "failed" if run.problems else "done")
+    ledger.write(run, "failed" if run.problems else "done")

@@ -10,7 +10,7 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import doctor, targets
 from gaudi_fleet.plan.doctor import Complaint, reach
 from gaudi_fleet.plan.doctor.case import Case
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.run.state import Run
 
 
 def examine(run: Run) -> list[Complaint]:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import gevent
 
-from gaudi_fleet.agent.jobs import swap
-from gaudi_fleet.agent.model.swap import Kind, Order, Outcome
+from gaudi_fleet.agent.model.swap import Kind, Outcome
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import ServicePlan, Step
 from gaudi_fleet.plan.schedule import Progress, startable, why_blocked
 from gaudi_fleet.remote.link import Lost
-from gaudi_fleet.render.units import replica_units
-from gaudi_fleet.roles import balancers
-from gaudi_fleet.roles.role import once
-from gaudi_fleet.roles.run import Run
+from gaudi_fleet.report.rollout import aftermath, subject_of
+from gaudi_fleet.roles.adapter import once
+from gaudi_fleet.run.replicas import carry_out
+from gaudi_fleet.run.state import Run
 
 
 @once("Roll out", lambda run: run.proposal.plan.stepping_hosts)
@@ -43,20 +40,6 @@ def rollout(run: Run) -> None:
         _report_leftovers(run, service, progress)
 
 
-def carry_out(run: Run, step: Step, retires: bool = False) -> Outcome | FleetError:
-    # What retires a replica must be seen by some balancer, even if none of them answers us.
-    expected = len(balancers.running(run)) or int(retires and bool(run.site.balancers))
-    order = Order(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), expected)
-    try:
-        return run.hosts[step.host].job(
-            swap.job_name(order.name), partial(run.display.job, _subject(step)), swap.run, order
-        )
-    except FleetError as error:
-        return error
-    finally:
-        run.display.done(_subject(step))
-
-
 def _settle(run: Run, step: Step, outcome: Outcome | FleetError, progress: Progress) -> None:
     progress.running.remove(step.name)
     if isinstance(outcome, Outcome) and outcome.cut:
@@ -80,14 +63,14 @@ def _halted_by(run: Run, step: Step, outcome: Outcome | FleetError) -> set[str]:
 
 def _report_success(run: Run, step: Step, outcome: Outcome) -> None:
     for warning in outcome.warnings.splitlines():
-        run.warn(f"{_subject(step)}: {warning.removeprefix('warning: ')}")
+        run.warn(f"{subject_of(step)}: {warning.removeprefix('warning: ')}")
     result = f"serving {step.new.current.label}" if step.new else "removed"
     gone = f", and {step.replica.name} is gone" if step.kind is Kind.SURGE else ""
-    run.display.say(f"{_subject(step)}  {result}{gone}", "green")
+    run.display.say(f"{subject_of(step)}  {result}{gone}", "green")
 
 
 def _problems(run: Run, step: Step, outcome: Outcome | FleetError) -> list[Problem]:
-    subject = _subject(step)
+    subject = subject_of(step)
     if isinstance(outcome, Lost):
         return [
             Problem(subject, outcome.problems[0].what, "the host finishes or restores by itself; deploy again later")
@@ -97,19 +80,7 @@ def _problems(run: Run, step: Step, outcome: Outcome | FleetError) -> list[Probl
     previous = "" if step.kind is Kind.RESUME else " --previous"
     logs = f"next: gaudi-fleet logs {run.site.name} {(step.new or step.replica).name}{previous}"
     failures = [Problem(subject, f"FAILED {line}") for line in outcome.failure.splitlines()]
-    return [*failures, Problem(subject, _aftermath(step, outcome), logs)]
-
-
-def _aftermath(step: Step, outcome: Outcome) -> str:
-    old = step.replica.current.label
-    if outcome.restore_failure:
-        stopped = "" if step.repair else ", and nothing else will be touched"
-        return f"THE OLD RELEASE ({old}) DID NOT COME BACK: {outcome.restore_failure}. This replica is down{stopped}"
-    return {
-        Kind.SWAP: f"never admitted; {old} restored and probed again",
-        Kind.SURGE: f"never admitted, and removed; {step.replica.name} goes on serving {old}",
-        Kind.ADD: "never admitted, and removed",
-    }.get(step.kind, "still not serving")
+    return [*failures, Problem(subject, aftermath(step, outcome), logs)]
 
 
 def _report_leftovers(run: Run, service: ServicePlan, progress: Progress) -> None:
@@ -119,7 +90,3 @@ def _report_leftovers(run: Run, service: ServicePlan, progress: Progress) -> Non
         run.fail([why_blocked(service, run.observed.by_service.get(service.name, []), run.site.name)])
     names = ", ".join(step.replica.name for step in left)
     run.fail([Problem(service.name, f"the rollout has stopped, with {count(len(left), 'replica')} untouched: {names}")])
-
-
-def _subject(step: Step) -> str:
-    return f"{step.host} {(step.new or step.replica).name}"

@@ -16,10 +16,10 @@ from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.host_files import hold_chores
 from gaudi_fleet.plan.model import Step
 from gaudi_fleet.plan.observed import Seen
-from gaudi_fleet.roles import balancers, ledgers
-from gaudi_fleet.roles.rolling import carry_out
-from gaudi_fleet.roles.run import Run
-from gaudi_fleet.roles.staging import put_agent
+from gaudi_fleet.run import balancers, ledger
+from gaudi_fleet.run.agent import put_agent
+from gaudi_fleet.run.replicas import carry_out
+from gaudi_fleet.run.state import Run
 
 
 def hold(run: Run, name: str, reason: str) -> None:
@@ -77,7 +77,7 @@ def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
     elif not any(each in surveys for each in run.site.state_hosts):
         raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
     run.observed = replace(run.observed, surveys=surveys, remembered=replace(run.observed.ledger, holds=tuple(wanted)))
-    ledgers.write(run, "unfinished")
+    ledger.write(run, "unfinished")
 
 
 def _for_each(run: Run, replicas: Sequence[Seen], action: Callable[[Run, Seen], None]) -> None:
@@ -106,5 +106,5 @@ def _admit(run: Run, seen: Seen) -> None:
 
 
 def _end(run: Run, result: str) -> None:
-    ledgers.write(run, "failed" if run.problems else "done")
+    ledger.write(run, "failed" if run.problems else "done")
     run.display.say(result)

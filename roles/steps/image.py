@@ -1,0 +1,37 @@
+"""Pulls images by digest and checks what they hold, while the old replicas serve."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from gaudi_fleet.agent.host import images
+from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan.checks import image as image_check
+from gaudi_fleet.roles.adapter import on_each_host
+from gaudi_fleet.run.staging import check_host_storage, job_name
+from gaudi_fleet.run.state import Run
+
+
+@on_each_host("Pull and check images", lambda run: run.proposal.images)
+def image(run: Run, host: str) -> None:
+    targets, problems = run.proposal.images[host], []
+    change = run.proposal.setup.drivers.get(host)
+    driver = change.release if change else run.observed.surveys[host].cards.driver
+    for ref in dict.fromkeys(target.release.image for target in targets):
+        with run.downloads:
+            contents = _stage_image(run, host, ref)
+            if not contents.is_complete:  # We followed a job that an earlier version began, which reads less.
+                contents = _stage_image(run, host, ref)
+        for target in (target for target in targets if target.release.image == ref):
+            faults = image_check.check(target, contents, driver)
+            problems += [Problem(host, *fault) for fault in faults]
+    if problems:
+        raise FleetError(problems)
+    if host not in run.proposal.weights:  # Otherwise the next role makes this check.
+        check_host_storage(run, host)
+
+
+def _stage_image(run: Run, host: str, ref: str) -> Contents:
+    watch, timeout = partial(run.display.job, host), run.fleet.timers.stage_timeout
+    return run.hosts[host].job(job_name("image", ref), watch, images.stage, ref, run.secrets.login, timeout)

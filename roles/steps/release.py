@@ -1,0 +1,22 @@
+"""Writes each release to its hosts, and tries its fixes in a throwaway container."""
+
+from __future__ import annotations
+
+import base64
+from functools import partial
+
+from gaudi_fleet.agent.jobs.release import stage
+from gaudi_fleet.render.launch import launch_script
+from gaudi_fleet.roles.adapter import on_each_host
+from gaudi_fleet.run.staging import errors_about
+from gaudi_fleet.run.state import Run
+
+
+@on_each_host("Write releases and try their fixes", lambda run: run.proposal.releases)
+def release(run: Run, host: str) -> None:
+    for target in run.proposal.releases[host]:
+        launch, watch = target.service.launch, partial(run.display.job, host)
+        cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
+        script = launch_script(launch, target.release.image)
+        with errors_about(target.service.name):
+            run.hosts[host].job(f"release-{target.release.id}", watch, stage, target.release, script, cookbook)

@@ -1,0 +1,13 @@
+"""Installs this version of the agent on a host."""
+
+from __future__ import annotations
+
+from gaudi_fleet.agent.host import install
+from gaudi_fleet.remote import zipapp
+from gaudi_fleet.run.state import Run
+
+
+def put_agent(run: Run, host: str) -> None:
+    agent = zipapp.build()
+    if run.observed.surveys[host].agent != agent.name:
+        run.hosts[host].call(install.put_agent, run.fleet.name, agent.name, agent.base64)

@@ -1,0 +1,26 @@
+"""What the steps that install packages and drivers have in common."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gaudi_fleet.agent.host import apt
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan import checks
+from gaudi_fleet.run.state import Run
+
+
+def access(run: Run, release: str | None) -> apt.Access:
+    wanted, timeout = run.fleet.provision, run.fleet.timers.stage_timeout
+    if release is None:
+        return apt.Access(timeout)
+    source = apt.Source(wanted.repository, wanted.repository_key, release)
+    return apt.Access(timeout, source, run.fleet.downloads.proxy, run.secrets.ca)
+
+
+def read_again(run: Run, host: str, check: bool = True) -> None:
+    """The plan took this host for what it should have become."""
+    survey = run.hosts.survey(host)
+    run.observed = replace(run.observed, surveys={**run.observed.surveys, host: survey})
+    if check and host in run.site.gaudi and (faults := checks.check_provisioned(survey, host, run.proposal.plan)):
+        raise FleetError(Problem(host, *fault) for fault in faults)

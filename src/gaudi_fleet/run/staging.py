@@ -1,0 +1,48 @@
+"""What the steps that stage images, weights and releases have in common."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gaudi_fleet.agent.host import weights as host_weights
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan.checks import check_storage
+from gaudi_fleet.plan.model import Target
+from gaudi_fleet.plan.weights import choice_of, must_fetch
+from gaudi_fleet.run.state import Run
+
+
+def check_host_storage(run: Run, host: str) -> None:
+    """Judge the host's disks again, now that its images have taken their room."""
+    survey, plan = run.hosts.survey(host), run.proposal.plan
+    targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in plan.targets[host]]
+    if faults := check_storage(run.fleet, survey, targets, plan.steps_on(host)):
+        raise FleetError(Problem(host, *fault) for fault in faults)
+
+
+def _with_size(run: Run, host: str, target: Target) -> Target:
+    """Ask the hub for the size of the weights if the plan did not need to, as for a revision that is a commit."""
+    if target.weights_size:
+        return target
+    release, timeout, choice = target.release, run.fleet.timers.ssh_timeout / 2, choice_of(target.service)
+    with errors_about(release.model):
+        found = run.hosts[host].slow_call(
+            host_weights.resolve, run.secrets.hub, release.model, str(release.commit), timeout, choice
+        )
+    return replace(target, weights_size=found.size)
+
+
+@contextlib.contextmanager
+def errors_about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except FleetError as error:
+        raise FleetError(replace(each, what=f"{subject}: {each.what}") for each in error.problems) from error
+
+
+def job_name(kind: str, subject: str) -> str:
+    """Named for its work, so that a later run finds it still going and follows it."""
+    return f"{kind}-{hashlib.sha256(subject.encode()).hexdigest()[:12]}"
