@@ -5,7 +5,7 @@ import time
 
 from simulated import World, fleet_of, service
 
-from gaudi_fleet.plan.model import Words
+from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.proposal import propose
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.report.plan import lines
@@ -20,7 +20,9 @@ def fleet(hosts, version):
 def seconds_to_plan(world, upgrade):
     began = time.process_time()
     plan = world.plan(upgrade)
-    proposal = propose(upgrade, world.observe(), plan, Words(), revisions={}, credentials=Credentials(), agent="agent")
+    proposal = propose(
+        upgrade, world.observe(), plan, Consent(), revisions={}, credentials=Credentials(), agent="agent"
+    )
     assert len(list(lines(proposal))) > len(plan.steps) == SERVICES * len(world.hosts)
     return time.process_time() - began
 

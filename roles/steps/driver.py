@@ -11,15 +11,15 @@ from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.host import cards, provision
 from gaudi_fleet.agent.jobs import driver as host_driver
 from gaudi_fleet.agent.model.cards import OPERATIONAL
-from gaudi_fleet.agent.model.job import Job
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.job import JobState
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import drivers
 from gaudi_fleet.plan.drivers import DriverChange
-from gaudi_fleet.plan.model import Step
-from gaudi_fleet.plan.observed import Seen
+from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.plan.observed import ObservedReplica
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.roles.adapter import once
 from gaudi_fleet.run.provision import access, read_again
@@ -79,7 +79,7 @@ def _install(run: Run, host: str, change: DriverChange) -> None:
         run.display.done(host)
 
 
-def _serve_as_before(run: Run, host: str, serving: Sequence[Seen]) -> NoReturn:
+def _serve_as_before(run: Run, host: str, serving: Sequence[ObservedReplica]) -> NoReturn:
     _admit_all(run, serving)
     raise FleetError(Problem(host, "not rebooted, and serving as before", "mend that before any reboot"))
 
@@ -122,21 +122,21 @@ def _come_back(run: Run, host: str) -> None:
 def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
-        run.display.job(host, Job(paths.DRIVER_JOB, phase))
+        run.display.job(host, JobState(paths.DRIVER_JOB, phase))
         time.sleep(1)
     run.display.done(host)
     return met
 
 
-def _admit_all(run: Run, replicas: Sequence[Seen]) -> None:
+def _admit_all(run: Run, replicas: Sequence[ObservedReplica]) -> None:
     by_name = {seen.replica.name: seen for seen in replicas}
     _, errors = run.hosts.each(by_name, lambda name: _admit(run, by_name[name]))
     if errors:
         raise FleetError(problem for error in errors.values() for problem in error.problems)
 
 
-def _admit(run: Run, seen: Seen) -> None:
-    outcome = carry_out(run, Step(Kind.RESUME, seen.host, seen.replica, seen.replica))
+def _admit(run: Run, seen: ObservedReplica) -> None:
+    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, seen.host, seen.replica, seen.replica))
     if isinstance(outcome, FleetError):
         raise outcome
     if outcome.failure:

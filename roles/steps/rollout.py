@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import gevent
 
-from gaudi_fleet.agent.model.swap import Kind, Outcome
+from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan.model import ServicePlan, Step
+from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
 from gaudi_fleet.plan.schedule import Progress, startable, why_blocked
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.report.rollout import aftermath, subject_of
@@ -20,7 +20,7 @@ from gaudi_fleet.run.state import Run
 def rollout(run: Run) -> None:
     plan = run.proposal.plan
     progress = Progress(failed={step.name for step in plan.steps if step.host in run.failed})
-    followers: dict[gevent.Greenlet[..., Outcome | FleetError], Step] = {}
+    followers: dict[gevent.Greenlet[..., SwapOutcome | FleetError], ReplicaStep] = {}
     with run.display.live():
         while True:
             run.observed = run.hosts.refresh(run.observed)  # before every drain
@@ -40,11 +40,11 @@ def rollout(run: Run) -> None:
         _report_leftovers(run, service, progress)
 
 
-def _settle(run: Run, step: Step, outcome: Outcome | FleetError, progress: Progress) -> None:
+def _settle(run: Run, step: ReplicaStep, outcome: SwapOutcome | FleetError, progress: Progress) -> None:
     progress.running.remove(step.name)
-    if isinstance(outcome, Outcome) and outcome.cut:
+    if isinstance(outcome, SwapOutcome) and outcome.cut:
         run.warn(f"{step.name}: {count(outcome.cut, 'stream')} cut at the drain_timeout")
-    if isinstance(outcome, Outcome) and not outcome.failure:
+    if isinstance(outcome, SwapOutcome) and not outcome.failure:
         progress.done.add(step.name)
         _report_success(run, step, outcome)
     else:
@@ -53,23 +53,23 @@ def _settle(run: Run, step: Step, outcome: Outcome | FleetError, progress: Progr
         run.fail(_problems(run, step, outcome), step.host)
 
 
-def _halted_by(run: Run, step: Step, outcome: Outcome | FleetError) -> set[str]:
-    if isinstance(outcome, Lost) or step.kind is Kind.RESUME:
+def _halted_by(run: Run, step: ReplicaStep, outcome: SwapOutcome | FleetError) -> set[str]:
+    if isinstance(outcome, Lost) or step.kind is StepKind.RESUME:
         return set()  # it says nothing against the release; the replica counts as out, and the budget decides
-    if isinstance(outcome, Outcome) and outcome.restore_failure and not step.repair:
+    if isinstance(outcome, SwapOutcome) and outcome.restore_failure and not step.repair:
         return {service.name for service in run.proposal.plan.services}
     return {step.service}
 
 
-def _report_success(run: Run, step: Step, outcome: Outcome) -> None:
+def _report_success(run: Run, step: ReplicaStep, outcome: SwapOutcome) -> None:
     for warning in outcome.warnings.splitlines():
         run.warn(f"{subject_of(step)}: {warning.removeprefix('warning: ')}")
     result = f"serving {step.new.current.label}" if step.new else "removed"
-    gone = f", and {step.replica.name} is gone" if step.kind is Kind.SURGE else ""
+    gone = f", and {step.replica.name} is gone" if step.kind is StepKind.SURGE else ""
     run.display.say(f"{subject_of(step)}  {result}{gone}", "green")
 
 
-def _problems(run: Run, step: Step, outcome: Outcome | FleetError) -> list[Problem]:
+def _problems(run: Run, step: ReplicaStep, outcome: SwapOutcome | FleetError) -> list[Problem]:
     subject = subject_of(step)
     if isinstance(outcome, Lost):
         return [
@@ -77,7 +77,7 @@ def _problems(run: Run, step: Step, outcome: Outcome | FleetError) -> list[Probl
         ]
     if isinstance(outcome, FleetError):
         return [Problem(subject, outcome.problems[0].what, "deploy again")]
-    previous = "" if step.kind is Kind.RESUME else " --previous"
+    previous = "" if step.kind is StepKind.RESUME else " --previous"
     logs = f"next: gaudi-fleet logs {run.site.name} {(step.new or step.replica).name}{previous}"
     failures = [Problem(subject, f"FAILED {line}") for line in outcome.failure.splitlines()]
     return [*failures, Problem(subject, aftermath(step, outcome), logs)]

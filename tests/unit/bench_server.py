@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gaudi_fleet.agent.probes.load import Round, Sample
-from gaudi_fleet.bench.model import Settings, Target
+from gaudi_fleet.bench.model import BenchTarget, Settings
 from gaudi_fleet.bench.sweep import Sweep
 
 TEMPLATE = 20  # tokens
@@ -44,7 +44,7 @@ class Unwatched:
 
 
 def sweep(server, model="smol", declared=None, **settings):
-    return Sweep(server, Target("paper", model, declared), Settings(**settings), Unwatched())
+    return Sweep(server, BenchTarget("paper", model, declared), Settings(**settings), Unwatched())
 
 
 def swept(server, **options):

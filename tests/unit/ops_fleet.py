@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from spec_project import GEMMA, fleet_text, load
 
-from gaudi_fleet.agent.model.cards import Card, Cards, SmiRow
+from gaudi_fleet.agent.model.cards import Card, HostCards, SmiRow
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.ledger import Ledger, Placed, Revision
 from gaudi_fleet.agent.model.replica import Assignment, Phase, Replica, Status
 from gaudi_fleet.agent.model.survey import Balancer, Docker, Survey
-from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.release import release_of
 from gaudi_fleet.render.haproxy import server_name
 
 ADDRESSES = tuple(f"0000:{bus}:00.0" for bus in ("19", "1a", "33", "34", "9a", "9b", "b3", "b4"))
-SITE = Site(("g1", "g2"), ("lb",), ("lb",), {"g1": "10.0.0.1", "g2": "10.0.0.2", "lb": "10.0.0.9"}, name="prod.py")
+SITE = Topology(("g1", "g2"), ("lb",), ("lb",), {"g1": "10.0.0.1", "g2": "10.0.0.2", "lb": "10.0.0.9"}, name="prod.py")
 COMMIT = "c" * 40
 
 
@@ -41,7 +41,7 @@ def gaudi(*replicas, releases=(), **changes):
     cards = tuple(Card(7 - n, n, address, "GAUDI2", "Operational", 0, "") for n, address in enumerate(ADDRESSES))
     smi = tuple(SmiRow(card.index, card.module, card.address, "HL-225", "1.24.1-abc", 768) for card in cards)
     healthy = Survey(
-        cards=Cards(ADDRESSES, ADDRESSES, cards, smi, driver="1.24.1-abc"),
+        cards=HostCards(ADDRESSES, ADDRESSES, cards, smi, driver="1.24.1-abc"),
         docker=Docker(runtimes=("habana",), root="/var/lib/docker"),
         replicas=tuple(each if isinstance(each, Status) else Status(each, Phase.SERVING) for each in replicas),
         firewall=Firewall(present=True, intact=True),

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from spec_project import GEMMA, REF, fleet_text, load
 
-from gaudi_fleet.agent.model.cards import Card, Cards, SmiRow
+from gaudi_fleet.agent.model.cards import Card, HostCards, SmiRow
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, Replica, Status
 from gaudi_fleet.agent.model.survey import Balancer, Docker, Survey
 from gaudi_fleet.agent.model.timers import Timers
-from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.targets import deploy_targets
 
 BUS = tuple(f"0000:{n}0:00.0" for n in range(8))
-CARDS = Cards(
+CARDS = HostCards(
     on_bus=BUS,
     in_driver=BUS,
     cards=tuple(Card(n, n, address, "GAUDI2", "Operational", 0, "0-3") for n, address in enumerate(BUS)),
@@ -34,7 +34,7 @@ def observe(fleet, placement=(), *, hosts=4, balancers=("lb1",), groups=None, li
     """Hosts g1, g2...; `placement` has a host for each serving replica; a survey of None is a host that is down."""
     gaudi = tuple(f"g{n}" for n in range(1, hosts + 1))
     addresses = {host: f"10.0.{int(host in gaudi)}.{host[-1]}" for host in (*balancers, *gaudi)}
-    site = Site(gaudi, balancers, balancers or gaudi[:1], addresses, {"gaudi": gaudi, **(groups or {})}, limit)
+    site = Topology(gaudi, balancers, balancers or gaudi[:1], addresses, {"gaudi": gaudi, **(groups or {})}, limit)
     found = {**dict.fromkeys(balancers, BALANCER), **dict.fromkeys(gaudi, READY), **surveys}
     target = deploy_targets(fleet, site, REVISIONS)["llm"]
     for number, host in enumerate(placement, 1):

@@ -4,21 +4,21 @@ import itertools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gaudi_fleet.agent.model.cards import Card, Cards, SmiRow
+from gaudi_fleet.agent.model.cards import Card, HostCards, SmiRow
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.ledger import Ledger, Revision
 from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.plan import ledger, planner, targets
-from gaudi_fleet.plan.model import Words
-from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.model import Consent
+from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.schedule import Progress, startable
 from gaudi_fleet.spec.model import Fleet, Image, Launch, Service, Verified
 
 ADDRESSES = tuple(f"0000:{bus:02x}:00.0" for bus in range(8))
-CARDS = Cards(
+CARDS = HostCards(
     on_bus=ADDRESSES,
     in_driver=ADDRESSES,
     cards=tuple(Card(n, n * 3 % 8, ADDRESSES[n], "GAUDI2", "Operational", 0, "0-39") for n in range(8)),
@@ -68,7 +68,9 @@ class World:
         return cls({f"g{n}": {} for n in range(1, count + 1)})
 
     def observe(self):
-        site = Site(tuple(self.hosts), ("lb",), ("lb",), {name: name for name in (*self.hosts, "lb")}, limit=self.limit)
+        site = Topology(
+            tuple(self.hosts), ("lb",), ("lb",), {name: name for name in (*self.hosts, "lb")}, limit=self.limit
+        )
         surveys = {"lb": Survey(ledger=replace(self.ledger, holds=tuple(self.holds)))}
         for host, replicas in self.hosts.items():
             surveys[host] = replace(
@@ -83,7 +85,7 @@ class World:
         observed = self.observe()
         revisions = {name: Revision("org/model", "main", "c" * 40) for name in fleet.services}
         wanted = targets.deploy_targets(fleet, observed.site, revisions)
-        return planner.plan(fleet, observed, wanted, Words(**{key: frozenset(names) for key, names in words.items()}))
+        return planner.plan(fleet, observed, wanted, Consent(**{key: frozenset(names) for key, names in words.items()}))
 
     def hold(self, host, replica=None):
         self.holds.append(Hold(host, replica, "a reason", "ops", 0))
@@ -134,13 +136,13 @@ class World:
             progress.running.remove(name)
             lost = step.host in self.down
             (progress.done if succeeded and not lost else progress.failed).add(name)
-            progress.halted |= set() if succeeded or lost or step.kind is Kind.RESUME else {step.service}
+            progress.halted |= set() if succeeded or lost or step.kind is StepKind.RESUME else {step.service}
         self.ledger = replace(self.ledger, placed=ledger.placement(self.observe()))
 
     def _carry_out(self, step, fails):
         """As the host does it, pausing wherever the controller might look. Ends by yielding whether it succeeded."""
         replicas, old, new = self.hosts[step.host], step.old, step.new
-        if step.kind in (Kind.SWAP, Kind.REMOVE):
+        if step.kind in (StepKind.SWAP, StepKind.REMOVE):
             replicas[old.name] = Status(old, Phase.DRAINING)
             yield
         if new:
@@ -148,16 +150,16 @@ class World:
             yield
             if fails:
                 del replicas[new.name]
-                if old and step.kind is not Kind.SURGE:
+                if old and step.kind is not StepKind.SURGE:
                     replicas[old.name] = Status(old, Phase.FAILED if step.repair else Phase.SERVING)
                 yield False
             admitted = replace(new.current, since=new.current.since or next(self.clock))
             admitted = replace(new, current=admitted, must_pass=(), baseline=None)
             replicas[new.name] = Status(admitted, Phase.SERVING, start_seconds=600)
-        if step.kind is Kind.SURGE:
+        if step.kind is StepKind.SURGE:
             yield
             replicas[old.name] = Status(old, Phase.DRAINING)
             yield
-        if step.kind in (Kind.SURGE, Kind.REMOVE):
+        if step.kind in (StepKind.SURGE, StepKind.REMOVE):
             del replicas[old.name]
         yield True

@@ -13,11 +13,11 @@ from gaudi_fleet.agent.container_scripts import fetch_weights
 from gaudi_fleet.agent.host import containers
 from gaudi_fleet.agent.host.install import with_bytecode
 from gaudi_fleet.agent.model import image
-from gaudi_fleet.agent.model.replica import Finding, Hold, Holds, Phase, Start, phase_of
+from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Holds, Phase, phase_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.link import BOOTSTRAP
 
-RUNNING, PASSED = Start("this", "release", 0), Finding("this", Phase.SERVING)
+RUNNING, PASSED = EngineStart("this", "release", 0), GateState("this", Phase.SERVING)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_stored_state_has_a_format_and_a_newer_or_damaged_file_is_named(tmp_path
         store.load(Holds, path)
     for damaged in ("", "[]", "{}", '{"format": 1, "holds": [{"host": 3}]}', '{"format": 1, "holds": 3}'):
         path.write_text(damaged)
-        with pytest.raises(store.Damaged, match=r"holds\.json is damaged"):
+        with pytest.raises(store.DamagedState, match=r"holds\.json is damaged"):
             store.load(Holds, path)
 
 

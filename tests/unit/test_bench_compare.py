@@ -7,7 +7,7 @@ import pytest
 from bench_server import Paper, swept
 
 from gaudi_fleet.bench import compare, published
-from gaudi_fleet.bench.compare import Verdict
+from gaudi_fleet.bench.compare import ComparisonVerdict
 from gaudi_fleet.bench.model import Row
 from gaudi_fleet.cli.commands.bench import command
 from gaudi_fleet.spec.recipes import catalogue
@@ -23,12 +23,12 @@ def verdict(before, after, measure="throughput", limited=False):
 @pytest.mark.parametrize(
     ("before", "after", "measure", "wanted"),
     [
-        ([100, 101, 99], [90, 91, 89], "throughput", Verdict.WORSE),
-        ([100, 101, 99], [90, 91, 89], "ttft_p95", Verdict.BETTER),
-        ([100, 120, 80], [90, 110, 70], "throughput", Verdict.NOISE),
-        ([100, 100, 100], [102, 102, 102], "throughput", Verdict.NOISE),
-        ([100], [110, 111, 109], "decode_stream", Verdict.BETTER),
-        ([100], [150], "throughput", Verdict.UNKNOWN),
+        ([100, 101, 99], [90, 91, 89], "throughput", ComparisonVerdict.WORSE),
+        ([100, 101, 99], [90, 91, 89], "ttft_p95", ComparisonVerdict.BETTER),
+        ([100, 120, 80], [90, 110, 70], "throughput", ComparisonVerdict.NOISE),
+        ([100, 100, 100], [102, 102, 102], "throughput", ComparisonVerdict.NOISE),
+        ([100], [110, 111, 109], "decode_stream", ComparisonVerdict.BETTER),
+        ([100], [150], "throughput", ComparisonVerdict.UNKNOWN),
     ],
 )
 def test_a_difference_counts_only_beyond_the_noise(before, after, measure, wanted):
@@ -36,13 +36,13 @@ def test_a_difference_counts_only_beyond_the_noise(before, after, measure, wante
 
 
 def test_a_row_that_the_client_limited_gets_no_verdict():
-    assert verdict([100, 100], [50, 50], limited=True) is Verdict.CLIENT
+    assert verdict([100, 100], [50, 50], limited=True) is ComparisonVerdict.CLIENT
 
 
 def test_equal_servers_differ_about_one_time_in_twenty():
     rng = random.Random(1)
     verdicts = [verdict(*([rng.gauss(100, 10) for _ in range(3)] for _ in range(2))) for _ in range(1000)]
-    assert 930 < verdicts.count(Verdict.NOISE) < 975
+    assert 930 < verdicts.count(ComparisonVerdict.NOISE) < 975
 
 
 def test_two_runs_are_compared_on_the_warm_shapes_that_both_have():
@@ -51,8 +51,8 @@ def test_two_runs_are_compared_on_the_warm_shapes_that_both_have():
     comparison = compare.runs(before, after)
     found = {(each.concurrency, each.measure): each for each in comparison.differences}
     assert {streams for streams, _ in found} == {2}
-    assert (found[2, "decode_stream"].change, found[2, "decode_stream"].verdict) == (-0.5, Verdict.WORSE)
-    assert found[2, "ttft_p50"].verdict is Verdict.NOISE
+    assert (found[2, "decode_stream"].change, found[2, "decode_stream"].verdict) == (-0.5, ComparisonVerdict.WORSE)
+    assert found[2, "ttft_p50"].verdict is ComparisonVerdict.NOISE
     assert comparison.notes == (
         "the runs differ in --output-tokens: 128, then 64",
         "shapes that only one run has are left out: 2",

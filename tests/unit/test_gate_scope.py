@@ -11,13 +11,13 @@ import pytest
 from standin import GEMMA, LAGUNA, serving, suite_with, until
 
 from gaudi_fleet.agent import codec, paths, store
-from gaudi_fleet.agent.gate.daemon import Keeper
+from gaudi_fleet.agent.gate.daemon import EngineMonitor
 from gaudi_fleet.agent.gate.scope import proven_probes
 from gaudi_fleet.agent.host import cards
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles, host_receipts
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
-from gaudi_fleet.agent.model.replica import Assignment, Finding, Phase, Receipt, Replica, Scope, Start
+from gaudi_fleet.agent.model.replica import Assignment, EngineStart, GateState, Phase, Receipt, Replica, Scope
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.queries import replicas
 from gaudi_fleet.spec import recipe_suite
@@ -40,10 +40,10 @@ class Host:
     def start(self, suite=SMALL, name="llm-1", release="r1", timers=TIMERS):
         """One start of a replica, from when its gate has come to a verdict."""
         self.starts += 1
-        files, start = ReplicaFiles(name), Start(f"start{self.starts}", release, 0)
+        files, start = ReplicaFiles(name), EngineStart(f"start{self.starts}", release, 0)
         files.save(Replica(name, "llm", 0, Assignment(release, "image", "main", (0,), suite), None, 60, 60, timers))
         files.save_start(start)
-        keeper = threading.Thread(target=Keeper(files, start).keep)
+        keeper = threading.Thread(target=EngineMonitor(files, start).keep)
         keeper.start()
         try:
             reaches(files, Phase.SERVING, Phase.FAILED)
@@ -148,10 +148,10 @@ def test_a_death_in_a_probe_is_on_record_even_if_the_start_has_ended_before_the_
     host = hosting(faults=["die-on-prompt-logprobs"])
     with host.start(suite=replace(SMALL, choices=())) as files:
         replica = files.load()
-    ended = Start("dying", "r1", 0, closed=1, ended=True)
+    ended = EngineStart("dying", "r1", 0, closed=1, ended=True)
     files.save(replace(replica, current=replace(replica.current, suite=SMALL)))
     files.save_start(ended)
-    Keeper(files, ended)._probe()
+    EngineMonitor(files, ended)._probe()
     assert (files.phase()[0], next(host_receipts()).passed) == (Phase.EXITED, False)
     assert "`logprobs: off` skips it" in swap._refusal(files)
 
@@ -207,14 +207,14 @@ def test_a_repeat_that_was_under_way_when_a_neighbour_failed_does_not_bring_the_
 def test_a_late_refusal_of_the_release_before_does_not_fail_a_swap(hosting, monkeypatch):
     with hosting().start() as files:
         replica = files.load()
-    files.save_start(Start("dead", "r0", 0, closed=1, ended=True))
+    files.save_start(EngineStart("dead", "r0", 0, closed=1, ended=True))
 
     def old_gate_concludes(name):
-        files.save_finding(Finding("dead", Phase.FAILED, "logprobs killed the engine"))
+        files.save_finding(GateState("dead", Phase.FAILED, "logprobs killed the engine"))
 
     def new_engine_passes(seconds):
-        files.save_start(Start("new", "r1", 0))
-        files.save_finding(Finding("new", Phase.SERVING))
+        files.save_start(EngineStart("new", "r1", 0))
+        files.save_finding(GateState("new", Phase.SERVING))
 
     monkeypatch.setattr(swap.units, "start_replica", old_gate_concludes)
     monkeypatch.setattr(swap.jobs, "report", lambda *_: None)

@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, graph_cache
 from gaudi_fleet.agent.model.survey import Machine, Mount
 from gaudi_fleet.plan import checks, planner, provision, targets
-from gaudi_fleet.plan.model import Words
+from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.roles import staging
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.state import Run
@@ -38,7 +38,9 @@ def problems(plan):
 
 def sized_plan(world, fleet, size):
     revisions = {name: Revision("org/model", "main", "c" * 40, size) for name in fleet.services}
-    return planner.plan(fleet, world.observe(), targets.deploy_targets(fleet, world.observe().site, revisions), Words())
+    return planner.plan(
+        fleet, world.observe(), targets.deploy_targets(fleet, world.observe().site, revisions), Consent()
+    )
 
 
 START_FAULTS = pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_serving_host_with_such_a_fault_is_refused_only_new_engines(faulty, word
     assert (unchanged.problems, [words in note for note in unchanged.notes]) == ((), [True])
     assert steps(world.plan(fleet_of(service("a", 1, version="v0.30.0")))) == [("remove", "g1")]
     back = {"a": targets.rollback_target(new.services["a"], world.observe())}
-    assert steps(planner.plan(new, world.observe(), back, Words())) == [("swap", "g1")] * 2
+    assert steps(planner.plan(new, world.observe(), back, Consent())) == [("swap", "g1")] * 2
 
     refused = world.plan(fleet_of(service("a", 2, version="v0.31.0")))
     assert (steps(refused), problems(refused).count(words)) == ([], 1)
@@ -88,7 +90,7 @@ def test_driver_is_changed_only_if_its_reboot_mends_the_iommu_too(grub_is_ready)
     no_driver = replace(TRANSLATED.cards, in_driver=(), cards=(), smi=(), driver="")
     bare = replace(IDLE, cards=no_driver, machine=Machine(boots_with_passthrough=grub_is_ready))
     observed = provision_fleet.observe(fleet, hosts=1, g1=bare)
-    setup = provision.plan(fleet, observed, Words(reboot=frozenset({"g1"})))
+    setup = provision.plan(fleet, observed, Consent(reboot=frozenset({"g1"})))
     assert bool(setup.drivers) == grub_is_ready
     assert bool(checks.check_hosts(setup.expected(observed))) != grub_is_ready
     assert ("update-grub" in problems(setup)) != grub_is_ready
@@ -127,7 +129,7 @@ def test_port_8_that_is_up_with_no_cable_refuses_only_replicas_of_eight_cards(ca
 def test_snap_docker_is_refused_by_name_and_provisioning_cannot_excuse_it(snap):
     fleet = provision_fleet.fleet_with(replicas=1)
     observed = provision_fleet.observe(fleet, hosts=1, g1=snap)
-    (problem,) = checks.check_hosts(provision.plan(fleet, observed, Words()).expected(observed))["g1"]
+    (problem,) = checks.check_hosts(provision.plan(fleet, observed, Consent()).expected(observed))["g1"]
     assert "snap remove docker" in str(problem)
 
 

@@ -18,7 +18,7 @@ from gaudi_fleet.agent.host import apt, cards, containers, disks, https, links, 
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.cards import Interface
-from gaudi_fleet.agent.model.replica import Finding, Phase, Start
+from gaudi_fleet.agent.model.replica import EngineStart, GateState, Phase
 from gaudi_fleet.agent.queries import survey
 from gaudi_fleet.lab.standins.cards import sysfs
 from gaudi_fleet.render.units import replica_units
@@ -218,7 +218,7 @@ def test_exit_for_fragmented_memory_does_not_count_against_the_release(host, pro
     program(
         "journalctl", f"""case "$*" in *--dmesg*--since=@1000) echo '{kernel_log}';; *) echo '{engine_log}';; esac"""
     )
-    host.files.save_start(Start("one", host.files.load().current.release, 1000, exits=2, closed=1001))
+    host.files.save_start(EngineStart("one", host.files.load().current.release, 1000, exits=2, closed=1001))
     engine.clean_up("llm-1")
     ended = host.files.start()
     assert (ended.exits, ended.excused, ended.restarts, "fragmented" in ended.cause) == (3, not counts, 1, not counts)
@@ -239,7 +239,7 @@ def test_engine_that_keeps_meeting_fragmented_memory_backs_off_and_is_not_given_
 
 def test_cause_of_an_exit_names_the_probe_that_had_failed(host, program):
     program("journalctl", "")
-    host.files.save_start(Start("one", host.files.load().current.release, 1000, closed=1001))
-    host.files.save_finding(Finding("one", Phase.FAILED, "sampling: no answer\nneedle: not run"))
+    host.files.save_start(EngineStart("one", host.files.load().current.release, 1000, closed=1001))
+    host.files.save_finding(GateState("one", Phase.FAILED, "sampling: no answer\nneedle: not run"))
     engine.clean_up("llm-1")
     assert host.files.start().cause.endswith("; its gate found sampling: no answer")

@@ -10,7 +10,7 @@ from gaudi_fleet.agent import store
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.plan.doctor import image as image_doctor
-from gaudi_fleet.plan.doctor.case import Case
+from gaudi_fleet.plan.doctor.case import HostFacts
 
 OLD, NEW = "v0.26.0", "v0.30.0"
 GEMMA = {"model": "google/gemma-4-31B-it"}
@@ -77,5 +77,5 @@ def test_doctor_judges_by_any_host_that_has_read_the_version_and_otherwise_warns
         for number, reading in enumerate(readings, 1)
     }
     observed = replace(World.of(2).observe(), surveys=surveys)
-    (fault,) = image_doctor.check(Case("g1", fleet_of(target.service), observed, (target,)))
+    (fault,) = image_doctor.check(HostFacts("g1", fleet_of(target.service), observed, (target,)))
     assert (says in fault.what, fault.warning) == (True, warning)

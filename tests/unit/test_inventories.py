@@ -12,7 +12,7 @@ from spec_project import fleet_text, in_project, write
 
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan.inventory_checks import address_notes, check_names, with_known_aliases
-from gaudi_fleet.plan.observed import Site
+from gaudi_fleet.plan.observed import Topology
 
 __all__ = ["in_project"]
 
@@ -208,7 +208,7 @@ def test_pyinfra_too_names_a_wrong_group_before_it_connects(project):
     assert done.stderr.splitlines()[-1].startswith("round.py:4: gaudi is in round brackets")
 
 
-SITE = Site(("a", "b"), ("lb",), ("lb",), {"a": "192.0.2.1", "b": "b", "lb": "lb"}, aliases={"a": "a"})
+SITE = Topology(("a", "b"), ("lb",), ("lb",), {"a": "192.0.2.1", "b": "b", "lb": "lb"}, aliases={"a": "a"})
 
 
 def test_an_address_that_may_not_work_gets_a_note():

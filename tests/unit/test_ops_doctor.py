@@ -9,13 +9,13 @@ from spec_project import REF, in_project  # noqa: F401
 from gaudi_fleet.agent.host import kernel
 from gaudi_fleet.agent.host.cards import parse_smi
 from gaudi_fleet.agent.model.cards import Interface, SmiRow
-from gaudi_fleet.agent.model.doctor import CardUser, Door, Examination, Kernel
+from gaudi_fleet.agent.model.doctor import CardUser, Endpoint, Examination, Kernel
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Mount
 from gaudi_fleet.plan import doctor
-from gaudi_fleet.plan.doctor.case import Case
+from gaudi_fleet.plan.doctor.case import HostFacts
 from gaudi_fleet.plan.targets import deploy_targets
 
 KERNEL = Kernel(
@@ -45,7 +45,7 @@ def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, **ke
     revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
     targets = tuple(deploy_targets(fleet, SITE, revisions).values())
     examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {})
-    return list(doctor.complaints(Case("g1", fleet, observed, targets, examination)))
+    return list(doctor.complaints(HostFacts("g1", fleet, observed, targets, examination)))
 
 
 def cards(**changes):
@@ -163,14 +163,14 @@ def test_held_host_only_warns(fleet):
 @pytest.mark.parametrize(
     ("door", "why", "words"),
     [
-        (Door("10.0.0.1", 21000), "refused", "the gate of llm-1 (port 21000) on g1"),
-        (Door("10.0.0.1", 20000), "no answer within 5 s", "the engine of llm-1 (port 20000) on g1"),
-        (Door("10.0.0.2", 21000), "Name or service not known", "a future gate (port 21000) on g2"),
-        (Door("10.0.0.2", 21000), "refused", None),
+        (Endpoint("10.0.0.1", 21000), "refused", "the gate of llm-1 (port 21000) on g1"),
+        (Endpoint("10.0.0.1", 20000), "no answer within 5 s", "the engine of llm-1 (port 20000) on g1"),
+        (Endpoint("10.0.0.2", 21000), "Name or service not known", "a future gate (port 21000) on g2"),
+        (Endpoint("10.0.0.2", 21000), "refused", None),
     ],
 )
 def test_balancer_must_reach_gates_and_engines(fleet, door, why, words):
-    found = list(doctor.complaints(Case("lb", fleet, observe(g1=gaudi(replica(fleet, 1))), knocks={door: why})))
+    found = list(doctor.complaints(HostFacts("lb", fleet, observe(g1=gaudi(replica(fleet, 1))), knocks={door: why})))
     assert [words in each.what for each in found] == ([True] if words else [])
 
 

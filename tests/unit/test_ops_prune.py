@@ -6,8 +6,8 @@ from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.errors import HostError
 from gaudi_fleet.agent.host import prune
 from gaudi_fleet.agent.host.weights import COMPLETE
-from gaudi_fleet.agent.model.job import Job
-from gaudi_fleet.agent.model.prune import Item, Kind
+from gaudi_fleet.agent.model.job import JobState
+from gaudi_fleet.agent.model.prune import Artifact, ArtifactKind
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.plan.prune import pruning
@@ -23,13 +23,13 @@ def older(fleet, digit):
 def items(*releases):
     """In the order of removal, for one release."""
     return [
-        Item(kind, name, 1)
+        Artifact(kind, name, 1)
         for each in releases
         for kind, name in (
-            (Kind.WEIGHTS, each.weights),
-            (Kind.IMAGE, each.image),
-            (Kind.GRAPHS, str(paths.GRAPHS / each.id)),
-            (Kind.RELEASE, str(paths.RELEASES / each.id)),
+            (ArtifactKind.WEIGHTS, each.weights),
+            (ArtifactKind.IMAGE, each.image),
+            (ArtifactKind.GRAPHS, str(paths.GRAPHS / each.id)),
+            (ArtifactKind.RELEASE, str(paths.RELEASES / each.id)),
         )
     ]
 
@@ -68,11 +68,11 @@ def test_weights_that_a_service_mounts_stay():
 
 def test_image_is_known_by_its_digest_whatever_registry_it_came_from():
     fleet = fleet_of()
-    moved = Item(Kind.IMAGE, release(fleet).image.replace("registry.", "mirror."), 1)
+    moved = Artifact(ArtifactKind.IMAGE, release(fleet).image.replace("registry.", "mirror."), 1)
     assert pruning(fleet, observe(), {"g1": [moved]}).items == {}
 
 
-@pytest.mark.parametrize(("changes", "holds"), [({}, HELD), ({"jobs": (Job("weights-1"),)}, ())])
+@pytest.mark.parametrize(("changes", "holds"), [({}, HELD), ({"jobs": (JobState("weights-1"),)}, ())])
 def test_held_or_busy_host_is_left_alone(changes, holds):
     fleet = fleet_of()
     found, notes = removed(fleet, observe(g2=gaudi(releases=[older(fleet, "3")], **changes), holds=holds))
@@ -119,7 +119,7 @@ def test_only_weights_that_we_fetched_or_began_are_listed(host):
         write(host / ("" if name.startswith("kept") else "store") / name, "12345")
     (host / "store/a/link").symlink_to(host / "kept/x")
     assert prune.read(str(host / "store")) == tuple(
-        Item(Kind.WEIGHTS, str(host / "store/a" / name), 5) for name in ("begun", "whole")
+        Artifact(ArtifactKind.WEIGHTS, str(host / "store/a" / name), 5) for name in ("begun", "whole")
     )
 
 

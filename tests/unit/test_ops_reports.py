@@ -12,10 +12,10 @@ from gaudi_fleet.agent.gate import metrics
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.model.file import File, Texts
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
-from gaudi_fleet.agent.model.replica import Finding, Hold, Phase, Receipt, Start, Status
+from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Phase, Receipt, Status
 from gaudi_fleet.agent.queries import drift as host_drift
 from gaudi_fleet.report.drift import drift, public
-from gaudi_fleet.report.status import Tally, last_word, standing
+from gaudi_fleet.report.status import Tally, fleet_status, last_word
 
 WRONG = Result("exact", Mode.BLOCK, Verdict.FAIL, "391", "381", 1)
 
@@ -30,7 +30,7 @@ def two(fleet, **options):
 
 
 def test_replica_on_a_silent_host_keeps_its_row_and_counts_as_out(fleet):
-    found = standing(fleet, two(fleet, down=["g2"]), {})
+    found = fleet_status(fleet, two(fleet, down=["g2"]), {})
     assert [(row.host, row.phase, row.requests) for row in found.replicas] == [
         ("g1", Phase.SERVING, 0),
         ("g2", Phase.UNREACHABLE, None),
@@ -40,13 +40,13 @@ def test_replica_on_a_silent_host_keeps_its_row_and_counts_as_out(fleet):
 
 
 def test_held_host_is_no_problem_even_when_it_is_down(fleet):
-    found = standing(fleet, two(fleet, down=["g2"], holds=[Hold("g2", None, "dead", "me", 0)]), {})
+    found = fleet_status(fleet, two(fleet, down=["g2"], holds=[Hold("g2", None, "dead", "me", 0)]), {})
     assert (found.services["llm"], found.problems) == (Tally(1, 2, 1), ())
 
 
 @pytest.mark.parametrize(("status", "view"), [("UP 1/2", "up"), ("MAINT", "closed"), ("DOWN", "down")])
 def test_serving_replica_that_a_balancer_shuns_is_a_problem(fleet, status, view):
-    found = standing(fleet, two(fleet, seen_as=status), {})
+    found = fleet_status(fleet, two(fleet, seen_as=status), {})
     assert found.replicas[0].balancers == {"lb": view}
     assert [problem.what for problem in found.problems] == ([] if view == "up" else ["sends nothing to llm-1, llm-2"])
 
@@ -57,7 +57,7 @@ def test_last_word_has_the_verdict_of_this_release_and_the_cause_of_death(fleet)
     receipt = Receipt(one.name, one.current.release, "x", 0, 1, False, (WRONG,))
 
     def word(receipt):
-        return last_word(standing(fleet, observed, {("g1", one.name): receipt}).replicas[0], "5s")
+        return last_word(fleet_status(fleet, observed, {("g1", one.name): receipt}).replicas[0], "5s")
 
     assert word(receipt) == "failed exact: wanted 391, got 381 5s ago; last exit: no card was free"
     assert word(replace(receipt, release="another")) == "last exit: no card was free"
@@ -111,8 +111,8 @@ def test_gate_metrics_follow_the_replicas_files(fleet, tmp_path, monkeypatch):
         return set(page.replace("gaudi_gate_", "").splitlines())
 
     assert {"open{} 0", 'phase{phase="stopped"} 1', "restarts_total{} 0"} <= samples()
-    files.save_start(Start("now", one.current.release, 0, restarts=3))
-    files.save_finding(Finding("now", Phase.SERVING, stalls=2))
+    files.save_start(EngineStart("now", one.current.release, 0, restarts=3))
+    files.save_finding(GateState("now", Phase.SERVING, stalls=2))
     files.keep_receipt(Receipt(one.name, one.current.release, "now", 0, 9, True, (replace(WRONG, mode=Mode.WARN),)))
     assert {
         "open{} 1",

@@ -10,12 +10,12 @@ from gaudi_fleet.agent.model.ledger import Ledger, Revision
 from gaudi_fleet.agent.model.probes import Choice, Mode
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.survey import Docker
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import FleetError, InputError
 from gaudi_fleet.plan import planner, targets
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks import image as image_check
-from gaudi_fleet.plan.model import Words
+from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.release import release_of
 from gaudi_fleet.plan.schedule import Progress, startable
 from gaudi_fleet.spec.model import Variable, Verified, Weights
@@ -85,9 +85,9 @@ def test_no_replicas_needs_allow_downtime():
 def test_one_spare_group_lets_a_hosts_replicas_start_first_one_after_another():
     plan = deployed(1, service("a", 3, cards=2)).plan(fleet_of(service("a", 3, cards=2, version=NEW)))
     assert [(step.kind, set(step.after)) for step in plan.steps] == [
-        (Kind.SURGE, set()),
-        (Kind.SURGE, {"g1 a-1"}),
-        (Kind.SURGE, {"g1 a-2"}),
+        (StepKind.SURGE, set()),
+        (StepKind.SURGE, {"g1 a-1"}),
+        (StepKind.SURGE, {"g1 a-2"}),
     ]
     assert plan.services[0].lowest == 3
 
@@ -95,7 +95,7 @@ def test_one_spare_group_lets_a_hosts_replicas_start_first_one_after_another():
 def test_replicas_keep_their_ports_while_a_balancer_cannot_be_told():
     world = deployed(2, service("a", 2))
     world.down = {"lb"}
-    assert {step.kind for step in world.plan(fleet_of(service("a", 2, version=NEW))).steps} == {Kind.SWAP}
+    assert {step.kind for step in world.plan(fleet_of(service("a", 2, version=NEW))).steps} == {StepKind.SWAP}
 
 
 def test_replicas_that_are_out_go_first_then_a_canary_then_a_window():
@@ -142,7 +142,7 @@ def test_a_rollback_needs_a_previous_release_and_goes_only_where_that_is_staged(
     world.deploy(fleet)
     world.surveys["g1"] = replace(IDLE, images={old.image: contents()}, weights=(old.weights,))
     target = targets.rollback_target(fleet.services["a"], world.observe())
-    plan = planner.plan(fleet, world.observe(), {"a": target}, Words())
+    plan = planner.plan(fleet, world.observe(), {"a": target}, Consent())
     assert (target.release, steps(plan)) == (old, [("swap", "g1 a-1"), ("swap", "g1 a-3")])
     assert "g2 a-2, g2 a-4 cannot go back" in problems(plan)
 
@@ -212,7 +212,7 @@ def test_the_disk_must_hold_the_weights_that_are_still_to_come(downloaded, fits)
     wanted = targets.deploy_targets(fleet, world.observe().site, {"a": Revision("org/model", "main", "c", 235 * 10**9)})
     partial = {wanted["a"].release.weights: downloaded}
     world.surveys["g1"] = replace(IDLE, free_bytes={fleet.weights.path: 100 * 10**9}, partial_weights=partial)
-    plan = planner.plan(fleet, world.observe(), wanted, Words())
+    plan = planner.plan(fleet, world.observe(), wanted, Consent())
     assert bool(plan.steps) == fits
     assert fits or "has 100.0 GB free, and 236.0 GB are needed" in problems(plan)
 

@@ -8,7 +8,7 @@ import pytest
 from simulated import World, fleet_of, image, launch, service
 
 from gaudi_fleet.agent.model.replica import Phase
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import InputError
 
 BATCHES, FLEETS, EDITS = 10, 200, 4
@@ -102,12 +102,12 @@ def run_once(rng, world, fleet, seen):
         assert not any(hold.host == step.host and hold.covers(step.replica.name) for hold in world.holds)
         check_hosts(world)
         wanted = fleet.services.get(step.service)
-        if wanted and step.kind in (Kind.SWAP, Kind.REMOVE) and step.old.name in serving:
+        if wanted and step.kind in (StepKind.SWAP, StepKind.REMOVE) and step.old.name in serving:
             left = census(world, step.service)[1]
             assert left >= min(wanted.replicas, size[step.service]) - wanted.max_unavailable, "below the floor"
             assert left >= 1 or wanted.allow_downtime, "the last replica was stopped"
             assert faulty or left >= lowest[step.service], "below what the plan promised"
-        size[step.service] -= step.kind is Kind.REMOVE
+        size[step.service] -= step.kind is StepKind.REMOVE
     check_hosts(world)
     assert faulty or len(started) == len(plan.steps), "the plan promised steps that could not run"
     return not faulty and not plan.problems
@@ -133,4 +133,4 @@ def test_cards_never_overlap_the_floor_holds_it_ends_and_a_second_plan_is_empty(
             except AssertionError as error:
                 raise AssertionError(f"seed {seed}: {error}") from error
             services = edited
-    assert min(seen[key] for key in (*Kind, "converged")) >= 5, f"the fleets are too tame: {seen}"
+    assert min(seen[key] for key in (*StepKind, "converged")) >= 5, f"the fleets are too tame: {seen}"

@@ -10,8 +10,8 @@ from gaudi_fleet.agent.probes import choose
 from gaudi_fleet.agent.probes.builtin import exact, logprobs, sampling, tools
 from gaudi_fleet.agent.probes.failures import Broken, Failure, Miss, Unsure
 from gaudi_fleet.agent.probes.probe import Trial
-from gaudi_fleet.agent.probes.recheck import Kind, recheck
-from gaudi_fleet.agent.probes.reply import Call, from_document, from_events
+from gaudi_fleet.agent.probes.recheck import RecheckVerdict, recheck
+from gaudi_fleet.agent.probes.reply import ToolCall, from_document, from_events
 from gaudi_fleet.agent.probes.retries import settle, together
 
 FAILURES = {"m": Miss, "u": Unsure, "f": Failure, "b": Broken}
@@ -38,7 +38,7 @@ class TestOnRecordings:
     @pytest.mark.parametrize("suffix", ["", "_stream"])
     @pytest.mark.parametrize("choice", ["auto", "required", "named"])
     def test_a_call_is_read(self, version, choice, suffix):
-        assert real(version, f"tool_{choice}{suffix}").calls == (Call("get_weather", '{"city": "Paris"}'),)
+        assert real(version, f"tool_{choice}{suffix}").calls == (ToolCall("get_weather", '{"city": "Paris"}'),)
 
     @pytest.mark.parametrize("name", ["reasoning", "reasoning_stream"])
     def test_reasoning_is_read_apart_from_content(self, version, name):
@@ -131,7 +131,8 @@ def test_escapes_are_not_passed_by_a_model_that_never_left_its_reasoning():
 
 
 @pytest.mark.parametrize(
-    ("content", "kind"), [("!" * 2048, Kind.WRONG), ("<think>Hmm", Kind.UNCLEAR), ("", Kind.UNCLEAR)]
+    ("content", "kind"),
+    [("!" * 2048, RecheckVerdict.WRONG), ("<think>Hmm", RecheckVerdict.UNCLEAR), ("", RecheckVerdict.UNCLEAR)],
 )
 def test_endless_garbage_from_a_thinking_model_is_wrong_and_endless_thought_is_doubt(content, kind):
     trial, _ = answering(said(content, "length"))

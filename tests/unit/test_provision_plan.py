@@ -11,24 +11,24 @@ from spec_project import fleet_text, in_project, problems, write  # noqa: F401
 from gaudi_fleet.agent.host import apt, provision
 from gaudi_fleet.agent.host.provision import PROGRAMS, with_runtime
 from gaudi_fleet.agent.jobs.driver import kernels_to_build
-from gaudi_fleet.agent.model.cards import Cards
+from gaudi_fleet.agent.model.cards import HostCards
 from gaudi_fleet.agent.model.file import digest
-from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.survey import Balancer, Docker, Hugepages, Machine
 from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, drivers, host_settings
 from gaudi_fleet.plan.inventory_checks import check_site
-from gaudi_fleet.plan.model import Plan, Words
-from gaudi_fleet.plan.provision import Needs, Setup, plan
+from gaudi_fleet.plan.model import Consent, Plan
+from gaudi_fleet.plan.provision import HostNeeds, Setup, plan
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.roles import rebooting
 from gaudi_fleet.run.secrets import Secrets
 
 NOTHING = Machine(missing=tuple(PROGRAMS), docker_stopped=True)
 BARE = replace(READY, docker=Docker(error="docker is not installed"), machine=NOTHING)
-LEAVE = Words(reboot=frozenset({"gaudi"}))
+LEAVE = Consent(reboot=frozenset({"gaudi"}))
 PINNED = "provision: {drivers: {gaudi: 1.24.1-482}}"
 
 
@@ -46,8 +46,8 @@ def test_a_bare_host_gets_the_runtime_of_its_loaded_driver_and_is_planned_as_rea
     observed = observe(fleet, g1=BARE, lb1=replace(BALANCER, balancer=Balancer(), machine=NOTHING))
     setup = setup_of(fleet, observed)
     assert setup.needs == {
-        "lb1": Needs(("haproxy",)),
-        "g1": Needs(("docker.io", "logrotate", "habanalabs-container-runtime"), "1.24.1", docker=True),
+        "lb1": HostNeeds(("haproxy",)),
+        "g1": HostNeeds(("docker.io", "logrotate", "habanalabs-container-runtime"), "1.24.1", docker=True),
     }
     assert list(checks.check_hosts(observed)) == ["g1"]
     assert checks.check_hosts(setup.expected(observed)) == {}
@@ -56,7 +56,7 @@ def test_a_bare_host_gets_the_runtime_of_its_loaded_driver_and_is_planned_as_rea
 def test_nftables_is_installed_only_where_a_firewall_is_wanted():
     fleet = fleet_with("", "api_keys: [{env: KEY}]", "hosts: [g1]", replicas=1)
     lacking = replace(READY, machine=Machine(missing=("nftables",)))
-    assert setup_of(fleet, observe(fleet, g1=lacking, g2=lacking)).needs == {"g1": Needs(("nftables",))}
+    assert setup_of(fleet, observe(fleet, g1=lacking, g2=lacking)).needs == {"g1": HostNeeds(("nftables",))}
 
 
 def test_a_host_outside_the_limit_is_not_provisioned():
@@ -70,8 +70,8 @@ def test_a_host_outside_the_limit_is_not_provisioned():
     [
         (replace(READY, docker=Docker(error="no answer within 20 s")), "Docker does not answer"),
         (replace(BARE, machine=replace(NOTHING, daemon_json_error="daemon.json is not JSON")), "is not JSON"),
-        (replace(BARE, cards=Cards(on_bus=BUS)), "driver is not loaded"),
-        (replace(READY, jobs=(Job("driver", "draining"),)), "will reboot by itself"),
+        (replace(BARE, cards=HostCards(on_bus=BUS)), "driver is not loaded"),
+        (replace(READY, jobs=(JobState("driver", "draining"),)), "will reboot by itself"),
     ],
 )
 def test_what_provisioning_cannot_mend_still_fails_the_host(survey, says):
@@ -82,7 +82,7 @@ def test_what_provisioning_cannot_mend_still_fails_the_host(survey, says):
 
 def test_a_host_with_no_driver_is_planned_with_its_cards_and_checked_when_it_has_them():
     fleet = fleet_with(PINNED)
-    observed = observe(fleet, g1=replace(BARE, cards=Cards(on_bus=BUS, smi_error="hl-smi is not installed")))
+    observed = observe(fleet, g1=replace(BARE, cards=HostCards(on_bus=BUS, smi_error="hl-smi is not installed")))
     expected = setup_of(fleet, observed).expected(observed)
     assert checks.check_hosts(expected) == {}
     assert [card.module for card in expected.surveys["g1"].cards.cards] == list(range(8))
@@ -123,7 +123,10 @@ def test_a_change_between_builds_that_did_not_finish_is_tried_again():
 
 def test_an_installation_that_fails_while_the_connection_is_lost_is_reported():
     run = MagicMock(fleet=fleet_with(PINNED + "\ntimers: {reboot_timeout: 1s}"))
-    answers = {provision.boot_id: "the same", job_runner.read: {"driver": Job("driver", done=True, error="no build")}}
+    answers = {
+        provision.boot_id: "the same",
+        job_runner.read: {"driver": JobState("driver", done=True, error="no build")},
+    }
     link = run.hosts["g1"]
     link.call.side_effect, link.job.side_effect = answers.get, Lost(Problem("g1", "lost contact"))
     run.hosts.each.return_value = {}, {}
@@ -146,7 +149,7 @@ def test_only_the_certificates_of_a_ca_file_reach_the_hosts(before):
 
 def test_only_the_hosts_that_have_leave_reboot():
     fleet = fleet_with(PINNED)
-    setup = setup_of(fleet, observe(fleet, groups={"rack": ("g2",)}), Words(reboot=frozenset({"g1", "rack"})))
+    setup = setup_of(fleet, observe(fleet, groups={"rack": ("g2",)}), Consent(reboot=frozenset({"g1", "rack"})))
     assert list(setup.drivers) == ["g1", "g2"]
     assert "`--data reboot=g3,g4`" in str(*setup.problems)
 
@@ -180,7 +183,7 @@ def test_only_the_driver_itself_takes_a_reboot_and_flash_images_are_never_touche
     survey = replace(READY, cards=replace(CARDS, driver=loaded), machine=Machine(intel=intel))
     setup = setup_of(fleet, observe(fleet, g1=survey))
     assert ("g1" in setup.drivers) == reboots
-    assert (setup.drivers if reboots else setup.needs).get("g1", Needs()).packages == packages
+    assert (setup.drivers if reboots else setup.needs).get("g1", HostNeeds()).packages == packages
 
 
 @pytest.mark.parametrize(

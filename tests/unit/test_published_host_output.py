@@ -16,7 +16,7 @@ from gaudi_fleet.agent.model.cards import SmiRow
 from gaudi_fleet.agent.model.doctor import Examination, Kernel
 from gaudi_fleet.plan.checks import card_count
 from gaudi_fleet.plan.doctor import kernel_log
-from gaudi_fleet.plan.doctor.case import Case
+from gaudi_fleet.plan.doctor.case import HostFacts
 from gaudi_fleet.plan.drivers import release_of
 
 SAMPLES = Path(__file__).parents[3] / "shared/data/host-output"
@@ -36,7 +36,7 @@ def indexes_of_modules_0_to_3(rows):
 
 def kernel_faults(prefix):
     examination = Examination(Kernel(log=kernel.drivers_lines(sample(prefix))))
-    return list(kernel_log.check(Case("g1", fleet_of(), observe(), examination=examination)))
+    return list(kernel_log.check(HostFacts("g1", fleet_of(), observe(), examination=examination)))
 
 
 def test_rows_in_no_order_keep_their_module_address_and_driver():

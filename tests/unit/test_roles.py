@@ -11,12 +11,12 @@ import pytest
 from ops_fleet import fleet_of, gaudi, observe
 from spec_project import in_project  # noqa: F401
 
-from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.roles import staging
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.state import Run
 
-DRAINING = Job("swap-llm-1", phase="draining", detail="3 streams left")
+DRAINING = JobState("swap-llm-1", phase="draining", detail="3 streams left")
 
 
 @pytest.mark.parametrize(("role", "work"), [(staging.image, "images"), (staging.weights, "weights")])

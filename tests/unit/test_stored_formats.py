@@ -12,28 +12,28 @@ import pytest
 from gaudi_fleet.agent import codec, store
 from gaudi_fleet.agent.model.firewall import Record
 from gaudi_fleet.agent.model.image import Contents
-from gaudi_fleet.agent.model.job import Holder, Job
+from gaudi_fleet.agent.model.job import Holder, JobState
 from gaudi_fleet.agent.model.ledger import Ledger
-from gaudi_fleet.agent.model.replica import Finding, Holds, Receipt, Release, Replica, Start
-from gaudi_fleet.agent.model.swap import Order, Outcome
+from gaudi_fleet.agent.model.replica import EngineStart, GateState, Holds, Receipt, Release, Replica
+from gaudi_fleet.agent.model.swap import SwapOrder, SwapOutcome
 from gaudi_fleet.bench import files
 
 SAMPLES = Path(__file__).parent / "stored/format-1"
 HOST_STATE = {
-    "finding": Finding,
+    "finding": GateState,
     "firewall": Record,
     "holds": Holds,
     "image": Contents,
-    "job-image": Job,
-    "job-running": Job,
-    "job-swap": Job,
+    "job-image": JobState,
+    "job-running": JobState,
+    "job-swap": JobState,
     "ledger": Ledger,
     "receipt-failed": Receipt,
     "receipt-passed": Receipt,
     "release": Release,
     "replica": Replica,
-    "start": Start,
-    "swap": Order,
+    "start": EngineStart,
+    "swap": SwapOrder,
 }
 
 
@@ -59,9 +59,9 @@ def test_host_state_loads_whole(name, kind):
     assert_whole(store.load(kind, path), path.read_text())
 
 
-@pytest.mark.parametrize(("name", "kind"), [("job-image", Contents), ("job-swap", Outcome)])
+@pytest.mark.parametrize(("name", "kind"), [("job-image", Contents), ("job-swap", SwapOutcome)])
 def test_the_result_of_a_finished_job_loads_whole(name, kind):
-    text = store.load(Job, SAMPLES / f"{name}.json").value
+    text = store.load(JobState, SAMPLES / f"{name}.json").value
     assert_whole(codec.loads(kind, text), text)
 
 

@@ -8,8 +8,8 @@ from standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, recording, serving, until
 
 from gaudi_fleet.agent.gate import watchdog
 from gaudi_fleet.agent.gate.watchdog import (
+    EngineCounters,
     Health,
-    Reading,
     Watch,
     Watchdog,
     after_outcome,
@@ -20,13 +20,13 @@ from gaudi_fleet.agent.gate.watchdog import (
 )
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.probes import choose
-from gaudi_fleet.agent.probes.recheck import Kind, Outcome
+from gaudi_fleet.agent.probes.recheck import RecheckResult, RecheckVerdict
 
 TIMERS = Timers()
 QUICK = Timers(stall_timeout=0.5, stall_restart=1.5, recheck_interval=0.05)
 PATIENT = Timers(recheck_interval=0.05)
-WRONG, RIGHT = Outcome(Kind.WRONG, "got 381"), Outcome(Kind.RIGHT)
-LATE, UNCLEAR = Outcome(Kind.LATE, "a timeout"), Outcome(Kind.UNCLEAR, "still thinking")
+WRONG, RIGHT = RecheckResult(RecheckVerdict.WRONG, "got 381"), RecheckResult(RecheckVerdict.RIGHT)
+LATE, UNCLEAR = RecheckResult(RecheckVerdict.LATE, "a timeout"), RecheckResult(RecheckVerdict.UNCLEAR, "still thinking")
 
 
 def watched(seconds, reading_at, watch=None, start=0):
@@ -42,12 +42,12 @@ def state(watch):
 
 @pytest.mark.parametrize(("seconds", "expected"), [(180, Health.FINE), (185, Health.STALLED), (905, Health.HUNG)])
 def test_pending_requests_without_a_step_are_a_stall_and_then_a_hang(seconds, expected):
-    assert state(watched(seconds, lambda now: Reading(7, pending=2))) is expected
+    assert state(watched(seconds, lambda now: EngineCounters(7, pending=2))) is expected
 
 
 def test_one_step_ends_a_stall():
-    stalled = watched(300, lambda now: Reading(7, pending=2))
-    assert state(after_reading(stalled, Reading(8, pending=2), 305)) is Health.FINE
+    stalled = watched(300, lambda now: EngineCounters(7, pending=2))
+    assert state(after_reading(stalled, EngineCounters(8, pending=2), 305)) is Health.FINE
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -64,24 +64,24 @@ def test_a_long_prefill_is_progress_for_as_long_as_the_cache_fills(version, stop
 
 
 def test_an_idle_engine_has_not_stalled_when_its_first_request_arrives():
-    assert state(watched(3600, lambda now: Reading(7, pending=now > 3500))) is Health.FINE
+    assert state(watched(3600, lambda now: EngineCounters(7, pending=now > 3500))) is Health.FINE
 
 
 def test_a_saturated_engine_stays_in_though_the_question_times_out_in_its_queue():
     watch = after_outcome(Watch(asked_at=0, owed=True), LATE)
-    finding = judge(watched(3600, lambda now: Reading(now // 120, pending=500), watch), TIMERS)
+    finding = judge(watched(3600, lambda now: EngineCounters(now // 120, pending=500), watch), TIMERS)
     assert (finding.state, finding.detail) == (Health.DOUBT, "a timeout")
 
 
-@pytest.mark.parametrize("reading", [Reading(7, pending=0), Reading(problem="a timeout", silent=True)])
+@pytest.mark.parametrize("reading", [EngineCounters(7, pending=0), EngineCounters(problem="a timeout", silent=True)])
 def test_an_unanswered_question_is_a_pending_request_when_the_gauges_show_none(reading):
     assert state(watched(200, lambda now: reading, Watch(asked_at=0, owed=True))) is Health.STALLED
 
 
 def test_unreadable_counters_neither_prove_a_stall_nor_end_one():
-    refused = Reading(problem="no connection")
+    refused = EngineCounters(problem="no connection")
     for seconds, expected in ((100, Health.DOUBT), (200, Health.STALLED)):
-        watch = watched(seconds, lambda now: Reading(7, pending=1))
+        watch = watched(seconds, lambda now: EngineCounters(7, pending=1))
         assert state(watched(3600, lambda now: refused, watch, start=seconds)) is expected
 
 
@@ -186,7 +186,7 @@ def test_a_question_that_timed_out_in_a_full_queue_waits_for_the_next_interval(m
     clock, asked = SimpleNamespace(now=0), []
     monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: clock.now))
     dog = Watchdog("", choose(GEMMA.subject), TIMERS)
-    dog._read = lambda: Reading(steps=clock.now, pending=500)
+    dog._read = lambda: EngineCounters(steps=clock.now, pending=500)
     dog._ask = lambda: None
     for clock.now in range(0, 1000, 5):
         if asked and clock.now == asked[-1] + TIMERS.stall_timeout:

@@ -17,7 +17,7 @@ from .host.cards import not_ready, read, without_verbs
 from .host.drain import drain
 from .host.replica_files import ReplicaFiles
 from .model import cards
-from .model.replica import Phase, Release, Replica, Start
+from .model.replica import EngineStart, Phase, Release, Replica
 from .model.timers import SHUTDOWN_TIMEOUT
 from .text import count
 
@@ -27,7 +27,7 @@ LONGEST_BACK_OFF = 600
 def start(name: str) -> None:
     files = ReplicaFiles(name)
     replica, last = files.load(), files.start()
-    this = Start(os.environ["INVOCATION_ID"], replica.current.release, time.time())
+    this = EngineStart(os.environ["INVOCATION_ID"], replica.current.release, time.time())
     if last is not None:
         this = replace(this, restarts=last.restarts)
         if last.release == this.release:
@@ -100,7 +100,7 @@ def _stop(files: ReplicaFiles, asked: bool) -> None:
     process.attempt("docker", "stop", "-t", str(grace), paths.container(replica.name), timeout=grace + 30)
 
 
-def _this_start(files: ReplicaFiles) -> Start | None:
+def _this_start(files: ReplicaFiles) -> EngineStart | None:
     this = files.start()
     return this if this is not None and this.invocation == os.environ["INVOCATION_ID"] else None
 
@@ -119,7 +119,7 @@ def _closed_marker(replica: Replica) -> Path:
     return paths.RUN / "closed" / str(replica.slot)
 
 
-def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: Start) -> list[cards.Card]:
+def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: EngineStart) -> list[cards.Card]:
     """Wait until the replica's cards are operational and have their verbs devices, and return them.
 
     The driver takes half a minute to load, and a card resets whenever its process lets go. The verbs devices appear

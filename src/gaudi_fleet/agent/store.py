@@ -16,7 +16,7 @@ FORMAT = 1
 T = TypeVar("T")
 
 
-class Damaged(HostError):
+class DamagedState(HostError):
     pass
 
 
@@ -40,7 +40,7 @@ def load(kind: type[T], path: Path) -> T | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError) as error:
-        raise Damaged(f"{path} is damaged ({error}); restore it or move it away") from error
+        raise DamagedState(f"{path} is damaged ({error}); restore it or move it away") from error
 
 
 def load_all(kind: type[T], folder: Path, pattern: str = "*.json") -> list[T]:

@@ -17,7 +17,7 @@ LEAST_NOISE = 0.03
 STUDENT = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
 
 
-class Verdict(enum.Enum):
+class ComparisonVerdict(enum.Enum):
     BETTER = "better"
     WORSE = "worse"
     NOISE = "within noise"
@@ -34,7 +34,7 @@ class Difference:
     after: float
     change: float  # as a share of `before`
     noise: float | None  # likewise
-    verdict: Verdict
+    verdict: ComparisonVerdict
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,13 @@ def difference(row: Row, measure: str, earlier: Sequence[float], client_limited:
     change, width = after / before - 1, margin(earlier, later)
     noise = None if width is None else max(width / before, LEAST_NOISE)
     if client_limited or row.client_limited:
-        verdict = Verdict.CLIENT
+        verdict = ComparisonVerdict.CLIENT
     elif abs(change) <= (noise or LEAST_NOISE):
-        verdict = Verdict.NOISE
+        verdict = ComparisonVerdict.NOISE
     elif noise is None:
-        verdict = Verdict.UNKNOWN
+        verdict = ComparisonVerdict.UNKNOWN
     else:
-        verdict = Verdict.BETTER if (change < 0) == measure.startswith("ttft") else Verdict.WORSE
+        verdict = ComparisonVerdict.BETTER if (change < 0) == measure.startswith("ttft") else ComparisonVerdict.WORSE
     return Difference(row.context, row.concurrency, measure, before, after, change, noise, verdict)
 
 

@@ -21,7 +21,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Target:
+class BenchTarget:
     name: str  # a URL, or a host and a replica
     model: str
     context: int | None = None  # as it is declared
@@ -80,7 +80,7 @@ class Limit:
 class Results:
     format: int
     started: float
-    target: Target
+    target: BenchTarget
     settings: Settings
     rows: tuple[Row, ...] = ()
     findings: tuple[Finding, ...] = ()

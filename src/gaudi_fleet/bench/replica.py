@@ -14,11 +14,11 @@ import gevent
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.probes import load
 from gaudi_fleet.bench import interrupts
-from gaudi_fleet.bench.model import Target
+from gaudi_fleet.bench.model import BenchTarget
 from gaudi_fleet.bench.sweep import Send
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.inventory_checks import nearest
-from gaudi_fleet.plan.observed import Observed, Seen
+from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.run import hold
 from gaudi_fleet.run.display import Display
@@ -32,7 +32,7 @@ ROUND_SLACK = 120  # seconds to make the prompts and connect
 
 
 @contextlib.contextmanager
-def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Target, Send]]:
+def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[BenchTarget, Send]]:
     """Use inside `interrupts.deferred`. A hold that was there before is used, and left in place."""
     display, reason = Display(stderr=True), f"gaudi-fleet bench, process {os.getpid()}"
     with contextlib.ExitStack() as afterwards, connect() as hosts:
@@ -48,7 +48,7 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Targ
         hosts.close()  # frees the lock: the hold alone keeps deploys off this replica
         current, slot = seen.replica.current, seen.replica.slot
         subject = current.suite.subject
-        target = Target(" ".join(seen.key), subject.model, subject.context, current.release, current.label)
+        target = BenchTarget(" ".join(seen.key), subject.model, subject.context, current.release, current.label)
         with hosts.aside(seen.host, timeout + ROUND_SLACK) as link:
             try:
                 yield target, lambda wanted: _interruptibly(lambda: link.call(load.on_replica, slot, wanted))
@@ -56,7 +56,7 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Targ
                 link.timeout = hosts.fleet.timers.ssh_timeout  # for hanging up
 
 
-def _find(observed: Observed, name: str) -> Seen:
+def _find(observed: Observed, name: str) -> ObservedReplica:
     known = {seen.replica.name: seen for seen in observed.replicas}
     if name not in known:
         raise InputError(Problem(name, "is not a replica", nearest(name, known, "see `gaudi-fleet status`")))

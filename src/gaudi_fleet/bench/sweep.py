@@ -11,7 +11,7 @@ from typing import Protocol
 from gaudi_fleet.agent.probes.load import Load, Round, Sample
 from gaudi_fleet.bench import context_limit
 from gaudi_fleet.bench.findings import findings, seen_enough
-from gaudi_fleet.bench.model import FORMAT, Results, Row, Settings, Target
+from gaudi_fleet.bench.model import FORMAT, BenchTarget, Results, Row, Settings
 from gaudi_fleet.bench.summary import row_of
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
@@ -35,7 +35,7 @@ class Watcher(Protocol):
 class Sweep:
     """`results` always holds every row that has been finished, however `run` ends."""
 
-    def __init__(self, send: Send, target: Target, settings: Settings, watcher: Watcher) -> None:
+    def __init__(self, send: Send, target: BenchTarget, settings: Settings, watcher: Watcher) -> None:
         self.send, self.target, self.settings, self.watcher = send, target, settings, watcher
         self.results = Results(FORMAT, time.time(), target, settings)
         self.contexts, self.ladder = settings.contexts or CONTEXTS, settings.concurrency or CONCURRENCY

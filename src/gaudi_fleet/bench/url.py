@@ -11,14 +11,14 @@ from gaudi_fleet.agent.probes.http import Transport
 from gaudi_fleet.agent.probes.load import Load, Round
 from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.dialect import Negotiator
-from gaudi_fleet.bench.model import Target
+from gaudi_fleet.bench.model import BenchTarget
 from gaudi_fleet.bench.sweep import Send
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
 LISTING_SECONDS = 10
 
 
-def reach(url: str, model: str | None, api_key: str | None) -> tuple[Target, Send]:
+def reach(url: str, model: str | None, api_key: str | None) -> tuple[BenchTarget, Send]:
     _check(url)
     transport = Transport(url, api_key)
     try:
@@ -31,7 +31,7 @@ def reach(url: str, model: str | None, api_key: str | None) -> tuple[Target, Sen
     model = model or next(iter(listed), None)
     if model is None:
         raise InputError(Problem(url, "lists no model", "name one with --model"))
-    return Target(url, model, listed.get(model)), Negotiator(partial(_send, transport))
+    return BenchTarget(url, model, listed.get(model)), Negotiator(partial(_send, transport))
 
 
 def _check(url: str) -> None:

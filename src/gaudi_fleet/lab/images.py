@@ -25,7 +25,7 @@ BRANCH_COMMIT = "058f107".ljust(40, "0")
 
 
 @dataclass(frozen=True)
-class Image:
+class LabImage:
     label: str
     version: str
     plugin_version: str
@@ -35,14 +35,14 @@ class Image:
 
 
 IMAGES = (
-    Image("v0.26.0", "v0.26.0", "0.26.0"),
-    Image("v0.30.0", "v0.30.0", BRANCH_BUILD),
-    Image("wrong-gaudi-sw", "v0.26.0", "0.26.0", gaudi_sw="1.22.0.740"),
-    Image("newer-gaudi-sw", "v0.30.0", "0.30.0", gaudi_sw="1.24.2.481"),
-    Image("wrong-answers", "v0.30.0", BRANCH_BUILD, faults=("miss-needle", "miscount")),
-    Image("crashes-at-start", "v0.30.0", BRANCH_BUILD, faults=("crash-at-start",)),
-    Image("dies-in-a-probe", "v0.30.0", BRANCH_BUILD, faults=("die-on-bad-words",)),
-    Image("too-new-transformers", "v0.26.0", "0.26.0", transformers="5.27.1"),
+    LabImage("v0.26.0", "v0.26.0", "0.26.0"),
+    LabImage("v0.30.0", "v0.30.0", BRANCH_BUILD),
+    LabImage("wrong-gaudi-sw", "v0.26.0", "0.26.0", gaudi_sw="1.22.0.740"),
+    LabImage("newer-gaudi-sw", "v0.30.0", "0.30.0", gaudi_sw="1.24.2.481"),
+    LabImage("wrong-answers", "v0.30.0", BRANCH_BUILD, faults=("miss-needle", "miscount")),
+    LabImage("crashes-at-start", "v0.30.0", BRANCH_BUILD, faults=("crash-at-start",)),
+    LabImage("dies-in-a-probe", "v0.30.0", BRANCH_BUILD, faults=("die-on-bad-words",)),
+    LabImage("too-new-transformers", "v0.26.0", "0.26.0", transformers="5.27.1"),
 )
 
 CONFIG: dict[str, object] = {
@@ -66,12 +66,12 @@ sys.exit("The stand-in image launches nothing by itself: pass --entrypoint")
 '''
 
 
-def build(rootfs: Path, say: Callable[[str], None]) -> dict[Image, list[layers.Layer]]:
+def build(rootfs: Path, say: Callable[[str], None]) -> dict[LabImage, list[layers.Layer]]:
     shared = [layers.system_layer(rootfs), layers.packages_layer(rootfs, say)]
     return {image: [*shared, _top_layer(rootfs, image)] for image in IMAGES}
 
 
-def publish(storage: Path, built: dict[Image, list[layers.Layer]]) -> dict[Image, str]:
+def publish(storage: Path, built: dict[LabImage, list[layers.Layer]]) -> dict[LabImage, str]:
     """Fill the registry's storage, and give each image's reference by digest."""
     return {
         image: f"{REGISTRY}/{NAME}@{store_image(storage, NAME, image.label, CONFIG, its_layers)}"
@@ -79,7 +79,7 @@ def publish(storage: Path, built: dict[Image, list[layers.Layer]]) -> dict[Image
     }
 
 
-def _top_layer(rootfs: Path, image: Image) -> layers.Layer:
+def _top_layer(rootfs: Path, image: LabImage) -> layers.Layer:
     with tempfile.TemporaryDirectory() as draft:
         _write_contents(Path(draft), image)
         return layers.layer(
@@ -87,7 +87,7 @@ def _top_layer(rootfs: Path, image: Image) -> layers.Layer:
         )
 
 
-def _write_contents(root: Path, image: Image) -> None:
+def _write_contents(root: Path, image: LabImage) -> None:
     site_packages, version = root / SITE_PACKAGES, image.version.removeprefix("v")
     install_standin(root, "engine", {"usr/local/bin/vllm": "main"})
     identity = {"label": image.label, "version": version, "faults": image.faults, "transformers": image.transformers}

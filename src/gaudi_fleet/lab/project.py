@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gaudi_fleet.lab.files import write
-from gaudi_fleet.lab.images import Image
+from gaudi_fleet.lab.images import LabImage
 from gaudi_fleet.lab.topology import APT, HUB, Host, addresses
 
 KEY = Path(".lab/key")
@@ -75,7 +75,7 @@ services:
 """
 
 
-def render(folder: Path, hosts: list[Host], images: dict[Image, str]) -> dict[str, str]:
+def render(folder: Path, hosts: list[Host], images: dict[LabImage, str]) -> dict[str, str]:
     """The text of each of `FILES`."""
     groups = addresses(hosts)
     deploy = (importlib.resources.files("gaudi_fleet") / "templates/project/deploy.py").read_text()
@@ -104,7 +104,7 @@ def _group(members: dict[str, str]) -> str:
     return "".join(f'    ("{name}", {{"ssh_hostname": "{address}"}}),\n' for name, address in members.items())
 
 
-def _image(image: Image, reference: str) -> str:
+def _image(image: LabImage, reference: str) -> str:
     if image.label == image.version:
         return f"  {image.label}: {reference}\n"
     return f"  {image.label}:\n    ref: {reference}\n    version: {image.version}\n"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.plan.ledger import placement
-from gaudi_fleet.plan.model import Step
+from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet
 
 
-def backends(fleet: Fleet, observed: Observed, pending: Sequence[Step]) -> tuple[Placed, ...]:
+def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -> tuple[Placed, ...]:
     short = {name for name, each in fleet.services.items() if len(observed.by_service.get(name, ())) < each.replicas}
     strays = {seen.key for seen in observed.strays}
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from gaudi_fleet.agent.model.survey import RUNTIME_PACKAGE, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.checks import iommu
-from gaudi_fleet.plan.model import Budget, Words
-from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.model import Budget, Consent
+from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.spec.model import Fleet
 
 DKMS, RUNTIME, TOOLS = "habanalabs-dkms", RUNTIME_PACKAGE, "habanalabs-firmware-tools"
@@ -28,13 +28,13 @@ class DriverChange:
 
 
 def plan(
-    fleet: Fleet, observed: Observed, hosts: Sequence[str], words: Words
+    fleet: Fleet, observed: Observed, hosts: Sequence[str], words: Consent
 ) -> tuple[dict[str, DriverChange], tuple[Problem, ...]]:
     site, changes, problems, unasked = observed.site, {}, [], []
     allowed = words.reboot.union(*(site.groups.get(word, ()) for word in words.reboot))
     for host in hosts:
         survey, release = observed.surveys[host], pinned(fleet, site, host)
-        if release is None or stands(survey, release):
+        if release is None or driver_is_current(survey, release):
             continue
         faults = [*iommu.check_next_boot(survey), *_unsuited_images(fleet, survey, release)]
         if faults := [*faults, *obstacles(fleet, observed, [host])]:
@@ -43,27 +43,29 @@ def plan(
             unasked.append(host)
         else:
             drains = tuple(status.replica.name for status in survey.replicas)
-            changes[host] = DriverChange(release_of(survey.cards.driver), release, astray(survey, release), drains)
+            changes[host] = DriverChange(
+                release_of(survey.cards.driver), release, packages_to_change(survey, release), drains
+            )
     if unasked:
         what = f"the pinned driver takes a reboot of {', '.join(unasked)}, and is not installed without your leave"
         problems.append(Problem("provision.drivers", what, f"add `--data reboot={','.join(unasked)}`, or name a group"))
     return changes, tuple(problems)
 
 
-def pinned(fleet: Fleet, site: Site, host: str) -> str | None:
+def pinned(fleet: Fleet, site: Topology, host: str) -> str | None:
     """Of the groups that a host is in, the one written last counts."""
     releases = [release for group, release in fleet.provision.drivers.items() if host in site.groups.get(group, ())]
     return releases[-1] if releases else None
 
 
-def stands(survey: Survey, release: str) -> bool:
+def driver_is_current(survey: Survey, release: str) -> bool:
     """Installed, and loaded too. The loaded version does not tell one build of a release from another."""
     if survey.machine.driver_unfinished:
         return False
-    return DKMS not in astray(survey, release) and release_of(survey.cards.driver) == release_of(release)
+    return DKMS not in packages_to_change(survey, release) and release_of(survey.cards.driver) == release_of(release)
 
 
-def astray(survey: Survey, release: str) -> tuple[str, ...]:
+def packages_to_change(survey: Survey, release: str) -> tuple[str, ...]:
     """The packages that are not at this release. Others of Intel's that a host has move along with ours."""
     versions = {**dict.fromkeys(PACKAGES, ""), **survey.machine.intel}
     return tuple(name for name, at in versions.items() if name != FLASH and release not in (at, release_of(at)))

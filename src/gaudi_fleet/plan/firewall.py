@@ -9,9 +9,9 @@ from gaudi_fleet.agent.model.firewall import Addresses, Peers
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.host_files import differs
-from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.targets import hosts_of
-from gaudi_fleet.render.firewall import Table, network, table
+from gaudi_fleet.render.firewall import FirewallTable, network, table
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -32,7 +32,7 @@ def guarded_hosts(fleet: Fleet, observed: Observed) -> frozenset[str]:
     return frozenset(running.union(*(hosts_of(service, observed.site) for service in keyed)))
 
 
-def peers(fleet: Fleet, site: Site, host: str) -> Peers:
+def peers(fleet: Fleet, site: Topology, host: str) -> Peers:
     """A name means what it means on the Gaudi host, and only a balancer knows which address it sends from."""
     if not _limits_anything(fleet, site):
         return Peers()
@@ -72,7 +72,7 @@ def unresolved(name: str, hosts: Iterable[str]) -> Problem:
     return Problem("allow_from", what, "correct the name, or give an address")
 
 
-def notes(fleet: Fleet, site: Site) -> Iterator[str]:
+def notes(fleet: Fleet, site: Topology) -> Iterator[str]:
     if site.balancers:
         return
     if _has_keys(fleet) or fleet.certificate:
@@ -81,7 +81,7 @@ def notes(fleet: Fleet, site: Site) -> Iterator[str]:
         yield "engine ports stay open, since a firewall would let nobody in; name your own balancers in `allow_from`"
 
 
-def _limits_anything(fleet: Fleet, site: Site) -> bool:
+def _limits_anything(fleet: Fleet, site: Topology) -> bool:
     return (fleet.allow_from is not None or _has_keys(fleet)) and bool(site.balancers or fleet.allow_from)
 
 
@@ -91,7 +91,7 @@ def _has_keys(fleet: Fleet) -> bool:
 
 @dataclass(frozen=True)
 class Firewalls:
-    changes: Mapping[str, Table | None] = field(default_factory=dict)  # by host; None removes it
+    changes: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # by host; None removes it
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -99,7 +99,7 @@ class Firewalls:
 def firewalls(fleet: Fleet, observed: Observed, changeable: Collection[str]) -> Firewalls:
     """A host that is otherwise left alone still lets a new balancer in, or that balancer would lack its replicas."""
     guarded = guarded_hosts(fleet, observed)
-    changes: dict[str, Table | None] = {}
+    changes: dict[str, FirewallTable | None] = {}
     hosts_by_unresolved_name: dict[str, list[str]] = {}
     behind = []
     for host in (host for host in observed.site.gaudi if host in observed.surveys):
@@ -124,13 +124,13 @@ def firewalls(fleet: Fleet, observed: Observed, changeable: Collection[str]) -> 
     )
 
 
-def _widened(survey: Survey, wanted: Table | None) -> Table | None:
+def _widened(survey: Survey, wanted: FirewallTable | None) -> FirewallTable | None:
     if wanted is None or not survey.firewall.present:
         return None
     return table(widened(survey.firewall.admitted, wanted.admitted))
 
 
-def _stands(survey: Survey, wanted: Table | None) -> bool:
+def _stands(survey: Survey, wanted: FirewallTable | None) -> bool:
     found = survey.firewall
     if wanted is None:
         return not found.present

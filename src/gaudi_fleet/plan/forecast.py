@@ -7,8 +7,8 @@ import statistics
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent.model.swap import Kind
-from gaudi_fleet.plan.model import ServicePlan, Step
+from gaudi_fleet.agent.model.swap import StepKind
+from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.release_diff import changes
 from gaudi_fleet.plan.schedule import REPLACES, STOPS_FIRST
@@ -25,18 +25,18 @@ def possible_steps(
     pending = [step for each in services for step in each.steps if step.host not in failed_hosts]
     done: set[str] = set()
 
-    def attempt(step: Step) -> bool:
+    def attempt(step: ReplicaStep) -> bool:
         key, name = (step.host, step.replica.name), step.service
         stops = step.kind in STOPS_FIRST and key in serving[name]
         if not step.after <= done or (stops and len(serving[name]) - 1 < budgets[name].floor(len(counted[name]))):
             return False
         for keys in (counted[name], serving[name]):
-            keys.discard(key) if step.kind is Kind.REMOVE else keys.add(key)
+            keys.discard(key) if step.kind is StepKind.REMOVE else keys.add(key)
         done.add(step.name)
         return True
 
     # Swaps go last, since removals can come first and leave them the least room.
-    while [s for s in pending if s.kind is not Kind.SWAP and attempt(s)] or [s for s in pending if attempt(s)]:
+    while [s for s in pending if s.kind is not StepKind.SWAP and attempt(s)] or [s for s in pending if attempt(s)]:
         pending = [step for step in pending if step.name not in done]
     return done, {step.service for step in pending if step.after <= done}
 
@@ -70,9 +70,9 @@ def _lowest(service: ServicePlan, observed: Observed) -> int:
     replicas = [seen for seen in observed.by_service.get(service.name, []) if seen.hold is None]
     serving = {seen.key for seen in replicas if seen.serving}
     stopping = [s for s in service.steps if s.kind in STOPS_FIRST and (s.host, s.replica.name) in serving]
-    swaps = sum(step.kind is Kind.SWAP for step in stopping)
-    added = {step.name for step in service.steps if step.kind is Kind.ADD}
-    removals = sum(step.kind is Kind.REMOVE and not step.after & added for step in stopping)
+    swaps = sum(step.kind is StepKind.SWAP for step in stopping)
+    added = {step.name for step in service.steps if step.kind is StepKind.ADD}
+    removals = sum(step.kind is StepKind.REMOVE and not step.after & added for step in stopping)
     unhindered = len(serving) - removals - min(swaps, service.budget.max_unavailable)
     return max(unhindered, min(len(serving), service.budget.floor(len(replicas))))
 
@@ -86,5 +86,5 @@ def _estimate(service: ServicePlan, observed: Observed) -> float | None:
         return None
     rolled = sum(step.kind in REPLACES and not step.repair for step in service.steps)
     first = 1  # repairs, or else the canary, or else new replicas
-    rest = rolled if any(step.repair or step.kind is Kind.ADD for step in service.steps) else max(rolled - 1, 0)
+    rest = rolled if any(step.repair or step.kind is StepKind.ADD for step in service.steps) else max(rolled - 1, 0)
     return (first + math.ceil(rest / service.budget.max_unavailable)) * statistics.median(starts)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from gaudi_fleet.agent.model.replica import Release, Replica, graph_cache
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import IN_GRAPHS
-from gaudi_fleet.plan.model import Step, Target
+from gaudi_fleet.plan.model import ReplicaStep, Target
 
 
-def expected_growth(survey: Survey, steps: Sequence[Step]) -> int:
+def expected_growth(survey: Survey, steps: Sequence[ReplicaStep]) -> int:
     """Return the bytes of the caches that these steps begin, each as large as its service's largest on this host.
 
     The caches that they replace stay on the disk, for a rollback.
@@ -24,7 +24,7 @@ def expected_growth(survey: Survey, steps: Sequence[Step]) -> int:
     )
 
 
-def possible_growth(survey: Survey, targets: Sequence[Target], steps: Sequence[Step]) -> int:
+def possible_growth(survey: Survey, targets: Sequence[Target], steps: Sequence[ReplicaStep]) -> int:
     """Return the bytes that the caches may still take after these steps, if every one grows to its limit."""
     releases = {**survey.releases, **{target.release.id: target.release for target in targets}}
     leaving = {step.old.name for step in steps if step.old}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.inventory_checks import nearest
-from gaudi_fleet.plan.observed import Observed, Seen
+from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -23,7 +23,7 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
     return known[name]
 
 
-def covered(observed: Observed, hold: Hold) -> list[Seen]:
+def covered(observed: Observed, hold: Hold) -> list[ObservedReplica]:
     return [seen for seen in observed.replicas if seen.host == hold.host and hold.covers(seen.replica.name)]
 
 

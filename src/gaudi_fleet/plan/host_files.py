@@ -15,13 +15,13 @@ from gaudi_fleet.render.units import host_units, replica_units, stop_timeout
 
 
 @dataclass(frozen=True)
-class HostChores:
+class UnitChanges:
     agent: bool
     files: tuple[File, ...]
     records: tuple[Replica, ...]
 
 
-def gaudi_chores(observed: Observed, plan: Plan, agent: str) -> dict[str, HostChores]:
+def gaudi_chores(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitChanges]:
     arriving: dict[str, list[Replica]] = {}
     for step in plan.steps:
         arriving.setdefault(step.host, []).extend([step.new] if step.new else [])
@@ -34,7 +34,9 @@ def gaudi_chores(observed: Observed, plan: Plan, agent: str) -> dict[str, HostCh
                 *host_units(max(map(stop_timeout, everyone))),
                 *(f for each in replicas for f in replica_units(each)),
             ]
-            chores = HostChores(survey.agent != agent, tuple(file for file in wanted if differs(file, survey)), records)
+            chores = UnitChanges(
+                survey.agent != agent, tuple(file for file in wanted if differs(file, survey)), records
+            )
             if chores.agent or chores.files or chores.records:
                 found[host] = chores
     return found

@@ -16,12 +16,12 @@ HUGEPAGES_UNIT = str(paths.UNITS / paths.HUGEPAGES_UNIT)
 
 
 @dataclass(frozen=True)
-class Settings:
+class HostSettings:
     files: tuple[File, ...] = ()
     hugepages: int | None = None  # the floor to put in force; 0 takes ours away
 
 
-def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, Settings]:
+def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, HostSettings]:
     rotation = File(str(paths.LOGROTATE), render("logrotate"))
     unit = File(HUGEPAGES_UNIT, render("hugepages.service", floor=floor))
     exemption = File(str(paths.NEEDRESTART), render("needrestart.conf"))
@@ -32,7 +32,7 @@ def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, S
         wanted = [*([rotation] if is_gaudi else ()), *([exemption] if survey.machine.needrestart else ())]
         files = (*(file for file in wanted if differs(file, survey)), *([unit] if hugepages else ()))
         if files or hugepages is not None:
-            found[host] = Settings(files, hugepages)
+            found[host] = HostSettings(files, hugepages)
     return found
 
 

@@ -11,19 +11,19 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.plan.observed import Site
+from gaudi_fleet.plan.observed import Topology
 from gaudi_fleet.plan.targets import hosts_of
 from gaudi_fleet.spec.model import Fleet
 
 CARDS_PER_HOST = 8  # at most
 
 
-def check_site(fleet: Fleet, site: Site) -> None:
+def check_site(fleet: Fleet, site: Topology) -> None:
     if problems := [*_hosts(fleet, site), *_addresses(site), *_services(fleet, site)] or list(_cards(fleet, site)):
         raise InputError(problems)
 
 
-def address_notes(site: Site) -> Iterator[str]:
+def address_notes(site: Topology) -> Iterator[str]:
     """Yield a note for each Gaudi host whose address may or may not work, which only the network can show."""
     balancer_at = {_canonical(site.addresses[balancer]): balancer for balancer in site.balancers}
     for host in (host for host in site.gaudi if site.balancers and host not in site.balancers):
@@ -34,7 +34,7 @@ def address_notes(site: Site) -> Iterator[str]:
             yield f"the balancers must be able to look up {address}, as its HostName is of no use to them; {next_step}"
 
 
-def with_known_aliases(site: Site, known: Collection[str]) -> Site:
+def with_known_aliases(site: Topology, known: Collection[str]) -> Topology:
     """Use a host's own name in place of its HostName wherever the balancers can look that name up.
 
     A name that the fleet's own network knows is the better address: the HostName may be on a management network.
@@ -44,7 +44,7 @@ def with_known_aliases(site: Site, known: Collection[str]) -> Site:
     )
 
 
-def check_names(site: Site, found: Mapping[str, Mapping[str, str]], new_hosts: Collection[str]) -> None:
+def check_names(site: Topology, found: Mapping[str, Mapping[str, str]], new_hosts: Collection[str]) -> None:
     """Refuse a Gaudi host that is new to the fleet, if balancers would not find it, or would find another in its place.
 
     `found` has, for each balancer that answers, the IPv4 address that each host's address has there. Hosts that serve
@@ -92,7 +92,7 @@ def _ipv4(address: str) -> ipaddress.IPv4Address | None:
         return None
 
 
-def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
+def _hosts(fleet: Fleet, site: Topology) -> Iterator[Problem]:
     if not site.gaudi:
         yield Problem(site.name, "the group `gaudi` has no host", "list the Gaudi hosts in it")
     if not site.state_hosts:
@@ -108,7 +108,7 @@ def _hosts(fleet: Fleet, site: Site) -> Iterator[Problem]:
             yield Problem(str(fleet.path), what, nearest(group, set(site.groups) - {group}))
 
 
-def _addresses(site: Site) -> Iterator[Problem]:
+def _addresses(site: Topology) -> Iterator[Problem]:
     """Judge the addresses that balancers connect to. Their own may be any, since nothing of ours connects to those."""
     first: dict[str, str] = {}
     for host in dict.fromkeys(site.gaudi) if site.balancers else ():
@@ -124,7 +124,7 @@ def _addresses(site: Site) -> Iterator[Problem]:
             yield Problem(site.name, what, "give each the host data `fleet_address`")
 
 
-def _services(fleet: Fleet, site: Site) -> Iterator[Problem]:
+def _services(fleet: Fleet, site: Topology) -> Iterator[Problem]:
     for service in fleet.services.values():
         if isinstance(service.hosts, str):
             if service.hosts not in site.groups:
@@ -136,7 +136,7 @@ def _services(fleet: Fleet, site: Site) -> Iterator[Problem]:
                 yield Problem(service.where, f"hosts: {host} is not in the group `gaudi`", nearest(host, site.gaudi))
 
 
-def _cards(fleet: Fleet, site: Site) -> Iterator[Problem]:
+def _cards(fleet: Fleet, site: Topology) -> Iterator[Problem]:
     """For each set of hosts that a service may use: the services confined to it must fit."""
     pools = {name: frozenset(hosts_of(service, site)) for name, service in fleet.services.items()}
     for pool in dict.fromkeys((*pools.values(), frozenset(site.gaudi))):

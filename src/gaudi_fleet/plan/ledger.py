@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from gaudi_fleet.agent.model.ledger import Entry, Ledger, Placed, Revision
-from gaudi_fleet.plan.model import Step
+from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import Observed
 
 HISTORY_KEPT = 1000
 
 
 def placement(
-    observed: Observed, pending: Iterable[Step] = (), forget: frozenset[str] = frozenset()
+    observed: Observed, pending: Iterable[ReplicaStep] = (), forget: frozenset[str] = frozenset()
 ) -> tuple[Placed, ...]:
     """What runs, and what is about to: a host that is cut off meanwhile must not lose its place."""
     placed = {seen.key: Placed(seen.host, seen.address, seen.replica) for seen in observed.replicas}
@@ -28,7 +28,7 @@ def placement(
     return tuple(placed[key] for key in sorted(placed))
 
 
-def current(observed: Observed, placed: tuple[Placed, ...], revisions: Mapping[str, Revision]) -> Ledger:
+def updated_ledger(observed: Observed, placed: tuple[Placed, ...], revisions: Mapping[str, Revision]) -> Ledger:
     """With the serial that it had."""
     services = {each.replica.service for each in placed}
     kept = {name: revision for name, revision in {**observed.ledger.revisions, **revisions}.items() if name in services}

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gaudi_fleet.agent.model.replica import Assignment, Release, Replica
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.spec.model import Service
 
 
 @dataclass(frozen=True)
-class Words:
+class Consent:
     """What the operator said for this run alone."""
 
     remove: frozenset[str] = frozenset()  # services that may go
@@ -35,8 +35,8 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Step:
-    kind: Kind
+class ReplicaStep:
+    kind: StepKind
     host: str
     old: Replica | None
     new: Replica | None
@@ -75,7 +75,7 @@ class ServicePlan:
     name: str
     target: Target | None  # None for a service that is being removed
     budget: Budget
-    steps: tuple[Step, ...]
+    steps: tuple[ReplicaStep, ...]
     replicas: int  # before the run
     labels: tuple[str, ...] = ()  # of the images that are replaced
     changes: tuple[tuple[str, str], ...] = ()  # a topic and a line each
@@ -93,21 +93,21 @@ class Plan:
     notes: tuple[str, ...] = ()
 
     @cached_property
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[ReplicaStep, ...]:
         return tuple(step for service in self.services for step in service.steps)
 
-    def retires(self, step: Step) -> bool:
+    def retires(self, step: ReplicaStep) -> bool:
         """Whether the step starts a replica on new ports, so that another can go."""
-        return step.kind is Kind.SURGE or (
-            step.kind is Kind.ADD and any(step.name in each.after for each in self.steps)
+        return step.kind is StepKind.SURGE or (
+            step.kind is StepKind.ADD and any(step.name in each.after for each in self.steps)
         )
 
-    def steps_on(self, host: str) -> Sequence[Step]:
+    def steps_on(self, host: str) -> Sequence[ReplicaStep]:
         return self._steps_by_host.get(host, ())
 
     @cached_property
-    def _steps_by_host(self) -> Mapping[str, Sequence[Step]]:
-        found: dict[str, list[Step]] = {}
+    def _steps_by_host(self) -> Mapping[str, Sequence[ReplicaStep]]:
+        found: dict[str, list[ReplicaStep]] = {}
         for step in self.steps:
             found.setdefault(step.host, []).append(step)
         return found

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.survey import Survey
 
 
 @dataclass(frozen=True)
-class Site:
+class Topology:
     gaudi: tuple[str, ...]
     balancers: tuple[str, ...]
     state_hosts: tuple[str, ...]
@@ -32,7 +32,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedReplica:
     """A replica, as its host or else the ledger has it."""
 
     host: str
@@ -55,7 +55,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class Observed:
-    site: Site
+    site: Topology
     surveys: Mapping[str, Survey]
     unreachable: Mapping[str, str] = field(default_factory=dict)  # and why
     remembered: Ledger | None = None  # as this run last wrote it
@@ -71,7 +71,7 @@ class Observed:
         return tuple({(hold.host, hold.replica): hold for hold in found}.values())
 
     @cached_property
-    def replicas(self) -> tuple[Seen, ...]:
+    def replicas(self) -> tuple[ObservedReplica, ...]:
         """On the inventory's Gaudi hosts."""
         gaudi, address = set(self.site.gaudi), self.site.addresses
         found = [(host, status) for host, survey in self.surveys.items() if host in gaudi for status in survey.replicas]
@@ -80,15 +80,18 @@ class Observed:
             for placed in self.ledger.placed
             if placed.host in gaudi and placed.host not in self.surveys
         ]
-        seen = (Seen(host, address[host], status, self.hold_on(host, status.replica.name)) for host, status in found)
+        seen = (
+            ObservedReplica(host, address[host], status, self.hold_on(host, status.replica.name))
+            for host, status in found
+        )
         return tuple(sorted(seen, key=lambda each: (each.replica.service, number(each.replica.name), each.host)))
 
     @cached_property
-    def strays(self) -> tuple[Seen, ...]:
+    def strays(self) -> tuple[ObservedReplica, ...]:
         """On hosts that are no longer Gaudi hosts of the inventory."""
         gaudi = set(self.site.gaudi)
         return tuple(
-            Seen(
+            ObservedReplica(
                 each.host,
                 each.address,
                 Status(each.replica, Phase.UNREACHABLE),
@@ -99,8 +102,8 @@ class Observed:
         )
 
     @cached_property
-    def by_service(self) -> Mapping[str, list[Seen]]:
-        found: dict[str, list[Seen]] = {}
+    def by_service(self) -> Mapping[str, list[ObservedReplica]]:
+        found: dict[str, list[ObservedReplica]] = {}
         for seen in self.replicas:
             found.setdefault(seen.replica.service, []).append(seen)
         return found

@@ -18,7 +18,7 @@ class Place:
     after: frozenset[str]  # steps that free these modules
 
 
-class Room:
+class HostCapacity:
     """One host's cards and slots, as planning takes and frees them."""
 
     def __init__(self, host: str, survey: Survey) -> None:
@@ -57,7 +57,7 @@ class Room:
         return next(self._slots)
 
 
-def places(rooms: Iterable[Room], cards: int, occupied: set[str]) -> Iterator[Place]:
+def places(rooms: Iterable[HostCapacity], cards: int, occupied: set[str]) -> Iterator[Place]:
     """Takes places for new replicas of a service that is on the `occupied` hosts.
 
     They spread until the service survives the loss of a host, and then fill hosts, to keep whole ones free.

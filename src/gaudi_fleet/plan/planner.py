@@ -6,27 +6,29 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.model.replica import Replica
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, forecast
-from gaudi_fleet.plan.model import Budget, Plan, ServicePlan, Step, Target, Words
+from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
 from gaudi_fleet.plan.observed import Observed
-from gaudi_fleet.plan.placement import Room
-from gaudi_fleet.plan.replica_steps import Draft
+from gaudi_fleet.plan.placement import HostCapacity
+from gaudi_fleet.plan.replica_steps import ServicePlanner
 from gaudi_fleet.plan.schedule import why_blocked
 from gaudi_fleet.spec.model import Fleet
 
 
-def plan(fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words: Words, removing: bool = True) -> Plan:
+def plan(
+    fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words: Consent, removing: bool = True
+) -> Plan:
     """A service of the fleet file that has no target is left as it is.
 
     Raises InputError for what only an edit or a word from the operator can settle.
     """
     _refuse_to_guess(observed)
     failures = {host: found for host, found in checks.check_hosts(observed).items() if observed.site.in_limit(host)}
-    rooms = {host: Room(host, observed.surveys[host]) for host in observed.changeable if host not in failures}
+    rooms = {host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in failures}
     withheld = {name: problem for name, target in targets.items() if (problem := _rolled_back(target, observed, words))}
 
     gone = [name for name in observed.by_service if name not in fleet.services] if removing else []
@@ -76,18 +78,26 @@ def _refuse_to_guess(observed: Observed) -> None:
         )
 
 
-def _draft(targets: Iterable[Target], observed: Observed, rooms: Mapping[str, Room], timers: Timers) -> list[Draft]:
+def _draft(
+    targets: Iterable[Target], observed: Observed, rooms: Mapping[str, HostCapacity], timers: Timers
+) -> list[ServicePlanner]:
     # Large replicas first, then those with little choice: small ones fit into whatever is left.
     ranked = sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts)))
-    drafts = [Draft(target, observed, rooms, timers) for target in ranked]
+    drafts = [ServicePlanner(target, observed, rooms, timers) for target in ranked]
     # Growing comes twice: before upgrades take the spare cards, and after they have freed some.
-    for phase in (Draft.shrink, Draft.repair, Draft.grow, Draft.upgrade, Draft.grow):
+    for phase in (
+        ServicePlanner.shrink,
+        ServicePlanner.repair,
+        ServicePlanner.grow,
+        ServicePlanner.upgrade,
+        ServicePlanner.grow,
+    ):
         for draft in drafts:
             phase(draft)
     return drafts
 
 
-def _service_plan(draft: Draft) -> ServicePlan:
+def _service_plan(draft: ServicePlanner) -> ServicePlan:
     service, notes = draft.target.service, []
     if draft.missing and draft.limited:
         notes.append(f"{draft.missing} more are left for hosts outside --limit")
@@ -97,10 +107,12 @@ def _service_plan(draft: Draft) -> ServicePlan:
     return ServicePlan(service.name, draft.target, budget, tuple(draft.steps), len(draft.all), notes=tuple(notes))
 
 
-def _removal(name: str, observed: Observed, rooms: Mapping[str, Room]) -> ServicePlan:
+def _removal(name: str, observed: Observed, rooms: Mapping[str, HostCapacity]) -> ServicePlan:
     replicas = observed.by_service[name]
     steps = [
-        Step(Kind.REMOVE, seen.host, seen.replica, None) for seen in replicas if seen.host in rooms and not seen.hold
+        ReplicaStep(StepKind.REMOVE, seen.host, seen.replica, None)
+        for seen in replicas
+        if seen.host in rooms and not seen.hold
     ]
     for step in steps:
         rooms[step.host].release(step.replica.current.modules, step.name)
@@ -113,7 +125,7 @@ def _only(service: ServicePlan, possible: set[str]) -> ServicePlan:
     return replace(service, steps=tuple(step for step in service.steps if step.name in possible), notes=notes)
 
 
-def _records(drafts: Sequence[Draft], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:
+def _records(drafts: Sequence[ServicePlanner], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:
     found: dict[str, tuple[Replica, ...]] = dict.fromkeys(hosts, ())
     for draft in drafts:
         for seen in draft.all:
@@ -122,7 +134,7 @@ def _records(drafts: Sequence[Draft], hosts: Iterable[str]) -> dict[str, tuple[R
     return {host: records for host, records in found.items() if records}
 
 
-def _rolled_back(target: Target, observed: Observed, words: Words) -> Problem | None:
+def _rolled_back(target: Target, observed: Observed, words: Consent) -> Problem | None:
     name = target.service.name
     currents = [seen.replica.current for seen in observed.by_service.get(name, ())]
     newest = max(currents, key=lambda current: current.since, default=None)
@@ -135,7 +147,7 @@ def _rolled_back(target: Target, observed: Observed, words: Words) -> Problem | 
     )
 
 
-def _too_few_cards(draft: Draft) -> Problem:
+def _too_few_cards(draft: ServicePlanner) -> Problem:
     if draft.target.rollback:
         names = ", ".join(" ".join(seen.key) for seen in draft.moving)
         what = f"{names} cannot go back: their hosts lack the previous release, and the others have no free cards"
@@ -152,7 +164,7 @@ def _too_few_cards(draft: Draft) -> Problem:
     )
 
 
-def _cannot_resize(draft: Draft, host: str, replica: str) -> Problem:
+def _cannot_resize(draft: ServicePlanner, host: str, replica: str) -> Problem:
     cards = draft.target.release.cards
     return Problem(f"{host} {replica}", f"no aligned group of {cards} cards is free here", "lower `replicas` first")
 
@@ -166,7 +178,7 @@ def _unreachable(host: str, why: str) -> Problem:
     return Problem(host, why, "it is left as it is, and any replica on it counts as out")
 
 
-def _strays(observed: Observed, words: Words) -> Iterator[str]:
+def _strays(observed: Observed, words: Consent) -> Iterator[str]:
     for host in sorted({seen.host for seen in observed.strays} - words.forget):
         names = ", ".join(seen.replica.name for seen in observed.strays if seen.host == host)
         yield (

@@ -13,15 +13,15 @@ from gaudi_fleet.plan import firewall, host_files, host_settings
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.image import must_be_read
 from gaudi_fleet.plan.checks.ports import check_balancer
-from gaudi_fleet.plan.host_files import HostChores
-from gaudi_fleet.plan.host_settings import Settings
-from gaudi_fleet.plan.ledger import current, placement
-from gaudi_fleet.plan.model import Plan, Target, Words
+from gaudi_fleet.plan.host_files import UnitChanges
+from gaudi_fleet.plan.host_settings import HostSettings
+from gaudi_fleet.plan.ledger import placement, updated_ledger
+from gaudi_fleet.plan.model import Consent, Plan, Target
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.provision import Setup
 from gaudi_fleet.plan.weights import must_fetch
 from gaudi_fleet.render import haproxy
-from gaudi_fleet.render.firewall import Table
+from gaudi_fleet.render.firewall import FirewallTable
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -33,13 +33,13 @@ class Proposal:
     images: Mapping[str, tuple[Target, ...]]
     weights: Mapping[str, tuple[Target, ...]]
     releases: Mapping[str, tuple[Target, ...]]
-    units: Mapping[str, HostChores]
+    units: Mapping[str, UnitChanges]
     holds: Mapping[str, tuple[Hold, ...]]
     balancers: frozenset[str]
     ledgers: frozenset[str]
     setup: Setup = field(default_factory=Setup)
-    settings: Mapping[str, Settings] = field(default_factory=dict)
-    firewalls: Mapping[str, Table | None] = field(default_factory=dict)  # None removes one
+    settings: Mapping[str, HostSettings] = field(default_factory=dict)
+    firewalls: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # None removes one
 
     @cached_property
     def provisioned(self) -> frozenset[str]:
@@ -59,7 +59,7 @@ def propose(
     fleet: Fleet,
     observed: Observed,
     plan: Plan,
-    words: Words,
+    words: Consent,
     *,
     revisions: Mapping[str, Revision],
     credentials: haproxy.Credentials,
@@ -72,7 +72,7 @@ def propose(
     balancers = [host for host in site.balancers if host in surveys]
     faults = [Problem(host, *fault) for host in balancers for fault in check_balancer(surveys[host], fleet)]
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
-    ledger = current(observed, placement(observed, forget=words.forget), revisions)
+    ledger = updated_ledger(observed, placement(observed, forget=words.forget), revisions)
 
     changeable = list(host_files.changeable(observed, plan))
     walls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])

@@ -6,18 +6,18 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gaudi_fleet.agent.model.cards import OPERATIONAL, Card, Cards, SmiRow
+from gaudi_fleet.agent.model.cards import OPERATIONAL, Card, HostCards, SmiRow
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import drivers, firewall
 from gaudi_fleet.plan.drivers import RUNTIME, DriverChange
-from gaudi_fleet.plan.model import Words
+from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet
 
 
 @dataclass(frozen=True)
-class Needs:
+class HostNeeds:
     """What one host gets while its replicas go on serving."""
 
     packages: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Needs:
 
 @dataclass(frozen=True)
 class Setup:
-    needs: Mapping[str, Needs] = field(default_factory=dict)
+    needs: Mapping[str, HostNeeds] = field(default_factory=dict)
     drivers: Mapping[str, DriverChange] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
 
@@ -48,7 +48,7 @@ class Setup:
         )
 
 
-def plan(fleet: Fleet, observed: Observed, words: Words) -> Setup:
+def plan(fleet: Fleet, observed: Observed, words: Consent) -> Setup:
     site, guarded = observed.site, firewall.guarded_hosts(fleet, observed)
     hosts = [h for h in site.hosts if h in observed.surveys and site.in_limit(h) and h not in observed.held_hosts]
     changes, problems = drivers.plan(fleet, observed, [host for host in hosts if host in site.gaudi], words)
@@ -56,28 +56,30 @@ def plan(fleet: Fleet, observed: Observed, words: Words) -> Setup:
     for host in hosts:
         survey = observed.surveys[host]
         wanted = [*(["haproxy"] if host in site.balancers else ()), *(["nftables"] if host in guarded else ())]
-        found = Needs(tuple(package for package in wanted if package in survey.machine.missing))
+        found = HostNeeds(tuple(package for package in wanted if package in survey.machine.missing))
         if host in site.gaudi:
             found = _for_engines(found, survey, drivers.pinned(fleet, site, host), changes.get(host))
-        if found != Needs():
+        if found != HostNeeds():
             needs[host] = found
     return Setup(needs, changes, problems)
 
 
-def _for_engines(needs: Needs, survey: Survey, pinned: str | None, change: DriverChange | None) -> Needs:
+def _for_engines(needs: HostNeeds, survey: Survey, pinned: str | None, change: DriverChange | None) -> HostNeeds:
     machine = survey.machine
     packages = [package for package in ("docker.io", "logrotate") if package in machine.missing]
     loaded = drivers.release_of(survey.cards.driver)
     release = pinned if change or drivers.release_of(pinned) == loaded else loaded
-    intel = list(drivers.astray(survey, pinned)) if pinned and drivers.stands(survey, pinned) else []
+    intel = (
+        list(drivers.packages_to_change(survey, pinned)) if pinned and drivers.driver_is_current(survey, pinned) else []
+    )
     if release and RUNTIME in machine.missing and RUNTIME not in intel:
         intel.append(RUNTIME)
     docker = machine.docker_stopped or not (survey.docker.error or "habana" in survey.docker.runtimes)
     docker &= not machine.daemon_json_error  # which a check reports
-    return Needs((*packages, *intel, *needs.packages), release if intel else None, docker)
+    return HostNeeds((*packages, *intel, *needs.packages), release if intel else None, docker)
 
 
-def _provided(survey: Survey, needs: Needs) -> Survey:
+def _provided(survey: Survey, needs: HostNeeds) -> Survey:
     missing = tuple(package for package in survey.machine.missing if package not in needs.packages)
     survey = replace(survey, machine=replace(survey.machine, missing=missing))
     if needs.docker:
@@ -89,7 +91,7 @@ def _provided(survey: Survey, needs: Needs) -> Survey:
     return survey
 
 
-def _driven(cards: Cards, release: str) -> Cards:
+def _driven(cards: HostCards, release: str) -> HostCards:
     """Return the cards as they should be after a change of driver.
 
     The old driver's faults go with it, and a driver is changed only where the reboot leaves the IOMMU right. A card
@@ -102,5 +104,5 @@ def _driven(cards: Cards, release: str) -> Cards:
     return _listed(replace(cards, in_driver=cards.on_bus, cards=assumed, driver=release, iommu={}))
 
 
-def _listed(cards: Cards) -> Cards:
+def _listed(cards: HostCards) -> HostCards:
     return replace(cards, smi=tuple(SmiRow(address=address) for address in cards.in_driver), smi_error="")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from gaudi_fleet.agent.model.image import digest_of
-from gaudi_fleet.agent.model.prune import Item, Kind
+from gaudi_fleet.agent.model.prune import Artifact, ArtifactKind
 from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.agent.paths import folder_of
 from gaudi_fleet.plan.observed import Observed
@@ -18,27 +18,27 @@ from gaudi_fleet.spec.model import Fleet
 
 @dataclass(frozen=True)
 class Pruning:
-    items: Mapping[str, tuple[Item, ...]]  # by host, in the order of removal
+    items: Mapping[str, tuple[Artifact, ...]]  # by host, in the order of removal
     notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Needs:
+class NeededArtifacts:
     releases: frozenset[str]
     digests: frozenset[str]
     folders: frozenset[PurePosixPath]
     unknown: frozenset[str]  # releases in use, of which no host that answers has the record
 
-    def cover(self, item: Item) -> bool:
+    def cover(self, item: Artifact) -> bool:
         path = PurePosixPath(item.name)
-        if item.kind is Kind.IMAGE:
+        if item.kind is ArtifactKind.IMAGE:
             return digest_of(item.name) in self.digests
-        if item.kind is Kind.WEIGHTS:
+        if item.kind is ArtifactKind.WEIGHTS:
             return any(path.is_relative_to(folder) or folder.is_relative_to(path) for folder in self.folders)
-        return item.kind is not Kind.AGENT and path.name in self.releases
+        return item.kind is not ArtifactKind.AGENT and path.name in self.releases
 
 
-def pruning(fleet: Fleet, observed: Observed, stock: Mapping[str, Sequence[Item]]) -> Pruning:
+def pruning(fleet: Fleet, observed: Observed, stock: Mapping[str, Sequence[Artifact]]) -> Pruning:
     """What one host needs is kept on all: a rollback looks for its release wherever the service has been."""
     needs, doubt = needs_of(fleet, observed), ""
     alone = {host: why for host in stock if (why := _left_alone(host, observed))}
@@ -47,12 +47,12 @@ def pruning(fleet: Fleet, observed: Observed, stock: Mapping[str, Sequence[Item]
         notes.append(f"the shared weights are left alone: {doubt}")
 
     ours, taken = {release.weights for release in observed.releases.values()}, set()
-    items: dict[str, list[Item]] = {}
+    items: dict[str, list[Artifact]] = {}
     for host in (host for host in stock if host not in alone):
-        for item in sorted(stock[host], key=lambda item: list(Kind).index(item.kind)):
-            if needs.cover(item) or (doubt and item.kind is Kind.RELEASE):  # whose record claims its weights
+        for item in sorted(stock[host], key=lambda item: list(ArtifactKind).index(item.kind)):
+            if needs.cover(item) or (doubt and item.kind is ArtifactKind.RELEASE):  # whose record claims its weights
                 continue
-            if fleet.weights.shared and item.kind is Kind.WEIGHTS and _in_store(item, fleet):
+            if fleet.weights.shared and item.kind is ArtifactKind.WEIGHTS and _in_store(item, fleet):
                 if doubt or item.name in taken:
                     continue
                 taken.add(item.name)
@@ -63,7 +63,7 @@ def pruning(fleet: Fleet, observed: Observed, stock: Mapping[str, Sequence[Item]
     return Pruning({host: tuple(found) for host, found in items.items()}, tuple(notes))
 
 
-def needs_of(fleet: Fleet, observed: Observed) -> Needs:
+def needs_of(fleet: Fleet, observed: Observed) -> NeededArtifacts:
     """Each replica's current and previous release, and what the fleet file asks for, which may be staged already."""
     replicas = [seen.replica for seen in (*observed.replicas, *observed.strays)]
     replicas += [status.replica for survey in observed.surveys.values() for status in survey.replicas]
@@ -75,7 +75,7 @@ def needs_of(fleet: Fleet, observed: Observed) -> Needs:
         releases.append(release_of(service, fleet.weights, revision.commit if revision else None))
         if not revision and not service.launch.source:  # any of the model's commits may turn out to be the one
             unresolved.append(folder_of(fleet.weights.path, service.launch.model, ""))
-    return Needs(
+    return NeededArtifacts(
         releases=frozenset(used | {release.id for release in releases}),
         digests=frozenset(digest_of(release.image) for release in releases),
         folders=frozenset(map(PurePosixPath, (*unresolved, *(path for each in releases for path in _folders(each))))),
@@ -89,7 +89,7 @@ def _folders(release: Release) -> Iterator[str]:
         yield release.weights
 
 
-def _in_store(item: Item, fleet: Fleet) -> bool:
+def _in_store(item: Artifact, fleet: Fleet) -> bool:
     return PurePosixPath(item.name).is_relative_to(fleet.weights.path)
 
 
@@ -100,7 +100,7 @@ def _left_alone(host: str, observed: Observed) -> str:
     return f"{jobs[0].name} of an earlier run is still going" if jobs else ""
 
 
-def _doubts(observed: Observed, needs: Needs) -> Iterator[str]:
+def _doubts(observed: Observed, needs: NeededArtifacts) -> Iterator[str]:
     """Why some host may be using weights that we do not know of."""
     for host in observed.site.gaudi:
         if host in observed.unreachable and host not in observed.held_hosts:  # it may have finished a swap unseen

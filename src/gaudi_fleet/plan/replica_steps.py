@@ -9,23 +9,23 @@ from dataclasses import replace
 from functools import cached_property
 
 from gaudi_fleet.agent.model.replica import Assignment, Replica
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
-from gaudi_fleet.plan.model import Step, Target
-from gaudi_fleet.plan.observed import Observed, Seen, number
-from gaudi_fleet.plan.placement import Place, Room, places
+from gaudi_fleet.plan.model import ReplicaStep, Target
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, number
+from gaudi_fleet.plan.placement import HostCapacity, Place, places
 
 
-class Draft:
+class ServicePlanner:
     """Services share the hosts' cards, so the planner calls each method for all of them before the next one.
 
     `rooms` has the hosts that may be changed. A step waits only for steps drafted before it, so none waits for ever.
     """
 
-    def __init__(self, target: Target, observed: Observed, rooms: Mapping[str, Room], timers: Timers) -> None:
+    def __init__(self, target: Target, observed: Observed, rooms: Mapping[str, HostCapacity], timers: Timers) -> None:
         self.target, self.rooms, self.timers = target, rooms, timers
-        self.steps: list[Step] = []
-        self.stuck: list[Seen] = []  # outdated, and no cards for their new size
+        self.steps: list[ReplicaStep] = []
+        self.stuck: list[ObservedReplica] = []  # outdated, and no cards for their new size
         name, wanted, allowed = target.service.name, target.service.replicas, set(target.hosts)
         self.all = observed.by_service.get(name, [])
         free = [seen for seen in self.all if seen.hold is None]
@@ -60,12 +60,12 @@ class Draft:
             if seen.host in self.rooms and not seen.serving:
                 if self._current(seen):
                     record = self.record(seen.replica)
-                    self.steps.append(Step(Kind.RESUME, seen.host, record, record, repair=True))
+                    self.steps.append(ReplicaStep(StepKind.RESUME, seen.host, record, record, repair=True))
                 else:
                     self._swap(seen)
 
     def grow(self) -> None:
-        occupied = {seen.host for seen in self.kept} | {step.host for step in self.steps if step.kind is Kind.ADD}
+        occupied = {seen.host for seen in self.kept} | {step.host for step in self.steps if step.kind is StepKind.ADD}
         wanted = self.missing - self._kept_for_another_host(occupied)
         for place in itertools.islice(places(self._open_rooms(), self.target.release.cards, occupied), max(wanted, 0)):
             self.missing -= 1
@@ -81,7 +81,7 @@ class Draft:
             elif place := room.find(cards):
                 room.take(place)
                 new = self._new(place, self._fallback(seen.replica))
-                self._leave(Step(Kind.SURGE, seen.host, self.record(seen.replica), new, place.after))
+                self._leave(ReplicaStep(StepKind.SURGE, seen.host, self.record(seen.replica), new, place.after))
             elif self.target.service.replicas == 1 and (place := next(places(self._open_rooms(), cards, set()), None)):
                 self._add(place, seen)
             else:
@@ -98,7 +98,9 @@ class Draft:
         timeouts = service.start_timeout, service.drain_timeout
         return Replica(replica.name, replica.service, replica.slot, current, replica.previous, *timeouts, self.timers)
 
-    def _choose(self, candidates: list[Seen], wanted: int) -> tuple[list[Seen], list[Seen]]:
+    def _choose(
+        self, candidates: list[ObservedReplica], wanted: int
+    ) -> tuple[list[ObservedReplica], list[ObservedReplica]]:
         """Keeps those that serve, then those that are up to date, and keeps the service on two hosts."""
         ranked = sorted(candidates, key=lambda seen: (not seen.serving, not self._current(seen)))
         kept, surplus = ranked[:wanted], ranked[wanted:]
@@ -108,18 +110,18 @@ class Draft:
                 surplus[surplus.index(other)], kept[-1] = kept[-1], other
         return kept, surplus
 
-    def _add(self, place: Place, replaces: Seen | None) -> None:
+    def _add(self, place: Place, replaces: ObservedReplica | None) -> None:
         previous = self._fallback(replaces.replica) if replaces else self._previous
-        step = Step(Kind.ADD, place.host, None, self._new(place, previous), place.after)
+        step = ReplicaStep(StepKind.ADD, place.host, None, self._new(place, previous), place.after)
         self.steps.append(step)
         if replaces:
             self._remove(replaces, frozenset({step.name}))
 
-    def _remove(self, seen: Seen, after: frozenset[str] = frozenset()) -> None:
+    def _remove(self, seen: ObservedReplica, after: frozenset[str] = frozenset()) -> None:
         if seen.host in self.rooms:
-            self._leave(Step(Kind.REMOVE, seen.host, self.record(seen.replica), None, after))
+            self._leave(ReplicaStep(StepKind.REMOVE, seen.host, self.record(seen.replica), None, after))
 
-    def _swap(self, seen: Seen) -> None:
+    def _swap(self, seen: ObservedReplica) -> None:
         old, cards, room = self.record(seen.replica), self.target.release.cards, self.rooms[seen.host]
         own = old.current.modules
         place = Place(seen.host, own, frozenset()) if len(own) == cards else room.find(cards, own)
@@ -129,9 +131,9 @@ class Draft:
         room.take(place)
         current = replace(self.target.assignment, modules=place.modules)
         new = self._on_trial(replace(old, current=current, previous=self._fallback(old)))
-        self._leave(Step(Kind.SWAP, seen.host, old, new, place.after, repair=not seen.serving))
+        self._leave(ReplicaStep(StepKind.SWAP, seen.host, old, new, place.after, repair=not seen.serving))
 
-    def _leave(self, step: Step) -> None:
+    def _leave(self, step: ReplicaStep) -> None:
         """Adds a step, after which the cards that its old replica leaves are free."""
         self.steps.append(step)
         still_used = step.new.current.modules if step.new else ()
@@ -168,8 +170,8 @@ class Draft:
         good = (each for each in (replica.current, replica.previous) if each and each.since)
         return None if self.target.rollback else next((a for a in good if a.release != self.target.release.id), None)
 
-    def _open_rooms(self) -> list[Room]:
+    def _open_rooms(self) -> list[HostCapacity]:
         return [self.rooms[host] for host in self.target.hosts if host in self.rooms]
 
-    def _current(self, seen: Seen) -> bool:
+    def _current(self, seen: ObservedReplica) -> bool:
         return seen.replica.current.release == self.target.release.id

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.model import ServicePlan, Step
-from gaudi_fleet.plan.observed import Seen
+from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
+from gaudi_fleet.plan.observed import ObservedReplica
 
-STOPS_FIRST = (Kind.SWAP, Kind.REMOVE)
-REPLACES = (Kind.SWAP, Kind.SURGE)
+STOPS_FIRST = (StepKind.SWAP, StepKind.REMOVE)
+REPLACES = (StepKind.SWAP, StepKind.SURGE)
 
 
 @dataclass
@@ -23,11 +23,11 @@ class Progress:
     failed: set[str] = field(default_factory=set)
     halted: set[str] = field(default_factory=set)
 
-    def waiting(self, step: Step) -> bool:
+    def waiting(self, step: ReplicaStep) -> bool:
         return not any(step.name in names for names in (self.running, self.done, self.failed))
 
 
-def startable(service: ServicePlan, replicas: Sequence[Seen], progress: Progress) -> list[Step]:
+def startable(service: ServicePlan, replicas: Sequence[ObservedReplica], progress: Progress) -> list[ReplicaStep]:
     """`replicas` are the service's, as read just now."""
     if service.name in progress.halted:
         return []
@@ -59,7 +59,7 @@ def startable(service: ServicePlan, replicas: Sequence[Seen], progress: Progress
     return chosen
 
 
-def why_blocked(service: ServicePlan, replicas: Sequence[Seen], inventory: str) -> Problem:
+def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inventory: str) -> Problem:
     """For a service that may stop no more of its replicas."""
     out = [seen for seen in replicas if seen.hold is None and not seen.serving]
     if not out:
@@ -75,21 +75,23 @@ def why_blocked(service: ServicePlan, replicas: Sequence[Seen], inventory: str) 
     )
 
 
-def _capacity(replicas: Sequence[Seen], running: Sequence[Step]) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+def _capacity(
+    replicas: Sequence[ObservedReplica], running: Sequence[ReplicaStep]
+) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
     """The replicas that the budget counts, and those that will go on serving whatever the running steps do."""
     counted = {seen.key for seen in replicas if seen.hold is None}
     serving = {seen.key for seen in replicas if seen.serving}
     for step in running:
         old, new = ((step.host, replica.name if replica else "") for replica in (step.old, step.new))
         # A surge stands for one replica: the old one until the new one has taken over.
-        taken_over = step.kind is Kind.SURGE and new in serving
+        taken_over = step.kind is StepKind.SURGE and new in serving
         counted = counted - {new} | ({old} if step.old else set())
-        serving -= {new} if step.kind is Kind.SURGE else {old, new}
+        serving -= {new} if step.kind is StepKind.SURGE else {old, new}
         serving |= {old} if taken_over else set()
     return counted, serving
 
 
-def _unproven(service: ServicePlan, replicas: Sequence[Seen]) -> bool:
+def _unproven(service: ServicePlan, replicas: Sequence[ObservedReplica]) -> bool:
     """A first deploy needs no canary: it has nothing to lose, and a start can take an hour."""
     admitted = {seen.replica.current.release for seen in replicas if seen.replica.current.since}
     return service.target is not None and service.replicas > 0 and service.target.release.id not in admitted

@@ -10,13 +10,13 @@ from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import Target
-from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.release import release_of
 from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.spec.model import Fleet, Service
 
 
-def hosts_of(service: Service, site: Site) -> tuple[str, ...]:
+def hosts_of(service: Service, site: Topology) -> tuple[str, ...]:
     if service.hosts is None:
         return site.gaudi
     named = set(site.groups.get(service.hosts, ()) if isinstance(service.hosts, str) else service.hosts)
@@ -47,7 +47,7 @@ def with_usable_sizes(fleet: Fleet, revisions: Mapping[str, Revision]) -> dict[s
     }
 
 
-def deploy_targets(fleet: Fleet, site: Site, revisions: Mapping[str, Revision]) -> dict[str, Target]:
+def deploy_targets(fleet: Fleet, site: Topology, revisions: Mapping[str, Revision]) -> dict[str, Target]:
     """Leaves out a service whose revision is unknown."""
     targets = {}
     for name, service in fleet.services.items():

@@ -8,7 +8,7 @@ import gevent
 
 from gaudi_fleet.agent.model.replica import Receipt
 from gaudi_fleet.agent.queries import status
-from gaudi_fleet.agent.queries.status import Glance
+from gaudi_fleet.agent.queries.status import HostStatus
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.remote.hosts import Hosts
@@ -23,7 +23,7 @@ def look(hosts: Hosts, patience: int = PATIENCE) -> tuple[Observed, Receipts]:
 
     A fixed deadline would have to allow for the largest fleet, the slowest bastion and a password prompt.
     """
-    glances: dict[str, Glance] = {}
+    glances: dict[str, HostStatus] = {}
     unreachable: dict[str, str] = {}
 
     def ask(host: str) -> None:

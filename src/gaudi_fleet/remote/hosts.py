@@ -23,15 +23,15 @@ from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import firewall
 from gaudi_fleet.plan.inventory_checks import check_names, with_known_aliases
 from gaudi_fleet.plan.model import Plan
-from gaudi_fleet.plan.observed import Observed, Site
-from gaudi_fleet.remote.link import Link, TooNew
+from gaudi_fleet.plan.observed import Observed, Topology
+from gaudi_fleet.remote.link import Link, StateTooNew
 from gaudi_fleet.spec.model import Fleet
 
 R = TypeVar("R")
 
 
 class Hosts:
-    def __init__(self, fleet: Fleet, inventory: Inventory, site: Site) -> None:
+    def __init__(self, fleet: Fleet, inventory: Inventory, site: Topology) -> None:
         self.fleet, self.site = fleet, site
         self._links = {name: Link(inventory.get_host(name), fleet.timers.ssh_timeout) for name in site.hosts}
         self._heartbeats: list[gevent.Greenlet[..., None]] = []
@@ -68,7 +68,9 @@ class Hosts:
         """One batched fact for each host."""
         self.settle_addresses()
         surveys, errors = self.each(self._links, self.survey)
-        if newer := [problem for error in errors.values() if isinstance(error, TooNew) for problem in error.problems]:
+        if newer := [
+            problem for error in errors.values() if isinstance(error, StateTooNew) for problem in error.problems
+        ]:
             raise FleetError(newer)
         if strangers := {
             name: found.fleet for name, found in surveys.items() if found.fleet not in (None, self.fleet.name)

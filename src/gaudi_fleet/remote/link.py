@@ -24,7 +24,7 @@ from pyinfra.connectors.util import clear_askpass_cache, make_unix_command_for_h
 
 from gaudi_fleet import agent
 from gaudi_fleet.agent import codec, paths
-from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.rpc import job_runner, server
 from gaudi_fleet.agent.text import last_lines
 from gaudi_fleet.errors import FleetError, Problem
@@ -48,7 +48,7 @@ class Lost(FleetError):
     """The host does not answer. Its lock goes with the channel, so only `reconnect` speaks to it again."""
 
 
-class TooNew(FleetError):
+class StateTooNew(FleetError):
     """The host has state from a newer version."""
 
 
@@ -68,7 +68,7 @@ class Link:
         return self._call(function, args, 4 * self.timeout)
 
     def job(
-        self, name: str, watch: Callable[[Job], None], function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
+        self, name: str, watch: Callable[[JobState], None], function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
     ) -> R:
         """The same for long work, which outlives this process. The function has its own deadlines."""
         self.call(job_runner.start, name, zipapp.build().name, _request(function, args))
@@ -77,7 +77,7 @@ class Link:
             raise FleetError(Problem(self.host.name, job.error))
         return _result(function, json.loads(job.value))
 
-    def follow(self, name: str, watch: Callable[[Job], None]) -> Job:
+    def follow(self, name: str, watch: Callable[[JobState], None]) -> JobState:
         pause = 0.1
         while not (job := self.call(job_runner.read)[name]).done:
             watch(job)
@@ -111,7 +111,7 @@ class Link:
         with self._turn:
             reply = self._exchange(_request(function, args), timeout)
         if "error" in reply:
-            raise (TooNew if reply["kind"] == "TooNew" else FleetError)(Problem(self.host.name, reply["error"]))
+            raise (StateTooNew if reply["kind"] == "TooNew" else FleetError)(Problem(self.host.name, reply["error"]))
         return _result(function, reply["value"])
 
     def _exchange(self, request: str, timeout: float) -> dict[str, Any]:

@@ -14,14 +14,14 @@ PORTS = [(port(0), port(paths.SLOTS) - 1) for port in (paths.engine_port, paths.
 
 
 @dataclass(frozen=True)
-class Table:
+class FirewallTable:
     admitted: Addresses
     files: tuple[File, ...]
 
 
-def table(admitted: Addresses) -> Table:
+def table(admitted: Addresses) -> FirewallTable:
     rules = File(str(paths.FIREWALL_RULES), render("firewall.nft", ports=PORTS, networks=networks(admitted)))
-    return Table(admitted, (rules, File(str(paths.UNITS / paths.FIREWALL_UNIT), render("firewall.service"))))
+    return FirewallTable(admitted, (rules, File(str(paths.UNITS / paths.FIREWALL_UNIT), render("firewall.service"))))
 
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.paths import LOGROTATE, NEEDRESTART, UNITS, engine_port
 from gaudi_fleet.agent.text import count, duration
-from gaudi_fleet.plan.model import ServicePlan, Step
+from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.plan.schedule import REPLACES
 
@@ -61,16 +61,16 @@ def headline(service: ServicePlan) -> str:
     return f"{f'{old} -> ' if old else ''}{label}   {', '.join(parts)}"
 
 
-def _step(step: Step) -> str:
+def _step(step: ReplicaStep) -> str:
     modules = f"modules {','.join(map(str, step.new.current.modules))}" if step.new else ""
     how = {
-        Kind.ADD: f"on {modules}, port {engine_port(step.replica.slot)}",
-        Kind.SWAP: f"is out already, and starts on {modules}"
+        StepKind.ADD: f"on {modules}, port {engine_port(step.replica.slot)}",
+        StepKind.SWAP: f"is out already, and starts on {modules}"
         if step.repair
         else f"drains, and starts again on {modules}",
-        Kind.SURGE: f"drains once {step.new.name if step.new else ''} serves on {modules}",
-        Kind.REMOVE: "drains and goes",
-        Kind.RESUME: "is not serving: it is started if need be, and probed",
+        StepKind.SURGE: f"drains once {step.new.name if step.new else ''} serves on {modules}",
+        StepKind.REMOVE: "drains and goes",
+        StepKind.RESUME: "is not serving: it is started if need be, and probed",
     }[step.kind]
     return f"{step.name} {how}{f', after {_names(step.after)}' if step.after else ''}"
 
@@ -133,7 +133,7 @@ def _service_json(service: ServicePlan) -> dict[str, Any]:
             {
                 "action": step.kind.value,
                 "host": step.host,
-                "stops": step.old.name if step.old and step.kind is not Kind.RESUME else None,
+                "stops": step.old.name if step.old and step.kind is not StepKind.RESUME else None,
                 "starts": step.new.name if step.new else None,
                 "modules": list((step.new or step.replica).current.modules),
                 "port": engine_port((step.new or step.replica).slot),

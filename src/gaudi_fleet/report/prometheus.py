@@ -11,7 +11,7 @@ import yaml
 
 from gaudi_fleet.agent import paths
 from gaudi_fleet.plan.model import Budget
-from gaudi_fleet.plan.observed import Observed, Site
+from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.spec.model import Fleet, Service
 
 TARGETS, RULES, CONFIG = "targets.yml", "rules.yml", "prometheus.yml"
@@ -50,7 +50,7 @@ def targets(fleet: Fleet, observed: Observed) -> Iterator[dict[str, Any]]:
             yield target("gate", seen.host, paths.gate_port(seen.replica.slot))
 
 
-def _service_rules(fleet: Fleet, service: Service, site: Site) -> Iterator[dict[str, Any]]:
+def _service_rules(fleet: Fleet, service: Service, site: Topology) -> Iterator[dict[str, Any]]:
     name, labels = service.name, {"fleet": fleet.name, "service": service.name}
     own = f'fleet="{fleet.name}",service="{name}"'
     floor = max(Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(service.replicas), 1)

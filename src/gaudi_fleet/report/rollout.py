@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from gaudi_fleet.agent.model.swap import Kind, Outcome
-from gaudi_fleet.plan.model import Step
+from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
+from gaudi_fleet.plan.model import ReplicaStep
 
 
-def aftermath(step: Step, outcome: Outcome) -> str:
+def aftermath(step: ReplicaStep, outcome: SwapOutcome) -> str:
     old = step.replica.current.label
     if outcome.restore_failure:
         stopped = "" if step.repair else ", and nothing else will be touched"
         return f"THE OLD RELEASE ({old}) DID NOT COME BACK: {outcome.restore_failure}. This replica is down{stopped}"
     return {
-        Kind.SWAP: f"never admitted; {old} restored and probed again",
-        Kind.SURGE: f"never admitted, and removed; {step.replica.name} goes on serving {old}",
-        Kind.ADD: "never admitted, and removed",
+        StepKind.SWAP: f"never admitted; {old} restored and probed again",
+        StepKind.SURGE: f"never admitted, and removed; {step.replica.name} goes on serving {old}",
+        StepKind.ADD: "never admitted, and removed",
     }.get(step.kind, "still not serving")
 
 
-def subject_of(step: Step) -> str:
+def subject_of(step: ReplicaStep) -> str:
     return f"{step.host} {(step.new or step.replica).name}"

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.replica import Hold, Phase, Receipt
 from gaudi_fleet.agent.paths import BALANCER_UNIT, engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.observed import Observed, Seen
+from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.render.haproxy import server_name
 from gaudi_fleet.spec.model import Fleet
 
@@ -30,7 +30,7 @@ class LastVerdict:
 
 
 @dataclass(frozen=True)
-class Row:
+class ReplicaRow:
     name: str
     service: str
     host: str
@@ -55,25 +55,25 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Standing:
+class FleetStatus:
     """The fields are the keys of `status --json`."""
 
     fleet: str
     services: Mapping[str, Tally]
-    replicas: tuple[Row, ...]
+    replicas: tuple[ReplicaRow, ...]
     holds: tuple[Hold, ...]
     lock: Holder | None
     problems: tuple[Problem, ...]
 
 
-def standing(fleet: Fleet, observed: Observed, receipts: Mapping[tuple[str, str], Receipt]) -> Standing:
+def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[tuple[str, str], Receipt]) -> FleetStatus:
     rows = tuple(_row(seen, observed, receipts.get(seen.key)) for seen in (*observed.replicas, *observed.strays))
     services = {name: _tally(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
-    return Standing(fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services, rows)))
+    return FleetStatus(fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services, rows)))
 
 
-def last_word(row: Row, age: str) -> str:
+def last_word(row: ReplicaRow, age: str) -> str:
     """The one thing most worth knowing about a replica. `age` is that of its verdict."""
     if row.detail:
         return row.detail.splitlines()[0]
@@ -86,14 +86,14 @@ def last_word(row: Row, age: str) -> str:
     return " ".join("; ".join(words).split())
 
 
-def _row(seen: Seen, observed: Observed, receipt: Receipt | None) -> Row:
+def _row(seen: ObservedReplica, observed: Observed, receipt: Receipt | None) -> ReplicaRow:
     status, replica, answers = seen.status, seen.replica, seen.host in observed.surveys
     detail = status.detail
     if seen.host not in observed.site.gaudi:
         answers, detail = False, "its host has left the inventory"
     elif not answers:
         detail = "as the ledger last knew it"
-    return Row(
+    return ReplicaRow(
         name=replica.name,
         service=replica.service,
         host=seen.host,
@@ -117,7 +117,7 @@ def _verdict(receipt: Receipt) -> LastVerdict:
     return LastVerdict(receipt.passed, receipt.finished, receipt.release, len(results), failures)
 
 
-def _view(seen: Seen, balancer: str, observed: Observed) -> str:
+def _view(seen: ObservedReplica, balancer: str, observed: Observed) -> str:
     survey = observed.surveys.get(balancer)
     if survey is None or survey.balancer is None:
         return "unknown"
@@ -134,7 +134,7 @@ def _tally(fleet: Fleet, service: str, observed: Observed) -> Tally:
     )
 
 
-def _problems(observed: Observed, services: Mapping[str, Tally], rows: tuple[Row, ...]) -> Iterator[Problem]:
+def _problems(observed: Observed, services: Mapping[str, Tally], rows: tuple[ReplicaRow, ...]) -> Iterator[Problem]:
     inventory = observed.site.name
     for host, why in observed.unreachable.items():
         if host not in observed.held_hosts:

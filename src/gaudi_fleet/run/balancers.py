@@ -15,15 +15,15 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.ports import check_balancer
 from gaudi_fleet.plan.host_files import balancer_is_stale
-from gaudi_fleet.plan.model import Step
-from gaudi_fleet.plan.observed import Seen
+from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.plan.observed import ObservedReplica
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.run.agent import put_agent
 from gaudi_fleet.run.state import Run
 
 
-def configure(run: Run, pending: Sequence[Step]) -> list[str]:
+def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
     """Returns the balancers that were serving and could not be brought up to date."""
     wanted = backends(run.fleet, run.observed, pending)
     configuration = haproxy.configuration(run.fleet, wanted, run.secrets.credentials)
@@ -70,6 +70,6 @@ def running(run: Run) -> list[str]:
     ]
 
 
-def knows(run: Run, seen: Seen) -> bool:
+def knows(run: Run, seen: ObservedReplica) -> bool:
     name = haproxy.server_name(Placed(seen.host, seen.address, seen.replica))
     return all(name in found.servers for host in running(run) if (found := run.observed.surveys[host].balancer))

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.text import duration
 
 REPEAT = 30  # seconds between a log's lines about one phase
@@ -39,7 +39,7 @@ class Display:
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(text, style=style)
 
-    def job(self, name: str, job: Job) -> None:
+    def job(self, name: str, job: JobState) -> None:
         if job.phase == "queued":
             return
         now, wait = time.monotonic(), self._waits.get(name)

@@ -9,13 +9,13 @@ from functools import partial
 
 from gaudi_fleet.agent.jobs.hold import await_drained, put
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.host_files import hold_chores
-from gaudi_fleet.plan.model import Step
-from gaudi_fleet.plan.observed import Seen
+from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.plan.observed import ObservedReplica
 from gaudi_fleet.run import balancers, ledger
 from gaudi_fleet.run.agent import put_agent
 from gaudi_fleet.run.replicas import carry_out
@@ -80,13 +80,13 @@ def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
     ledger.write(run, "unfinished")
 
 
-def _for_each(run: Run, replicas: Sequence[Seen], action: Callable[[Run, Seen], None]) -> None:
+def _for_each(run: Run, replicas: Sequence[ObservedReplica], action: Callable[[Run, ObservedReplica], None]) -> None:
     by_name = {seen.replica.name: seen for seen in replicas}
     _, errors = run.hosts.each(by_name, lambda name: action(run, by_name[name]))
     run.fail(problem for error in errors.values() for problem in error.problems)
 
 
-def _drain(run: Run, seen: Seen) -> None:
+def _drain(run: Run, seen: ObservedReplica) -> None:
     name, subject = seen.replica.name, " ".join(seen.key)
     left = run.hosts[seen.host].job(f"drain-{name}", partial(run.display.job, subject), await_drained, name)
     run.display.done(subject)
@@ -95,9 +95,9 @@ def _drain(run: Run, seen: Seen) -> None:
     run.display.say(f"{subject}  drained", "green")
 
 
-def _admit(run: Run, seen: Seen) -> None:
+def _admit(run: Run, seen: ObservedReplica) -> None:
     subject = " ".join(seen.key)
-    outcome = carry_out(run, Step(Kind.RESUME, seen.host, seen.replica, seen.replica))
+    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, seen.host, seen.replica, seen.replica))
     if isinstance(outcome, FleetError):
         raise outcome
     if outcome.failure:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gaudi_fleet.plan.model import Words
+from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.remote.hosts import locked_by
 from gaudi_fleet.report.plan import lines
 from gaudi_fleet.run.state import Run
@@ -26,11 +26,11 @@ def refuse_if_locked(run: Run) -> None:
             raise locked_by(host, survey.holder)
 
 
-def words_of(data: Iterable[str]) -> Words:
+def words_of(data: Iterable[str]) -> Consent:
     """From `--data remove=a,b`. Not from pyinfra's parsed data, in which a name like 1.10 is a number."""
     pairs = [entry.partition("=")[::2] for entry in data]
     said = {
         word: frozenset(name for key, names in pairs if key == word for name in names.split(","))
         for word in ("remove", "insist", "forget", "reboot")
     }
-    return Words(**said)
+    return Consent(**said)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gaudi_fleet.agent.host.prune import read, remove
-from gaudi_fleet.agent.model.prune import Item
+from gaudi_fleet.agent.model.prune import Artifact
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.prune import Pruning, pruning
@@ -41,7 +41,7 @@ def prune(run: Run, dry: bool) -> Pruning:
     return done
 
 
-def summary(items: tuple[Item, ...]) -> str:
+def summary(items: tuple[Artifact, ...]) -> str:
     return f"{count(len(items), 'item')}, up to {_size(sum(item.bytes for item in items))}"  # images share layers
 
 
@@ -56,7 +56,7 @@ def _plan(run: Run) -> Pruning:
     return pruning(run.fleet, observed, found)
 
 
-def _described(item: Item) -> str:
+def _described(item: Artifact) -> str:
     return f"{item.kind.value} {item.name} ({_size(item.bytes)})"
 
 

@@ -14,11 +14,11 @@ from functools import partial
 from gevent.lock import Semaphore
 
 from gaudi_fleet.agent.host import weights
-from gaudi_fleet.agent.model.job import Job
+from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import planner, provision, targets
-from gaudi_fleet.plan.model import Words
+from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.proposal import Proposal, propose
 from gaudi_fleet.plan.weights import choice_of
@@ -35,10 +35,10 @@ class Run:
     proposal: Proposal
 
     def __init__(
-        self, hosts: Hosts, display: Display, command: str, words: Words | None = None, rollback: str | None = None
+        self, hosts: Hosts, display: Display, command: str, words: Consent | None = None, rollback: str | None = None
     ) -> None:
         self.hosts, self.display, self.command = hosts, display, command
-        self.words, self.rollback = words or Words(), rollback
+        self.words, self.rollback = words or Consent(), rollback
         self.fleet, self.site = hosts.fleet, hosts.site
         self.secrets = Secrets(self.fleet)
         self.owner = operator()
@@ -83,7 +83,7 @@ class Run:
         self.warnings.append(text)
         self.display.say(f"warning: {text}", style="yellow")
 
-    def _follow(self, host: str, job: str) -> Job:
+    def _follow(self, host: str, job: str) -> JobState:
         return self.hosts[host].follow(job, partial(self.display.job, f"{host} {job.removeprefix('swap-')}"))
 
     def _propose(self) -> Proposal:

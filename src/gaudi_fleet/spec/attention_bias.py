@@ -13,7 +13,7 @@ from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.environment import is_true
 from gaudi_fleet.spec.locations import Report
 from gaudi_fleet.spec.options import Options
-from gaudi_fleet.spec.overrides import Draft
+from gaudi_fleet.spec.overrides import MergedRecipe
 
 LIMIT = 2**31
 FIX = "attention-query-split"
@@ -23,7 +23,7 @@ LONG_CONTEXT = 262144  # the longest that we assume of a model whose length is n
 CHUNK = 2048  # vLLM's default for a small device, which it takes a card for because the plugin reports no memory
 
 
-def note_large_bias(draft: Draft, fixes: Collection[str], report: Report) -> None:
+def note_large_bias(draft: MergedRecipe, fixes: Collection[str], report: Report) -> None:
     can_tile = versions.order(draft.version) >= versions.order(TILING_FROM)
     if FIX in fixes or (can_tile and is_true(draft.env.get(TILING))):
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from gaudi_fleet.spec.locations import Place, Report
+from gaudi_fleet.spec.locations import Location, Report
 from gaudi_fleet.spec.model import COOKBOOK
 
 OURS, SECRET = "is set by gaudi-fleet", "is a secret, and would be written to the hosts as plain text"
@@ -36,7 +36,7 @@ def is_true(value: str | None) -> bool:
     return (value or "").lower() in ("true", "t", "1", "yes", "y", "on")
 
 
-def check_env(env: Mapping[str, str], places: Mapping[str, Place], report: Report) -> None:
+def check_env(env: Mapping[str, str], places: Mapping[str, Location], report: Report) -> None:
     for name, value in env.items():
         if refusal := next((REFUSED[pattern] for pattern in REFUSED if re.fullmatch(pattern, name)), None):
             report.refuse(places[name], *refusal)
@@ -46,7 +46,7 @@ def check_env(env: Mapping[str, str], places: Mapping[str, Place], report: Repor
             report.note(places[name], "$COOKBOOK is not expanded in `env`", f"write {COOKBOOK}")
 
 
-def note_idle(env: Mapping[str, str], places: Mapping[str, Place], report: Report) -> None:
+def note_idle(env: Mapping[str, str], places: Mapping[str, Location], report: Report) -> None:
     """Of the variables in `places`, those that the engine gets and does not act on."""
     legacy = env.get("VLLM_EXPONENTIAL_BUCKETING")
     exponential = env.get("VLLM_BUCKETING_STRATEGY", "exp") == "exp" if legacy is None else is_true(legacy)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.fleet_file import FixesEntry
-from gaudi_fleet.spec.locations import Place, Report, suggest
+from gaudi_fleet.spec.locations import Location, Report, suggest
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 
 
@@ -21,7 +21,7 @@ class Selection:
 
 
 def select(
-    pack: Pack | None, required: Sequence[str] | None, entry: FixesEntry, version: str, place: Place, report: Report
+    pack: Pack | None, required: Sequence[str] | None, entry: FixesEntry, version: str, place: Location, report: Report
 ) -> Selection:
     """`place` is the service's `fixes`. A recipe that requires none was verified on an unpatched image."""
     selection = Selection()
@@ -36,7 +36,7 @@ def select(
 
 
 def _select(
-    pack: Pack, required: Sequence[str], entry: FixesEntry, version: str, place: Place, report: Report
+    pack: Pack, required: Sequence[str], entry: FixesEntry, version: str, place: Location, report: Report
 ) -> Selection:
     profile = versions.newest_up_to(version, {each for fix in pack.fixes.values() for each in fix.profiles})
     if profile != version:
@@ -80,7 +80,7 @@ def _with_needs(pack: Pack, ids: Iterable[str]) -> set[str]:
     return chosen
 
 
-def _check_ids(pack: Pack, required: Sequence[str], entry: FixesEntry, place: Place, report: Report) -> None:
+def _check_ids(pack: Pack, required: Sequence[str], entry: FixesEntry, place: Location, report: Report) -> None:
     known = [*pack.fixes, *required]
     for key, ids in (("only", entry.only or ()), ("skip", entry.skip)):
         for index, each in enumerate(ids):

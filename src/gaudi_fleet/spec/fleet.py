@@ -10,7 +10,7 @@ from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.spec import packs, recipes, versions, yaml_reader
 from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry
 from gaudi_fleet.spec.launch import Engine, resolve
-from gaudi_fleet.spec.locations import Place, Report, quoted, shown, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted, shown, suggest
 from gaudi_fleet.spec.model import Downloads, Fleet, Image, Provision, RegistryLogin, Secret, Service, Verified, Weights
 from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.packs import Pack
@@ -31,7 +31,7 @@ def load_fleet(path: Path) -> Fleet:
 class _Reader:
     """Validating the whole file reports its wrong keys. Each part is then read alone, so that none hides another."""
 
-    def __init__(self, root: Place, report: Report, missing: Report) -> None:
+    def __init__(self, root: Location, report: Report, missing: Report) -> None:
         self.root = root
         self.report = report
         self.missing = missing
@@ -40,7 +40,7 @@ class _Reader:
         self.outside_pack = functools.cache(packs.outside)
         self.labels = [label for label, _ in (root / "images").entries()]
         self.images: dict[str, Image] = {}
-        self.ports: dict[int, Place] = {}
+        self.ports: dict[int, Location] = {}
 
     def fleet(self) -> Fleet | None:
         file = validate(FleetFile, self.root, self.report)
@@ -73,7 +73,7 @@ class _Reader:
             missing_files=tuple(self.missing.problems),
         )
 
-    def image(self, label: str, place: Place) -> Image | None:
+    def image(self, label: str, place: Location) -> Image | None:
         entry = validate(ImageEntry, place, Report())
         declared = (place / "version").node.value
         version = versions.parse(str(declared)) or versions.parse(label)
@@ -85,7 +85,7 @@ class _Reader:
             self.report.refuse(place, "the label is not a vllm-gaudi version", "write {ref: ..., version: v0.30.0}")
         return None
 
-    def service(self, name: str, place: Place) -> Service | None:
+    def service(self, name: str, place: Location) -> Service | None:
         entry = validate(ServiceEntry, place, Report())
         if entry and (first := self.ports.setdefault(entry.port, place)) is not place:
             taken = f"{entry.port} is also the port of {first.keys[-1]}, on line {(first / 'port').node.line}"
@@ -116,7 +116,7 @@ class _Reader:
             extra_files=entry.extra_files,
         )
 
-    def engine(self, entry: EngineEntry, place: Place) -> tuple[Engine, Verified] | None:
+    def engine(self, entry: EngineEntry, place: Location) -> tuple[Engine, Verified] | None:
         if entry.image not in self.labels:
             next_step = suggest(entry.image, self.labels) if self.labels else "add it there"
             self.report.refuse(place / "image", f"{quoted(entry.image)} is not a label under `images`", next_step)
@@ -140,7 +140,7 @@ class _Reader:
             return None
         return packs.builtin() if name == "builtin" else self.outside_pack(recipes.locate(name, self.folders))
 
-    def file(self, place: Place) -> Path | None:
+    def file(self, place: Location) -> Path | None:
         typed = place.node.value
         if not isinstance(typed, str) or not typed or isinstance(typed, yaml_reader.Null) or "\0" in typed:
             return None

@@ -15,7 +15,7 @@ from gaudi_fleet.spec.locations import Report
 from gaudi_fleet.spec.model import Word
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Option, Options
-from gaudi_fleet.spec.overrides import Draft
+from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.recipe_file import HUB_ID
 
 # Flags whose value is a model, each with the words that mean something else to it.
@@ -27,7 +27,9 @@ DRAFTLESS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states",
 CLASS_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")  # of a custom proposer
 
 
-def with_own_folder(draft: Draft, model: str, source: Word | None, report: Report, leave: Collection[str]) -> Options:
+def with_own_folder(
+    draft: MergedRecipe, model: str, source: Word | None, report: Report, leave: Collection[str]
+) -> Options:
     """The options, with the folder of the weights wherever a flag names the service's own model by its id.
 
     Any other id is refused, since the engine would stop on it. Where the recipe or the service has given the engine a
@@ -78,7 +80,7 @@ def _speculation_method(options: Options) -> object:
     return methods[-1] if methods else options.value("--spec-method")
 
 
-def _way_to_find(name: str, draft: Draft) -> str | None:
+def _way_to_find(name: str, draft: MergedRecipe) -> str | None:
     """Say how the engine could find this model though gaudi-fleet does not fetch it, or return None."""
     env, setup = draft.env, "\n".join(draft.recipe.file.gaudi.setup)
     offline = "HF_HUB_OFFLINE" not in draft.removed_env and is_true(env.get("HF_HUB_OFFLINE", "1"))

@@ -14,7 +14,7 @@ from gaudi_fleet.spec.hub_models import with_own_folder
 from gaudi_fleet.spec.locations import Report, quoted
 from gaudi_fleet.spec.model import COOKBOOK, Launch, Word, spell
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options
-from gaudi_fleet.spec.overrides import Draft
+from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 from gaudi_fleet.spec.probe_selection import choose_suite
 from gaudi_fleet.spec.recipe_file import HUB_ID
@@ -28,7 +28,7 @@ class Engine:
     missing_fixes: tuple[str, ...]
 
 
-def resolve(draft: Draft, pack: Pack | None, report: Report, lacking: Report) -> Engine:
+def resolve(draft: MergedRecipe, pack: Pack | None, report: Report, lacking: Report) -> Engine:
     """What only another pack could supply goes to `lacking`, which `recipe show` can overlook."""
     gaudi, place = draft.recipe.file.gaudi, draft.at("fixes", "required_fixes")
     selection = select(pack, gaudi.required_fixes, draft.overrides.fixes, draft.version, place, report)
@@ -68,7 +68,7 @@ def _distinct(*names: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _check(draft: Draft, selection: Selection, report: Report) -> set[str]:
+def _check(draft: MergedRecipe, selection: Selection, report: Report) -> set[str]:
     """A flag that broke a rule of the recipe has had the better message, and gets no second one."""
     gaudi = draft.recipe.file.gaudi
     broken = rules.enforce(draft, selection, report)
@@ -95,7 +95,7 @@ def _check(draft: Draft, selection: Selection, report: Report) -> set[str]:
     return broken
 
 
-def _check_variables(draft: Draft, report: Report) -> None:
+def _check_variables(draft: MergedRecipe, report: Report) -> None:
     gaudi, in_recipe = draft.recipe.file.gaudi, draft.recipe.place / "gaudi"
     texts = [(in_recipe / "serve_args" / index, text) for index, text in enumerate(gaudi.serve_args)]
     kept = [word for option in draft.options for word in option.words]
@@ -109,7 +109,7 @@ def _check_variables(draft: Draft, report: Report) -> None:
                 report.note(place, f"neither `env` nor `setup` sets ${name}, so the image must")
 
 
-def _model(draft: Draft, report: Report) -> tuple[str, Word | None]:
+def _model(draft: MergedRecipe, report: Report) -> tuple[str, Word | None]:
     """The id, and the folder to load if the weights are not the hub's."""
     model, gaudi = draft.recipe.file.model.model_id, draft.recipe.file.gaudi
     source = variables.split(gaudi.serve_model, gaudi.env) if gaudi.serve_model else (model,)
@@ -122,7 +122,7 @@ def _model(draft: Draft, report: Report) -> tuple[str, Word | None]:
     return spelt, None
 
 
-def _bos_tokenizer(draft: Draft, selection: Selection, report: Report) -> Word | None:
+def _bos_tokenizer(draft: MergedRecipe, selection: Selection, report: Report) -> Word | None:
     if BOS_STEP not in selection.fixes:
         return None
     option = draft.options.get("--tokenizer")
@@ -139,7 +139,9 @@ def _bos_tokenizer(draft: Draft, selection: Selection, report: Report) -> Word |
     return (first.partition("=")[2], *rest) if isinstance(first, str) else (option.values[0],)
 
 
-def _files(draft: Draft, pack: Pack | None, selection: Selection, report: Report, lacking: Report) -> dict[str, bytes]:
+def _files(
+    draft: MergedRecipe, pack: Pack | None, selection: Selection, report: Report, lacking: Report
+) -> dict[str, bytes]:
     gaudi, in_recipe = draft.recipe.file.gaudi, draft.recipe.place / "gaudi"
     arguments = [(option.place, value) for option in draft.options for value in option.values]
     others = [(draft.env_places[name], value) for name, value in draft.env.items()]

@@ -27,20 +27,20 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A key path in a file. A key that is not there stands at the line of the nearest one that is."""
 
     file: Path
     node: Node
     keys: tuple[str, ...] = ()
 
-    def __truediv__(self, step: str | int) -> Place:
+    def __truediv__(self, step: str | int) -> Location:
         value, absent = self.node.value, Node("", self.node.line)
         if isinstance(step, int):
-            return Place(self.file, value[step] if isinstance(value, list) else absent, self.keys)
-        return Place(self.file, value.get(step, absent) if isinstance(value, dict) else absent, (*self.keys, step))
+            return Location(self.file, value[step] if isinstance(value, list) else absent, self.keys)
+        return Location(self.file, value.get(step, absent) if isinstance(value, dict) else absent, (*self.keys, step))
 
-    def entries(self) -> list[tuple[str, Place]]:
+    def entries(self) -> list[tuple[str, Location]]:
         return [(key, self / key) for key in self.node.value] if isinstance(self.node.value, dict) else []
 
     @property
@@ -56,13 +56,13 @@ class Place:
 class Report:
     """Collects, so that one run shows everything. What two services both find is said once."""
 
-    problems: dict[Problem, Place] = field(default_factory=dict)
+    problems: dict[Problem, Location] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
 
-    def refuse(self, place: Place, what: str, next_step: str = "") -> None:
+    def refuse(self, place: Location, what: str, next_step: str = "") -> None:
         self.problems[place.problem(what, next_step)] = place
 
-    def note(self, place: Place, what: str, next_step: str = "") -> None:
+    def note(self, place: Location, what: str, next_step: str = "") -> None:
         self.notes[str(place.problem(what, next_step))] = None
 
     def error(self) -> InputError:

@@ -9,7 +9,7 @@ import re
 from gaudi_fleet.spec import variables, versions
 from gaudi_fleet.spec.flag_values import check_values
 from gaudi_fleet.spec.flags import Flag, Table, size
-from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
 from gaudi_fleet.spec.options import Option, Options
 from gaudi_fleet.spec.validation import Wrong
 
@@ -66,7 +66,7 @@ def check_options(options: Options, table: Table, version: str, report: Report) 
         report.note(config.place, "the flags in the file of --config are not checked, and choose no probes")
 
 
-def check_cards(options: Options, cards: int, dropped_at: Place, report: Report) -> None:
+def check_cards(options: Options, cards: int, dropped_at: Location, report: Report) -> None:
     given = [option for name in PARALLELISM if (option := options.get(name))]
     counts = [options.count(option.name) for option in given]
     ranks = math.prod(count or 0 for count in counts)

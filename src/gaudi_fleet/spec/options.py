@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from gaudi_fleet.spec import variables
 from gaudi_fleet.spec.flags import Table, size
-from gaudi_fleet.spec.locations import Place
+from gaudi_fleet.spec.locations import Location
 from gaudi_fleet.spec.model import Word, spell
 
 # To argparse, a negative number and text with a space in it are values.
@@ -21,7 +21,7 @@ class Option:
 
     name: str  # the same for every spelling
     typed: str
-    place: Place
+    place: Location
     words: tuple[Word, ...]  # what reaches the engine
     values: tuple[str, ...] = ()
     key: str | None = None  # the `image` of `--limit-mm-per-prompt.image 4`
@@ -65,7 +65,7 @@ class Options:
         return Options((*merged, *waiting))
 
 
-def parse(arguments: Sequence[Word], env: Mapping[str, str], table: Table, place: Place) -> Options:
+def parse(arguments: Sequence[Word], env: Mapping[str, str], table: Table, place: Location) -> Options:
     options: list[Option] = []
     for index, word in enumerate(arguments):
         text = spell(word, env)
@@ -81,7 +81,7 @@ def parse(arguments: Sequence[Word], env: Mapping[str, str], table: Table, place
     return Options(tuple(options))
 
 
-def _flag(match: re.Match[str], table: Table, place: Place) -> Option:
+def _flag(match: re.Match[str], table: Table, place: Location) -> Option:
     typed, key, value = match.groups()
     if typed.startswith("-O"):
         typed, value = "--optimization-level", typed[2:] or value

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from gaudi_fleet.spec import options, variables
 from gaudi_fleet.spec.flags import Table, nearest_table
 from gaudi_fleet.spec.fleet_file import Overrides
-from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
 from gaudi_fleet.spec.options import Options
 from gaudi_fleet.spec.recipes import Recipe
 
 
 @dataclass(frozen=True)
-class Draft:
+class MergedRecipe:
     recipe: Recipe
     overrides: Overrides
-    service: Place | None  # None for a recipe on its own
+    service: Location | None  # None for a recipe on its own
     version: str
     table: Table
     env: Mapping[str, str]
-    env_places: Mapping[str, Place]  # of removed variables too
+    env_places: Mapping[str, Location]  # of removed variables too
     options: Options
     recipe_names: tuple[str, ...]  # from its --served-model-name
 
@@ -29,12 +29,14 @@ class Draft:
     def removed_env(self) -> frozenset[str]:
         return frozenset(name for name, value in self.overrides.env.items() if value is None)
 
-    def at(self, service_key: str, recipe_key: str) -> Place:
+    def at(self, service_key: str, recipe_key: str) -> Location:
         """Where to point for something that is absent: at the service if there is one."""
         return self.service / service_key if self.service else self.recipe.place / "gaudi" / recipe_key
 
 
-def overlay(recipe: Recipe, overrides: Overrides, service: Place | None, version: str, report: Report) -> Draft:
+def overlay(
+    recipe: Recipe, overrides: Overrides, service: Location | None, version: str, report: Report
+) -> MergedRecipe:
     gaudi, in_recipe, in_service = recipe.file.gaudi, recipe.place / "gaudi", service or recipe.place
     table = nearest_table(version)
     env = {name: value for name, value in {**gaudi.env, **overrides.env}.items() if value is not None}
@@ -57,4 +59,6 @@ def overlay(recipe: Recipe, overrides: Overrides, service: Place | None, version
         report.refuse(names.place, f"{names.name} needs names that do not start with -", "correct or remove it")
     added = options.parse([(text,) for text in overrides.args], env, table, in_service / "args")
     merged = kept.without("--served-model-name").overridden(added)
-    return Draft(recipe, overrides, service, version, table, env, env_places, merged, names.values if names else ())
+    return MergedRecipe(
+        recipe, overrides, service, version, table, env, env_places, merged, names.values if names else ()
+    )

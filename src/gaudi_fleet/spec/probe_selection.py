@@ -9,10 +9,10 @@ from gaudi_fleet.spec.locations import Report
 from gaudi_fleet.spec.model import Launch
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Options
-from gaudi_fleet.spec.overrides import Draft
+from gaudi_fleet.spec.overrides import MergedRecipe
 
 
-def choose_suite(draft: Draft, launch: Launch, report: Report) -> Suite:
+def choose_suite(draft: MergedRecipe, launch: Launch, report: Report) -> Suite:
     subject = _subject(draft, launch)
     layers = [dict(draft.recipe.file.fleet.probes), dict(draft.overrides.probes)]
     places = [draft.recipe.place / "fleet" / "probes", draft.at("probes", "probes")]
@@ -43,7 +43,7 @@ def _first_wrong_layer(subject: Subject, layers: list[dict[str, object]], probe:
     return 1
 
 
-def _subject(draft: Draft, launch: Launch) -> Subject:
+def _subject(draft: MergedRecipe, launch: Launch) -> Subject:
     options, tasks = draft.options, draft.recipe.file.meta.tasks
     embedding = "embedding" in tasks or options.value("--runner") == "pooling" or options.value("--convert") == "embed"
     return Subject(

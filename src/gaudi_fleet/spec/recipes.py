@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gaudi_fleet.spec import versions, yaml_reader
-from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
 from gaudi_fleet.spec.model import Verified
 from gaudi_fleet.spec.recipe_file import RecipeFile
 from gaudi_fleet.spec.validation import Section, Wrong, validate
@@ -22,7 +22,7 @@ FILE_NAME = "recipe.yaml"
 @dataclass(frozen=True)
 class Recipe:
     file: RecipeFile
-    place: Place
+    place: Location
 
     @property
     def shipped(self) -> bool:
@@ -70,7 +70,7 @@ def read(path: Path, report: Report) -> Recipe | None:
     return Recipe(file, place)
 
 
-def _note_near_misses(section: Section, place: Place, report: Report) -> None:
+def _note_near_misses(section: Section, place: Location, report: Report) -> None:
     """Unknown keys are ignored, but a slip in `serve_args` or `fleet` would then go unseen."""
     absent = type(section).model_fields.keys() - section.model_fields_set
     for key, at in place.entries():

@@ -8,14 +8,14 @@ from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.environment import is_true
 from gaudi_fleet.spec.fix_selection import Selection
 from gaudi_fleet.spec.flags import size
-from gaudi_fleet.spec.locations import Place, Report, quoted
-from gaudi_fleet.spec.overrides import Draft
+from gaudi_fleet.spec.locations import Location, Report, quoted
+from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.recipe_file import Rule
 
-Breach = tuple[Place, str, str]  # where, what was found, and the obvious way out
+Breach = tuple[Location, str, str]  # where, what was found, and the obvious way out
 
 
-def enforce(draft: Draft, selection: Selection | None, report: Report) -> set[str]:
+def enforce(draft: MergedRecipe, selection: Selection | None, report: Report) -> set[str]:
     """Returns the flags that broke a rule. With no selection, the pack is unreadable and fixes are not judged."""
     broken = set()
     for rule in draft.recipe.file.fleet.rules:
@@ -28,19 +28,19 @@ def enforce(draft: Draft, selection: Selection | None, report: Report) -> set[st
     return broken - {""}
 
 
-def _image(rule: Rule, draft: Draft) -> Breach | None:
+def _image(rule: Rule, draft: MergedRecipe) -> Breach | None:
     if rule.image_from and versions.order(draft.version) < versions.order(rule.image_from):
         return draft.at("image", "image"), f"vllm-gaudi {draft.version}", f"use {rule.image_from} or later"
     return None
 
 
-def _fix(rule: Rule, draft: Draft, selection: Selection | None) -> Breach | None:
+def _fix(rule: Rule, draft: MergedRecipe, selection: Selection | None) -> Breach | None:
     if rule.fix and selection and rule.fix not in (*selection.fixes, *selection.upstream, *selection.missing):
         return draft.at("fixes", "required_fixes"), f"serving without {rule.fix}", "keep that fix"
     return None
 
 
-def _setting(rule: Rule, draft: Draft, selection: Selection | None) -> Breach | None:
+def _setting(rule: Rule, draft: MergedRecipe, selection: Selection | None) -> Breach | None:
     if rule.flag:
         name = draft.table.name_of(rule.flag)
         option = draft.options.get(name)

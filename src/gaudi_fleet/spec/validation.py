@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from gaudi_fleet.spec.locations import Place, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
 from gaudi_fleet.spec.yaml_reader import Null
 
 MAPPING = ("must be a mapping", "write `key: value`, with a space after the colon")
@@ -42,7 +42,7 @@ class Section(BaseModel):
 Model = TypeVar("Model", bound=Section)
 
 
-def validate(model: type[Model], place: Place, report: Report) -> Model | None:
+def validate(model: type[Model], place: Location, report: Report) -> Model | None:
     """Report every wrong key, then go on without those, so that the checks that follow have their say too."""
     data = place.node.plain()
     try:
@@ -60,11 +60,11 @@ def validate(model: type[Model], place: Place, report: Report) -> Model | None:
         return None
 
 
-def _report(error: ErrorDetails, model: type[Section], root: Place, report: Report) -> None:
+def _report(error: ErrorDetails, model: type[Section], root: Location, report: Report) -> None:
     steps = list(error["loc"])
     if steps[-1:] == ["[key]"] and error["type"] != "extra_forbidden":  # pydantic's mark for a wrong key
         steps.pop()
-    place: Place = functools.reduce(operator.truediv, steps, root)
+    place: Location = functools.reduce(operator.truediv, steps, root)
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, Wrong):
         report.refuse(place, *cause.args)

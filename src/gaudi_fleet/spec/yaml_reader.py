@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.spec.locations import Node, Place, Report, quoted, shown
+from gaudi_fleet.spec.locations import Location, Node, Report, quoted, shown
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -34,7 +34,7 @@ class Null(str):
     __slots__ = ()
 
 
-def read(path: Path, report: Report) -> Place | None:
+def read(path: Path, report: Report) -> Location | None:
     """The file's top-level mapping, or None once the reason is reported."""
     try:
         with path.open("rb") as file:
@@ -42,10 +42,10 @@ def read(path: Path, report: Report) -> Place | None:
     except OSError as error:
         raise InputError(Problem(shown(path), f"cannot be read: {error.strerror}", "check the path")) from None
     try:
-        return Place(path, _parse(_decode(data), path, report))
+        return Location(path, _parse(_decode(data), path, report))
     except _Unreadable as error:
         line, what, next_step = error.args
-        report.refuse(Place(path, Node("", line)), what, next_step)
+        report.refuse(Location(path, Node("", line)), what, next_step)
         return None
 
 
@@ -162,7 +162,7 @@ class _Builder:
                     merged |= {name: each for name, each in source.value.items() if name not in merged}
             elif key.value in own:
                 twice = f"duplicate key {quoted(key.value)}, first given on line {own[key.value].line}"
-                self.report.refuse(Place(self.path, key), twice, "keep one")
+                self.report.refuse(Location(self.path, key), twice, "keep one")
             else:
                 own[str(key.value)] = replace(node, line=key.line)
         return merged | own

@@ -13,9 +13,9 @@ from .. import paths, probes, process
 from ..host import cards, network
 from ..host.replica_files import ReplicaFiles, host_receipts
 from ..model.probes import Choice, Mode, Result, Suite, Verdict
-from ..model.replica import Finding, Phase, Receipt, Replica, Scope, Start
+from ..model.replica import EngineStart, GateState, Phase, Receipt, Replica, Scope
 from .scope import conditions_of, proven_probes, shortened
-from .server import Answers
+from .server import GateServer
 from .watchdog import Health, Watchdog
 
 TICK = 0.2
@@ -27,7 +27,7 @@ SYSTEMD_SOCKET = 3
 def serve(name: str) -> None:
     """systemd owns the listening socket, so checks wait, and do not fail, while the gate restarts."""
     files = ReplicaFiles(name)
-    answers = Answers(files, socket.socket(fileno=SYSTEMD_SOCKET))
+    answers = GateServer(files, socket.socket(fileno=SYSTEMD_SOCKET))
     keeper = threading.Thread(target=_keep, args=(files,), daemon=True)
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
@@ -42,14 +42,14 @@ def _keep(files: ReplicaFiles) -> None:
     while True:
         start = files.start()
         if start is not None and not start.waiting and start.closed is None:
-            Keeper(files, start).keep()
+            EngineMonitor(files, start).keep()
         time.sleep(TICK)
 
 
-class Keeper:
+class EngineMonitor:
     """Looks after one start of the engine, and returns when that is over."""
 
-    def __init__(self, files: ReplicaFiles, start: Start) -> None:
+    def __init__(self, files: ReplicaFiles, start: EngineStart) -> None:
         self.files, self.start = files, start
         self.port = paths.engine_port(files.load().slot)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -171,7 +171,7 @@ class Keeper:
         """An engine that has died cannot pass any more, but the probe that killed it is still worth a record."""
         return self._called_off() if phase is Phase.FAILED else self._over()
 
-    def _finding(self) -> Finding:
+    def _finding(self) -> GateState:
         return self.files.finding_of(self.start)
 
     def _write(self, phase: Phase, detail: str = "") -> None:

@@ -15,7 +15,7 @@ from ..model.replica import Phase
 from . import metrics
 
 
-class Answers(socketserver.ThreadingTCPServer):
+class GateServer(socketserver.ThreadingTCPServer):
     """Reads the replica's files for every answer, so that nothing in this process can keep a gate open."""
 
     def __init__(self, files: ReplicaFiles, listener: socket.socket) -> None:
@@ -63,7 +63,7 @@ class Answers(socketserver.ThreadingTCPServer):
 
 
 class _Handler(socketserver.StreamRequestHandler):
-    server: Answers
+    server: GateServer
     timeout = 2
 
     def handle(self) -> None:

@@ -13,11 +13,11 @@ from ..model.probes import Suite
 from ..model.timers import Timers
 from ..probes.failures import Broken, Late
 from ..probes.http import Transport
-from ..probes.recheck import Kind, Outcome, recheck
+from ..probes.recheck import RecheckResult, RecheckVerdict, recheck
 
 METRICS_SECONDS = 3
 WRONG_IN_A_ROW = 3
-NO_COMPLAINT = Outcome(Kind.RIGHT)
+NO_COMPLAINT = RecheckResult(RecheckVerdict.RIGHT)
 
 
 class Health(str, enum.Enum):
@@ -29,13 +29,13 @@ class Health(str, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class WatchdogVerdict:
     state: Health
     detail: str = ""
 
 
 @dataclass(frozen=True)
-class Reading:
+class EngineCounters:
     """The engine's counters, or why there are none."""
 
     steps: float | None = None
@@ -50,36 +50,40 @@ class Watch:
     """All that is remembered from one look to the next."""
 
     asked_at: float  # when the latest question was sent or, once it has ended, when it ended
-    reading: Reading = Reading()
-    counted: Reading = Reading()  # the latest that had counters
+    reading: EngineCounters = EngineCounters()
+    counted: EngineCounters = EngineCounters()  # the latest that had counters
     owed: bool = False  # the question is out, or was never answered
     still_since: float | None = None
     still_for: float = 0
-    outcome: Outcome = NO_COMPLAINT
+    outcome: RecheckResult = NO_COMPLAINT
     wrong: tuple[str, ...] = ()  # the latest wrong answers in a row
 
 
-def parse_metrics(text: str) -> Reading:
+def parse_metrics(text: str) -> EngineCounters:
     def values(name: str) -> list[float]:
         found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", text, re.MULTILINE)
         return [float(value) for value in found]
 
     steps = values("iteration_tokens_total_count")
     if not steps:
-        return Reading(problem="/metrics has no step counter, so a stall would go unseen; drop --disable-log-stats")
-    return Reading(sum(steps), int(sum(values("num_requests_(?:running|waiting)"))), sum(values("kv_cache_usage_perc")))
+        return EngineCounters(
+            problem="/metrics has no step counter, so a stall would go unseen; drop --disable-log-stats"
+        )
+    return EngineCounters(
+        sum(steps), int(sum(values("num_requests_(?:running|waiting)"))), sum(values("kv_cache_usage_perc"))
+    )
 
 
-def after_outcome(watch: Watch, outcome: Outcome) -> Watch:
-    if outcome.kind is Kind.LATE:
+def after_outcome(watch: Watch, outcome: RecheckResult) -> Watch:
+    if outcome.kind is RecheckVerdict.LATE:
         return replace(watch, outcome=outcome)
-    if outcome.kind is Kind.UNCLEAR:
+    if outcome.kind is RecheckVerdict.UNCLEAR:
         return replace(watch, outcome=outcome, owed=False)
-    wrong = (*watch.wrong, outcome.detail)[-WRONG_IN_A_ROW:] if outcome.kind is Kind.WRONG else ()
+    wrong = (*watch.wrong, outcome.detail)[-WRONG_IN_A_ROW:] if outcome.kind is RecheckVerdict.WRONG else ()
     return replace(watch, outcome=outcome, owed=False, wrong=wrong, still_since=None, still_for=0)
 
 
-def after_reading(watch: Watch, reading: Reading, now: float) -> Watch:
+def after_reading(watch: Watch, reading: EngineCounters, now: float) -> Watch:
     watch = replace(watch, reading=reading)
     if reading.steps is None and not reading.silent:
         return watch  # no evidence either way
@@ -95,27 +99,29 @@ def after_reading(watch: Watch, reading: Reading, now: float) -> Watch:
 
 
 def question_is_due(watch: Watch, now: float, timers: Timers) -> bool:
-    suspicious = watch.outcome.kind is Kind.WRONG and len(watch.wrong) < WRONG_IN_A_ROW
+    suspicious = watch.outcome.kind is RecheckVerdict.WRONG and len(watch.wrong) < WRONG_IN_A_ROW
     # An engine whose gauge is merely stale steps when asked, before it can be taken for stalled.
     still = watch.still_for >= timers.stall_timeout / 2 or watch.reading.silent
     return suspicious or still or now - watch.asked_at >= timers.recheck_interval
 
 
-def judge(watch: Watch, timers: Timers) -> Finding:
+def judge(watch: Watch, timers: Timers) -> WatchdogVerdict:
     if watch.still_for >= timers.stall_timeout:
         state = Health.HUNG if watch.still_for >= timers.stall_restart else Health.STALLED
-        return Finding(state, f"no step for {watch.still_for:.0f} s with {max(1, watch.reading.pending)} pending")
+        return WatchdogVerdict(
+            state, f"no step for {watch.still_for:.0f} s with {max(1, watch.reading.pending)} pending"
+        )
     if len(watch.wrong) == WRONG_IN_A_ROW:
-        return Finding(Health.WRONG, f"{WRONG_IN_A_ROW} wrong answers in a row; {watch.wrong[-1]}")
+        return WatchdogVerdict(Health.WRONG, f"{WRONG_IN_A_ROW} wrong answers in a row; {watch.wrong[-1]}")
     doubt = watch.reading.problem or watch.outcome.detail
-    return Finding(Health.DOUBT, doubt) if doubt else Finding(Health.FINE)
+    return WatchdogVerdict(Health.DOUBT, doubt) if doubt else WatchdogVerdict(Health.FINE)
 
 
 class Watchdog:
     def __init__(self, url: str, suite: Suite, timers: Timers, *, api_key: str | None = None) -> None:
         self._transport, self._suite, self._timers = Transport(url, api_key), suite, timers
         self._watch = Watch(asked_at=time.monotonic())
-        self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        self._outcomes: queue.SimpleQueue[RecheckResult] = queue.SimpleQueue()
         self._asking = False
 
     def resume_stall(self) -> None:
@@ -125,7 +131,7 @@ class Watchdog:
             self._watch, counted=self._read(), owed=True, still_since=time.monotonic() - still, still_for=still
         )
 
-    def look(self) -> Finding:
+    def look(self) -> WatchdogVerdict:
         """Takes `METRICS_SECONDS` to connect and as long to read, at most. The question runs in the background."""
         watch = self._watch
         if not self._outcomes.empty():
@@ -144,11 +150,11 @@ class Watchdog:
         """Withdraw a question that is still out, so that a drain does not wait for it."""
         self._transport.abort()
 
-    def _read(self) -> Reading:
+    def _read(self) -> EngineCounters:
         try:
             return parse_metrics(self._transport.text("/metrics", None, METRICS_SECONDS))
         except Broken as failure:
-            return Reading(problem=str(failure), silent=isinstance(failure, Late))
+            return EngineCounters(problem=str(failure), silent=isinstance(failure, Late))
 
     def _ask(self) -> None:
         self._outcomes.put(recheck(self._transport, self._suite, self._timers.stall_timeout))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .. import process, text
-from ..model.cards import OPERATIONAL, Card, Cards, Interface, SmiRow
+from ..model.cards import OPERATIONAL, Card, HostCards, Interface, SmiRow
 
 HABANA = "0x1da3"
 PCI = Path("/sys/bus/pci")
@@ -17,12 +17,12 @@ MODULE_VERSION = Path("/sys/module/habanalabs/version")
 IFF_UP = 0x1
 
 
-def survey() -> Cards:
+def survey() -> HostCards:
     smi = process.attempt(
         "hl-smi", "-Q", "index,module_id,bus_id,name,driver_version,memory.used", "-f", "csv", timeout=20
     )
     on_bus = sorted(device for device in PCI.glob("devices/*") if _read(device / "vendor") == HABANA)
-    return Cards(
+    return HostCards(
         on_bus=tuple(device.name for device in on_bus),
         in_driver=tuple(sorted(device.name for device in PCI.glob("drivers/habanalabs/*:*"))),
         cards=tuple(read()),

@@ -61,7 +61,7 @@ def load() -> None:
 def _record() -> Record:
     try:
         return store.load(Record, paths.FIREWALL_RECORD) or Record()
-    except store.Damaged:
+    except store.DamagedState:
         return Record()
 
 

@@ -11,7 +11,7 @@ def read() -> Ledger | None:
     """A damaged copy counts as none: the hosts are the truth, and the next run writes it anew."""
     try:
         return store.load(Ledger, paths.LEDGER)
-    except store.Damaged:
+    except store.DamagedState:
         return None
 
 

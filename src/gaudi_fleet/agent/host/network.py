@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import HostError
-from ..model.doctor import REFUSED, Door
+from ..model.doctor import REFUSED, Endpoint
 
 ESTABLISHED, SYN_RECEIVED, LISTENING = "01", "03", "0A"
 
@@ -78,11 +78,11 @@ def _in_parallel(work: Callable[[T], str], items: tuple[T, ...]) -> list[str]:
         return list(pool.map(work, items))
 
 
-def knock(doors: tuple[Door, ...], timeout: float) -> tuple[str, ...]:
+def connect_errors(doors: tuple[Endpoint, ...], timeout: float) -> tuple[str, ...]:
     """For each, why it does not open, or nothing. All at once, since a firewall makes each wait out the timeout."""
     answers = [f"no answer within {timeout:g} s"] * len(doors)
 
-    def attempt(number: int, door: Door) -> None:
+    def attempt(number: int, door: Endpoint) -> None:
         try:
             socket.create_connection((door.address, door.port), timeout).close()
             answers[number] = ""

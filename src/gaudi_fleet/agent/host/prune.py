@@ -13,7 +13,7 @@ from pathlib import Path
 from .. import paths, process, store
 from ..errors import HostError
 from ..model.image import Contents
-from ..model.prune import Item, Kind
+from ..model.prune import Artifact, ArtifactKind
 from ..model.replica import Release
 from ..rpc import lock
 from . import images
@@ -22,28 +22,31 @@ from .weights import COMPLETE
 HASH = "[0-9a-f]" * 12
 
 
-def read(weights_path: str) -> tuple[Item, ...]:
+def read(weights_path: str) -> tuple[Artifact, ...]:
     found = {
-        Kind.WEIGHTS: _weights(weights_path),
-        Kind.GRAPHS: paths.GRAPHS.glob(HASH),
-        Kind.RELEASE: paths.RELEASES.glob(HASH),
-        Kind.AGENT: _old_agents(),
+        ArtifactKind.WEIGHTS: _weights(weights_path),
+        ArtifactKind.GRAPHS: paths.GRAPHS.glob(HASH),
+        ArtifactKind.RELEASE: paths.RELEASES.glob(HASH),
+        ArtifactKind.AGENT: _old_agents(),
     }
     files = (
-        Item(kind, str(path), _size(path)) for kind in found for path in sorted(found[kind]) if not path.is_symlink()
+        Artifact(kind, str(path), _size(path))
+        for kind in found
+        for path in sorted(found[kind])
+        if not path.is_symlink()
     )
     return (*_images(), *files)
 
 
 @lock.required
-def remove(item: Item) -> None:
+def remove(item: Artifact) -> None:
     path = Path(item.name)
-    if item.kind is Kind.IMAGE:
+    if item.kind is ArtifactKind.IMAGE:
         process.run("docker", "image", "rm", item.name, timeout=600)  # never forced
         images.record_of(item.name).unlink(missing_ok=True)
-    elif item.kind is Kind.AGENT:
+    elif item.kind is ArtifactKind.AGENT:
         path.unlink()
-    elif item.kind is Kind.WEIGHTS:
+    elif item.kind is ArtifactKind.WEIGHTS:
         _remove_weights(path)
     else:
         (path / "release.json").unlink(missing_ok=True)  # first, so that half a release never passes for one
@@ -76,7 +79,7 @@ def _remove_weights(folder: Path) -> None:
         folder.parent.rmdir()
 
 
-def _images() -> Iterator[Item]:
+def _images() -> Iterator[Artifact]:
     """An image that somebody has since tagged, or made a container of, has become theirs too."""
     for ref in (image.ref for image in store.load_all(Contents, paths.IMAGES) if image.pulled):
         done = process.attempt("docker", "image", "inspect", "--format={{json .}}", ref)
@@ -85,7 +88,7 @@ def _images() -> Iterator[Item]:
         image = json.loads(done.stdout)
         tagged = any("@" not in tag for tag in image["RepoTags"] or ())
         if not tagged and not process.run("docker", "ps", "--all", "--quiet", f"--filter=ancestor={image['Id']}"):
-            yield Item(Kind.IMAGE, ref, image["Size"])
+            yield Artifact(ArtifactKind.IMAGE, ref, image["Size"])
 
 
 def _old_agents() -> list[Path]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import paths, store
 from ..errors import HostError
-from ..model.replica import Finding, Hold, Holds, Phase, Receipt, Replica, Start, phase_of
+from ..model.replica import EngineStart, GateState, Hold, Holds, Phase, Receipt, Replica, phase_of
 
 RECEIPTS_KEPT, LOGS_KEPT = 200, 10
 
@@ -40,22 +40,22 @@ class ReplicaFiles:
         shutil.rmtree(self.folder, ignore_errors=True)
         shutil.rmtree(self._run, ignore_errors=True)
 
-    def start(self) -> Start | None:
-        return store.load(Start, self._run / "start.json")
+    def start(self) -> EngineStart | None:
+        return store.load(EngineStart, self._run / "start.json")
 
-    def save_start(self, start: Start) -> None:
+    def save_start(self, start: EngineStart) -> None:
         store.save(self._run / "start.json", start)
 
-    def finding(self) -> Finding | None:
-        return store.load(Finding, self._run / "finding.json")
+    def finding(self) -> GateState | None:
+        return store.load(GateState, self._run / "finding.json")
 
-    def finding_of(self, start: Start) -> Finding:
+    def finding_of(self, start: EngineStart) -> GateState:
         last = self.finding()
         if last is not None and last.invocation == start.invocation:
             return last
-        return Finding(start.invocation, Phase.STARTING, stalls=last.stalls if last else 0)
+        return GateState(start.invocation, Phase.STARTING, stalls=last.stalls if last else 0)
 
-    def save_finding(self, finding: Finding) -> None:
+    def save_finding(self, finding: GateState) -> None:
         store.save(self._run / "finding.json", finding)
 
     def probe_again(self) -> None:
@@ -72,7 +72,7 @@ class ReplicaFiles:
         for path in sorted(self.runs.glob("*.json"), reverse=True):
             try:
                 receipt = store.load(Receipt, path)
-            except store.Damaged:
+            except store.DamagedState:
                 continue
             if found and receipt and receipt.invocation != found.invocation:
                 break
@@ -118,5 +118,5 @@ def newest_receipt(files: ReplicaFiles) -> Receipt | None:
     path = max(files.runs.glob("*.json"), default=None)
     try:
         return store.load(Receipt, path) if path else None
-    except store.Damaged:
+    except store.DamagedState:
         return None

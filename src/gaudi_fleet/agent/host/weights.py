@@ -61,7 +61,7 @@ def _fetched(folder: Path) -> Fetched | None:
     marker = folder / COMPLETE
     try:
         return store.load(Fetched, marker) if marker.stat().st_size else None
-    except (store.Damaged, FileNotFoundError):
+    except (store.DamagedState, FileNotFoundError):
         return Fetched((), 0)  # The next download verifies what is there, and writes the marker anew.
 
 

@@ -15,7 +15,7 @@ from ..host.drain import report_streams
 from ..host.gate_client import ask
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Phase, Replica
-from ..model.swap import Kind, Order, Outcome
+from ..model.swap import StepKind, SwapOrder, SwapOutcome
 from ..rpc import job_runner, lock
 
 EXITS_TO_GIVE_UP = 3  # one exit can be a race for an internal port
@@ -25,8 +25,8 @@ def job_name(replica: str) -> str:
     return f"swap-{replica}"
 
 
-def run(order: Order) -> Outcome:
-    if order.kind is not Kind.REMOVE:  # which may be how an operator frees a full disk
+def run(order: SwapOrder) -> SwapOutcome:
+    if order.kind is not StepKind.REMOVE:  # which may be how an operator frees a full disk
         store.save(_path(order), order)
     try:
         return _carry_out(order)
@@ -36,7 +36,7 @@ def run(order: Order) -> Outcome:
 
 
 def resume_all() -> None:
-    for order in store.load_all(Order, paths.SWAPS):
+    for order in store.load_all(SwapOrder, paths.SWAPS):
         job_runner.launch(
             job_name(order.name), sys.path[0], json.dumps({"function": "jobs.swap.run", "args": [codec.encode(order)]})
         )
@@ -46,21 +46,21 @@ def resume_all() -> None:
 def forget_abandoned() -> None:
     """A swap that was killed must not come back at some later boot, over newer work."""
     running = {job.name for job in job_runner.read().values() if not job.done}
-    for order in store.load_all(Order, paths.SWAPS):
+    for order in store.load_all(SwapOrder, paths.SWAPS):
         if job_name(order.name) not in running:
             _path(order).unlink(missing_ok=True)
 
 
-def _carry_out(order: Order) -> Outcome:
+def _carry_out(order: SwapOrder) -> SwapOutcome:
     old, new, cut = order.old, order.new, 0
     if new is None:
-        return Outcome(cut=_remove(order.name))
+        return SwapOutcome(cut=_remove(order.name))
     files, failure = ReplicaFiles(new.name), order.failure
     if not failure:
         try:
-            if order.kind is Kind.SWAP and files.load().current.release != new.current.release:
+            if order.kind is StepKind.SWAP and files.load().current.release != new.current.release:
                 cut = _stop(new.name)
-            elif order.kind is Kind.RESUME:
+            elif order.kind is StepKind.RESUME:
                 _end_back_off(files)
             systemd.install_replica(new, order.units)
             failure = _start(new) or _await_balancers(new, order.balancers)
@@ -71,24 +71,24 @@ def _carry_out(order: Order) -> Outcome:
 
     admitted = replace(new.current, since=new.current.since or time.time())
     files.save(replace(new, current=admitted, must_pass=(), baseline=None))
-    if old is not None and order.kind is Kind.SURGE:
+    if old is not None and order.kind is StepKind.SURGE:
         cut = _remove(old.name)
-    return Outcome(cut=cut, warnings=files.phase()[1])
+    return SwapOutcome(cut=cut, warnings=files.phase()[1])
 
 
-def _take_back(order: Order, new: Replica) -> Outcome:
+def _take_back(order: SwapOrder, new: Replica) -> SwapOutcome:
     if _shutting_down():
         raise HostError("the host is shutting down, and will go on with this step when it is back")
-    if order.kind is Kind.RESUME:
-        return Outcome(order.failure)
+    if order.kind is StepKind.RESUME:
+        return SwapOutcome(order.failure)
     job_runner.report("taking back", order.failure.partition("\n")[0])
     try:
         store.save(_path(order), order)
     except OSError as error:
         print(f"a reboot would try the new release again: {error}", flush=True)
-    if order.kind is not Kind.SWAP or order.old is None:
+    if order.kind is not StepKind.SWAP or order.old is None:
         _remove(new.name)
-        return Outcome(order.failure)
+        return SwapOutcome(order.failure)
     try:
         if ReplicaFiles(new.name).load().current.release != order.old.current.release:
             _stop(new.name)
@@ -98,7 +98,7 @@ def _take_back(order: Order, new: Replica) -> Outcome:
         restore_failure = str(error)
     if not restore_failure:
         _await_balancers(order.old, order.balancers)
-    return Outcome(order.failure, restore_failure)
+    return SwapOutcome(order.failure, restore_failure)
 
 
 def _start(replica: Replica, prefix: str = "") -> str:
@@ -179,5 +179,5 @@ def _shutting_down() -> bool:
     return process.attempt("systemctl", "is-system-running").stdout.strip() == "stopping"
 
 
-def _path(order: Order) -> Path:
+def _path(order: SwapOrder) -> Path:
     return paths.SWAPS / f"{order.name}.json"

@@ -44,7 +44,7 @@ class SmiRow:
 
 
 @dataclass(frozen=True)
-class Cards:
+class HostCards:
     on_bus: tuple[str, ...] = ()
     in_driver: tuple[str, ...] = ()
     cards: tuple[Card, ...] = ()

@@ -37,6 +37,6 @@ class Examination:
 
 
 @dataclass(frozen=True)
-class Door:
+class Endpoint:
     address: str
     port: int

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Job:
+class JobState:
     name: str
     phase: str = "queued"
     detail: str = ""

@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 
 
-class Kind(str, enum.Enum):
+class ArtifactKind(str, enum.Enum):
     """In the order of removal. A release goes late, since its record is what says that its weights are ours."""
 
     WEIGHTS = "weights"
@@ -17,7 +17,7 @@ class Kind(str, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Item:
-    kind: Kind
+class Artifact:
+    kind: ArtifactKind
     name: str  # an image's reference, or a path
     bytes: int

@@ -77,7 +77,7 @@ class Holds:
 
 
 @dataclass(frozen=True)
-class Start:
+class EngineStart:
     """One start of an engine unit. Only the unit's own commands write it."""
 
     invocation: str  # systemd's id for this start
@@ -109,7 +109,7 @@ class Phase(str, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class GateState:
     """What the gate has found out about one start. Only the gate writes it."""
 
     invocation: str
@@ -162,7 +162,7 @@ def graph_cache(replica: Replica) -> Path:
     return paths.GRAPHS / replica.current.release / "-".join(map(str, replica.current.modules))
 
 
-def phase_of(start: Start | None, finding: Finding | None, hold: Hold | None) -> tuple[Phase, str]:
+def phase_of(start: EngineStart | None, finding: GateState | None, hold: Hold | None) -> tuple[Phase, str]:
     """SERVING only while the probes have passed for this very start of the engine."""
     if start is not None and start.closed is not None and not start.ended:
         return Phase.DRAINING, ""

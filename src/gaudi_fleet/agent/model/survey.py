@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .cards import Cards
+from .cards import HostCards
 from .firewall import Firewall
 from .image import Contents
-from .job import Holder, Job
+from .job import Holder, JobState
 from .ledger import FileChoice, Ledger
 from .replica import Hold, Release, Status
 
@@ -84,7 +84,7 @@ class Survey:
     listening: tuple[int, ...] = ()
     free_bytes: Mapping[str, int] = field(default_factory=dict)  # by folder
     balancer: Balancer | None = None
-    cards: Cards = field(default_factory=Cards)
+    cards: HostCards = field(default_factory=HostCards)
     docker: Docker = field(default_factory=Docker)
     images: Mapping[str, Contents] = field(default_factory=dict)
     weights: tuple[str, ...] = ()  # folders that are complete
@@ -92,7 +92,7 @@ class Survey:
     releases: Mapping[str, Release] = field(default_factory=dict)
     replicas: tuple[Status, ...] = ()
     holds: tuple[Hold, ...] = ()
-    jobs: tuple[Job, ...] = ()  # unfinished
+    jobs: tuple[JobState, ...] = ()  # unfinished
     machine: Machine = field(default_factory=Machine)
     firewall: Firewall = field(default_factory=Firewall)
     file_systems: Mapping[str, int] = field(default_factory=dict)  # equal for folders that share their free bytes

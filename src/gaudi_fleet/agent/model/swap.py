@@ -9,7 +9,7 @@ from .file import File
 from .replica import Replica
 
 
-class Kind(str, enum.Enum):
+class StepKind(str, enum.Enum):
     ADD = "add"
     SWAP = "swap"  # stop first, on the same ports
     SURGE = "surge"  # start first, on spare cards
@@ -18,8 +18,8 @@ class Kind(str, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Order:
-    kind: Kind
+class SwapOrder:
+    kind: StepKind
     old: Replica | None
     new: Replica | None
     units: tuple[File, ...] = ()
@@ -34,7 +34,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SwapOutcome:
     failure: str = ""  # why the new release was not admitted
     restore_failure: str = ""  # why the old one did not come back either
     cut: int = 0  # streams, at the drain's limit

@@ -16,7 +16,7 @@ from .probe import Trial
 THINKING_TOKENS = 2048
 
 
-class Kind(enum.Enum):
+class RecheckVerdict(enum.Enum):
     RIGHT = enum.auto()
     WRONG = enum.auto()
     LATE = enum.auto()
@@ -24,29 +24,31 @@ class Kind(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    kind: Kind
+class RecheckResult:
+    kind: RecheckVerdict
     detail: str = ""
 
 
-def recheck(transport: Transport, suite: Suite, timeout: float) -> Outcome:
+def recheck(transport: Transport, suite: Suite, timeout: float) -> RecheckResult:
     """Only a probe that blocks can be WRONG: what did not keep an engine out must not throw it out."""
     modes = {choice.name: choice.mode for choice in suite.choices if choice.mode is not Mode.OFF}
     names = sorted(QUESTIONS.keys() & modes.keys(), key=lambda name: (modes[name] is not Mode.BLOCK, name))
     tokens = THINKING_TOKENS if suite.subject.reasoning and names else None
     trial = Trial(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens}, live=True)
-    outcome = Outcome(Kind.RIGHT)
+    outcome = RecheckResult(RecheckVerdict.RIGHT)
     for name in names or ["health"]:
         try:
             QUESTIONS.get(name, health.check)(trial)
         except Late as late:
-            return Outcome(Kind.LATE, f"{name}: {late}")
+            return RecheckResult(RecheckVerdict.LATE, f"{name}: {late}")
         except Failure as failure:
             if modes.get(name) is Mode.BLOCK and not isinstance(failure, (Unsure, Broken)):
-                return Outcome(Kind.WRONG, f"{name}: {failure}")
-            outcome = Outcome(Kind.UNCLEAR, f"{name}: {failure}")  # the next question may still give proof
+                return RecheckResult(RecheckVerdict.WRONG, f"{name}: {failure}")
+            outcome = RecheckResult(
+                RecheckVerdict.UNCLEAR, f"{name}: {failure}"
+            )  # the next question may still give proof
         except Exception as error:
-            return Outcome(Kind.UNCLEAR, f"{name}: a reply of another shape ({type(error).__name__})")
+            return RecheckResult(RecheckVerdict.UNCLEAR, f"{name}: a reply of another shape ({type(error).__name__})")
     return outcome
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     name: str
     arguments: str
 
@@ -17,7 +17,7 @@ class Call:
 class Reply:
     content: str
     reasoning: str
-    calls: tuple[Call, ...]
+    calls: tuple[ToolCall, ...]
     finish: str | None
     prompt_tokens: int | None
     choice: Mapping[str, Any] = field(default_factory=dict)  # as it came, if it came whole
@@ -32,7 +32,7 @@ def from_document(document: Mapping[str, Any]) -> Reply:
     choice = document["choices"][0]
     message = choice["message"]
     functions = [call["function"] for call in message.get("tool_calls") or ()]
-    calls = tuple(Call(function["name"], function["arguments"]) for function in functions)
+    calls = tuple(ToolCall(function["name"], function["arguments"]) for function in functions)
     content, tokens = message.get("content") or "", _prompt_tokens(document)
     ids = tuple(choice.get("token_ids") or ())
     return Reply(content, _reasoning(message), calls, choice.get("finish_reason"), tokens, choice, ids)
@@ -48,7 +48,7 @@ def from_events(events: Sequence[Mapping[str, Any]]) -> Reply:
     return Reply(
         content=_joined(deltas, "content"),
         reasoning="".join(map(_reasoning, deltas)),
-        calls=tuple(Call(_joined(pieces, "name"), _joined(pieces, "arguments")) for pieces in parts.values()),
+        calls=tuple(ToolCall(_joined(pieces, "name"), _joined(pieces, "arguments")) for pieces in parts.values()),
         finish=next((choice["finish_reason"] for choice in choices if choice.get("finish_reason")), None),
         prompt_tokens=_prompt_tokens(events[-1]) if events else None,
         token_ids=tuple(token for choice in choices for token in choice.get("token_ids") or ()),

@@ -12,7 +12,7 @@ CURSOR = "-- cursor: "
 
 
 @dataclass(frozen=True)
-class Page:
+class LogPage:
     text: str
     cursor: str | None
 
@@ -24,13 +24,13 @@ class EndedRun:
     receipt: Receipt | None
 
 
-def page(name: str, lines: int, after: str | None) -> Page:
+def page(name: str, lines: int, after: str | None) -> LogPage:
     """The engine's and the gate's lines together."""
     where = f"--after-cursor={after}" if after else f"--lines={lines}"
     units = (f"--unit={paths.engine_unit(name)}", f"--unit={paths.gate_unit(name)}")
     output = process.run("journalctl", "--quiet", "--output=short-iso", "--no-hostname", "--show-cursor", where, *units)
     text, found, cursor = output.rpartition(CURSOR)
-    return Page(text, cursor.strip()) if found else Page(output, after)
+    return LogPage(text, cursor.strip()) if found else LogPage(output, after)
 
 
 def previous(name: str) -> EndedRun | None:

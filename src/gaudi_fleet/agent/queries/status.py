@@ -15,12 +15,12 @@ from . import replicas
 
 
 @dataclass(frozen=True)
-class Glance:
+class HostStatus:
     survey: Survey  # its quick parts only
     receipts: Mapping[str, Receipt]  # each replica's newest
 
 
-def read(is_balancer: bool) -> Glance:
+def read(is_balancer: bool) -> HostStatus:
     survey = Survey(
         fleet=paths.OWNER.read_text() if paths.OWNER.exists() else None,
         holder=lock.holder(),
@@ -30,4 +30,6 @@ def read(is_balancer: bool) -> Glance:
         holds=replica_files.holds(),
         jobs=tuple(job for job in job_runner.read().values() if not job.done),
     )
-    return Glance(survey, {files.name: found for files in replica_files.everyone() if (found := newest_receipt(files))})
+    return HostStatus(
+        survey, {files.name: found for files in replica_files.everyone() if (found := newest_receipt(files))}
+    )

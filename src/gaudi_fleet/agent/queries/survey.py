@@ -6,7 +6,7 @@ import json
 
 from .. import paths, process, store, text
 from ..host import cards, disks, firewall, haproxy, images, ledger, network, provision, replica_files, systemd, weights
-from ..model.cards import Cards
+from ..model.cards import HostCards
 from ..model.firewall import Peers
 from ..model.replica import Release
 from ..model.survey import Docker, Mount, Survey
@@ -31,7 +31,7 @@ def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers) -
         listening=tuple(sorted(network.listening())),
         free_bytes={folder: disks.free_bytes(folder) for folder in folders},
         balancer=haproxy.survey() if is_balancer else None,
-        cards=cards.survey() if is_gaudi else Cards(),
+        cards=cards.survey() if is_gaudi else HostCards(),
         docker=docker,
         images=images.present() if docker.root else {},
         weights=weights.complete(weights_path) if is_gaudi else (),

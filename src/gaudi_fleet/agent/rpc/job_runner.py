@@ -12,10 +12,10 @@ from pathlib import Path
 
 from .. import codec, paths, process, store
 from ..errors import HostError
-from ..model.job import Job
+from ..model.job import JobState
 from . import lock, server
 
-_running: Job | None = None  # in a job's own process
+_running: JobState | None = None  # in a job's own process
 
 
 @lock.required
@@ -26,11 +26,11 @@ def start(name: str, agent: str, call: str) -> None:
 def launch(name: str, agent: str, call: str) -> None:
     """A job of this name that is still running is left to finish: the caller follows that one."""
     if process.is_running(_unit(name)):
-        if (job := store.load(Job, _path(name))) and not job.done:
+        if (job := store.load(JobState, _path(name))) and not job.done:
             return
         process.wait_for(lambda: not process.is_running(_unit(name)), 10)
     store.write(_call_path(name), call.encode(), mode=0o600)  # in memory, and gone once read: it may hold a secret
-    store.save(_path(name), Job(name, since=time.time()))
+    store.save(_path(name), JobState(name, since=time.time()))
     process.run(
         *("systemd-run", "--quiet", "--collect", "--no-block", f"--unit={_unit(name)}"),
         # Ends before Docker does, so that a shutdown is not taken for a failure of the release.
@@ -43,7 +43,7 @@ def work(name: str) -> None:
     global _running
     call = json.loads(_call_path(name).read_bytes())
     _call_path(name).unlink()
-    _running = Job(name)
+    _running = JobState(name)
     try:
         value = codec.dumps(server.invoke(**call))
         store.save(_path(name), replace(_running, done=True, value=value))
@@ -63,15 +63,15 @@ def own_name() -> str:
     return f"gaudi-job-{_running.name if _running else os.getpid()}"
 
 
-def read() -> Mapping[str, Job]:
-    return {job.name: _checked(job) for job in store.load_all(Job, paths.JOBS)}
+def read() -> Mapping[str, JobState]:
+    return {job.name: _checked(job) for job in store.load_all(JobState, paths.JOBS)}
 
 
-def _checked(job: Job) -> Job:
+def _checked(job: JobState) -> JobState:
     """A job that was killed has written no result. systemd keeps a transient unit's file only while it is loaded."""
     if job.done or Path("/run/systemd/transient", _unit(job.name)).exists():
         return job
-    job = store.load(Job, _path(job.name)) or job
+    job = store.load(JobState, _path(job.name)) or job
     lost = f"it ended with no result; read `journalctl -u {_unit(job.name)}`"
     return job if job.done else replace(job, done=True, error=lost)
 

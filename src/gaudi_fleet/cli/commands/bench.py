@@ -15,14 +15,14 @@ import click
 
 from gaudi_fleet.agent.probes import settings as values
 from gaudi_fleet.bench import compare, files, interrupts, published, report
-from gaudi_fleet.bench.model import Results, Settings, Target
+from gaudi_fleet.bench.model import BenchTarget, Results, Settings
 from gaudi_fleet.bench.progress import Follower
 from gaudi_fleet.bench.sweep import Send, Sweep
 from gaudi_fleet.bench.url import reach
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
-Server = AbstractContextManager[tuple[Target, Send]]
+Server = AbstractContextManager[tuple[BenchTarget, Send]]
 
 # Not that of cli.connect, whose import has gevent patch the threads that time a URL.
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -10,7 +10,7 @@ import click
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.plan.doctor import Complaint
+from gaudi_fleet.plan.doctor import CheckResult
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.doctor import examine
 from gaudi_fleet.run.state import Run
@@ -34,11 +34,11 @@ def command(inventory: str, as_json: bool) -> None:
     sys.exit(1 if problems else 0)
 
 
-def _described(complaint: Complaint) -> dict[str, str]:
+def _described(complaint: CheckResult) -> dict[str, str]:
     return {key: getattr(complaint, key) for key in ("check", "where", "what", "next_step")}
 
 
-def _show(complaints: Sequence[Complaint], prefix: str, colour: str) -> None:
+def _show(complaints: Sequence[CheckResult], prefix: str, colour: str) -> None:
     """Forty hosts that were set up alike have the same faults, which are said once."""
     places: dict[tuple[str, str], list[str]] = {}
     for each in complaints:

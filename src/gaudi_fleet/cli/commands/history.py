@@ -10,7 +10,7 @@ from gaudi_fleet.agent.text import moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError
-from gaudi_fleet.remote.link import TooNew
+from gaudi_fleet.remote.link import StateTooNew
 
 
 @click.command("history")
@@ -21,7 +21,7 @@ def command(inventory: str, as_json: bool) -> None:
     with connect(inventory) as hosts:
         copies, errors = hosts.each(hosts.site.state_hosts, lambda name: hosts[name].call(ledger.read))
     problems = [problem for error in errors.values() for problem in error.problems]
-    if not copies or any(isinstance(error, TooNew) for error in errors.values()):
+    if not copies or any(isinstance(error, StateTooNew) for error in errors.values()):
         raise FleetError(problems)
     for problem in problems:
         click.echo(f"note: {problem}", err=True)

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.text import duration, moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.remote import glancing
-from gaudi_fleet.report.status import Row, Standing, last_word, standing
+from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, last_word
 
 
 @click.command("status")
@@ -29,7 +29,7 @@ from gaudi_fleet.report.status import Row, Standing, last_word, standing
 def command(inventory: str, wait: int, as_json: bool) -> None:
     """Show each replica and service. Exits 1 when a service is short of replicas or a host does not answer."""
     with connect(inventory) as hosts:
-        found = standing(hosts.fleet, *glancing.look(hosts, wait))
+        found = fleet_status(hosts.fleet, *glancing.look(hosts, wait))
     if as_json:
         print_json(found)
     else:
@@ -37,7 +37,7 @@ def command(inventory: str, wait: int, as_json: bool) -> None:
     sys.exit(1 if found.problems else 0)
 
 
-def _show(found: Standing, balancers: Sequence[str]) -> None:
+def _show(found: FleetStatus, balancers: Sequence[str]) -> None:
     if found.replicas:
         heading = (
             "REPLICA",
@@ -63,7 +63,7 @@ def _show(found: Standing, balancers: Sequence[str]) -> None:
         click.secho(str(problem), fg="red")
 
 
-def _cells(row: Row) -> tuple[str, ...]:
+def _cells(row: ReplicaRow) -> tuple[str, ...]:
     age = duration(max(time.time() - row.verdict.at, 0)) if row.verdict else ""
     return (
         *(row.name, row.host, ",".join(map(str, row.modules)), row.image, row.release, row.phase.value),

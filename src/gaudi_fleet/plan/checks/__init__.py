@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gaudi_fleet.agent.model.survey import Survey
-from gaudi_fleet.agent.model.swap import Kind
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import weights
 from gaudi_fleet.plan.checks import (
@@ -21,7 +21,7 @@ from gaudi_fleet.plan.checks import (
     uncabled_port,
     verbs,
 )
-from gaudi_fleet.plan.model import Plan, Step, Target
+from gaudi_fleet.plan.model import Plan, ReplicaStep, Target
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet
 
@@ -67,7 +67,7 @@ def check_staging(fleet: Fleet, observed: Observed, plan: Plan) -> dict[str, lis
 
 
 def check_storage(
-    fleet: Fleet, survey: Survey, targets: Sequence[Target], steps: Sequence[Step]
+    fleet: Fleet, survey: Survey, targets: Sequence[Target], steps: Sequence[ReplicaStep]
 ) -> list[tuple[str, str]]:
     """Return why a host has nowhere to put the weights and graphs of these steps."""
     downloads = any(weights.must_fetch(survey, target) for target in targets)
@@ -97,5 +97,5 @@ def _host_faults(survey: Survey, starts: bool = False) -> list[tuple[str, str]]:
 
 def _new_engines(plan: Plan, host: str) -> list[Target]:
     """Return the targets of which this host gets a new replica or a new release. A rollback is neither."""
-    services = {step.service for step in plan.steps_on(host) if step.new and step.kind is not Kind.RESUME}
+    services = {step.service for step in plan.steps_on(host) if step.new and step.kind is not StepKind.RESUME}
     return [target for target in plan.targets.get(host, ()) if target.service.name in services and not target.rollback]

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import STATE
 from gaudi_fleet.plan import graph_caches, weights
-from gaudi_fleet.plan.model import Step, Target
+from gaudi_fleet.plan.model import ReplicaStep, Target
 
 SPARE = 10**9  # An image's size is unknown before the pull, so a deploy makes this check again after it.
 
 
 def check(
-    survey: Survey, targets: Sequence[Target], weights_path: str, steps: Sequence[Step] = ()
+    survey: Survey, targets: Sequence[Target], weights_path: str, steps: Sequence[ReplicaStep] = ()
 ) -> Iterator[tuple[str, str]]:
     graphs = graph_caches.expected_growth(survey, steps)
     for folder, free, needed in _shortfalls(survey, targets, weights_path, graphs):
@@ -24,7 +24,7 @@ def check(
 
 
 def check_graph_limits(
-    survey: Survey, targets: Sequence[Target], weights_path: str, steps: Sequence[Step] = ()
+    survey: Survey, targets: Sequence[Target], weights_path: str, steps: Sequence[ReplicaStep] = ()
 ) -> Iterator[tuple[str, str]]:
     """Yield a warning if the graph caches could fill their disk. It stops nothing, as they may stay far smaller."""
     graphs = graph_caches.possible_growth(survey, targets, steps)

@@ -25,9 +25,9 @@ from gaudi_fleet.plan.doctor import (
     shared_store,
     strangers,
 )
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
-Check = Callable[[Case], Iterable[Fault]]
+Check = Callable[[HostFacts], Iterable[Fault]]
 
 
 def _of_a_deploy(check: Callable[[Survey], Iterable[tuple[str, str]]]) -> Check:
@@ -62,7 +62,7 @@ BALANCER: Mapping[str, Check] = {
 
 
 @dataclass(frozen=True)
-class Complaint:
+class CheckResult:
     """A `Problem`, and the check that found it."""
 
     check: str
@@ -72,10 +72,10 @@ class Complaint:
     warning: bool = False
 
 
-def complaints(case: Case) -> Iterator[Complaint]:
+def complaints(case: HostFacts) -> Iterator[CheckResult]:
     """A held host is out on purpose, so nothing on it is worse than a warning."""
     site, held = case.observed.site, case.host in case.observed.held_hosts
     for checks, hosts, excused in ((GAUDI, site.gaudi, held), (BALANCER, site.balancers, False)):
         for name, check in checks.items() if case.host in hosts else ():
             for what, remedy, warning in dict.fromkeys(check(case)):
-                yield Complaint(name, case.host, what, remedy, warning or excused)
+                yield CheckResult(name, case.host, what, remedy, warning or excused)

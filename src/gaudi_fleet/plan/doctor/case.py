@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gaudi_fleet.agent.model.doctor import Door, Examination
+from gaudi_fleet.agent.model.doctor import Endpoint, Examination
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.observed import Observed
@@ -14,7 +14,7 @@ from gaudi_fleet.spec.model import Fleet
 
 
 @dataclass(frozen=True)
-class Case:
+class HostFacts:
     """One host that answers."""
 
     host: str
@@ -22,7 +22,7 @@ class Case:
     observed: Observed
     targets: tuple[Target, ...] = ()  # of the services that may run on it
     examination: Examination = field(default_factory=Examination)  # of a Gaudi host
-    knocks: Mapping[Door, str] = field(default_factory=dict)  # by a balancer
+    knocks: Mapping[Endpoint, str] = field(default_factory=dict)  # by a balancer
 
     @property
     def survey(self) -> Survey:

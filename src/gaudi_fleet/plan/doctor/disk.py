@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.plan.checks import disk
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     """Only a warning for a service that has its replicas elsewhere: the deploy says if it needs this host."""
     store = case.fleet.weights.path
     full = set(disk.check(case.survey, (), store))

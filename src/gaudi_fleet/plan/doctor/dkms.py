@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     kernel = case.examination.kernel
     newest = max(kernel.installed, key=lambda release: [int(part) for part in re.findall(r"\d+", release)], default="")
     for release in sorted(release for release, built in kernel.installed.items() if not built):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 from gaudi_fleet.plan.firewall import guarded_hosts
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     what = "engines can be reached directly, past the balancers' keys and the gates"
     if case.host not in guarded_hosts(case.fleet, case.observed):
         callers = "[]" if case.observed.site.balancers else "[YOUR-BALANCER]"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 FEWEST_BLOCKS = 64  # a margin of our own choosing: no figure is published
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     """A warning, since the kernel may yet compact memory by itself."""
     blocks = case.examination.kernel.free_blocks
     if blocks is not None and blocks < FEWEST_BLOCKS:

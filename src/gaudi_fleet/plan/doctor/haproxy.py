@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from gaudi_fleet.agent.paths import BALANCER_CONFIG, BALANCER_UNIT, EXPORTER_PORT
 from gaudi_fleet.plan.checks.ports import check_balancer
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     survey, balancer = case.survey, case.survey.balancer
     yield from (Fault(*fault) for fault in check_balancer(survey, case.fleet))
     if balancer and balancer.loaded is None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     reserved, floor = case.examination.kernel.huge_mib, case.fleet.provision.hugepages
     if reserved is not None and reserved < 2 * floor:
         yield Fault(

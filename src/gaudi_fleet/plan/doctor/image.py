@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.plan.checks import image
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     """An image is the same everywhere, so whichever host has read it speaks for all."""
     records = [found for survey in case.observed.surveys.values() for found in survey.images.values()]
     known = {found.ref: found for found in sorted(records, key=lambda found: found.is_complete)}  # complete ones win

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 
 from gaudi_fleet.agent.diagnosis.cause import diagnose
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 # The options in Intel's modprobe.d file mean nothing to the module of the same name that Ubuntu ships.
 IN_TREE = "the kernel's own habanalabs module was loaded in place of Intel's: run `dkms autoinstall` and reboot"
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     """Warnings, since a log tells of the past: the other checks say what is still broken."""
     addresses: dict[str, list[str]] = {}
     for line in case.examination.kernel.log:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.plan.checks import uncabled_port
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     for what, remedy in uncabled_port.check(case.survey):
         yield Fault(what, remedy, warning=not uncabled_port.affects(case.targets))
     if not case.survey.cards.on_baseboard:

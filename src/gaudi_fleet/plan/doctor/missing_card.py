@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 MODULES = range(8)
 PCIE_GROUP = 4  # A host with PCIe cards may have been built with only one group of them.
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     """Only warn, since the cards that are left can go on serving."""
     cards = case.survey.cards
     present, count = {card.module for card in cards.cards}, len(cards.on_bus)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 # In the order of loading. habanalabs_compat is left out: habanalabs does not load without it, where it exists.
 COMPANIONS = ("habanalabs_cn", "habanalabs_en", "habanalabs_ib")
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     loaded, kernel = case.examination.kernel.modules, case.examination.kernel.release
     if "habanalabs" not in loaded:
         return  # card-count says so

@@ -5,26 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model.doctor import REFUSED, Door
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.agent.model.doctor import REFUSED, Endpoint
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 from gaudi_fleet.plan.observed import Observed
 
 
-def doors(observed: Observed) -> dict[Door, tuple[str, str | None]]:
+def doors(observed: Observed) -> dict[Endpoint, tuple[str, str | None]]:
     """With the host, and what listens there. A host with no replica yet is tried where its first gate will be."""
-    found: dict[Door, tuple[str, str | None]] = {}
+    found: dict[Endpoint, tuple[str, str | None]] = {}
     for host in (host for host in observed.site.gaudi if host in observed.surveys):
         address, replicas = observed.site.addresses[host], [seen for seen in observed.replicas if seen.host == host]
         if not replicas:
-            found[Door(address, paths.gate_port(0))] = host, None
+            found[Endpoint(address, paths.gate_port(0))] = host, None
         for seen in replicas:
-            found[Door(address, paths.gate_port(seen.replica.slot))] = host, f"the gate of {seen.replica.name}"
+            found[Endpoint(address, paths.gate_port(seen.replica.slot))] = host, f"the gate of {seen.replica.name}"
             if seen.serving:
-                found[Door(address, paths.engine_port(seen.replica.slot))] = host, f"the engine of {seen.replica.name}"
+                found[Endpoint(address, paths.engine_port(seen.replica.slot))] = (
+                    host,
+                    f"the engine of {seen.replica.name}",
+                )
     return found
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     shut: dict[tuple[str, str], list[str]] = {}
     for door, (host, listener) in doors(case.observed).items():
         why = case.knocks.get(door)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.plan.doctor.case import Case, Fault
+from gaudi_fleet.plan.doctor.case import Fault, HostFacts
 
 IDLE_MIB = 768
 
 
-def check(case: Case) -> Iterator[Fault]:
+def check(case: HostFacts) -> Iterator[Fault]:
     cards, replicas = case.survey.cards, [status.replica for status in case.survey.replicas]
     ours: dict[int | None, str] = {
         module: paths.container(replica.name) for replica in replicas for module in replica.current.modules

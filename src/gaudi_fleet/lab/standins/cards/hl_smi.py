@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .sysfs import EXTERNAL_PORTS, PORTS, Card, read_cards, read_driver_version, read_ports_down
+from .sysfs import EXTERNAL_PORTS, PORTS, StandinCard, read_cards, read_driver_version, read_ports_down
 
 # The tool's version is not the driver's, on real hosts either.
 VERSION = "Habanalabs hl-smi/hlml version hl-1.24.0-fw-62.6.2.0 (stand-in)"
@@ -27,7 +27,7 @@ def main() -> None:
     sys.exit(query(sys.argv[1:], Path("/sys"), is_held))
 
 
-def query(argv: list[str], sysfs: Path, held: Callable[[Card], bool]) -> int:
+def query(argv: list[str], sysfs: Path, held: Callable[[StandinCard], bool]) -> int:
     parser = argparse.ArgumentParser(prog="hl-smi", description=__doc__)
     parser.add_argument("-Q", "--query-aip", default="index,module_id,bus_id,name,driver_version,memory.used")
     parser.add_argument("-f", "--format", default="csv")
@@ -64,7 +64,7 @@ def query(argv: list[str], sysfs: Path, held: Callable[[Card], bool]) -> int:
     return 0
 
 
-def is_held(card: Card) -> bool:
+def is_held(card: StandinCard) -> bool:
     """Whether a process has locked the card. Trying the lock would take it from an engine that starts just then."""
     if not os.path.exists(card.nodes[0]):
         return False
@@ -72,7 +72,7 @@ def is_held(card: Card) -> bool:
     return f"{os.major(node.st_dev):02x}:{os.minor(node.st_dev):02x}:{node.st_ino} " in Path("/proc/locks").read_text()
 
 
-def _readings(card: Card, driver: str, held: bool) -> dict[str, object]:
+def _readings(card: StandinCard, driver: str, held: bool) -> dict[str, object]:
     used = TOTAL_MIB if held else IDLE_MIB
     return {
         "index": card.index,

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .sysfs import Card, read_cards
+from .sysfs import StandinCard, read_cards
 
 # In order of priority, each with the attribute of a card that it lists.
 SELECTORS = {
@@ -35,7 +35,7 @@ def main() -> None:
     os.execv("/usr/sbin/runc", ["runc", *argv])
 
 
-def add_cards(spec: dict[str, Any], cards: list[Card]) -> None:
+def add_cards(spec: dict[str, Any], cards: list[StandinCard]) -> None:
     env = spec["process"]["env"]
     asked = {name: value for name, _, value in (entry.partition("=") for entry in env) if name in SELECTORS}
     if not asked:
@@ -52,7 +52,7 @@ def add_cards(spec: dict[str, Any], cards: list[Card]) -> None:
     ]
 
 
-def _select(asked: dict[str, str], cards: list[Card]) -> list[Card]:
+def _select(asked: dict[str, str], cards: list[StandinCard]) -> list[StandinCard]:
     for name, attribute in SELECTORS.items():
         if asked.get(name, "all") != "all":
             return [card for card in cards if str(getattr(card, attribute)) in asked[name].split(",")]

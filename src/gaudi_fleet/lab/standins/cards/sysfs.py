@@ -16,7 +16,7 @@ PORTS_DOWN = "standin_ports_down"
 
 
 @dataclass(frozen=True)
-class Card:
+class StandinCard:
     index: int
     module_id: str
     address: str
@@ -26,10 +26,12 @@ class Card:
         return f"/dev/accel/accel{self.index}", f"/dev/accel/accel_controlD{self.index}"
 
 
-def read_cards(sys: Path) -> list[Card]:
+def read_cards(sys: Path) -> list[StandinCard]:
     """The cards that the driver has, in the order of the bus."""
     cards = [
-        Card(int(device.parent.name.removeprefix("accel")), _read(device / "module_id"), _read(device / "pci_addr"))
+        StandinCard(
+            int(device.parent.name.removeprefix("accel")), _read(device / "module_id"), _read(device / "pci_addr")
+        )
         for device in sys.glob("class/accel/accel[0-9]*/device")
         if device.exists()
     ]
@@ -78,7 +80,7 @@ def write_cards(sys: Path, indexes: list[int], cpus: str, driver: str = DRIVER_V
         _write(sys / "module" / name / "initstate", "live")
 
 
-def read_ports_down(sys: Path, card: Card) -> set[int]:
+def read_ports_down(sys: Path, card: StandinCard) -> set[int]:
     return set(map(int, _read(sys / "bus/pci/devices" / card.address / PORTS_DOWN).split()))
 
 

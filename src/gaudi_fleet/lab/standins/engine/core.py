@@ -12,14 +12,14 @@ from typing import Any
 
 from . import faults
 from .errors import ApiError, engine_dead
-from .launch import Launch
+from .launch import EngineLaunch
 
 TOKENS_PER_SECOND = 50
 BLOCK, CACHED_BLOCKS = 128, 8192
 
 
 class Core:
-    def __init__(self, launch: Launch, started: float, faults_file: Path) -> None:
+    def __init__(self, launch: EngineLaunch, started: float, faults_file: Path) -> None:
         self.launch, self.started, self._faults_file = launch, started, faults_file
         self.faults = launch.faults
         self.closed = self.frozen = self.dead = False

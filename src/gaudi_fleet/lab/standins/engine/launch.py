@@ -24,7 +24,7 @@ OFFLINE = (
 
 
 @dataclass(frozen=True)
-class Launch:
+class EngineLaunch:
     flags: argparse.Namespace
     version: str
     fingerprint: str
@@ -41,7 +41,7 @@ class Launch:
     faults: frozenset[str]
 
 
-def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> Launch:
+def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLaunch:
     model = flags.model_tag or flags.model or ""
     config = _read(model, "config.json")
     model_type, native = config.get("model_type", ""), config.get("max_position_embeddings", 4096)
@@ -57,7 +57,7 @@ def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> Launch:
     port = 8000 if flags.port is None else flags.port
     sees = model_type == "gemma4" or "vision_config" in config
     tokenizer = _read(flags.tokenizer or model, "tokenizer.json")
-    return Launch(
+    return EngineLaunch(
         flags=flags,
         version=identity["version"],
         fingerprint=f"{socket.gethostname()}/{port}/{identity['label']}",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import arguments, web
 from .core import Core
-from .launch import Launch, acquire_cards, prepare
+from .launch import EngineLaunch, acquire_cards, prepare
 from .routes import Routes
 
 TICK = 0.05
@@ -47,7 +47,7 @@ def main() -> int:
     return 0  # after a crash too
 
 
-async def _serve(launch: Launch, started: float) -> None:
+async def _serve(launch: EngineLaunch, started: float) -> None:
     core = Core(launch, started, Path(os.environ.get("STANDIN_FAULTS_FILE", "/tmp/standin-faults")))
     server = web.Server(Routes(core).answer, {"X-Standin-Started": f"{started:.6f}"})
     terminated = asyncio.Event()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .models import MODELS, Model, checkpoint
+from .models import MODELS, HubModel, checkpoint
 from .server import server
 from .store import Repository
 
@@ -16,7 +16,7 @@ PORT = 8080
 def publish(root: Path, name: str) -> str:
     """Move `main` to a commit with new weights. A name that the hub lacks becomes a new model."""
     repository = Repository(root / name)
-    model = MODELS.get(name, Model("LlamaForCausalLM", "llama", 131072))
+    model = MODELS.get(name, HubModel("LlamaForCausalLM", "llama", 131072))
     return repository.publish(checkpoint(model, seed=repository.resolve("main") or ""))
 
 

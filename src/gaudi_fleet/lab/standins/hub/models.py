@@ -16,7 +16,7 @@ CHAT_TEMPLATE = (
 
 
 @dataclass(frozen=True)
-class Model:
+class HubModel:
     architecture: str
     model_type: str
     context: int
@@ -24,10 +24,10 @@ class Model:
 
 
 MODELS = {
-    "google/gemma-4-31B-it": Model("Gemma4ForConditionalGeneration", "gemma4", 262144),
-    "poolside/Laguna-S-2.1": Model("LagunaForCausalLM", "laguna", 1048576),
-    "example/tiny-embedder": Model("BertModel", "bert", 8192),
-    "example/duplicates": Model(
+    "google/gemma-4-31B-it": HubModel("Gemma4ForConditionalGeneration", "gemma4", 262144),
+    "poolside/Laguna-S-2.1": HubModel("LagunaForCausalLM", "laguna", 1048576),
+    "example/tiny-embedder": HubModel("BertModel", "bert", 8192),
+    "example/duplicates": HubModel(
         "LlamaForCausalLM",
         "llama",
         131072,
@@ -36,7 +36,7 @@ MODELS = {
 }
 
 
-def checkpoint(model: Model, seed: str) -> dict[str, bytes]:
+def checkpoint(model: HubModel, seed: str) -> dict[str, bytes]:
     """The files of a model. Another seed gives other weights."""
     shards = {f"model.layers.{n}.weight": f"model-{n + 1:05}-of-{SHARDS:05}.safetensors" for n in range(SHARDS)}
     token_ids = {f"{token.strip('<>')}_token_id": n for n, token in enumerate(SPECIAL_TOKENS[:3])}

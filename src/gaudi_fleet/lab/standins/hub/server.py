@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from .store import File, Repository
+from .store import HubFile, Repository
 
 MODEL = r"(?P<model>\w[\w.-]*/\w[\w.-]*)"
 ROUTES = {
@@ -20,7 +20,7 @@ ROUTES = {
 
 
 @dataclass(frozen=True)
-class Reply:
+class HubReply:
     status: int
     body: bytes
     headers: dict[str, str] = field(default_factory=dict)
@@ -50,7 +50,7 @@ def server(root: Path, address: tuple[str, int]) -> ThreadingHTTPServer:
     return Server(address, Handler)
 
 
-def answer(root: Path, target: str, authorization: str = "", byte_range: str = "") -> Reply:
+def answer(root: Path, target: str, authorization: str = "", byte_range: str = "") -> HubReply:
     url = urlsplit(target)
     matches = [(route, found) for route, pattern in ROUTES.items() if (found := pattern.fullmatch(url.path))]
     if not matches:
@@ -79,7 +79,7 @@ def _is_cut(root: Path, target: str) -> bool:
     return file is not None and Repository(root / file["model"]).take_cut()
 
 
-def _download(repository: Repository, commit: str, name: str, byte_range: str) -> Reply:
+def _download(repository: Repository, commit: str, name: str, byte_range: str) -> HubReply:
     file = next((file for file in repository.files(commit) if file.name == name), None)
     path = repository.snapshot(commit) / name
     if file is None or not path.exists():
@@ -89,28 +89,28 @@ def _download(repository: Repository, commit: str, name: str, byte_range: str) -
     if file.sha256:
         headers |= {"X-Linked-Etag": headers["ETag"], "X-Linked-Size": str(file.size)}
     if not (wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", byte_range)):
-        return Reply(200, data, headers)
+        return HubReply(200, data, headers)
     first = int(wanted[1])
     if not (part := data[first : int(wanted[2]) + 1 if wanted[2] else None]):
-        return Reply(416, b"", {"Content-Range": f"bytes */{len(data)}"})
-    return Reply(206, part, headers | {"Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(data)}"})
+        return HubReply(416, b"", {"Content-Range": f"bytes */{len(data)}"})
+    return HubReply(206, part, headers | {"Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(data)}"})
 
 
-def _sibling(file: File) -> dict[str, object]:
+def _sibling(file: HubFile) -> dict[str, object]:
     return {"rfilename": file.name, "blobId": file.blob_id, "size": file.size, **_lfs(file, "sha256")}
 
 
-def _tree_entry(file: File) -> dict[str, object]:
+def _tree_entry(file: HubFile) -> dict[str, object]:
     return {"type": "file", "path": file.name, "oid": file.blob_id, "size": file.size, **_lfs(file, "oid")}
 
 
-def _lfs(file: File, hash_key: str) -> dict[str, object]:
+def _lfs(file: HubFile, hash_key: str) -> dict[str, object]:
     return {"lfs": {hash_key: file.sha256, "size": file.size, "pointerSize": 130}} if file.sha256 else {}
 
 
-def _json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Reply:
-    return Reply(status, json.dumps(value).encode(), {"Content-Type": "application/json", **(headers or {})})
+def _json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> HubReply:
+    return HubReply(status, json.dumps(value).encode(), {"Content-Type": "application/json", **(headers or {})})
 
 
-def _refusal(status: int, code: str, message: str) -> Reply:
+def _refusal(status: int, code: str, message: str) -> HubReply:
     return _json({"error": message}, status, {"X-Error-Code": code, "X-Error-Message": message})

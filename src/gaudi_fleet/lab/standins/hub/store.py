@@ -19,7 +19,7 @@ LFS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx")
 
 
 @dataclass(frozen=True)
-class File:
+class HubFile:
     name: str
     size: int
     blob_id: str
@@ -48,8 +48,8 @@ class Repository:
         commit = branches.get(revision, revision)
         return commit if commit in {path.stem for path in self.folder.glob("commits/*.json")} else None
 
-    def files(self, commit: str) -> list[File]:
-        return [File(**entry) for entry in json.loads((self.folder / "commits" / f"{commit}.json").read_text())]
+    def files(self, commit: str) -> list[HubFile]:
+        return [HubFile(**entry) for entry in json.loads((self.folder / "commits" / f"{commit}.json").read_text())]
 
     def snapshot(self, commit: str) -> Path:
         return self.folder / "snapshots" / commit
@@ -67,9 +67,9 @@ class Repository:
         return commit
 
 
-def _describe(name: str, data: bytes) -> File:
+def _describe(name: str, data: bytes) -> HubFile:
     sha256 = hashlib.sha256(data).hexdigest() if name.endswith(LFS_SUFFIXES) else None
     # What git holds of a file in LFS is a pointer to it.
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {len(data)}\n".encode()
     blob = pointer if sha256 else data
-    return File(name, len(data), hashlib.sha1(b"blob %d\0%s" % (len(blob), blob)).hexdigest(), sha256)
+    return HubFile(name, len(data), hashlib.sha1(b"blob %d\0%s" % (len(blob), blob)).hexdigest(), sha256)
