@@ -57,7 +57,7 @@ demo: install packages
 # Wants a machine with nothing else to do. docs/performance.md has the figures.
 bench: install packages
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
-	set -e; for name in plan_scale serving unchanged rollout bench_streams; do PYTHONPATH=tests:tests/unit $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in plan_scale serving unchanged rollout bench_streams; do PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py; done
 
 install: $(VENV)/installed
 

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-import standin
+from support import standin
 
 STREAMS, TOKENS, ROUNDS, TOLERANCE = (64, 256, 1024), 256, 2, 0.10
 COMMAND = str(Path(sys.executable).with_name("gaudi-fleet"))

@@ -3,12 +3,11 @@
 import resource
 import time
 
-from simulated import World, fleet_of, service
-
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.proposal import propose
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.report.plan import lines
+from support.simulated import World, fleet_of, service
 
 SERVICES, REPEATS = 4, 5
 

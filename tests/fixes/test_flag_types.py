@@ -31,7 +31,7 @@ print(json.dumps([flag_types.table_of(parser), [each for each, taken in cases if
 
 @pytest.mark.upstream
 def test_the_table_and_the_cases_agree_with_the_real_parser(trees, release):
-    path = os.pathsep.join(map(str, (trees["stock"], HERE, HERE.parent / "unit")))
+    path = os.pathsep.join(map(str, (trees["stock"], HERE, HERE.parent / "support")))
     done = subprocess.run([sys.executable, "-c", ASK], env={**os.environ, "PYTHONPATH": path}, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()[-2000:]
     table, disagreements = json.loads(done.stdout.splitlines()[-1])

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from support import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -33,4 +34,4 @@ def test_the_commands_in_the_manual_are_the_ones_there_are():
 
 
 def test_a_new_project_gets_the_deploy_file_that_this_one_has():
-    assert (ROOT / "deploy.py").read_text() == (ROOT / "templates/project/deploy.py").read_text()
+    assert (REPOSITORY / "deploy.py").read_text() == (REPOSITORY / "templates/project/deploy.py").read_text()

@@ -1,0 +1,75 @@
+"""Whatever a released version stored still opens, whole.
+
+stored/format-1 holds one file of each kind, as commit 3f354d9 wrote it in a lab. Only the operator's name was replaced.
+Never edit a sample: a new format gets a folder of its own.
+"""
+
+import json
+
+import pytest
+
+from gaudi_fleet.agent import codec, store
+from gaudi_fleet.agent.model.firewall import Record
+from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.job import Holder, JobState
+from gaudi_fleet.agent.model.ledger import Ledger
+from gaudi_fleet.agent.model.replica import EngineStart, GateState, Holds, Receipt, Release, Replica
+from gaudi_fleet.agent.model.swap import SwapOrder, SwapOutcome
+from gaudi_fleet.bench import files
+from support import STORED
+
+SAMPLES = STORED / "format-1"
+HOST_STATE = {
+    "finding": GateState,
+    "firewall": Record,
+    "holds": Holds,
+    "image": Contents,
+    "job-image": JobState,
+    "job-running": JobState,
+    "job-swap": JobState,
+    "ledger": Ledger,
+    "receipt-failed": Receipt,
+    "receipt-passed": Receipt,
+    "release": Release,
+    "replica": Replica,
+    "start": EngineStart,
+    "swap": SwapOrder,
+}
+
+
+def leaves(data, path=()):
+    """Every value in a JSON document, by its path."""
+    items = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+    return {place: leaf for key, item in items for place, leaf in leaves(item, (*path, key)).items()} or {path: data}
+
+
+def assert_whole(loaded, text):
+    stored, kept = leaves(json.loads(text)), leaves(codec.encode(loaded))
+    stored.pop(("format",), None)
+    assert {place: kept.get(place, "lost") for place in stored} == stored
+
+
+def test_every_sample_is_tested():
+    assert {path.stem for path in SAMPLES.iterdir()} == {*HOST_STATE, "bench", "lock"}
+
+
+@pytest.mark.parametrize(("name", "kind"), HOST_STATE.items())
+def test_host_state_loads_whole(name, kind):
+    path = SAMPLES / f"{name}.json"
+    assert_whole(store.load(kind, path), path.read_text())
+
+
+@pytest.mark.parametrize(("name", "kind"), [("job-image", Contents), ("job-swap", SwapOutcome)])
+def test_the_result_of_a_finished_job_loads_whole(name, kind):
+    text = store.load(JobState, SAMPLES / f"{name}.json").value
+    assert_whole(codec.loads(kind, text), text)
+
+
+def test_the_lock_names_its_holder():
+    text = (SAMPLES / "lock.json").read_text()
+    assert_whole(codec.loads(Holder, text), text)
+
+
+def test_benchmark_results_load_whole():
+    path = SAMPLES / "bench.json"
+    assert_whole(files.read(str(path)), path.read_text())

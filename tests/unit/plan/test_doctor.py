@@ -1,0 +1,193 @@
+"""Every reading here is synthetic: written for the test, in the form that hosts give."""
+
+from dataclasses import replace
+
+import pytest
+
+from gaudi_fleet.agent.host import kernel
+from gaudi_fleet.agent.host.cards import parse_smi
+from gaudi_fleet.agent.model.cards import Interface, SmiRow
+from gaudi_fleet.agent.model.doctor import CardUser, Endpoint, Examination, Kernel
+from gaudi_fleet.agent.model.firewall import Firewall
+from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.replica import Hold, Phase, Status
+from gaudi_fleet.agent.model.survey import Docker, Mount
+from gaudi_fleet.plan import doctor
+from gaudi_fleet.plan.doctor.case import HostFacts
+from gaudi_fleet.plan.targets import deploy_targets
+from support.ops_fleet import ADDRESSES, SITE, fleet_of, gaudi, observe, release, replica
+from support.spec_project import REF, in_project  # noqa: F401
+
+KERNEL = Kernel(
+    release="6.8.0-50-generic",
+    options=("intel_iommu=on,sm_on", "iommu=pt"),
+    installed={"6.8.0-50-generic": True},
+    modules=("habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib"),
+    huge_mib=40000,
+    free_blocks=5000,
+)
+ENGINE = CardUser(7, 100, "vllm", "gaudi-engine-llm-1")
+CONTENTS = Contents(REF, "1.24.1.482", "0.26.0", None, "0.26.0", "2.11.0a0+git1234567", transformers="5.14.1")
+CARDS = gaudi().cards
+TRANSLATED = dict.fromkeys(ADDRESSES, "DMA-FQ")
+UNCABLED = Interface("enp25s0d8", 8, up=True, carrier=False)
+
+
+@pytest.fixture
+def fleet():
+    return fleet_of(top="allow_from: []\n")
+
+
+def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, **kernel_changes):
+    observed = observe(
+        g1=gaudi(**{"replicas": (Status(replica(fleet, 1), Phase.SERVING),), **(survey or {})}), holds=holds
+    )
+    revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
+    targets = tuple(deploy_targets(fleet, SITE, revisions).values())
+    examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {})
+    return list(doctor.complaints(HostFacts("g1", fleet, observed, targets, examination)))
+
+
+def cards(**changes):
+    return {"survey": {"cards": replace(CARDS, **changes)}}
+
+
+def first_cards(count, name="HL-225"):
+    smi = tuple(replace(row, name=name) for row in CARDS.smi[:count])
+    return {"on_bus": ADDRESSES[:count], "in_driver": ADDRESSES[:count], "cards": CARDS.cards[:count], "smi": smi}
+
+
+def test_healthy_host_has_no_complaint(fleet):
+    assert examine(fleet, {"images": {REF: CONTENTS}}) == []
+
+
+def test_unknown_readings_are_no_complaint(fleet):
+    unknown = (SmiRow(),) * 8
+    assert examine(fleet, **cards(smi=unknown), huge_mib=None, free_blocks=None, release="", installed={}) == []
+
+
+FAULTS = [
+    ("card-count", cards(in_driver=ADDRESSES[1:], smi=CARDS.smi[1:]), "the driver 7, without 0000:19:00.0", False),
+    ("card-count", cards(smi=CARDS.smi[:7]), "hl-smi 7, without 0000:b4:00.0", False),
+    ("card-state", cards(cards=(replace(CARDS.cards[5], status="Needs reset"),)), "module 5", False),
+    ("card-state", cards(cards=(replace(CARDS.cards[5], kind="GAUDI3"),)), "not Gaudi 2", False),
+    ("strangers", {"users": (CardUser(0, 42, "train", None),)}, "module 7 (0000:b4:00.0)", False),
+    ("strangers", {"users": (CardUser(7, 42, "train", "notebook"),)}, "process 42 in the container notebook", False),
+    ("strangers", cards(smi=tuple(replace(row, used_mib=9000) for row in CARDS.smi[:5]) + CARDS.smi[5:]), "4", False),
+    ("modules", {"modules": KERNEL.modules[:3]}, "modprobe -a ib_uverbs habanalabs_ib", False),
+    ("dkms", {"installed": {KERNEL.release: True, "6.8.0-100-generic": False}}, "the next boot", False),
+    ("dkms", {"installed": {KERNEL.release: True, "6.8.0-9-generic": False}}, "remove that kernel", True),
+    ("dkms", {"installed": {KERNEL.release: False}}, "the running kernel", False),
+    ("iommu", cards(iommu=TRANSLATED), "the DMA of 8 cards", False),
+    ("iommu", {**cards(iommu={ADDRESSES[0]: "DMA"}), "options": ("iommu=nopt",)}, "booted with `iommu=nopt`", False),
+    ("verbs", cards(cards=(replace(CARDS.cards[0], verbs=False), *CARDS.cards[1:])), "0000:19:00.0", False),
+    ("links", cards(cards=(replace(CARDS.cards[0], interfaces=(UNCABLED,)), *CARDS.cards[1:])), "enp25s0d8", True),
+    ("missing-card", cards(**first_cards(7)), "7 of 8 cards, with none in module 7", True),
+    ("links", {"ports_down": {ADDRESSES[2]: (5, 9)}}, "module 2 (0000:33:00.0) has internal ports down: 5, 9", False),
+    ("kernel-log", {"log": ("habanalabs 0000:9a:00.0: Device is NOT usable",)}, "(0000:9a:00.0)", True),
+    ("kernel-log", {"log": ("habanalabs_ib: Unknown symbol ib_register_device",)}, "modprobe ib_uverbs", True),
+    ("kernel-log", {"log": ("habanalabs: unknown parameter 'x' ignored",)}, "in place of Intel's", True),
+    ("hugepages", {"huge_mib": 200}, "100 hugepages", True),
+    ("fragmentation", {"free_blocks": 3}, "compact_memory", True),
+    ("runtime", {"survey": {"docker": Docker(runtimes=("runc",), root="/")}}, "no `habana` runtime", False),
+    ("image", {"survey": {"images": {REF: CONTENTS}, "cards": replace(CARDS, driver="1.22.0-a")}}, "1.22.0", False),
+    ("image", cards(driver="1.22.0-a"), "driver is 1.22.0, but the recipe is for 1.24.1", False),
+    ("disk", {"survey": {"free_bytes": {"/var/lib/gaudi-fleet/models": 10**10}}}, "61.0 GB are needed", True),
+    ("disk", {"survey": {"free_bytes": {"/var/lib/docker": 10**8}}}, "0.1 GB free", False),
+    ("exposure", {"survey": {"firewall": Firewall(present=True)}}, "missing or edited", False),
+]
+
+
+@pytest.mark.parametrize(("check", "fault", "words", "warning"), FAULTS)
+def test_fault_is_named_once_with_a_remedy(fleet, check, fault, words, warning):
+    (found,) = examine(fleet, **fault)
+    assert (found.check, found.warning) == (check, warning)
+    assert words in f"{found.what} {found.next_step}"
+    assert found.next_step
+
+
+def test_ubuntus_own_module_is_not_taken_for_the_driver(fleet):
+    found = examine(fleet, **cards(driver=""), modules=("habanalabs",))
+    assert [each.check for each in found] == ["card-count", "modules"]
+    assert "dkms autoinstall -k 6.8.0-50-generic" in found[1].next_step
+
+
+@pytest.mark.parametrize("groups", [{}, dict.fromkeys(ADDRESSES, "identity")])
+def test_iommu_that_is_off_or_passes_through_needs_no_option_on_any_kernel(fleet, groups):
+    assert examine(fleet, **cards(iommu=groups), options=()) == []
+
+
+def test_four_pcie_cards_with_unused_ports_are_no_complaint(fleet):
+    assert examine(fleet, **cards(**first_cards(4, "HL-288E")), ports_down={ADDRESSES[0]: (1, 2)}) == []
+
+
+def test_shared_store_must_be_mounted_even_when_nothing_is_to_be_downloaded():
+    shared = fleet_of(top="allow_from: []\nweights: {path: /mnt/models, shared: true}\n")
+    (found,) = examine(shared, {"weights_mount": Mount("/"), "weights": (release(shared).weights,)})
+    assert (found.check, found.warning) == ("shared-store", False)
+
+
+@pytest.mark.parametrize("has_weights", [True, False])
+def test_read_only_shared_store_is_a_problem_only_if_weights_are_missing(has_weights):
+    shared = fleet_of(top="allow_from: []\nweights: {path: /mnt/models, shared: true}\n")
+    there = (release(shared).weights,) if has_weights else ()
+    (found,) = examine(shared, {"weights_mount": Mount("/mnt", writable=False), "weights": there})
+    assert (found.check, found.warning) == ("shared-store", has_weights)
+
+
+def test_graph_caches_that_could_fill_the_disk_are_a_warning(fleet):
+    running = release(fleet)
+    (found,) = examine(fleet, {"releases": (running,), "free_bytes": {"/var/lib/gaudi-fleet": 50 * 10**9}})
+    assert (found.check, found.warning) == ("disk", True)
+    assert "may grow by 69 GB" in found.what
+
+
+def test_fleet_with_neither_keys_nor_allow_from_is_warned_that_engines_can_be_reached():
+    (found,) = examine(fleet_of())
+    assert (found.check, found.warning) == ("exposure", True)
+    assert examine(fleet_of("api_keys: [{env: KEY}]")) == []
+
+
+def test_crash_loop_is_named_with_its_cause_and_a_strangers_port(fleet):
+    looping = Status(replica(fleet, 1), Phase.WAITING, exits=3, cause="a port was taken")
+    found = examine(fleet, {"replicas": (looping,), "listening": (20000,)}, users=())
+    assert [each.check for each in found] == ["ports", "replicas"]
+    assert found[1].what == "llm-1 exited 3 times in a row: a port was taken"
+
+
+def test_held_host_only_warns(fleet):
+    (found,) = examine(fleet, holds=[Hold("g1", None, "repair", "me", 0)], **cards(iommu=TRANSLATED))
+    assert found.warning
+
+
+@pytest.mark.parametrize(
+    ("door", "why", "words"),
+    [
+        (Endpoint("10.0.0.1", 21000), "refused", "the gate of llm-1 (port 21000) on g1"),
+        (Endpoint("10.0.0.1", 20000), "no answer within 5 s", "the engine of llm-1 (port 20000) on g1"),
+        (Endpoint("10.0.0.2", 21000), "Name or service not known", "a future gate (port 21000) on g2"),
+        (Endpoint("10.0.0.2", 21000), "refused", None),
+    ],
+)
+def test_balancer_must_reach_gates_and_engines(fleet, door, why, words):
+    found = list(doctor.complaints(HostFacts("lb", fleet, observe(g1=gaudi(replica(fleet, 1))), knocks={door: why})))
+    assert [words in each.what for each in found] == ([True] if words else [])
+
+
+def test_hl_smi_is_read_by_heading_and_na_is_unknown():
+    text = "bus_id, module_id, memory.used [MiB], index\n0000:9a:00.0, 6, 768 MiB, 1\nN/A, N/A, N/A, 3\n\n"
+    assert parse_smi(text) == (SmiRow(1, 6, "0000:9a:00.0", used_mib=768), SmiRow(index=3))
+    assert parse_smi("") == ()
+
+
+def test_memory_is_read_in_blocks_of_2_mib():
+    low, normal = "Node 0, zone    DMA32 " + "9 " * 11, "Node {}, zone   Normal " + "500 " * 9 + "3 2 "
+    assert kernel.parse_free_blocks("\n".join([low, normal.format(0), normal.format(1)])) == 2 * (3 + 2 * 2)
+    assert kernel.parse_huge_mib("HugePages_Total:       4\nHugepagesize:    1048576 kB\n") == 4096
+    assert (kernel.parse_free_blocks(""), kernel.parse_huge_mib("")) == (None, None)
+
+
+def test_kernel_log_counts_from_the_drivers_last_load():
+    load, failure = "habanalabs: loading driver, version: 1.24.1-a", "habanalabs hl2: Device is NOT usable"
+    assert kernel.drivers_lines(f"{load}\n{failure}\neth0: up\n") == (load, failure)
+    assert kernel.drivers_lines(f"{load}\n{failure}\n{load}\n") == (load,)
