@@ -37,7 +37,7 @@ def driver(run: Run) -> None:
             run.observed = run.hosts.refresh(run.observed)
             if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
                 break
-            proven |= any(seen.host in batch and seen.serving for seen in run.observed.replicas)
+            proven |= any(existing.host in batch and existing.serving for existing in run.observed.replicas)
             waiting = [host for host in waiting if host not in batch]
             _, errors = run.hosts.each(batch, partial(_change, run))
     for host, error in errors.items():
@@ -49,7 +49,7 @@ def driver(run: Run) -> None:
 
 def _change(run: Run, host: str) -> None:
     change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(provision.boot_id)
-    serving = [seen for seen in run.observed.replicas if seen.host == host and seen.serving]
+    serving = [existing for existing in run.observed.replicas if existing.host == host and existing.serving]
     try:
         _install(run, host, change)
     except Lost:
@@ -129,16 +129,16 @@ def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], second
 
 
 def _admit_all(run: Run, replicas: Sequence[ObservedReplica]) -> None:
-    by_name = {seen.replica.name: seen for seen in replicas}
+    by_name = {existing.replica.name: existing for existing in replicas}
     _, errors = run.hosts.each(by_name, lambda name: _admit(run, by_name[name]))
     if errors:
         raise FleetError(problem for error in errors.values() for problem in error.problems)
 
 
-def _admit(run: Run, seen: ObservedReplica) -> None:
-    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, seen.host, seen.replica, seen.replica))
+def _admit(run: Run, existing: ObservedReplica) -> None:
+    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, existing.host, existing.replica, existing.replica))
     if isinstance(outcome, FleetError):
         raise outcome
     if outcome.failure:
         what = f"FAILED {'; '.join(outcome.failure.splitlines())}"
-        raise FleetError(Problem(" ".join(seen.key), what, "to go back, pin the old release and deploy"))
+        raise FleetError(Problem(" ".join(existing.key), what, "to go back, pin the old release and deploy"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gaudi_fleet.agent.jobs import hold
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.proposal import Proposal
-from gaudi_fleet.report.plan import chores, headline
+from gaudi_fleet.report.plan import headline, host_changes
 from gaudi_fleet.roles.adapter import once
 from gaudi_fleet.run import ledger
 from gaudi_fleet.run.planning import show
@@ -19,7 +19,9 @@ def lock(run: Run) -> None:
     run.look(wait=True)
     if _gist(run.proposal) != _gist(shown):
         if run.confirmed:
-            raise FleetError(Problem(run.site.name, "the fleet has changed since the plan was shown", "run it again"))
+            raise FleetError(
+                Problem(run.topology.name, "the fleet has changed since the plan was shown", "run it again")
+            )
         run.display.say("The fleet has changed meanwhile. The plan now:")
         show(run)
     run.fail(run.proposal.plan.problems)
@@ -28,7 +30,7 @@ def lock(run: Run) -> None:
     run.changes += [f"{each.name}: {' '.join(headline(each).split())}" for each in plan.services if each.steps]
     run.changes += [
         f"{host}: {'; '.join(found)}"
-        for host, found in chores(run.proposal).items()
+        for host, found in host_changes(run.proposal).items()
         if not plan.steps or host in run.proposal.setup.drivers
     ]
     ledger.write(run, "unfinished", plan.steps)

@@ -10,7 +10,7 @@ from pyinfra.context import inventory, state
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.hosts import Hosts
-from gaudi_fleet.remote.inventory import site_of
+from gaudi_fleet.remote.inventory import topology_of
 from gaudi_fleet.roles import adapter
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.finish import conclude
@@ -42,9 +42,9 @@ def _begin() -> Run:
     if called.fleet.missing_files:
         raise InputError(called.fleet.missing_files)
 
-    site = site_of(called.fleet, inventory, called.flag("inventory"), state.limit_hosts)
+    topology = topology_of(called.fleet, inventory, called.flag("inventory"), state.limit_hosts)
     display = Display(stderr=called.flag("json_output"))
-    run = Run(Hosts(called.fleet, inventory, site), display, "deploy", words_of(called.flag("data")))
+    run = Run(Hosts(called.fleet, inventory, topology), display, "deploy", words_of(called.flag("data")))
     run.confirmed = not called.flag("yes")
     dry = called.flag("dry")
     run.look(wait=not dry)

@@ -10,5 +10,5 @@ from gaudi_fleet.run.state import Run
 
 @on_each_host("Update the agent, units and settings", lambda run: run.proposal.units)
 def replica(run: Run, host: str) -> None:
-    chores = run.proposal.units[host]
-    run.hosts[host].call(systemd.converge, zipapp.build().name, chores.files, chores.records)
+    changes = run.proposal.units[host]
+    run.hosts[host].call(systemd.converge, zipapp.build().name, changes.files, changes.records)

@@ -78,7 +78,7 @@ def _problems(run: Run, step: ReplicaStep, outcome: SwapOutcome | FleetError) ->
     if isinstance(outcome, FleetError):
         return [Problem(subject, outcome.problems[0].what, "deploy again")]
     previous = "" if step.kind is StepKind.RESUME else " --previous"
-    logs = f"next: gaudi-fleet logs {run.site.name} {(step.new or step.replica).name}{previous}"
+    logs = f"next: gaudi-fleet logs {run.topology.name} {(step.new or step.replica).name}{previous}"
     failures = [Problem(subject, f"FAILED {line}") for line in outcome.failure.splitlines()]
     return [*failures, Problem(subject, aftermath(step, outcome), logs)]
 
@@ -87,6 +87,6 @@ def _report_leftovers(run: Run, service: ServicePlan, progress: Progress) -> Non
     if not (left := [step for step in service.steps if progress.waiting(step)]):
         return
     if service.name not in progress.halted and any(step.after <= progress.done for step in left):
-        run.fail([why_blocked(service, run.observed.by_service.get(service.name, []), run.site.name)])
+        run.fail([why_blocked(service, run.observed.by_service.get(service.name, []), run.topology.name)])
     names = ", ".join(step.replica.name for step in left)
     run.fail([Problem(service.name, f"the rollout has stopped, with {count(len(left), 'replica')} untouched: {names}")])

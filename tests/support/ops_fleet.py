@@ -14,7 +14,9 @@ from gaudi_fleet.render.haproxy import server_name
 from support.spec_project import GEMMA, fleet_text, load
 
 ADDRESSES = tuple(f"0000:{bus}:00.0" for bus in ("19", "1a", "33", "34", "9a", "9b", "b3", "b4"))
-SITE = Topology(("g1", "g2"), ("lb",), ("lb",), {"g1": "10.0.0.1", "g2": "10.0.0.2", "lb": "10.0.0.9"}, name="prod.py")
+TOPOLOGY = Topology(
+    ("g1", "g2"), ("lb",), ("lb",), {"g1": "10.0.0.1", "g2": "10.0.0.2", "lb": "10.0.0.9"}, name="prod.py"
+)
 COMMIT = "c" * 40
 
 
@@ -51,9 +53,11 @@ def gaudi(*replicas, releases=(), **changes):
 
 def observe(down=(), holds=(), seen_as="UP", **surveys):
     """The balancer and its ledger know every replica, also of the hosts that are down."""
-    placed = [Placed(host, SITE.addresses[host], each.replica) for host in surveys for each in surveys[host].replicas]
+    placed = [
+        Placed(host, TOPOLOGY.addresses[host], each.replica) for host in surveys for each in surveys[host].replicas
+    ]
     ledger = Ledger(1, tuple(placed), tuple(holds), {"llm": Revision(GEMMA, "main", COMMIT)})
     balancer = Balancer("2.6", "loaded", {server_name(each): seen_as for each in placed}, (8001,))
     surveys = {"lb": Survey(ledger=ledger, balancer=balancer), "g1": gaudi(), "g2": gaudi(), **surveys}
     answering = {host: survey for host, survey in surveys.items() if host not in down}
-    return Observed(SITE, answering, dict.fromkeys(down, "cannot be reached"))
+    return Observed(TOPOLOGY, answering, dict.fromkeys(down, "cannot be reached"))

@@ -33,9 +33,9 @@ def observe(fleet, placement=(), *, hosts=4, balancers=("lb1",), groups=None, li
     """Hosts g1, g2...; `placement` has a host for each serving replica; a survey of None is a host that is down."""
     gaudi = tuple(f"g{n}" for n in range(1, hosts + 1))
     addresses = {host: f"10.0.{int(host in gaudi)}.{host[-1]}" for host in (*balancers, *gaudi)}
-    site = Topology(gaudi, balancers, balancers or gaudi[:1], addresses, {"gaudi": gaudi, **(groups or {})}, limit)
+    topology = Topology(gaudi, balancers, balancers or gaudi[:1], addresses, {"gaudi": gaudi, **(groups or {})}, limit)
     found = {**dict.fromkeys(balancers, BALANCER), **dict.fromkeys(gaudi, READY), **surveys}
-    target = deploy_targets(fleet, site, REVISIONS)["llm"]
+    target = deploy_targets(fleet, topology, REVISIONS)["llm"]
     for number, host in enumerate(placement, 1):
         slot = len(found[host].replicas)
         current = replace(target.assignment, modules=tuple(range(4 * slot, 4 * slot + 4)), since=1)
@@ -47,4 +47,4 @@ def observe(fleet, placement=(), *, hosts=4, balancers=("lb1",), groups=None, li
             images={REF: Contents(REF, gaudi_sw="1.24.1.482")},
         )
     down = {host: "down" for host, survey in found.items() if survey is None}
-    return Observed(site, {host: survey for host, survey in found.items() if survey}, down)
+    return Observed(topology, {host: survey for host, survey in found.items() if survey}, down)

@@ -68,7 +68,7 @@ class World:
         return cls({f"g{n}": {} for n in range(1, count + 1)})
 
     def observe(self):
-        site = Topology(
+        topology = Topology(
             tuple(self.hosts), ("lb",), ("lb",), {name: name for name in (*self.hosts, "lb")}, limit=self.limit
         )
         surveys = {"lb": Survey(ledger=replace(self.ledger, holds=tuple(self.holds)))}
@@ -78,14 +78,16 @@ class World:
             )
         surveys = {host: survey for host, survey in surveys.items() if host not in self.down}
         return Observed(
-            site, surveys, dict.fromkeys(self.down, "cannot be reached"), self.ledger if "lb" in self.down else None
+            topology, surveys, dict.fromkeys(self.down, "cannot be reached"), self.ledger if "lb" in self.down else None
         )
 
-    def plan(self, fleet, **words):
+    def plan(self, fleet, **consent):
         observed = self.observe()
         revisions = {name: Revision("org/model", "main", "c" * 40) for name in fleet.services}
-        wanted = targets.deploy_targets(fleet, observed.site, revisions)
-        return planner.plan(fleet, observed, wanted, Consent(**{key: frozenset(names) for key, names in words.items()}))
+        wanted = targets.deploy_targets(fleet, observed.topology, revisions)
+        return planner.plan(
+            fleet, observed, wanted, Consent(**{key: frozenset(names) for key, names in consent.items()})
+        )
 
     def hold(self, host, replica=None):
         self.holds.append(Hold(host, replica, "a reason", "ops", 0))
@@ -99,8 +101,8 @@ class World:
         found = ((host, status.replica) for host, replicas in self.hosts.items() for status in replicas.values())
         return {replica.name: (host, replica.current.modules) for host, replica in found}
 
-    def deploy(self, fleet, **words):
-        plan = self.plan(fleet, **words)
+    def deploy(self, fleet, **consent):
+        plan = self.plan(fleet, **consent)
         for _ in self.roll(plan):
             pass
         return plan

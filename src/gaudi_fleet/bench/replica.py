@@ -36,20 +36,20 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Benc
     """Use inside `interrupts.deferred`. A hold that was there before is used, and left in place."""
     display, reason = Display(stderr=True), f"gaudi-fleet bench, process {os.getpid()}"
     with contextlib.ExitStack() as afterwards, connect() as hosts:
-        seen = _find(_interruptibly(hosts.observe), name)
-        if seen.hold:
-            display.say(f"{name} is held already ({seen.hold.owner}: {seen.hold.reason}), and will stay so")
+        existing = _find(_interruptibly(hosts.observe), name)
+        if existing.hold:
+            display.say(f"{name} is held already ({existing.hold.owner}: {existing.hold.reason}), and will stay so")
         else:
-            afterwards.callback(_let_back, connect, display, name, reason, hosts.site.name)
+            afterwards.callback(_let_back, connect, display, name, reason, hosts.topology.name)
             run = Run(hosts, display, f"bench {name}")
             _interruptibly(lambda: hold.hold(run, name, reason))
             if run.problems:
                 raise FleetError(Problem(name, "was not measured, since it could not be taken out of traffic"))
         hosts.close()  # frees the lock: the hold alone keeps deploys off this replica
-        current, slot = seen.replica.current, seen.replica.slot
+        current, slot = existing.replica.current, existing.replica.slot
         subject = current.suite.subject
-        target = BenchTarget(" ".join(seen.key), subject.model, subject.context, current.release, current.label)
-        with hosts.aside(seen.host, timeout + ROUND_SLACK) as link:
+        target = BenchTarget(" ".join(existing.key), subject.model, subject.context, current.release, current.label)
+        with hosts.aside(existing.host, timeout + ROUND_SLACK) as link:
             try:
                 yield target, lambda wanted: _interruptibly(lambda: link.call(load.on_replica, slot, wanted))
             finally:
@@ -57,15 +57,15 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Benc
 
 
 def _find(observed: Observed, name: str) -> ObservedReplica:
-    known = {seen.replica.name: seen for seen in observed.replicas}
+    known = {existing.replica.name: existing for existing in observed.replicas}
     if name not in known:
         raise InputError(Problem(name, "is not a replica", nearest(name, known, "see `gaudi-fleet status`")))
-    seen = known[name]
-    if seen.replica.current.suite.subject.embedding:
+    existing = known[name]
+    if existing.replica.current.suite.subject.embedding:
         raise InputError(Problem(name, "serves embeddings, and bench measures only models that generate"))
-    if seen.status.phase not in (Phase.SERVING, Phase.HELD):
-        raise FleetError(Problem(name, f"is {seen.status.phase.value}, and cannot be measured", "choose another"))
-    return seen
+    if existing.status.phase not in (Phase.SERVING, Phase.HELD):
+        raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be measured", "choose another"))
+    return existing
 
 
 def _let_back(connect: Connect, display: Display, name: str, reason: str, inventory: str) -> None:
@@ -89,7 +89,7 @@ def _await_turn(run: Run, name: str, reason: str) -> bool:
     while True:
         run.observe(wait=False)
         if not run.observed.surveys:
-            raise FleetError(Problem(run.site.name, "no host answers"))
+            raise FleetError(Problem(run.topology.name, "no host answers"))
         if not any((hold.replica, hold.reason) == (name, reason) for hold in run.observed.holds):
             return False
         if not run.holders() or time.monotonic() > deadline:

@@ -56,6 +56,6 @@ def _in_fleet(context: click.Context, kinds: list[str]) -> list[str]:
     names = {
         "SERVICE": list(services),
         "REPLICA": [f"{name}-{n + 1}" for name, service in services.items() for n in range(service.replicas)],
-        "HOST": list(hosts.site.gaudi),
+        "HOST": list(hosts.topology.gaudi),
     }
     return [name for kind in kinds for name in names[kind]]

@@ -24,7 +24,7 @@ from pyinfra_cli.util import exec_file
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.hosts import Hosts
-from gaudi_fleet.remote.inventory import site_of
+from gaudi_fleet.remote.inventory import topology_of
 
 inventory_argument = click.argument("inventory", type=click.Path(exists=True, dir_okay=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -35,7 +35,7 @@ def connect(inventory: str) -> Iterator[Hosts]:
     """A host is dialled only when it is first asked something."""
     read = read_inventory(inventory)
     fleet = pyinfra_setup.required(inventory).fleet
-    hosts = Hosts(fleet, read, site_of(fleet, read, inventory))
+    hosts = Hosts(fleet, read, topology_of(fleet, read, inventory))
     try:
         yield hosts
     finally:

@@ -13,7 +13,7 @@ from gaudi_fleet.spec.model import Fleet
 
 def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -> tuple[Placed, ...]:
     short = {name for name, each in fleet.services.items() if len(observed.by_service.get(name, ())) < each.replicas}
-    strays = {seen.key for seen in observed.strays}
+    strays = {existing.key for existing in observed.strays}
 
     def wanted(placed: Placed) -> bool:
         if placed.host not in observed.surveys and observed.hold_on(placed.host, placed.replica.name):

@@ -28,12 +28,12 @@ class DriverChange:
 
 
 def plan(
-    fleet: Fleet, observed: Observed, hosts: Sequence[str], words: Consent
+    fleet: Fleet, observed: Observed, hosts: Sequence[str], consent: Consent
 ) -> tuple[dict[str, DriverChange], tuple[Problem, ...]]:
-    site, changes, problems, unasked = observed.site, {}, [], []
-    allowed = words.reboot.union(*(site.groups.get(word, ()) for word in words.reboot))
+    topology, changes, problems, unasked = observed.topology, {}, [], []
+    allowed = consent.reboot.union(*(topology.groups.get(word, ()) for word in consent.reboot))
     for host in hosts:
-        survey, release = observed.surveys[host], pinned(fleet, site, host)
+        survey, release = observed.surveys[host], pinned(fleet, topology, host)
         if release is None or driver_is_current(survey, release):
             continue
         faults = [*iommu.check_next_boot(survey), *_unsuited_images(fleet, survey, release)]
@@ -52,9 +52,9 @@ def plan(
     return changes, tuple(problems)
 
 
-def pinned(fleet: Fleet, site: Topology, host: str) -> str | None:
+def pinned(fleet: Fleet, topology: Topology, host: str) -> str | None:
     """Of the groups that a host is in, the one written last counts."""
-    releases = [release for group, release in fleet.provision.drivers.items() if host in site.groups.get(group, ())]
+    releases = [release for group, release in fleet.provision.drivers.items() if host in topology.groups.get(group, ())]
     return releases[-1] if releases else None
 
 
@@ -78,7 +78,7 @@ def release_of(version: str | None) -> str | None:
 
 def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven: bool) -> list[str]:
     """Hosts that may be down together. Until the driver has been proven, only one of them is serving."""
-    busy, batch = {seen.host for seen in observed.replicas if seen.serving}, list[str]()
+    busy, batch = {existing.host for existing in observed.replicas if existing.serving}, list[str]()
     for host in waiting:
         past_canary = not proven and host in busy and not busy.isdisjoint(batch)
         if not past_canary and not any(obstacles(fleet, observed, [*batch, host])):
@@ -89,9 +89,9 @@ def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven:
 def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Why these hosts may not be down together, as the fleet stands."""
     for name, service in fleet.services.items():
-        counted = [seen for seen in observed.by_service.get(name, ()) if seen.hold is None]
-        serving = [seen for seen in counted if seen.serving]
-        left = sum(seen.host not in hosts for seen in serving)
+        counted = [existing for existing in observed.by_service.get(name, ()) if existing.hold is None]
+        serving = [existing for existing in counted if existing.serving]
+        left = sum(existing.host not in hosts for existing in serving)
         floor = Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(len(counted))
         if left < min(floor, len(serving)):
             yield (
@@ -100,7 +100,7 @@ def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterato
                 if left
                 else "add a replica elsewhere, or set `allow_downtime: true`",
             )
-        elif serving and not service.allow_downtime and not set(hosts).isdisjoint(observed.site.balancers):
+        elif serving and not service.allow_downtime and not set(hosts).isdisjoint(observed.topology.balancers):
             yield (
                 f"it is a balancer too, and a reboot would cut {name}'s streams through it",
                 "send clients elsewhere and take it out of `balancers` for this run",

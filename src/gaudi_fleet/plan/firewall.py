@@ -23,38 +23,38 @@ class Callers:
 
 def guarded_hosts(fleet: Fleet, observed: Observed) -> frozenset[str]:
     """All of them on request, and otherwise those on which a service with keys runs or may run."""
-    if not _limits_anything(fleet, observed.site):
+    if not _limits_anything(fleet, observed.topology):
         return frozenset()
     if fleet.allow_from is not None:
-        return frozenset(observed.site.gaudi)
+        return frozenset(observed.topology.gaudi)
     keyed = [service for service in fleet.services.values() if service.api_keys]
-    running = {seen.host for service in keyed for seen in observed.by_service.get(service.name, ())}
-    return frozenset(running.union(*(hosts_of(service, observed.site) for service in keyed)))
+    running = {existing.host for service in keyed for existing in observed.by_service.get(service.name, ())}
+    return frozenset(running.union(*(hosts_of(service, observed.topology) for service in keyed)))
 
 
-def peers(fleet: Fleet, site: Topology, host: str) -> Peers:
+def peers(fleet: Fleet, topology: Topology, host: str) -> Peers:
     """A name means what it means on the Gaudi host, and only a balancer knows which address it sends from."""
-    if not _limits_anything(fleet, site):
+    if not _limits_anything(fleet, topology):
         return Peers()
-    names = [*(site.addresses[each] for each in site.balancers), *(fleet.allow_from or ())]
+    names = [*(topology.addresses[each] for each in topology.balancers), *(fleet.allow_from or ())]
     return Peers(
-        names=tuple(name for name in names if network(name) is None) if host in site.gaudi else (),
-        targets=tuple(site.addresses[each] for each in site.gaudi) if host in site.balancers else (),
+        names=tuple(name for name in names if network(name) is None) if host in topology.gaudi else (),
+        targets=tuple(topology.addresses[each] for each in topology.gaudi) if host in topology.balancers else (),
     )
 
 
 def callers(fleet: Fleet, observed: Observed, host: str) -> Callers:
     """Whoever cannot be looked up just now keeps the addresses that they had."""
-    site, firewall = observed.site, observed.surveys[host].firewall
+    topology, firewall = observed.topology, observed.surveys[host].firewall
 
     def addresses(name: str) -> tuple[str, ...]:
         return (name,) if network(name) else firewall.resolved.get(name, ())
 
     admitted = {name: addresses(name) or firewall.admitted.get(name, ()) for name in fleet.allow_from or ()}
-    for balancer in site.balancers:
+    for balancer in topology.balancers:
         survey = observed.surveys.get(balancer)
-        named = addresses(site.addresses[balancer])
-        routed = survey.firewall.routes.get(site.addresses[host], ()) if survey else ()
+        named = addresses(topology.addresses[balancer])
+        routed = survey.firewall.routes.get(topology.addresses[host], ()) if survey else ()
         earlier = () if routed else firewall.admitted.get(balancer, ())
         admitted[balancer] = tuple(sorted({*named, *routed, *earlier, *admitted.get(balancer, ())}))
     return Callers(
@@ -72,8 +72,8 @@ def unresolved(name: str, hosts: Iterable[str]) -> Problem:
     return Problem("allow_from", what, "correct the name, or give an address")
 
 
-def notes(fleet: Fleet, site: Topology) -> Iterator[str]:
-    if site.balancers:
+def notes(fleet: Fleet, topology: Topology) -> Iterator[str]:
+    if topology.balancers:
         return
     if _has_keys(fleet) or fleet.certificate:
         yield "`api_keys` and `tls` take effect on our balancers, and this inventory has none: engines ask for no key"
@@ -81,8 +81,8 @@ def notes(fleet: Fleet, site: Topology) -> Iterator[str]:
         yield "engine ports stay open, since a firewall would let nobody in; name your own balancers in `allow_from`"
 
 
-def _limits_anything(fleet: Fleet, site: Topology) -> bool:
-    return (fleet.allow_from is not None or _has_keys(fleet)) and bool(site.balancers or fleet.allow_from)
+def _limits_anything(fleet: Fleet, topology: Topology) -> bool:
+    return (fleet.allow_from is not None or _has_keys(fleet)) and bool(topology.balancers or fleet.allow_from)
 
 
 def _has_keys(fleet: Fleet) -> bool:
@@ -102,7 +102,7 @@ def firewalls(fleet: Fleet, observed: Observed, changeable: Collection[str]) -> 
     changes: dict[str, FirewallTable | None] = {}
     hosts_by_unresolved_name: dict[str, list[str]] = {}
     behind = []
-    for host in (host for host in observed.site.gaudi if host in observed.surveys):
+    for host in (host for host in observed.topology.gaudi if host in observed.surveys):
         survey, wanted = observed.surveys[host], None
         if host in guarded:
             allowed = callers(fleet, observed, host)
@@ -120,7 +120,7 @@ def firewalls(fleet: Fleet, observed: Observed, changeable: Collection[str]) -> 
     return Firewalls(
         changes,
         tuple(unresolved(name, hosts) for name, hosts in hosts_by_unresolved_name.items()),
-        (*notes(fleet, observed.site), *(left if behind else ())),
+        (*notes(fleet, observed.topology), *(left if behind else ())),
     )
 
 

@@ -19,8 +19,8 @@ def possible_steps(
 ) -> tuple[set[str], set[str]]:
     """The steps that can run if all of them succeed, and the services in which the floor forbids others."""
     replicas = {each.name: observed.by_service.get(each.name, ()) for each in services}
-    counted = {name: {seen.key for seen in found if seen.hold is None} for name, found in replicas.items()}
-    serving = {name: {seen.key for seen in found if seen.serving} for name, found in replicas.items()}
+    counted = {name: {existing.key for existing in found if existing.hold is None} for name, found in replicas.items()}
+    serving = {name: {existing.key for existing in found if existing.serving} for name, found in replicas.items()}
     budgets = {each.name: each.budget for each in services}
     pending = [step for each in services for step in each.steps if step.host not in failed_hosts]
     done: set[str] = set()
@@ -43,9 +43,9 @@ def possible_steps(
 
 def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
     replicas, target = observed.by_service.get(service.name, []), service.target
-    holds = {seen.replica.name: seen.hold for seen in replicas if seen.hold}
+    holds = {existing.replica.name: existing.hold for existing in replicas if existing.hold}
     notes = [f"{name} is held by {hold.owner} ({hold.reason}), and left as it is" for name, hold in holds.items()]
-    if outside := [seen.replica.name for seen in replicas if not observed.site.in_limit(seen.host)]:
+    if outside := [existing.replica.name for existing in replicas if not observed.topology.in_limit(existing.host)]:
         notes.append(f"outside --limit, and left as they are: {', '.join(outside)}")
     service = replace(service, notes=(*notes, *service.notes), lowest=_lowest(service, observed))
     if target is None or not any(step.new for step in service.steps):
@@ -67,8 +67,8 @@ def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
 
 
 def _lowest(service: ServicePlan, observed: Observed) -> int:
-    replicas = [seen for seen in observed.by_service.get(service.name, []) if seen.hold is None]
-    serving = {seen.key for seen in replicas if seen.serving}
+    replicas = [existing for existing in observed.by_service.get(service.name, []) if existing.hold is None]
+    serving = {existing.key for existing in replicas if existing.serving}
     stopping = [s for s in service.steps if s.kind in STOPS_FIRST and (s.host, s.replica.name) in serving]
     swaps = sum(step.kind is StepKind.SWAP for step in stopping)
     added = {step.name for step in service.steps if step.kind is StepKind.ADD}
@@ -80,7 +80,9 @@ def _lowest(service: ServicePlan, observed: Observed) -> int:
 def _estimate(service: ServicePlan, observed: Observed) -> float | None:
     """From earlier starts. It leaves out downloads and drains, which nothing earlier predicts."""
     starts = [
-        seen.status.start_seconds for seen in observed.by_service.get(service.name, []) if seen.status.start_seconds
+        existing.status.start_seconds
+        for existing in observed.by_service.get(service.name, [])
+        if existing.status.start_seconds
     ]
     if not starts:
         return None

@@ -14,8 +14,8 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
     known: dict[str, tuple[str, str | None]] = {
         hold.replica or hold.host: (hold.host, hold.replica) for hold in observed.holds
     }
-    known |= {seen.replica.name: seen.key for seen in observed.replicas}
-    known |= {host: (host, None) for host in observed.site.gaudi}
+    known |= {existing.replica.name: existing.key for existing in observed.replicas}
+    known |= {host: (host, None) for host in observed.topology.gaudi}
     if name not in known:
         raise InputError(
             Problem(name, "is neither a Gaudi host nor a replica", nearest(name, known, "see `gaudi-fleet status`"))
@@ -24,15 +24,17 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
 
 
 def covered(observed: Observed, hold: Hold) -> list[ObservedReplica]:
-    return [seen for seen in observed.replicas if seen.host == hold.host and hold.covers(seen.replica.name)]
+    return [
+        existing for existing in observed.replicas if existing.host == hold.host and hold.covers(existing.replica.name)
+    ]
 
 
 def check_floor(fleet: Fleet, observed: Observed, hold: Hold) -> None:
     """Held replicas are outside the budget, but a service keeps its last serving one."""
-    leaving = {seen.key for seen in covered(observed, hold)}
+    leaving = {existing.key for existing in covered(observed, hold)}
     problems = []
     for name, service in fleet.services.items():
-        serving = {seen.key for seen in observed.by_service.get(name, ()) if seen.serving}
+        serving = {existing.key for existing in observed.by_service.get(name, ()) if existing.serving}
         if serving and serving <= leaving and not service.allow_downtime:
             next_step = "add a replica elsewhere first, or set `allow_downtime: true`"
             problems.append(Problem(name, "this would take out its last serving replica", next_step))

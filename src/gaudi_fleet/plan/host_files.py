@@ -21,7 +21,7 @@ class UnitChanges:
     records: tuple[Replica, ...]
 
 
-def gaudi_chores(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitChanges]:
+def unit_changes(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitChanges]:
     arriving: dict[str, list[Replica]] = {}
     for step in plan.steps:
         arriving.setdefault(step.host, []).extend([step.new] if step.new else [])
@@ -34,15 +34,15 @@ def gaudi_chores(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitCh
                 *host_units(max(map(stop_timeout, everyone))),
                 *(f for each in replicas for f in replica_units(each)),
             ]
-            chores = UnitChanges(
+            changes = UnitChanges(
                 survey.agent != agent, tuple(file for file in wanted if differs(file, survey)), records
             )
-            if chores.agent or chores.files or chores.records:
-                found[host] = chores
+            if changes.agent or changes.files or changes.records:
+                found[host] = changes
     return found
 
 
-def hold_chores(observed: Observed) -> Mapping[str, tuple[Hold, ...]]:
+def missing_holds(observed: Observed) -> Mapping[str, tuple[Hold, ...]]:
     """Holds that were made while their host could not be reached."""
     wanted = {hold.host: tuple(each for each in observed.holds if each.host == hold.host) for hold in observed.holds}
     return {
@@ -64,7 +64,7 @@ def differs(file: File, survey: Survey) -> bool:
 
 
 def changeable(observed: Observed, plan: Plan) -> Iterator[str]:
-    for host in observed.site.gaudi:
-        left_alone = host in plan.failed_hosts or host in observed.held_hosts or not observed.site.in_limit(host)
+    for host in observed.topology.gaudi:
+        left_alone = host in plan.failed_hosts or host in observed.held_hosts or not observed.topology.in_limit(host)
         if host in observed.surveys and not left_alone:
             yield host

@@ -27,7 +27,7 @@ def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, H
     exemption = File(str(paths.NEEDRESTART), render("needrestart.conf"))
     found = {}
     for host in hosts:
-        survey, is_gaudi = observed.surveys[host], host in observed.site.gaudi
+        survey, is_gaudi = observed.surveys[host], host in observed.topology.gaudi
         hugepages = _hugepages(floor, unit, survey) if is_gaudi else None
         wanted = [*([rotation] if is_gaudi else ()), *([exemption] if survey.machine.needrestart else ())]
         files = (*(file for file in wanted if differs(file, survey)), *([unit] if hugepages else ()))
@@ -37,7 +37,7 @@ def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, H
 
 
 def notes(floor: int, observed: Observed, hosts: Iterable[str]) -> Iterator[str]:
-    pages = {host: observed.surveys[host].machine.hugepages for host in hosts if host in observed.site.gaudi}
+    pages = {host: observed.surveys[host].machine.hugepages for host in hosts if host in observed.topology.gaudi}
     short = {host: found for host, found in pages.items() if found.count < floor}
     if fixed := [host for host, found in short.items() if not found.settable]:
         yield f"the floor of {floor} hugepages cannot be set on {', '.join(fixed)}: {paths.HUGEPAGES} is read-only"

@@ -18,33 +18,36 @@ from gaudi_fleet.spec.model import Fleet
 CARDS_PER_HOST = 8  # at most
 
 
-def check_site(fleet: Fleet, site: Topology) -> None:
-    if problems := [*_hosts(fleet, site), *_addresses(site), *_services(fleet, site)] or list(_cards(fleet, site)):
+def check_inventory(fleet: Fleet, topology: Topology) -> None:
+    if problems := [*_hosts(fleet, topology), *_addresses(topology), *_services(fleet, topology)] or list(
+        _cards(fleet, topology)
+    ):
         raise InputError(problems)
 
 
-def address_notes(site: Topology) -> Iterator[str]:
+def address_notes(topology: Topology) -> Iterator[str]:
     """Yield a note for each Gaudi host whose address may or may not work, which only the network can show."""
-    balancer_at = {_canonical(site.addresses[balancer]): balancer for balancer in site.balancers}
-    for host in (host for host in site.gaudi if site.balancers and host not in site.balancers):
-        address, next_step = site.addresses[host], f"otherwise give {host} the host data `fleet_address`"
+    balancer_at = {_canonical(topology.addresses[balancer]): balancer for balancer in topology.balancers}
+    for host in (host for host in topology.gaudi if topology.balancers and host not in topology.balancers):
+        address, next_step = topology.addresses[host], f"otherwise give {host} the host data `fleet_address`"
         if balancer := balancer_at.get(_canonical(address)):
             yield f"{host} has the address of the balancer {balancer}, which must forward its ports; {next_step}"
-        elif address == site.aliases.get(host):
+        elif address == topology.aliases.get(host):
             yield f"the balancers must be able to look up {address}, as its HostName is of no use to them; {next_step}"
 
 
-def with_known_aliases(site: Topology, known: Collection[str]) -> Topology:
+def with_known_aliases(topology: Topology, known: Collection[str]) -> Topology:
     """Use a host's own name in place of its HostName wherever the balancers can look that name up.
 
     A name that the fleet's own network knows is the better address: the HostName may be on a management network.
     """
     return replace(
-        site, addresses={**site.addresses, **{host: name for host, name in site.aliases.items() if name in known}}
+        topology,
+        addresses={**topology.addresses, **{host: name for host, name in topology.aliases.items() if name in known}},
     )
 
 
-def check_names(site: Topology, found: Mapping[str, Mapping[str, str]], new_hosts: Collection[str]) -> None:
+def check_names(topology: Topology, found: Mapping[str, Mapping[str, str]], new_hosts: Collection[str]) -> None:
     """Refuse a Gaudi host that is new to the fleet, if balancers would not find it, or would find another in its place.
 
     `found` has, for each balancer that answers, the IPv4 address that each host's address has there. Hosts that serve
@@ -52,11 +55,11 @@ def check_names(site: Topology, found: Mapping[str, Mapping[str, str]], new_host
     """
     problems: dict[str, Problem] = {}
     for balancer, numbers in found.items():
-        number_of = {host: numbers.get(site.addresses[host]) for host in site.gaudi}
-        for host in (host for host in site.gaudi if host in new_hosts):
-            others = [other for other in site.gaudi if other != host and number_of[other] == number_of[host]]
+        number_of = {host: numbers.get(topology.addresses[host]) for host in topology.gaudi}
+        for host in (host for host in topology.gaudi if host in new_hosts):
+            others = [other for other in topology.gaudi if other != host and number_of[other] == number_of[host]]
             if number_of[host] is None:
-                what = f"{site.addresses[host]} has no IPv4 address on the balancer {balancer}"
+                what = f"{topology.addresses[host]} has no IPv4 address on the balancer {balancer}"
             elif others:
                 what = f"it and {others[0]} have one address, {number_of[host]}, on the balancer {balancer}"
             else:
@@ -92,54 +95,58 @@ def _ipv4(address: str) -> ipaddress.IPv4Address | None:
         return None
 
 
-def _hosts(fleet: Fleet, site: Topology) -> Iterator[Problem]:
-    if not site.gaudi:
-        yield Problem(site.name, "the group `gaudi` has no host", "list the Gaudi hosts in it")
-    if not site.state_hosts:
-        yield Problem(site.name, "there is nowhere to keep the ledger", "add a group `balancers`, or set `state_hosts`")
-    for host in site.state_hosts:
-        if host not in site.addresses:
+def _hosts(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
+    if not topology.gaudi:
+        yield Problem(topology.name, "the group `gaudi` has no host", "list the Gaudi hosts in it")
+    if not topology.state_hosts:
+        yield Problem(
+            topology.name, "there is nowhere to keep the ledger", "add a group `balancers`, or set `state_hosts`"
+        )
+    for host in topology.state_hosts:
+        if host not in topology.addresses:
             yield Problem(
-                str(fleet.path), f"state_hosts: {host} is not in the inventory", nearest(host, site.addresses)
+                str(fleet.path), f"state_hosts: {host} is not in the inventory", nearest(host, topology.addresses)
             )
     for group in fleet.provision.drivers:
-        if set(site.gaudi).isdisjoint(site.groups.get(group, ())):
+        if set(topology.gaudi).isdisjoint(topology.groups.get(group, ())):
             what = f"provision.drivers: the inventory has no group {group} with a Gaudi host"
-            yield Problem(str(fleet.path), what, nearest(group, set(site.groups) - {group}))
+            yield Problem(str(fleet.path), what, nearest(group, set(topology.groups) - {group}))
 
 
-def _addresses(site: Topology) -> Iterator[Problem]:
+def _addresses(topology: Topology) -> Iterator[Problem]:
     """Judge the addresses that balancers connect to. Their own may be any, since nothing of ours connects to those."""
     first: dict[str, str] = {}
-    for host in dict.fromkeys(site.gaudi) if site.balancers else ():
-        address, next_step = site.addresses[host], f"give {host} the host data `fleet_address`"
+    for host in dict.fromkeys(topology.gaudi) if topology.balancers else ():
+        address, next_step = topology.addresses[host], f"give {host} the host data `fleet_address`"
         if not is_ipv4_or_name(address):
             what = f"{address!r} is not a name or an IPv4 address, which is all that vLLM listens on"
-            yield Problem(site.name, what, next_step)
-        elif is_loopback(address) and site.balancers != (host,):
+            yield Problem(topology.name, what, next_step)
+        elif is_loopback(address) and topology.balancers != (host,):
             what = f"{host} has the loopback address {address}, at which a balancer would reach only itself"
-            yield Problem(site.name, what, next_step)
+            yield Problem(topology.name, what, next_step)
         elif (other := first.setdefault(_canonical(address), host)) != host:
             what = f"two Gaudi hosts, {other} and {host}, have one address, {address}"
-            yield Problem(site.name, what, "give each the host data `fleet_address`")
+            yield Problem(topology.name, what, "give each the host data `fleet_address`")
 
 
-def _services(fleet: Fleet, site: Topology) -> Iterator[Problem]:
+def _services(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
     for service in fleet.services.values():
         if isinstance(service.hosts, str):
-            if service.hosts not in site.groups:
+            if service.hosts not in topology.groups:
                 what = f"hosts: the inventory has no group {service.hosts}"
-                yield Problem(service.where, what, nearest(service.hosts, site.groups))
+                yield Problem(service.where, what, nearest(service.hosts, topology.groups))
             continue
         for host in service.hosts or ():
-            if host not in site.gaudi:
-                yield Problem(service.where, f"hosts: {host} is not in the group `gaudi`", nearest(host, site.gaudi))
+            if host not in topology.gaudi:
+                yield Problem(
+                    service.where, f"hosts: {host} is not in the group `gaudi`", nearest(host, topology.gaudi)
+                )
 
 
-def _cards(fleet: Fleet, site: Topology) -> Iterator[Problem]:
+def _cards(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
     """For each set of hosts that a service may use: the services confined to it must fit."""
-    pools = {name: frozenset(hosts_of(service, site)) for name, service in fleet.services.items()}
-    for pool in dict.fromkeys((*pools.values(), frozenset(site.gaudi))):
+    pools = {name: frozenset(hosts_of(service, topology)) for name, service in fleet.services.items()}
+    for pool in dict.fromkeys((*pools.values(), frozenset(topology.gaudi))):
         services = [fleet.services[name] for name, hosts in pools.items() if hosts <= pool]
         needed, there = sum(each.replicas * each.launch.cards for each in services), CARDS_PER_HOST * len(pool)
         if needed > there:

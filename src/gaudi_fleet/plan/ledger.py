@@ -16,14 +16,16 @@ def placement(
     observed: Observed, pending: Iterable[ReplicaStep] = (), forget: frozenset[str] = frozenset()
 ) -> tuple[Placed, ...]:
     """What runs, and what is about to: a host that is cut off meanwhile must not lose its place."""
-    placed = {seen.key: Placed(seen.host, seen.address, seen.replica) for seen in observed.replicas}
+    placed = {existing.key: Placed(existing.host, existing.address, existing.replica) for existing in observed.replicas}
     placed |= {
-        seen.key: Placed(seen.host, seen.address, seen.replica) for seen in observed.strays if seen.host not in forget
+        existing.key: Placed(existing.host, existing.address, existing.replica)
+        for existing in observed.strays
+        if existing.host not in forget
     }
     for step in pending:
         if step.new is not None:
             placed.setdefault(
-                (step.host, step.new.name), Placed(step.host, observed.site.addresses[step.host], step.new)
+                (step.host, step.new.name), Placed(step.host, observed.topology.addresses[step.host], step.new)
             )
     return tuple(placed[key] for key in sorted(placed))
 

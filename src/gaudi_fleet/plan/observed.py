@@ -55,7 +55,7 @@ class ObservedReplica:
 
 @dataclass(frozen=True)
 class Observed:
-    site: Topology
+    topology: Topology
     surveys: Mapping[str, Survey]
     unreachable: Mapping[str, str] = field(default_factory=dict)  # and why
     remembered: Ledger | None = None  # as this run last wrote it
@@ -73,23 +73,23 @@ class Observed:
     @cached_property
     def replicas(self) -> tuple[ObservedReplica, ...]:
         """On the inventory's Gaudi hosts."""
-        gaudi, address = set(self.site.gaudi), self.site.addresses
+        gaudi, address = set(self.topology.gaudi), self.topology.addresses
         found = [(host, status) for host, survey in self.surveys.items() if host in gaudi for status in survey.replicas]
         found += [
             (placed.host, Status(placed.replica, Phase.UNREACHABLE))
             for placed in self.ledger.placed
             if placed.host in gaudi and placed.host not in self.surveys
         ]
-        seen = (
+        existing = (
             ObservedReplica(host, address[host], status, self.hold_on(host, status.replica.name))
             for host, status in found
         )
-        return tuple(sorted(seen, key=lambda each: (each.replica.service, number(each.replica.name), each.host)))
+        return tuple(sorted(existing, key=lambda each: (each.replica.service, number(each.replica.name), each.host)))
 
     @cached_property
     def strays(self) -> tuple[ObservedReplica, ...]:
         """On hosts that are no longer Gaudi hosts of the inventory."""
-        gaudi = set(self.site.gaudi)
+        gaudi = set(self.topology.gaudi)
         return tuple(
             ObservedReplica(
                 each.host,
@@ -104,8 +104,8 @@ class Observed:
     @cached_property
     def by_service(self) -> Mapping[str, list[ObservedReplica]]:
         found: dict[str, list[ObservedReplica]] = {}
-        for seen in self.replicas:
-            found.setdefault(seen.replica.service, []).append(seen)
+        for existing in self.replicas:
+            found.setdefault(existing.replica.service, []).append(existing)
         return found
 
     @cached_property
@@ -119,8 +119,8 @@ class Observed:
     @cached_property
     def changeable(self) -> tuple[str, ...]:
         """The Gaudi hosts that answer, are not held, and are inside `--limit`."""
-        there = (host for host in self.site.gaudi if host in self.surveys and host not in self.held_hosts)
-        return tuple(filter(self.site.in_limit, there))
+        there = (host for host in self.topology.gaudi if host in self.surveys and host not in self.held_hosts)
+        return tuple(filter(self.topology.in_limit, there))
 
     def hold_on(self, host: str, replica: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)

@@ -57,21 +57,23 @@ class HostCapacity:
         return next(self._slots)
 
 
-def places(rooms: Iterable[HostCapacity], cards: int, occupied: set[str]) -> Iterator[Place]:
+def places(capacities: Iterable[HostCapacity], cards: int, occupied: set[str]) -> Iterator[Place]:
     """Takes places for new replicas of a service that is on the `occupied` hosts.
 
     They spread until the service survives the loss of a host, and then fill hosts, to keep whole ones free.
     """
-    fullest_first = sorted((room for room in rooms if room.find(cards)), key=lambda room: len(room.free))
+    fullest_first = sorted(
+        (capacity for capacity in capacities if capacity.find(cards)), key=lambda capacity: len(capacity.free)
+    )
     occupied = set(occupied)
-    for room in fullest_first:
-        if len(occupied) < 2 and room.host not in occupied and (place := room.find(cards)):
-            occupied.add(room.host)
-            room.take(place)
+    for capacity in fullest_first:
+        if len(occupied) < 2 and capacity.host not in occupied and (place := capacity.find(cards)):
+            occupied.add(capacity.host)
+            capacity.take(place)
             yield place
-    for room in sorted(fullest_first, key=lambda room: len(room.free)):
-        while place := room.find(cards):
-            room.take(place)
+    for capacity in sorted(fullest_first, key=lambda capacity: len(capacity.free)):
+        while place := capacity.find(cards):
+            capacity.take(place)
             yield place
 
 

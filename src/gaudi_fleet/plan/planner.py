@@ -20,26 +20,34 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def plan(
-    fleet: Fleet, observed: Observed, targets: Mapping[str, Target], words: Consent, removing: bool = True
+    fleet: Fleet, observed: Observed, targets: Mapping[str, Target], consent: Consent, removing: bool = True
 ) -> Plan:
     """A service of the fleet file that has no target is left as it is.
 
     Raises InputError for what only an edit or a word from the operator can settle.
     """
     _refuse_to_guess(observed)
-    failures = {host: found for host, found in checks.check_hosts(observed).items() if observed.site.in_limit(host)}
-    rooms = {host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in failures}
-    withheld = {name: problem for name, target in targets.items() if (problem := _rolled_back(target, observed, words))}
+    failures = {host: found for host, found in checks.check_hosts(observed).items() if observed.topology.in_limit(host)}
+    capacities = {
+        host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in failures
+    }
+    withheld = {
+        name: problem for name, target in targets.items() if (problem := _rolled_back(target, observed, consent))
+    }
 
     gone = [name for name in observed.by_service if name not in fleet.services] if removing else []
-    services = [_removal(name, observed, rooms) for name in gone]
-    drafts = _draft([target for name, target in targets.items() if name not in withheld], observed, rooms, fleet.timers)
+    services = [_removal(name, observed, capacities) for name in gone]
+    drafts = _draft(
+        [target for name, target in targets.items() if name not in withheld], observed, capacities, fleet.timers
+    )
     services += [_service_plan(draft) for draft in drafts]
 
     short = [draft for draft in drafts if draft.missing > draft.displaced and not draft.limited]
     # While a host is away, what fits is placed; when all are there, the fleet file asks for too much.
-    refusals = [_too_few_cards(d) for d in short if set(d.target.hosts) <= set(rooms) and not d.target.rollback]
-    unasked = [name for name in gone if name not in words.remove and not all(s.hold for s in observed.by_service[name])]
+    refusals = [_too_few_cards(d) for d in short if set(d.target.hosts) <= set(capacities) and not d.target.rollback]
+    unasked = [
+        name for name in gone if name not in consent.remove and not all(s.hold for s in observed.by_service[name])
+    ]
     if refusals := [*(_unasked_removal(fleet, name, observed) for name in unasked), *refusals]:
         raise InputError(refusals)
 
@@ -52,25 +60,27 @@ def plan(
         *(_unreachable(host, why) for host, why in observed.unreachable.items() if host not in observed.held_hosts),
         *withheld.values(),
         *map(_too_few_cards, short),
-        *(_cannot_resize(draft, *seen.key) for draft in drafts for seen in draft.stuck),
+        *(_cannot_resize(draft, *existing.key) for draft in drafts for existing in draft.stuck),
         *(
-            why_blocked(each, observed.by_service[each.name], observed.site.name)
+            why_blocked(each, observed.by_service[each.name], observed.topology.name)
             for each in services
             if each.name in blocked
         ),
     )
     planned = Plan(
         services=tuple(forecast.describe(each, observed) for each in services),
-        records=_records(drafts, (host for host in rooms if host not in failures)),
+        records=_records(drafts, (host for host in capacities if host not in failures)),
         failed_hosts=frozenset(failures),
         problems=problems,
     )
-    return replace(planned, notes=(*fleet.notes, *_strays(observed, words), *checks.notes(fleet, observed, planned)))
+    return replace(planned, notes=(*fleet.notes, *_strays(observed, consent), *checks.notes(fleet, observed, planned)))
 
 
 def _refuse_to_guess(observed: Observed) -> None:
     """With no ledger, nobody knows how many replicas are out on a host that does not answer."""
-    unknown = [host for host in observed.site.gaudi if host not in observed.surveys and host not in observed.held_hosts]
+    unknown = [
+        host for host in observed.topology.gaudi if host not in observed.surveys and host not in observed.held_hosts
+    ]
     if unknown and observed.replicas and not observed.ledger.serial:
         next_step = "mend it, or hold it, which needs one of the `state_hosts` to answer"
         raise FleetError(
@@ -79,11 +89,11 @@ def _refuse_to_guess(observed: Observed) -> None:
 
 
 def _draft(
-    targets: Iterable[Target], observed: Observed, rooms: Mapping[str, HostCapacity], timers: Timers
+    targets: Iterable[Target], observed: Observed, capacities: Mapping[str, HostCapacity], timers: Timers
 ) -> list[ServicePlanner]:
     # Large replicas first, then those with little choice: small ones fit into whatever is left.
     ranked = sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts)))
-    drafts = [ServicePlanner(target, observed, rooms, timers) for target in ranked]
+    drafts = [ServicePlanner(target, observed, capacities, timers) for target in ranked]
     # Growing comes twice: before upgrades take the spare cards, and after they have freed some.
     for phase in (
         ServicePlanner.shrink,
@@ -107,15 +117,15 @@ def _service_plan(draft: ServicePlanner) -> ServicePlan:
     return ServicePlan(service.name, draft.target, budget, tuple(draft.steps), len(draft.all), notes=tuple(notes))
 
 
-def _removal(name: str, observed: Observed, rooms: Mapping[str, HostCapacity]) -> ServicePlan:
+def _removal(name: str, observed: Observed, capacities: Mapping[str, HostCapacity]) -> ServicePlan:
     replicas = observed.by_service[name]
     steps = [
-        ReplicaStep(StepKind.REMOVE, seen.host, seen.replica, None)
-        for seen in replicas
-        if seen.host in rooms and not seen.hold
+        ReplicaStep(StepKind.REMOVE, existing.host, existing.replica, None)
+        for existing in replicas
+        if existing.host in capacities and not existing.hold
     ]
     for step in steps:
-        rooms[step.host].release(step.replica.current.modules, step.name)
+        capacities[step.host].release(step.replica.current.modules, step.name)
     return ServicePlan(name, None, Budget(0, len(replicas), allow_downtime=True), tuple(steps), len(replicas))
 
 
@@ -128,17 +138,17 @@ def _only(service: ServicePlan, possible: set[str]) -> ServicePlan:
 def _records(drafts: Sequence[ServicePlanner], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:
     found: dict[str, tuple[Replica, ...]] = dict.fromkeys(hosts, ())
     for draft in drafts:
-        for seen in draft.all:
-            if seen.host in found and (record := draft.record(seen.replica)) != seen.replica:
-                found[seen.host] += (record,)
+        for existing in draft.all:
+            if existing.host in found and (record := draft.record(existing.replica)) != existing.replica:
+                found[existing.host] += (record,)
     return {host: records for host, records in found.items() if records}
 
 
-def _rolled_back(target: Target, observed: Observed, words: Consent) -> Problem | None:
+def _rolled_back(target: Target, observed: Observed, consent: Consent) -> Problem | None:
     name = target.service.name
-    currents = [seen.replica.current for seen in observed.by_service.get(name, ())]
+    currents = [existing.replica.current for existing in observed.by_service.get(name, ())]
     newest = max(currents, key=lambda current: current.since, default=None)
-    if newest is None or newest.instead_of != target.release.id or name in words.insist:
+    if newest is None or newest.instead_of != target.release.id or name in consent.insist:
         return None
     return Problem(
         target.service.where,
@@ -149,11 +159,11 @@ def _rolled_back(target: Target, observed: Observed, words: Consent) -> Problem 
 
 def _too_few_cards(draft: ServicePlanner) -> Problem:
     if draft.target.rollback:
-        names = ", ".join(" ".join(seen.key) for seen in draft.moving)
+        names = ", ".join(" ".join(existing.key) for existing in draft.moving)
         what = f"{names} cannot go back: their hosts lack the previous release, and the others have no free cards"
         return Problem(draft.target.service.name, what, "hold them, or name that release in the fleet file and deploy")
     cards = draft.target.release.cards
-    free = sum(len(draft.rooms[host].free) for host in draft.target.hosts if host in draft.rooms)
+    free = sum(len(draft.capacities[host].free) for host in draft.target.hosts if host in draft.capacities)
     scattered = f", but not in aligned groups of {cards}" if free >= cards else ""
     return Problem(
         draft.target.service.where,
@@ -178,9 +188,9 @@ def _unreachable(host: str, why: str) -> Problem:
     return Problem(host, why, "it is left as it is, and any replica on it counts as out")
 
 
-def _strays(observed: Observed, words: Consent) -> Iterator[str]:
-    for host in sorted({seen.host for seen in observed.strays} - words.forget):
-        names = ", ".join(seen.replica.name for seen in observed.strays if seen.host == host)
+def _strays(observed: Observed, consent: Consent) -> Iterator[str]:
+    for host in sorted({existing.host for existing in observed.strays} - consent.forget):
+        names = ", ".join(existing.replica.name for existing in observed.strays if existing.host == host)
         yield (
             f"{host} has left the inventory with {names} on it, which may still run, and serves until made up for; "
             f"put it back to have them removed, or say `--data forget={host}`"

@@ -59,7 +59,7 @@ def propose(
     fleet: Fleet,
     observed: Observed,
     plan: Plan,
-    words: Consent,
+    consent: Consent,
     *,
     revisions: Mapping[str, Revision],
     credentials: haproxy.Credentials,
@@ -67,16 +67,16 @@ def propose(
     setup: Setup | None = None,
 ) -> Proposal:
     """With no `setup`, as in a rollback, hosts are not provisioned, and no table is removed or narrowed."""
-    surveys, site = observed.surveys, observed.site
+    surveys, topology = observed.surveys, observed.topology
     configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
-    balancers = [host for host in site.balancers if host in surveys]
+    balancers = [host for host in topology.balancers if host in surveys]
     faults = [Problem(host, *fault) for host in balancers for fault in check_balancer(surveys[host], fleet)]
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
-    ledger = updated_ledger(observed, placement(observed, forget=words.forget), revisions)
+    ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions)
 
     changeable = list(host_files.changeable(observed, plan))
     walls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
-    others = [host for host in balancers if host not in site.gaudi and site.in_limit(host)]
+    others = [host for host in balancers if host not in topology.gaudi and topology.in_limit(host)]
     floor, provisioned = fleet.provision.hugepages, [*changeable, *others] if setup else []
     setup = (setup or Setup()).without(plan.failed_hosts)
 
@@ -98,12 +98,12 @@ def propose(
         images=_with_work(images),
         weights=_with_work(weights),
         releases=_with_work(releases),
-        units=host_files.gaudi_chores(observed, plan, agent),
-        holds=host_files.hold_chores(observed),
+        units=host_files.unit_changes(observed, plan, agent),
+        holds=host_files.missing_holds(observed),
         balancers=frozenset(stale),
         ledgers=frozenset(
             host
-            for host in site.state_hosts
+            for host in topology.state_hosts
             if host in surveys and surveys[host].ledger != ledger and (ledger.placed or ledger.serial)
         ),
     )

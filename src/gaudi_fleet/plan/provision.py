@@ -48,17 +48,19 @@ class Setup:
         )
 
 
-def plan(fleet: Fleet, observed: Observed, words: Consent) -> Setup:
-    site, guarded = observed.site, firewall.guarded_hosts(fleet, observed)
-    hosts = [h for h in site.hosts if h in observed.surveys and site.in_limit(h) and h not in observed.held_hosts]
-    changes, problems = drivers.plan(fleet, observed, [host for host in hosts if host in site.gaudi], words)
+def plan(fleet: Fleet, observed: Observed, consent: Consent) -> Setup:
+    topology, guarded = observed.topology, firewall.guarded_hosts(fleet, observed)
+    hosts = [
+        h for h in topology.hosts if h in observed.surveys and topology.in_limit(h) and h not in observed.held_hosts
+    ]
+    changes, problems = drivers.plan(fleet, observed, [host for host in hosts if host in topology.gaudi], consent)
     needs = {}
     for host in hosts:
         survey = observed.surveys[host]
-        wanted = [*(["haproxy"] if host in site.balancers else ()), *(["nftables"] if host in guarded else ())]
+        wanted = [*(["haproxy"] if host in topology.balancers else ()), *(["nftables"] if host in guarded else ())]
         found = HostNeeds(tuple(package for package in wanted if package in survey.machine.missing))
-        if host in site.gaudi:
-            found = _for_engines(found, survey, drivers.pinned(fleet, site, host), changes.get(host))
+        if host in topology.gaudi:
+            found = _for_engines(found, survey, drivers.pinned(fleet, topology, host), changes.get(host))
         if found != HostNeeds():
             needs[host] = found
     return Setup(needs, changes, problems)

@@ -65,7 +65,7 @@ def pruning(fleet: Fleet, observed: Observed, stock: Mapping[str, Sequence[Artif
 
 def needs_of(fleet: Fleet, observed: Observed) -> NeededArtifacts:
     """Each replica's current and previous release, and what the fleet file asks for, which may be staged already."""
-    replicas = [seen.replica for seen in (*observed.replicas, *observed.strays)]
+    replicas = [existing.replica for existing in (*observed.replicas, *observed.strays)]
     replicas += [status.replica for survey in observed.surveys.values() for status in survey.replicas]
     used = {each.release for replica in replicas for each in (replica.current, replica.previous) if each}
     releases = [observed.releases[id] for id in used if id in observed.releases]
@@ -102,7 +102,7 @@ def _left_alone(host: str, observed: Observed) -> str:
 
 def _doubts(observed: Observed, needs: NeededArtifacts) -> Iterator[str]:
     """Why some host may be using weights that we do not know of."""
-    for host in observed.site.gaudi:
+    for host in observed.topology.gaudi:
         if host in observed.unreachable and host not in observed.held_hosts:  # it may have finished a swap unseen
             yield f"{host} does not answer; hold it to have the ledger speak for it"
         elif host in observed.surveys and observed.surveys[host].jobs:

@@ -22,70 +22,84 @@ class ServicePlanner:
     `rooms` has the hosts that may be changed. A step waits only for steps drafted before it, so none waits for ever.
     """
 
-    def __init__(self, target: Target, observed: Observed, rooms: Mapping[str, HostCapacity], timers: Timers) -> None:
-        self.target, self.rooms, self.timers = target, rooms, timers
+    def __init__(
+        self, target: Target, observed: Observed, capacities: Mapping[str, HostCapacity], timers: Timers
+    ) -> None:
+        self.target, self.capacities, self.timers = target, capacities, timers
         self.steps: list[ReplicaStep] = []
         self.stuck: list[ObservedReplica] = []  # outdated, and no cards for their new size
         name, wanted, allowed = target.service.name, target.service.replicas, set(target.hosts)
         self.all = observed.by_service.get(name, [])
-        free = [seen for seen in self.all if seen.hold is None]
+        free = [existing for existing in self.all if existing.hold is None]
 
-        self.kept, surplus = self._choose([seen for seen in free if seen.host in allowed], wanted)
+        self.kept, surplus = self._choose([existing for existing in free if existing.host in allowed], wanted)
         # A held replica keeps its place. A held host's replicas get another, if cards allow.
-        held = [seen for seen in self.all if seen.hold is not None]
-        self.displaced = sum(seen.host in observed.held_hosts for seen in held)
+        held = [existing for existing in self.all if existing.hold is not None]
+        self.displaced = sum(existing.host in observed.held_hosts for existing in held)
         self.missing = max(wanted - len(self.kept) - (len(held) - self.displaced), 0)
-        elsewhere = sorted((seen for seen in free if seen.host not in allowed), key=lambda seen: not seen.serving)
+        elsewhere = sorted(
+            (existing for existing in free if existing.host not in allowed), key=lambda existing: not existing.serving
+        )
         self.moving, self.surplus = elsewhere[: self.missing], surplus + elsewhere[self.missing :]
 
         # A balancer that cannot be told of new ports may well be serving, and would lose every replica that moved.
-        self._keep_ports = wanted > 1 and any(host not in observed.surveys for host in observed.site.balancers)
-        taken = {number(seen.replica.name) for seen in (*self.all, *observed.strays) if seen.replica.service == name}
+        self._keep_ports = wanted > 1 and any(host not in observed.surveys for host in observed.topology.balancers)
+        taken = {
+            number(existing.replica.name)
+            for existing in (*self.all, *observed.strays)
+            if existing.replica.service == name
+        }
         self._names = (f"{name}-{n}" for n in itertools.count(1) if n not in taken)
         # A rollback is held to nothing that the release it takes away could do.
-        self._outdated = [] if target.rollback else [seen for seen in self.all if not self._current(seen)]
-        self._releases, self._site = observed.releases, observed.site
-        self._previous = next(filter(None, (self._fallback(seen.replica) for seen in self.all)), None)
+        self._outdated = [] if target.rollback else [existing for existing in self.all if not self._current(existing)]
+        self._releases, self._topology = observed.releases, observed.topology
+        self._previous = next(filter(None, (self._fallback(existing.replica) for existing in self.all)), None)
 
     @property
     def limited(self) -> bool:
-        return not all(map(self._site.in_limit, self.target.hosts))
+        return not all(map(self._topology.in_limit, self.target.hosts))
 
     def shrink(self) -> None:
-        for seen in self.surplus:
-            self._remove(seen)
+        for existing in self.surplus:
+            self._remove(existing)
 
     def repair(self) -> None:
-        for seen in self.kept:
-            if seen.host in self.rooms and not seen.serving:
-                if self._current(seen):
-                    record = self.record(seen.replica)
-                    self.steps.append(ReplicaStep(StepKind.RESUME, seen.host, record, record, repair=True))
+        for existing in self.kept:
+            if existing.host in self.capacities and not existing.serving:
+                if self._current(existing):
+                    record = self.record(existing.replica)
+                    self.steps.append(ReplicaStep(StepKind.RESUME, existing.host, record, record, repair=True))
                 else:
-                    self._swap(seen)
+                    self._swap(existing)
 
     def grow(self) -> None:
-        occupied = {seen.host for seen in self.kept} | {step.host for step in self.steps if step.kind is StepKind.ADD}
+        occupied = {existing.host for existing in self.kept} | {
+            step.host for step in self.steps if step.kind is StepKind.ADD
+        }
         wanted = self.missing - self._kept_for_another_host(occupied)
-        for place in itertools.islice(places(self._open_rooms(), self.target.release.cards, occupied), max(wanted, 0)):
+        for place in itertools.islice(
+            places(self._allowed_capacities(), self.target.release.cards, occupied), max(wanted, 0)
+        ):
             self.missing -= 1
             self._add(place, self.moving.pop(0) if self.moving else None)
 
     def upgrade(self) -> None:
-        for seen in self.kept:
-            if seen.host not in self.rooms or not seen.serving or self._current(seen):
+        for existing in self.kept:
+            if existing.host not in self.capacities or not existing.serving or self._current(existing):
                 continue
-            cards, room = self.target.release.cards, self.rooms[seen.host]
-            if self._keep_ports and len(seen.replica.current.modules) == cards:
-                self._swap(seen)
-            elif place := room.find(cards):
-                room.take(place)
-                new = self._new(place, self._fallback(seen.replica))
-                self._leave(ReplicaStep(StepKind.SURGE, seen.host, self.record(seen.replica), new, place.after))
-            elif self.target.service.replicas == 1 and (place := next(places(self._open_rooms(), cards, set()), None)):
-                self._add(place, seen)
+            cards, capacity = self.target.release.cards, self.capacities[existing.host]
+            if self._keep_ports and len(existing.replica.current.modules) == cards:
+                self._swap(existing)
+            elif place := capacity.find(cards):
+                capacity.take(place)
+                new = self._new(place, self._fallback(existing.replica))
+                self._leave(ReplicaStep(StepKind.SURGE, existing.host, self.record(existing.replica), new, place.after))
+            elif self.target.service.replicas == 1 and (
+                place := next(places(self._allowed_capacities(), cards, set()), None)
+            ):
+                self._add(place, existing)
             else:
-                self._swap(seen)
+                self._swap(existing)
 
     def record(self, replica: Replica) -> Replica:
         """With the settings that need no restart. An outdated replica keeps the probes that suit its release."""
@@ -102,10 +116,10 @@ class ServicePlanner:
         self, candidates: list[ObservedReplica], wanted: int
     ) -> tuple[list[ObservedReplica], list[ObservedReplica]]:
         """Keeps those that serve, then those that are up to date, and keeps the service on two hosts."""
-        ranked = sorted(candidates, key=lambda seen: (not seen.serving, not self._current(seen)))
+        ranked = sorted(candidates, key=lambda existing: (not existing.serving, not self._current(existing)))
         kept, surplus = ranked[:wanted], ranked[wanted:]
-        if len(kept) > 1 and len({seen.host for seen in kept}) == 1:
-            other = next((seen for seen in surplus if seen.serving and seen.host != kept[0].host), None)
+        if len(kept) > 1 and len({existing.host for existing in kept}) == 1:
+            other = next((existing for existing in surplus if existing.serving and existing.host != kept[0].host), None)
             if other is not None:
                 surplus[surplus.index(other)], kept[-1] = kept[-1], other
         return kept, surplus
@@ -117,31 +131,31 @@ class ServicePlanner:
         if replaces:
             self._remove(replaces, frozenset({step.name}))
 
-    def _remove(self, seen: ObservedReplica, after: frozenset[str] = frozenset()) -> None:
-        if seen.host in self.rooms:
-            self._leave(ReplicaStep(StepKind.REMOVE, seen.host, self.record(seen.replica), None, after))
+    def _remove(self, existing: ObservedReplica, after: frozenset[str] = frozenset()) -> None:
+        if existing.host in self.capacities:
+            self._leave(ReplicaStep(StepKind.REMOVE, existing.host, self.record(existing.replica), None, after))
 
-    def _swap(self, seen: ObservedReplica) -> None:
-        old, cards, room = self.record(seen.replica), self.target.release.cards, self.rooms[seen.host]
+    def _swap(self, existing: ObservedReplica) -> None:
+        old, cards, capacity = self.record(existing.replica), self.target.release.cards, self.capacities[existing.host]
         own = old.current.modules
-        place = Place(seen.host, own, frozenset()) if len(own) == cards else room.find(cards, own)
+        place = Place(existing.host, own, frozenset()) if len(own) == cards else capacity.find(cards, own)
         if place is None:
-            self.stuck.append(seen)
+            self.stuck.append(existing)
             return
-        room.take(place)
+        capacity.take(place)
         current = replace(self.target.assignment, modules=place.modules)
         new = self._on_trial(replace(old, current=current, previous=self._fallback(old)))
-        self._leave(ReplicaStep(StepKind.SWAP, seen.host, old, new, place.after, repair=not seen.serving))
+        self._leave(ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, repair=not existing.serving))
 
     def _leave(self, step: ReplicaStep) -> None:
         """Adds a step, after which the cards that its old replica leaves are free."""
         self.steps.append(step)
         still_used = step.new.current.modules if step.new else ()
-        self.rooms[step.host].release((m for m in step.replica.current.modules if m not in still_used), step.name)
+        self.capacities[step.host].release((m for m in step.replica.current.modules if m not in still_used), step.name)
 
     def _new(self, place: Place, previous: Assignment | None) -> Replica:
         service, current = self.target.service, replace(self.target.assignment, modules=place.modules)
-        name, slot = next(self._names), self.rooms[place.host].next_slot()
+        name, slot = next(self._names), self.capacities[place.host].next_slot()
         timeouts = service.start_timeout, service.drain_timeout
         return self._on_trial(Replica(name, service.name, slot, current, previous, *timeouts, self.timers))
 
@@ -150,19 +164,23 @@ class ServicePlanner:
 
     @cached_property
     def _must_pass(self) -> tuple[str, ...]:
-        return tuple(sorted({probe for seen in self._outdated for probe in seen.status.passed}))
+        return tuple(sorted({probe for existing in self._outdated for probe in existing.status.passed}))
 
     @cached_property
     def _baseline(self) -> float | None:
         """Another model, or another number of cards, is meant to have another speed."""
         new = self.target.release
-        old = ((self._releases.get(seen.replica.current.release), seen.status.speed) for seen in self._outdated)
+        old = (
+            (self._releases.get(existing.replica.current.release), existing.status.speed) for existing in self._outdated
+        )
         speeds = [speed for was, speed in old if speed and was and (was.model, was.cards) == (new.model, new.cards)]
         return statistics.median(speeds) if speeds else None
 
     def _kept_for_another_host(self, occupied: set[str]) -> int:
         """Replicas never move, so `--limit` must not leave a service on one host for good."""
-        within = occupied | {room.host for room in self._open_rooms() if room.find(self.target.release.cards)}
+        within = occupied | {
+            capacity.host for capacity in self._allowed_capacities() if capacity.find(self.target.release.cards)
+        }
         return int(self.target.service.replicas > 1 and len(within) < 2 and self.limited)
 
     def _fallback(self, replica: Replica) -> Assignment | None:
@@ -170,8 +188,8 @@ class ServicePlanner:
         good = (each for each in (replica.current, replica.previous) if each and each.since)
         return None if self.target.rollback else next((a for a in good if a.release != self.target.release.id), None)
 
-    def _open_rooms(self) -> list[HostCapacity]:
-        return [self.rooms[host] for host in self.target.hosts if host in self.rooms]
+    def _allowed_capacities(self) -> list[HostCapacity]:
+        return [self.capacities[host] for host in self.target.hosts if host in self.capacities]
 
-    def _current(self, seen: ObservedReplica) -> bool:
-        return seen.replica.current.release == self.target.release.id
+    def _current(self, existing: ObservedReplica) -> bool:
+        return existing.replica.current.release == self.target.release.id

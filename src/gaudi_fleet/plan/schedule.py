@@ -61,13 +61,15 @@ def startable(service: ServicePlan, replicas: Sequence[ObservedReplica], progres
 
 def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inventory: str) -> Problem:
     """For a service that may stop no more of its replicas."""
-    out = [seen for seen in replicas if seen.hold is None and not seen.serving]
+    out = [existing for existing in replicas if existing.hold is None and not existing.serving]
     if not out:
         otherwise = "free some cards for its successor, or " if service.budget.wanted else ""
         return Problem(
             service.name, "this would stop its last serving replica", f"{otherwise}set `allow_downtime: true`"
         )
-    names = ", ".join(f"{seen.replica.name} on {seen.host} is {seen.status.phase.value}" for seen in out)
+    names = ", ".join(
+        f"{existing.replica.name} on {existing.host} is {existing.status.phase.value}" for existing in out
+    )
     return Problem(
         service.name,
         f"no more replicas may stop (max_unavailable is {service.budget.max_unavailable}): {names}",
@@ -79,8 +81,8 @@ def _capacity(
     replicas: Sequence[ObservedReplica], running: Sequence[ReplicaStep]
 ) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
     """The replicas that the budget counts, and those that will go on serving whatever the running steps do."""
-    counted = {seen.key for seen in replicas if seen.hold is None}
-    serving = {seen.key for seen in replicas if seen.serving}
+    counted = {existing.key for existing in replicas if existing.hold is None}
+    serving = {existing.key for existing in replicas if existing.serving}
     for step in running:
         old, new = ((step.host, replica.name if replica else "") for replica in (step.old, step.new))
         # A surge stands for one replica: the old one until the new one has taken over.
@@ -93,5 +95,5 @@ def _capacity(
 
 def _unproven(service: ServicePlan, replicas: Sequence[ObservedReplica]) -> bool:
     """A first deploy needs no canary: it has nothing to lose, and a start can take an hour."""
-    admitted = {seen.replica.current.release for seen in replicas if seen.replica.current.since}
+    admitted = {existing.replica.current.release for existing in replicas if existing.replica.current.since}
     return service.target is not None and service.replicas > 0 and service.target.release.id not in admitted

@@ -16,11 +16,11 @@ from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.spec.model import Fleet, Service
 
 
-def hosts_of(service: Service, site: Topology) -> tuple[str, ...]:
+def hosts_of(service: Service, topology: Topology) -> tuple[str, ...]:
     if service.hosts is None:
-        return site.gaudi
-    named = set(site.groups.get(service.hosts, ()) if isinstance(service.hosts, str) else service.hosts)
-    return tuple(host for host in site.gaudi if host in named)
+        return topology.gaudi
+    named = set(topology.groups.get(service.hosts, ()) if isinstance(service.hosts, str) else service.hosts)
+    return tuple(host for host in topology.gaudi if host in named)
 
 
 def known_revision(service: Service, observed: Observed) -> Revision | None:
@@ -29,9 +29,9 @@ def known_revision(service: Service, observed: Observed) -> Revision | None:
     known = observed.ledger.revisions.get(service.name)
     if known and (known.model, known.asked) == (model, asked):
         return known
-    for seen in observed.by_service.get(service.name, ()):
-        release = observed.releases.get(seen.replica.current.release)
-        if release and release.commit and (release.model, seen.replica.current.revision) == (model, asked):
+    for existing in observed.by_service.get(service.name, ()):
+        release = observed.releases.get(existing.replica.current.release)
+        if release and release.commit and (release.model, existing.replica.current.revision) == (model, asked):
             return Revision(model, asked, release.commit)
     return Revision(model, asked, asked) if re.fullmatch(r"[0-9a-f]{40}", asked) else None
 
@@ -47,7 +47,7 @@ def with_usable_sizes(fleet: Fleet, revisions: Mapping[str, Revision]) -> dict[s
     }
 
 
-def deploy_targets(fleet: Fleet, site: Topology, revisions: Mapping[str, Revision]) -> dict[str, Target]:
+def deploy_targets(fleet: Fleet, topology: Topology, revisions: Mapping[str, Revision]) -> dict[str, Target]:
     """Leaves out a service whose revision is unknown."""
     targets = {}
     for name, service in fleet.services.items():
@@ -56,7 +56,7 @@ def deploy_targets(fleet: Fleet, site: Topology, revisions: Mapping[str, Revisio
             release = release_of(service, fleet.weights, revision.commit if revision else None)
             assignment = Assignment(release.id, service.image.label, service.revision, (), service.probes)
             targets[name] = Target(
-                service, release, assignment, hosts_of(service, site), revision.size if revision else 0
+                service, release, assignment, hosts_of(service, topology), revision.size if revision else 0
             )
     return targets
 
@@ -64,7 +64,7 @@ def deploy_targets(fleet: Fleet, site: Topology, revisions: Mapping[str, Revisio
 def rollback_target(service: Service, observed: Observed) -> Target:
     """The release before the newest one, on the hosts that still have it. It scales nothing."""
     replicas = observed.by_service.get(service.name, [])
-    newest = max((seen.replica for seen in replicas), key=lambda replica: replica.current.since, default=None)
+    newest = max((existing.replica for existing in replicas), key=lambda replica: replica.current.since, default=None)
     if newest and newest.current.instead_of:  # a rollback that has begun
         good = newest.current
     elif newest and newest.previous:
@@ -77,9 +77,11 @@ def rollback_target(service: Service, observed: Observed) -> Target:
         raise FleetError(
             Problem(service.name, f"no host that answers has release {good.release} ({good.label}) any more")
         )
-    allowed = {*hosts_of(service, observed.site), *(seen.host for seen in replicas)}
-    hosts = tuple(host for host in observed.site.gaudi if host in allowed and not lacks(observed, host, good.release))
-    count = sum(seen.host not in observed.held_hosts for seen in replicas)
+    allowed = {*hosts_of(service, observed.topology), *(existing.host for existing in replicas)}
+    hosts = tuple(
+        host for host in observed.topology.gaudi if host in allowed and not lacks(observed, host, good.release)
+    )
+    count = sum(existing.host not in observed.held_hosts for existing in replicas)
     return Target(replace(service, replicas=count), release, replace(good, modules=(), since=0), hosts, rollback=True)
 
 

@@ -28,7 +28,7 @@ def look(hosts: Hosts, patience: int = PATIENCE) -> tuple[Observed, Receipts]:
 
     def ask(host: str) -> None:
         try:
-            found = hosts[host].call(status.read, host in hosts.site.balancers)
+            found = hosts[host].call(status.read, host in hosts.topology.balancers)
         except FleetError as error:
             unreachable[host] = error.problems[0].what
             return
@@ -37,7 +37,7 @@ def look(hosts: Hosts, patience: int = PATIENCE) -> tuple[Observed, Receipts]:
         else:
             unreachable[host] = f"belongs to the fleet {found.survey.fleet}, not to {hosts.fleet.name}"
 
-    waiting = {gevent.spawn(ask, host): host for host in hosts.site.hosts}
+    waiting = {gevent.spawn(ask, host): host for host in hosts.topology.hosts}
     while waiting and (done := gevent.wait(list(waiting), patience if glances else None, count=1)):
         del waiting[done[0]]
         done[0].get()
@@ -46,6 +46,6 @@ def look(hosts: Hosts, patience: int = PATIENCE) -> tuple[Observed, Receipts]:
         unreachable[host] = hosts[host].lost = f"cannot be reached (no answer {patience} s after the others)"
     hosts.settle_addresses()  # only now, so that a silent balancer is not waited for
 
-    surveys = {host: glances[host].survey for host in hosts.site.hosts if host in glances}
+    surveys = {host: glances[host].survey for host in hosts.topology.hosts if host in glances}
     receipts = {(host, name): receipt for host, found in glances.items() for name, receipt in found.receipts.items()}
-    return Observed(hosts.site, surveys, dict(sorted(unreachable.items()))), receipts
+    return Observed(hosts.topology, surveys, dict(sorted(unreachable.items()))), receipts

@@ -31,9 +31,9 @@ R = TypeVar("R")
 
 
 class Hosts:
-    def __init__(self, fleet: Fleet, inventory: Inventory, site: Topology) -> None:
-        self.fleet, self.site = fleet, site
-        self._links = {name: Link(inventory.get_host(name), fleet.timers.ssh_timeout) for name in site.hosts}
+    def __init__(self, fleet: Fleet, inventory: Inventory, topology: Topology) -> None:
+        self.fleet, self.topology = fleet, topology
+        self._links = {name: Link(inventory.get_host(name), fleet.timers.ssh_timeout) for name in topology.hosts}
         self._heartbeats: list[gevent.Greenlet[..., None]] = []
 
     def __getitem__(self, name: str) -> Link:
@@ -79,34 +79,42 @@ class Hosts:
                 Problem(name, f"belongs to the fleet {other}, not to {self.fleet.name}", "a host serves one fleet")
                 for name, other in strangers.items()
             )
-        return Observed(self.site, surveys, _reasons(errors))
+        return Observed(self.topology, surveys, _reasons(errors))
 
     def settle_addresses(self) -> None:
         """Ask the balancers which of ssh_config's aliases they know. Without aliases, nothing is asked."""
-        if self.site.aliases and (found := self._look_up(self.site.aliases.values())):
-            self.site = with_known_aliases(self.site, set.intersection(*map(set, found.values())))
+        if self.topology.aliases and (found := self._look_up(self.topology.aliases.values())):
+            self.topology = with_known_aliases(self.topology, set.intersection(*map(set, found.values())))
 
     def check_new_names(self, observed: Observed, plan: Plan) -> None:
         """Ask the balancers about the hosts that are to get their first replica, before anything is downloaded."""
-        if new := {step.host for step in plan.steps} - {seen.host for seen in (*observed.replicas, *observed.strays)}:
-            check_names(self.site, self._look_up(self.site.addresses[host] for host in self.site.gaudi), new)
+        if new := {step.host for step in plan.steps} - {
+            existing.host for existing in (*observed.replicas, *observed.strays)
+        }:
+            check_names(
+                self.topology, self._look_up(self.topology.addresses[host] for host in self.topology.gaudi), new
+            )
 
     def survey(self, name: str) -> Survey:
-        site, weights, peers = self.site, self.fleet.weights.path, firewall.peers(self.fleet, self.site, name)
-        return self[name].slow_call(survey.survey, name in site.gaudi, name in site.balancers, weights, peers)
+        topology, weights, peers = (
+            self.topology,
+            self.fleet.weights.path,
+            firewall.peers(self.fleet, self.topology, name),
+        )
+        return self[name].slow_call(survey.survey, name in topology.gaudi, name in topology.balancers, weights, peers)
 
     def refresh(self, before: Observed) -> Observed:
         """Reads the replicas again, and nothing else."""
         statuses, errors = self.each(before.surveys, lambda name: self[name].call(replicas.read))
         surveys = {name: replace(before.surveys[name], replicas=found) for name, found in statuses.items()}
-        return Observed(self.site, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
+        return Observed(self.topology, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
 
     def lock(self, owner: str, command: str) -> None:
         """Every host that answers, so that two operators who reach different balancers still meet somewhere."""
         me = Holder(owner, command, time.time(), self.fleet.timers.lock_timeout)
-        first = self.site.hosts[: max(len(self.site.state_hosts), 1)]
+        first = self.topology.hosts[: max(len(self.topology.state_hosts), 1)]
         # The state hosts one by one, so that of two operators exactly one goes on.
-        for names in (*([name] for name in first), self.site.hosts[len(first) :]):
+        for names in (*([name] for name in first), self.topology.hosts[len(first) :]):
             holders, _ = self.each(names, lambda name: self._lock(self[name], me))
             for name, holder in holders.items():
                 if holder is not None:
@@ -124,7 +132,7 @@ class Hosts:
     def _look_up(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         """The IPv4 addresses of these names, on each balancer that answers."""
         asked = tuple(names)
-        return self.each(self.site.balancers, lambda host: self[host].slow_call(network.look_up, asked))[0]
+        return self.each(self.topology.balancers, lambda host: self[host].slow_call(network.look_up, asked))[0]
 
     def _lock(self, link: Link, me: Holder) -> Holder | None:
         if (holder := link.call(lock.take, me)) is None:

@@ -10,14 +10,14 @@ from pyinfra.api.inventory import Inventory
 from pyinfra.connectors.ssh import SSHConnector
 
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.plan.inventory_checks import check_site, is_ipv4_or_name, is_loopback
+from gaudi_fleet.plan.inventory_checks import check_inventory, is_ipv4_or_name, is_loopback
 from gaudi_fleet.plan.observed import Topology
 from gaudi_fleet.remote import ssh_config
 from gaudi_fleet.remote.ssh_config import Hop
 from gaudi_fleet.spec.model import Fleet
 
 
-def site_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | None = None) -> Topology:
+def topology_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | None = None) -> Topology:
     groups = {group: tuple(host.name for host in hosts) for group, hosts in inventory.groups.items()}
     gaudi, balancers = groups.get("gaudi", ()), groups.get("balancers", ())
     ours = [host for host in inventory if host.name in {*gaudi, *balancers, *fleet.state_hosts}]
@@ -36,7 +36,7 @@ def site_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | N
         if not host.data.get("fleet_address") and real_names[host.name] != addresses[host.name]
     }
     addresses |= {host: real for host, real in _usable_by_balancers(real_names).items() if host in aliases}
-    site = Topology(
+    topology = Topology(
         gaudi=gaudi,
         balancers=balancers,
         state_hosts=fleet.state_hosts or balancers,
@@ -46,8 +46,8 @@ def site_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | N
         name=name,
         aliases=aliases,
     )
-    check_site(fleet, site)
-    return site
+    check_inventory(fleet, topology)
+    return topology
 
 
 def _usable_by_balancers(real_names: dict[str, str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ def lines(proposal: Proposal) -> Iterator[str]:
         rows = [*(("note", note) for note in service.notes), *service.changes]
         rows += [(step.kind.value, _step(step)) for step in service.steps]
         yield from (f"  {topic:6} {text}" for topic, text in rows)
-    yield from (f"{host:{width}} {'; '.join(found)}" for host, found in chores(proposal).items())
+    yield from (f"{host:{width}} {'; '.join(found)}" for host, found in host_changes(proposal).items())
     yield from (f"note: {note}" for note in proposal.plan.notes)
 
 
@@ -34,7 +34,7 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
     return {
         "changes": bool(proposal.hosts),
         "services": {service.name: _service_json(service) for service in plan.services},
-        "hosts": chores(proposal),
+        "hosts": host_changes(proposal),
         "notes": list(plan.notes),
         "problems": [asdict(problem) for problem in plan.problems],
     }
@@ -79,7 +79,7 @@ def _names(steps: frozenset[str]) -> str:
     return " and ".join(sorted(steps))
 
 
-def chores(proposal: Proposal) -> dict[str, list[str]]:
+def host_changes(proposal: Proposal) -> dict[str, list[str]]:
     def of(host: str) -> Iterator[str]:
         yield from _provisioning(proposal, host)
         yield from dict.fromkeys(f"pull {target.assignment.label}" for target in proposal.images.get(host, ()))

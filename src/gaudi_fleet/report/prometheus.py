@@ -20,7 +20,7 @@ REPLICA = "{{ $labels.replica }} on {{ $labels.host }}"
 
 
 def files(fleet: Fleet, observed: Observed, folder: Path) -> Mapping[str, str]:
-    rules = [rule for service in fleet.services.values() for rule in _service_rules(fleet, service, observed.site)]
+    rules = [rule for service in fleet.services.values() for rule in _service_rules(fleet, service, observed.topology)]
     groups = [{"name": f"gaudi-fleet-{fleet.name}", "rules": [*rules, *_fleet_rules(fleet)]}]
     config = {
         "global": {"scrape_interval": "15s", "evaluation_interval": "15s"},
@@ -40,23 +40,23 @@ def targets(fleet: Fleet, observed: Observed) -> Iterator[dict[str, Any]]:
     """No engines: a scraper's idle connection would count as a request in flight, and hold up every drain."""
 
     def target(role: str, host: str, port: int) -> dict[str, Any]:
-        address = observed.site.addresses[host]
+        address = observed.topology.addresses[host]
         where = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
         return {"targets": [where], "labels": {"fleet": fleet.name, "role": role, "host": host}}
 
-    yield from (target("balancer", host, paths.EXPORTER_PORT) for host in observed.site.balancers)
-    for seen in observed.replicas:
-        if seen.host in observed.surveys or seen.hold is None:  # a dead host that is held is known to be dead
-            yield target("gate", seen.host, paths.gate_port(seen.replica.slot))
+    yield from (target("balancer", host, paths.EXPORTER_PORT) for host in observed.topology.balancers)
+    for existing in observed.replicas:
+        if existing.host in observed.surveys or existing.hold is None:  # a dead host that is held is known to be dead
+            yield target("gate", existing.host, paths.gate_port(existing.replica.slot))
 
 
-def _service_rules(fleet: Fleet, service: Service, site: Topology) -> Iterator[dict[str, Any]]:
+def _service_rules(fleet: Fleet, service: Service, topology: Topology) -> Iterator[dict[str, Any]]:
     name, labels = service.name, {"fleet": fleet.name, "service": service.name}
     own = f'fleet="{fleet.name}",service="{name}"'
     floor = max(Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(service.replicas), 1)
-    seen = f'haproxy_backend_active_servers{{fleet="{fleet.name}",proxy="{name}"}}'
+    active = f'haproxy_backend_active_servers{{fleet="{fleet.name}",proxy="{name}"}}'
     # The balancers' count stays true when a rollout has moved the gates and the targets are not written yet.
-    serving = f"max({seen})" if site.balancers else f"sum(gaudi_gate_open{{{own}}})"
+    serving = f"max({active})" if topology.balancers else f"sum(gaudi_gate_open{{{own}}})"
     yield {"record": "gaudi_service:serving", "expr": f"{serving} or vector(0)", "labels": labels}
     if not service.replicas:
         return
@@ -75,10 +75,10 @@ def _service_rules(fleet: Fleet, service: Service, site: Topology) -> Iterator[d
         summary=f"{REPLICA} has been out for longer than a drain and a start may take",
         service=name,
     )
-    if len(site.balancers) > 1:
+    if len(topology.balancers) > 1:
         yield _alert(
             "GaudiBalancersDisagree",
-            f"{seen} < scalar({serving})",
+            f"{active} < scalar({serving})",
             wait=120,
             summary=f"{{{{ $labels.host }}}} reaches fewer replicas of {name} than another balancer does",
             service=name,

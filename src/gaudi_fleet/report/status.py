@@ -67,7 +67,9 @@ class FleetStatus:
 
 
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[tuple[str, str], Receipt]) -> FleetStatus:
-    rows = tuple(_row(seen, observed, receipts.get(seen.key)) for seen in (*observed.replicas, *observed.strays))
+    rows = tuple(
+        _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.strays)
+    )
     services = {name: _tally(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
     return FleetStatus(fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services, rows)))
@@ -86,24 +88,24 @@ def last_word(row: ReplicaRow, age: str) -> str:
     return " ".join("; ".join(words).split())
 
 
-def _row(seen: ObservedReplica, observed: Observed, receipt: Receipt | None) -> ReplicaRow:
-    status, replica, answers = seen.status, seen.replica, seen.host in observed.surveys
+def _row(existing: ObservedReplica, observed: Observed, receipt: Receipt | None) -> ReplicaRow:
+    status, replica, answers = existing.status, existing.replica, existing.host in observed.surveys
     detail = status.detail
-    if seen.host not in observed.site.gaudi:
+    if existing.host not in observed.topology.gaudi:
         answers, detail = False, "its host has left the inventory"
     elif not answers:
         detail = "as the ledger last knew it"
     return ReplicaRow(
         name=replica.name,
         service=replica.service,
-        host=seen.host,
+        host=existing.host,
         modules=replica.current.modules,
         port=engine_port(replica.slot),
         image=replica.current.label,
         release=replica.current.release,
         phase=status.phase,
         detail=detail,
-        balancers={host: _view(seen, host, observed) for host in observed.site.balancers},
+        balancers={host: _view(existing, host, observed) for host in observed.topology.balancers},
         requests=status.streams if answers else None,
         restarts=status.restarts if answers else None,
         verdict=_verdict(receipt) if receipt else None,
@@ -117,34 +119,34 @@ def _verdict(receipt: Receipt) -> LastVerdict:
     return LastVerdict(receipt.passed, receipt.finished, receipt.release, len(results), failures)
 
 
-def _view(seen: ObservedReplica, balancer: str, observed: Observed) -> str:
+def _view(existing: ObservedReplica, balancer: str, observed: Observed) -> str:
     survey = observed.surveys.get(balancer)
     if survey is None or survey.balancer is None:
         return "unknown"
-    status = survey.balancer.servers.get(server_name(Placed(seen.host, seen.address, seen.replica)))
+    status = survey.balancer.servers.get(server_name(Placed(existing.host, existing.address, existing.replica)))
     return "absent" if status is None else VIEWS.get(status.partition(" ")[0], "down")
 
 
 def _tally(fleet: Fleet, service: str, observed: Observed) -> Tally:
     replicas = observed.by_service.get(service, [])
     return Tally(
-        serving=sum(seen.serving for seen in replicas),
+        serving=sum(existing.serving for existing in replicas),
         wanted=fleet.services[service].replicas if service in fleet.services else 0,
-        held=sum(seen.hold is not None for seen in replicas),
+        held=sum(existing.hold is not None for existing in replicas),
     )
 
 
 def _problems(observed: Observed, services: Mapping[str, Tally], rows: tuple[ReplicaRow, ...]) -> Iterator[Problem]:
-    inventory = observed.site.name
+    inventory = observed.topology.name
     for host, why in observed.unreachable.items():
         if host not in observed.held_hosts:
-            yield Problem(host, why, "mend it, or hold it" if host in observed.site.gaudi else "mend it")
+            yield Problem(host, why, "mend it, or hold it" if host in observed.topology.gaudi else "mend it")
     for name, tally in services.items():
         if (out := tally.wanted - tally.serving - tally.held) > 0:
             placed = len(observed.by_service.get(name, ())) >= tally.wanted
             next_step = f"see `gaudi-fleet doctor {inventory}`" if placed else f"run `pyinfra {inventory} deploy.py`"
             yield Problem(name, f"lacks {count(out, 'replica')}", next_step)
-    for host in observed.site.balancers:
+    for host in observed.topology.balancers:
         balancer = observed.surveys[host].balancer if host in observed.surveys else None
         shunned = [row.name for row in rows if row.phase is Phase.SERVING and row.balancers[host] != "up"]
         if balancer and shunned and balancer.loaded is None:

@@ -45,7 +45,9 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
             surveys[host], balancer=link.call(host_balancer.survey), files=link.call(systemd.digests)
         )
 
-    stale = [host for host in run.site.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)]
+    stale = [
+        host for host in run.topology.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)
+    ]
     _, errors = run.hosts.each(stale, apply)
     run.observed = replace(run.observed, surveys=surveys)
     for host, error in errors.items():
@@ -55,7 +57,7 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
 
 def _newcomers(run: Run, wanted: Sequence[Placed], now: Balancer) -> tuple[Gate, ...]:
     """The gates that a balancer has not heard of, on hosts that answer us."""
-    serving = {seen.key for seen in run.observed.replicas if seen.serving}
+    serving = {existing.key for existing in run.observed.replicas if existing.serving}
     return tuple(
         Gate(each.address, gate_port(each.replica.slot), (each.host, each.replica.name) in serving)
         for each in wanted
@@ -66,10 +68,12 @@ def _newcomers(run: Run, wanted: Sequence[Placed], now: Balancer) -> tuple[Gate,
 def running(run: Run) -> list[str]:
     surveys = run.observed.surveys
     return [
-        host for host in run.site.balancers if host in surveys and (found := surveys[host].balancer) and found.loaded
+        host
+        for host in run.topology.balancers
+        if host in surveys and (found := surveys[host].balancer) and found.loaded
     ]
 
 
-def knows(run: Run, seen: ObservedReplica) -> bool:
-    name = haproxy.server_name(Placed(seen.host, seen.address, seen.replica))
+def knows(run: Run, existing: ObservedReplica) -> bool:
+    name = haproxy.server_name(Placed(existing.host, existing.address, existing.replica))
     return all(name in found.servers for host in running(run) if (found := run.observed.surveys[host].balancer))

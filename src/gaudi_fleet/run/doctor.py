@@ -16,13 +16,15 @@ from gaudi_fleet.run.state import Run
 def examine(run: Run) -> list[CheckResult]:
     of_a_deploy = _look(run)
     observed, doors = run.observed, tuple(reach.doors(run.observed))
-    wanted = targets.deploy_targets(run.fleet, run.site, targets.with_usable_sizes(run.fleet, run.revisions)).values()
+    wanted = targets.deploy_targets(
+        run.fleet, run.topology, targets.with_usable_sizes(run.fleet, run.revisions)
+    ).values()
 
     def case_of(host: str) -> HostFacts:
         case = HostFacts(host, run.fleet, observed, tuple(target for target in wanted if host in target.hosts))
-        if host in run.site.gaudi:
+        if host in run.topology.gaudi:
             case = replace(case, examination=run.hosts[host].call(queries_doctor.examine))
-        if host in run.site.balancers:
+        if host in run.topology.balancers:
             answers = run.hosts[host].call(network.connect_errors, doors, run.fleet.timers.check_timeout)
             case = replace(case, knocks=dict(zip(doors, answers, strict=True)))
         return case

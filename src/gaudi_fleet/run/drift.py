@@ -29,8 +29,8 @@ def find(run: Run) -> tuple[Drift, ...]:
 
 def _rewritten(run: Run, host: str) -> list[File]:
     proposal, survey = run.proposal, run.observed.surveys[host]
-    chores = (proposal.units.get(host), proposal.settings.get(host), proposal.firewalls.get(host))
-    files = [file for chore in chores if chore for file in chore.files]
+    changes = (proposal.units.get(host), proposal.settings.get(host), proposal.firewalls.get(host))
+    files = [file for change in changes if change for file in change.files]
     if host in proposal.balancers:
         servers = backends(run.fleet, run.observed, proposal.plan.steps)
         files += haproxy.configuration(run.fleet, servers, run.secrets.credentials).files

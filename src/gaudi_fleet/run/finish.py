@@ -15,7 +15,11 @@ def conclude(run: Run) -> None:
         return
     run.display.say("")
     for service in run.fleet.services.values():
-        serving = [seen.replica.current.label for seen in run.observed.by_service.get(service.name, []) if seen.serving]
+        serving = [
+            existing.replica.current.label
+            for existing in run.observed.by_service.get(service.name, [])
+            if existing.serving
+        ]
         labels = f" ({', '.join(sorted(set(serving)))})" if serving else ""
         run.display.say(f"{service.name}: {len(serving)} of {service.replicas} serving{labels}")
     for warning in run.warnings:

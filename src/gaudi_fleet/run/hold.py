@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
-from gaudi_fleet.plan.host_files import hold_chores
+from gaudi_fleet.plan.host_files import missing_holds
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import ObservedReplica
 from gaudi_fleet.run import balancers, ledger
@@ -53,10 +53,10 @@ def unhold(run: Run, name: str) -> None:
         raise FleetError(Problem(old.host, run.observed.unreachable[old.host], "it stays held until it can be probed"))
     run.changes.append(f"{name}: no longer held")
     _record(run, old.host, [each for each in run.observed.holds if each != old])
-    if any(not balancers.knows(run, seen) for seen in holds.covered(run.observed, old)):
+    if any(not balancers.knows(run, existing) for existing in holds.covered(run.observed, old)):
         balancers.configure(run, pending=())
     with run.display.live():
-        _for_each(run, [seen for seen in holds.covered(run.observed, old) if seen.hold is None], _admit)
+        _for_each(run, [existing for existing in holds.covered(run.observed, old) if existing.hold is None], _admit)
     _end(run, f"{name} is no longer held")
 
 
@@ -64,7 +64,7 @@ def _begin(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
     run.observe(wait=True)
     # First of all: a host that is back must know of its hold before a balancer hears of it, or before the hold ends.
-    for host, missed in hold_chores(run.observed).items():
+    for host, missed in missing_holds(run.observed).items():
         run.hosts[host].call(put, missed)
 
 
@@ -74,35 +74,35 @@ def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
         put_agent(run, host)
         run.hosts[host].call(put, own)
         surveys[host] = replace(surveys[host], holds=own)
-    elif not any(each in surveys for each in run.site.state_hosts):
+    elif not any(each in surveys for each in run.topology.state_hosts):
         raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
     run.observed = replace(run.observed, surveys=surveys, remembered=replace(run.observed.ledger, holds=tuple(wanted)))
     ledger.write(run, "unfinished")
 
 
 def _for_each(run: Run, replicas: Sequence[ObservedReplica], action: Callable[[Run, ObservedReplica], None]) -> None:
-    by_name = {seen.replica.name: seen for seen in replicas}
+    by_name = {existing.replica.name: existing for existing in replicas}
     _, errors = run.hosts.each(by_name, lambda name: action(run, by_name[name]))
     run.fail(problem for error in errors.values() for problem in error.problems)
 
 
-def _drain(run: Run, seen: ObservedReplica) -> None:
-    name, subject = seen.replica.name, " ".join(seen.key)
-    left = run.hosts[seen.host].job(f"drain-{name}", partial(run.display.job, subject), await_drained, name)
+def _drain(run: Run, existing: ObservedReplica) -> None:
+    name, subject = existing.replica.name, " ".join(existing.key)
+    left = run.hosts[existing.host].job(f"drain-{name}", partial(run.display.job, subject), await_drained, name)
     run.display.done(subject)
     if left:
         raise FleetError(Problem(subject, f"is held, but has {count(left, 'stream')} left after the drain_timeout"))
     run.display.say(f"{subject}  drained", "green")
 
 
-def _admit(run: Run, seen: ObservedReplica) -> None:
-    subject = " ".join(seen.key)
-    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, seen.host, seen.replica, seen.replica))
+def _admit(run: Run, existing: ObservedReplica) -> None:
+    subject = " ".join(existing.key)
+    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, existing.host, existing.replica, existing.replica))
     if isinstance(outcome, FleetError):
         raise outcome
     if outcome.failure:
         raise FleetError(Problem(subject, f"FAILED {line}") for line in outcome.failure.splitlines())
-    run.display.say(f"{subject}  probed again, and serving {seen.replica.current.label}", "green")
+    run.display.say(f"{subject}  probed again, and serving {existing.replica.current.label}", "green")
 
 
 def _end(run: Run, result: str) -> None:

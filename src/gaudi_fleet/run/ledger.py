@@ -18,9 +18,9 @@ def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
     entry = Entry(
         run.began, run.owner, run.command, tuple(run.changes), result, (*map(str, run.problems), *run.warnings)
     )
-    current = plan_ledger.updated_ledger(observed, placement(observed, pending, run.words.forget), run.revisions)
+    current = plan_ledger.updated_ledger(observed, placement(observed, pending, run.consent.forget), run.revisions)
     new = with_entry(current, entry)
-    reachable = [host for host in run.site.state_hosts if host in observed.surveys]
+    reachable = [host for host in run.topology.state_hosts if host in observed.surveys]
     _, errors = run.hosts.each(reachable, lambda host: run.hosts[host].call(ledger.write, new))
     run.fail(problem for error in errors.values() for problem in error.problems)
     run.observed = replace(observed, remembered=new)

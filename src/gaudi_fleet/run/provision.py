@@ -22,5 +22,5 @@ def read_again(run: Run, host: str, check: bool = True) -> None:
     """The plan took this host for what it should have become."""
     survey = run.hosts.survey(host)
     run.observed = replace(run.observed, surveys={**run.observed.surveys, host: survey})
-    if check and host in run.site.gaudi and (faults := checks.check_provisioned(survey, host, run.proposal.plan)):
+    if check and host in run.topology.gaudi and (faults := checks.check_provisioned(survey, host, run.proposal.plan)):
         raise FleetError(Problem(host, *fault) for fault in faults)

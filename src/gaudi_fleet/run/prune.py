@@ -48,8 +48,8 @@ def summary(items: tuple[Artifact, ...]) -> str:
 def _plan(run: Run) -> Pruning:
     observed = run.observed
     silent = [Problem(host, why, "it is left alone") for host, why in observed.unreachable.items()]
-    if not any(host in observed.surveys for host in run.site.state_hosts):
-        raise FleetError([*silent, Problem(run.site.name, "with no state host, what is in use cannot be known")])
+    if not any(host in observed.surveys for host in run.topology.state_hosts):
+        raise FleetError([*silent, Problem(run.topology.name, "with no state host, what is in use cannot be known")])
     found, errors = run.hosts.each(observed.surveys, lambda host: run.hosts[host].call(read, run.fleet.weights.path))
     run.fail(problem for problem in silent if problem.where not in observed.held_hosts)
     run.fail(problem for error in errors.values() for problem in error.problems)

@@ -16,7 +16,7 @@ from gaudi_fleet.run.state import Run
 
 def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> SwapOutcome | FleetError:
     # What retires a replica must be seen by some balancer, even if none of them answers us.
-    expected = len(balancers.running(run)) or int(retires and bool(run.site.balancers))
+    expected = len(balancers.running(run)) or int(retires and bool(run.topology.balancers))
     order = SwapOrder(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), expected)
     try:
         return run.hosts[step.host].job(

@@ -35,11 +35,11 @@ class Run:
     proposal: Proposal
 
     def __init__(
-        self, hosts: Hosts, display: Display, command: str, words: Consent | None = None, rollback: str | None = None
+        self, hosts: Hosts, display: Display, command: str, consent: Consent | None = None, rollback: str | None = None
     ) -> None:
         self.hosts, self.display, self.command = hosts, display, command
-        self.words, self.rollback = words or Consent(), rollback
-        self.fleet, self.site = hosts.fleet, hosts.site
+        self.consent, self.rollback = consent or Consent(), rollback
+        self.fleet, self.topology = hosts.fleet, hosts.topology
         self.secrets = Secrets(self.fleet)
         self.owner = operator()
         self.began = time.time()
@@ -93,15 +93,15 @@ class Run:
         else:
             problems = self._resolve_revisions()
             revisions = targets.with_usable_sizes(self.fleet, self.revisions)
-            wanted = targets.deploy_targets(self.fleet, self.site, revisions)
-        setup = None if self.rollback else provision.plan(self.fleet, self.observed, self.words)
+            wanted = targets.deploy_targets(self.fleet, self.topology, revisions)
+        setup = None if self.rollback else provision.plan(self.fleet, self.observed, self.consent)
         expected = setup.expected(self.observed) if setup else self.observed
-        plan = planner.plan(self.fleet, expected, wanted, self.words, removing=not self.rollback)
+        plan = planner.plan(self.fleet, expected, wanted, self.consent, removing=not self.rollback)
         return propose(
             self.fleet,
             expected,
             replace(plan, problems=(*plan.problems, *problems)),
-            self.words,
+            self.consent,
             revisions=self.revisions,
             credentials=self.secrets.credentials,
             agent=zipapp.build().name,
@@ -118,7 +118,9 @@ class Run:
                 continue
             why, hub, timeout = "no host of its own answers", self.secrets.hub, self.fleet.timers.ssh_timeout / 2
             model, choice = service.launch.model, choice_of(service)
-            for host in [h for h in targets.hosts_of(service, self.site) if h in self.observed.surveys][:HOSTS_TO_ASK]:
+            for host in [h for h in targets.hosts_of(service, self.topology) if h in self.observed.surveys][
+                :HOSTS_TO_ASK
+            ]:
                 try:
                     found = self.hosts[host].call(weights.resolve, hub, model, service.revision, timeout, choice)
                 except FleetError as error:

@@ -15,7 +15,7 @@ from gaudi_fleet.agent.model.survey import Docker, Mount
 from gaudi_fleet.plan import doctor
 from gaudi_fleet.plan.doctor.case import HostFacts
 from gaudi_fleet.plan.targets import deploy_targets
-from support.ops_fleet import ADDRESSES, SITE, fleet_of, gaudi, observe, release, replica
+from support.ops_fleet import ADDRESSES, TOPOLOGY, fleet_of, gaudi, observe, release, replica
 from support.spec_project import REF, in_project  # noqa: F401
 
 KERNEL = Kernel(
@@ -43,7 +43,7 @@ def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, **ke
         g1=gaudi(**{"replicas": (Status(replica(fleet, 1), Phase.SERVING),), **(survey or {})}), holds=holds
     )
     revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
-    targets = tuple(deploy_targets(fleet, SITE, revisions).values())
+    targets = tuple(deploy_targets(fleet, TOPOLOGY, revisions).values())
     examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {})
     return list(doctor.complaints(HostFacts("g1", fleet, observed, targets, examination)))
 

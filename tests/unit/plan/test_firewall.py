@@ -33,7 +33,7 @@ def plan(fleet, *placement, changeable=("g1", "g2"), **options):
 def test_with_no_keys_and_no_request_there_is_no_firewall_and_nothing_is_looked_up():
     fleet = fleet_with()
     assert plan(fleet, g2=walled(LB1))[0] == {"g2": None}
-    assert firewall.peers(fleet, observe(fleet).site, "lb1") == Peers()
+    assert firewall.peers(fleet, observe(fleet).topology, "lb1") == Peers()
 
 
 def test_keys_guard_the_hosts_on_which_their_service_runs_or_may():

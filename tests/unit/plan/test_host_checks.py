@@ -39,7 +39,7 @@ def problems(plan):
 def sized_plan(world, fleet, size):
     revisions = {name: Revision("org/model", "main", "c" * 40, size) for name in fleet.services}
     return planner.plan(
-        fleet, world.observe(), targets.deploy_targets(fleet, world.observe().site, revisions), Consent()
+        fleet, world.observe(), targets.deploy_targets(fleet, world.observe().topology, revisions), Consent()
     )
 
 

@@ -209,7 +209,9 @@ def test_every_problem_of_a_host_is_listed_and_its_replicas_go_elsewhere():
 @pytest.mark.parametrize(("downloaded", "fits"), [(0, False), (200 * 10**9, True)])
 def test_the_disk_must_hold_the_weights_that_are_still_to_come(downloaded, fits):
     world, fleet = World.of(1), fleet_of(service("a", 1))
-    wanted = targets.deploy_targets(fleet, world.observe().site, {"a": Revision("org/model", "main", "c", 235 * 10**9)})
+    wanted = targets.deploy_targets(
+        fleet, world.observe().topology, {"a": Revision("org/model", "main", "c", 235 * 10**9)}
+    )
     partial = {wanted["a"].release.weights: downloaded}
     world.surveys["g1"] = replace(IDLE, free_bytes={fleet.weights.path: 100 * 10**9}, partial_weights=partial)
     plan = planner.plan(fleet, world.observe(), wanted, Consent())

@@ -17,7 +17,7 @@ from gaudi_fleet.agent.model.survey import Balancer, Docker, Hugepages, Machine
 from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import checks, drivers, host_settings
-from gaudi_fleet.plan.inventory_checks import check_site
+from gaudi_fleet.plan.inventory_checks import check_inventory
 from gaudi_fleet.plan.model import Consent, Plan
 from gaudi_fleet.plan.provision import HostNeeds, Setup, plan
 from gaudi_fleet.remote.link import Lost
@@ -32,8 +32,8 @@ LEAVE = Consent(reboot=frozenset({"gaudi"}))
 PINNED = "provision: {drivers: {gaudi: 1.24.1-482}}"
 
 
-def setup_of(fleet, observed, words=LEAVE):
-    return plan(fleet, observed, words)
+def setup_of(fleet, observed, consent=LEAVE):
+    return plan(fleet, observed, consent)
 
 
 def test_hosts_that_have_everything_get_nothing_and_their_drivers_are_left_alone():
@@ -156,10 +156,10 @@ def test_only_the_hosts_that_have_leave_reboot():
 
 def test_the_group_written_last_chooses_a_hosts_release():
     fleet = fleet_with("provision: {drivers: {gaudi: 1.24.1, canary: 1.24.2-481}}")
-    site = observe(fleet, groups={"canary": ("g2",)}).site
-    assert [drivers.pinned(fleet, site, host) for host in ("g1", "g2")] == ["1.24.1", "1.24.2-481"]
+    topology = observe(fleet, groups={"canary": ("g2",)}).topology
+    assert [drivers.pinned(fleet, topology, host) for host in ("g1", "g2")] == ["1.24.1", "1.24.2-481"]
     with pytest.raises(InputError, match=r"no group canary .* did you mean canaries"):
-        check_site(fleet, observe(fleet, groups={"canaries": ("g2",)}).site)
+        check_inventory(fleet, observe(fleet, groups={"canaries": ("g2",)}).topology)
     assert "is not a release" in problems(fleet_text() + "provision: {drivers: {gaudi: latest}}")[0]
 
 
@@ -215,7 +215,9 @@ def test_no_batch_takes_out_more_than_the_budget_and_the_first_has_one_host_with
     fleet = fleet_with(PINNED, f"max_unavailable: {budget}")
     for placement in itertools.combinations(["g1", "g1", "g2", "g2", "g3", "g4"], 4):
         observed = observe(fleet, placement, hosts=5)
-        first, later = (drivers.next_batch(fleet, observed, observed.site.gaudi, proven) for proven in (False, True))
+        first, later = (
+            drivers.next_batch(fleet, observed, observed.topology.gaudi, proven) for proven in (False, True)
+        )
         assert len(set(first) & set(placement)) <= 1
         assert sum(host in later for host in placement) <= budget
         assert "g5" in first

@@ -112,7 +112,7 @@ from gaudi_fleet.remote.ssh_config import route
 def read(path):
     try:
         with click.Context(click.Command("check")), connect(path) as hosts:
-            return [hosts.site.addresses[host] for host in hosts.site.gaudi]
+            return [hosts.topology.addresses[host] for host in hosts.topology.gaudi]
     except InputError as error:
         return str(error)
 
@@ -209,20 +209,20 @@ def test_pyinfra_too_names_a_wrong_group_before_it_connects(project):
     assert done.stderr.splitlines()[-1].startswith("round.py:4: gaudi is in round brackets")
 
 
-SITE = Topology(("a", "b"), ("lb",), ("lb",), {"a": "192.0.2.1", "b": "b", "lb": "lb"}, aliases={"a": "a"})
+TOPOLOGY = Topology(("a", "b"), ("lb",), ("lb",), {"a": "192.0.2.1", "b": "b", "lb": "lb"}, aliases={"a": "a"})
 
 
 def test_an_address_that_may_not_work_gets_a_note():
-    assert list(address_notes(SITE)) == []
-    (note,) = address_notes(with_known_aliases(SITE, {"a"}))
+    assert list(address_notes(TOPOLOGY)) == []
+    (note,) = address_notes(with_known_aliases(TOPOLOGY, {"a"}))
     assert note.startswith("the balancers must be able to look up a,")
-    (note,) = address_notes(replace(SITE, addresses={**SITE.addresses, "b": "LB."}))
+    (note,) = address_notes(replace(TOPOLOGY, addresses={**TOPOLOGY.addresses, "b": "LB."}))
     assert note.startswith("b has the address of the balancer lb")
 
 
 def test_a_name_that_the_balancers_know_is_kept_in_place_of_its_host_name():
-    assert with_known_aliases(SITE, {"a"}).addresses["a"] == "a"
-    assert with_known_aliases(SITE, set()).addresses["a"] == "192.0.2.1"
+    assert with_known_aliases(TOPOLOGY, {"a"}).addresses["a"] == "a"
+    assert with_known_aliases(TOPOLOGY, set()).addresses["a"] == "192.0.2.1"
 
 
 @pytest.mark.parametrize(
@@ -234,5 +234,5 @@ def test_a_name_that_the_balancers_know_is_kept_in_place_of_its_host_name():
 )
 def test_a_new_host_that_balancers_would_miss_is_refused_and_one_that_serves_is_not(found, message):
     with pytest.raises(InputError, match=message):
-        check_names(SITE, {"lb": found}, {"b"})
-    check_names(SITE, {"lb": found}, set())
+        check_names(TOPOLOGY, {"lb": found}, {"b"})
+    check_names(TOPOLOGY, {"lb": found}, set())

@@ -17,10 +17,10 @@ from gaudi_fleet.plan.inventory_checks import address_notes
 def command(inventory: str, as_json: bool) -> None:
     """Validate the inventory, the fleet file and its recipes, with no network."""
     with connect(inventory) as hosts:
-        fleet, site = hosts.fleet, hosts.site
+        fleet, topology = hosts.fleet, hosts.topology
     if fleet.missing_files:
         raise InputError(fleet.missing_files)
-    notes = (*fleet.notes, *address_notes(site))
+    notes = (*fleet.notes, *address_notes(topology))
     if as_json:
         print_json({"fleet": fleet.name, "services": list(fleet.services), "notes": notes, "problems": []})
         return
@@ -28,7 +28,7 @@ def command(inventory: str, as_json: bool) -> None:
         click.echo(f"note: {note}")
     parts = (
         count(len(fleet.services), "service"),
-        count(len(site.gaudi), "Gaudi host"),
-        count(len(site.balancers), "balancer"),
+        count(len(topology.gaudi), "Gaudi host"),
+        count(len(topology.balancers), "balancer"),
     )
     click.echo(f"{fleet.name}: no problems in {', '.join(parts)}")

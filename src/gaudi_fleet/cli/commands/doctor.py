@@ -30,7 +30,7 @@ def command(inventory: str, as_json: bool) -> None:
         _show(problems, "", "red")
         _show(warnings, "warning: ", "yellow")
         totals = f"{count(len(problems), 'problem')} and {count(len(warnings), 'warning')}"
-        click.echo(f"{totals} on {count(len(hosts.site.hosts), 'host')}")
+        click.echo(f"{totals} on {count(len(hosts.topology.hosts), 'host')}")
     sys.exit(1 if problems else 0)
 
 

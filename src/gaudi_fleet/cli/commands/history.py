@@ -19,7 +19,7 @@ from gaudi_fleet.remote.link import StateTooNew
 def command(inventory: str, as_json: bool) -> None:
     """Show who changed what, when, and with what result."""
     with connect(inventory) as hosts:
-        copies, errors = hosts.each(hosts.site.state_hosts, lambda name: hosts[name].call(ledger.read))
+        copies, errors = hosts.each(hosts.topology.state_hosts, lambda name: hosts[name].call(ledger.read))
     problems = [problem for error in errors.values() for problem in error.problems]
     if not copies or any(isinstance(error, StateTooNew) for error in errors.values()):
         raise FleetError(problems)

@@ -34,7 +34,7 @@ def command(inventory: str, replica: str, previous: bool, follow: bool | None, l
 
 
 def _current(hosts: Hosts, replica: str, lines: int, follow: bool, as_json: bool) -> None:
-    statuses, errors = hosts.each(hosts.site.gaudi, lambda name: hosts[name].call(replicas.read))
+    statuses, errors = hosts.each(hosts.topology.gaudi, lambda name: hosts[name].call(replicas.read))
     host = next((host for host, found in statuses.items() for each in found if each.replica.name == replica), None)
     if host is None:
         raise _not_found(replica, "no host has this replica", "for one that is gone, try --previous", errors)
@@ -50,7 +50,7 @@ def _current(hosts: Hosts, replica: str, lines: int, follow: bool, as_json: bool
 
 
 def _previous(hosts: Hosts, replica: str, lines: int, as_json: bool) -> None:
-    found, errors = hosts.each(hosts.site.gaudi, lambda name: hosts[name].call(logs.previous, replica))
+    found, errors = hosts.each(hosts.topology.gaudi, lambda name: hosts[name].call(logs.previous, replica))
     runs = {host: run for host, run in found.items() if run}
     if not runs:
         raise _not_found(replica, "no run of this replica has ended", "leave out --previous", errors)

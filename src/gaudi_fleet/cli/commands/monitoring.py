@@ -24,7 +24,7 @@ def command(inventory: str, folder: Path, as_json: bool) -> None:
     with connect(inventory) as hosts:
         observed, _ = glancing.look(hosts)
     silent = [Problem(host, why) for host, why in observed.unreachable.items()]
-    if silent and not any(host in observed.surveys for host in hosts.site.state_hosts):
+    if silent and not any(host in observed.surveys for host in hosts.topology.state_hosts):
         raise FleetError(
             [*silent, Problem(inventory, "with no state host, targets could be lost; nothing was written")]
         )

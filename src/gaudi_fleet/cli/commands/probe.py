@@ -80,18 +80,20 @@ def _probe_fleet(
                 Problem(service, "the fleet has no such service", nearest(service, hosts.fleet.services, ""))
             )
         replicas = {
-            " ".join(seen.key): seen for seen in hosts.observe().replicas if service in (None, seen.replica.service)
+            " ".join(existing.key): existing
+            for existing in hosts.observe().replicas
+            if service in (None, existing.replica.service)
         }
         if not replicas:
             raise FleetError(Problem(service or inventory, "has no replica to probe", "deploy first"))
-        suites = {name: _narrow(seen.replica.current.suite, names) for name, seen in replicas.items()}
+        suites = {name: _narrow(existing.replica.current.suite, names) for name, existing in replicas.items()}
 
         def probe(name: str) -> tuple[Result, ...]:
-            seen = replicas[name]
-            if seen.status.phase not in RUNNING:
-                raise FleetError(Problem(name, f"is {seen.status.phase.value}, and cannot be probed"))
-            with hosts.aside(seen.host, seen.replica.start_timeout) as link:
-                return link.call(run, seen.replica.slot, suites[name], live)
+            existing = replicas[name]
+            if existing.status.phase not in RUNNING:
+                raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be probed"))
+            with hosts.aside(existing.host, existing.replica.start_timeout) as link:
+                return link.call(run, existing.replica.slot, suites[name], live)
 
         found, errors = hosts.each(replicas, probe, parallel=8)
     return found, [problem for error in errors.values() for problem in error.problems]

@@ -33,7 +33,7 @@ def command(inventory: str, wait: int, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        _show(found, hosts.site.balancers)
+        _show(found, hosts.topology.balancers)
     sys.exit(1 if found.problems else 0)
 
 

@@ -34,7 +34,7 @@ def check_hosts(observed: Observed) -> dict[str, list[Problem]]:
     """The Gaudi hosts that can take nothing."""
     found = {
         host: [Problem(host, *fault) for fault in _host_faults(observed.surveys[host])]
-        for host in observed.site.gaudi
+        for host in observed.topology.gaudi
         if host in observed.surveys and host not in observed.held_hosts
     }
     return {host: problems for host, problems in found.items() if problems}

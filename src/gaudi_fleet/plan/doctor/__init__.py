@@ -74,8 +74,8 @@ class CheckResult:
 
 def complaints(case: HostFacts) -> Iterator[CheckResult]:
     """A held host is out on purpose, so nothing on it is worse than a warning."""
-    site, held = case.observed.site, case.host in case.observed.held_hosts
-    for checks, hosts, excused in ((GAUDI, site.gaudi, held), (BALANCER, site.balancers, False)):
+    topology, held = case.observed.topology, case.host in case.observed.held_hosts
+    for checks, hosts, excused in ((GAUDI, topology.gaudi, held), (BALANCER, topology.balancers, False)):
         for name, check in checks.items() if case.host in hosts else ():
             for what, remedy, warning in dict.fromkeys(check(case)):
                 yield CheckResult(name, case.host, what, remedy, warning or excused)

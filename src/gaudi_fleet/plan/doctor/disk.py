@@ -16,5 +16,5 @@ def check(case: HostFacts) -> Iterator[Fault]:
     yield from (Fault(*fault, warning=True) for fault in disk.check_graph_limits(case.survey, (), store))
     for target in case.targets:
         for what, remedy in sorted(set(disk.check(case.survey, [target], store)) - full):
-            prune = f"`gaudi-fleet prune {case.observed.site.name}`"
+            prune = f"`gaudi-fleet prune {case.observed.topology.name}`"
             yield Fault(f"{what} for the weights of {target.service.name}", f"{remedy}, as with {prune}", warning=True)

@@ -11,7 +11,7 @@ from gaudi_fleet.plan.firewall import guarded_hosts
 def check(case: HostFacts) -> Iterator[Fault]:
     what = "engines can be reached directly, past the balancers' keys and the gates"
     if case.host not in guarded_hosts(case.fleet, case.observed):
-        callers = "[]" if case.observed.site.balancers else "[YOUR-BALANCER]"
+        callers = "[]" if case.observed.topology.balancers else "[YOUR-BALANCER]"
         yield Fault(what, f"set `allow_from: {callers}` in the fleet file to admit only the balancers", warning=True)
     elif case.survey.replicas and not case.survey.firewall.intact:
         yield Fault(f"{what}: the nftables table `inet gaudi_fleet` is missing or edited", "deploy again")

@@ -13,16 +13,22 @@ from gaudi_fleet.plan.observed import Observed
 def doors(observed: Observed) -> dict[Endpoint, tuple[str, str | None]]:
     """With the host, and what listens there. A host with no replica yet is tried where its first gate will be."""
     found: dict[Endpoint, tuple[str, str | None]] = {}
-    for host in (host for host in observed.site.gaudi if host in observed.surveys):
-        address, replicas = observed.site.addresses[host], [seen for seen in observed.replicas if seen.host == host]
+    for host in (host for host in observed.topology.gaudi if host in observed.surveys):
+        address, replicas = (
+            observed.topology.addresses[host],
+            [existing for existing in observed.replicas if existing.host == host],
+        )
         if not replicas:
             found[Endpoint(address, paths.gate_port(0))] = host, None
-        for seen in replicas:
-            found[Endpoint(address, paths.gate_port(seen.replica.slot))] = host, f"the gate of {seen.replica.name}"
-            if seen.serving:
-                found[Endpoint(address, paths.engine_port(seen.replica.slot))] = (
+        for existing in replicas:
+            found[Endpoint(address, paths.gate_port(existing.replica.slot))] = (
+                host,
+                f"the gate of {existing.replica.name}",
+            )
+            if existing.serving:
+                found[Endpoint(address, paths.engine_port(existing.replica.slot))] = (
                     host,
-                    f"the engine of {seen.replica.name}",
+                    f"the engine of {existing.replica.name}",
                 )
     return found
 
@@ -35,7 +41,7 @@ def check(case: HostFacts) -> Iterator[Fault]:
             shut.setdefault((host, why), []).append(f"{listener or 'a future gate'} (port {door.port})")
     for (host, why), listeners in shut.items():
         yield Fault(
-            f"cannot reach {', '.join(listeners)} on {host} at {case.observed.site.addresses[host]}: {why}",
+            f"cannot reach {', '.join(listeners)} on {host} at {case.observed.topology.addresses[host]}: {why}",
             "open these ports to the balancer, or give that host the right `fleet_address`",
             warning=host in case.observed.held_hosts,
         )

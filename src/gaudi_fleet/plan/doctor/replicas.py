@@ -11,7 +11,7 @@ BROKEN = (Phase.FAILED, Phase.STALLED, Phase.EXITED, Phase.UNREACHABLE)
 
 
 def check(case: HostFacts) -> Iterator[Fault]:
-    inventory = case.observed.site.name
+    inventory = case.observed.topology.name
     for status in case.survey.replicas:
         name, phase = status.replica.name, status.phase
         logs = f"gaudi-fleet logs {inventory} {name}"

@@ -231,7 +231,7 @@ def host(tmp_path, monkeypatch):
 
     def target(*lines):
         fleet = fleet_of(*lines, top=f"weights: {{path: {store}}}\n")
-        return targets.deploy_targets(fleet, observe().site, {"llm": Revision(GEMMA, "main", "c", 10**6)})["llm"]
+        return targets.deploy_targets(fleet, observe().topology, {"llm": Revision(GEMMA, "main", "c", 10**6)})["llm"]
 
     def survey():
         found = {"fetched_weights": weights.fetched(store), "partial_weights": weights.partial(store)}
