@@ -73,7 +73,7 @@ def _change(run: Run, host: str) -> None:
 def _install(run: Run, host: str, change: DriverChange) -> None:
     watch, source = partial(run.display.job, host), access(run, change.release)
     try:
-        if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.change, change.packages, source):
+        if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.install_and_reboot, change.packages, source):
             run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
     finally:
         run.display.done(host)
@@ -111,7 +111,7 @@ def _come_back(run: Run, host: str) -> None:
     link, timers = run.hosts[host], run.fleet.timers
 
     def cards_ready() -> bool:
-        found = link.slow_call(cards.survey)
+        found = link.call(cards.survey)
         return sum(card.status == OPERATIONAL and card.verbs for card in found.cards) == len(found.on_bus)
 
     run.hosts.lock_again(host, run.owner, run.command)

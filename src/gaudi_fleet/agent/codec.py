@@ -8,10 +8,14 @@ import functools
 import json
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class UnsupportedType(Exception):
+    """A type annotation that JSON cannot carry. This is a bug in the code, and never a fault of the data."""
 
 
 def encode(value: object) -> Any:
@@ -27,12 +31,13 @@ def encode(value: object) -> Any:
 
 
 def decode(kind: type[T], data: object) -> T:
-    """Unknown keys are ignored and absent ones take their default, so a field can be added without a migration.
+    """Build a value of this type from what `json.loads` gave, or raise ValueError if the data has another shape.
 
-    Raises ValueError when the data has another shape.
+    Unknown keys are ignored and absent ones take their default, so a field can be added without a migration.
     """
+    convert = decoder(typing.cast(Any, kind))
     try:
-        return typing.cast(T, _decode(kind, data))
+        return typing.cast(T, convert(data))
     except (TypeError, AttributeError) as error:
         raise ValueError(f"not a valid {getattr(kind, '__name__', kind)}: {error}") from error
 
@@ -48,19 +53,33 @@ def loads(kind: type[T], text: str | bytes) -> T:
 hints = functools.cache(typing.get_type_hints)
 
 
-def _decode(kind: Any, data: Any) -> Any:
-    if kind in (str, int, bool, float):  # first, since most values are
-        if not isinstance(data, (int, float) if kind is float else kind):
-            raise TypeError(f"{data!r} is not a {kind.__name__}")
-        return data
+@functools.cache
+def decoder(kind: Any) -> Callable[[Any], Any]:
+    """Return the function that decodes this type, or raise UnsupportedType if the type or any part of it has none."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # only `X | None` crosses the wire
-        return None if data is None else _decode(arguments[0], data)
-    if origin is tuple:
-        return tuple(_decode(arguments[0], item) for item in data)
-    if origin is Mapping:
-        return {key: _decode(arguments[1], item) for key, item in data.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        fields = hints(kind)
-        return kind(**{key: _decode(fields[key], item) for key, item in data.items() if key in fields})
-    return kind(data) if isinstance(kind, enum.EnumMeta) else data
+    if kind is Any:
+        return lambda data: data
+    if kind in (str, int, bool, float, types.NoneType):
+        return functools.partial(_checked, kind)
+    if isinstance(kind, enum.EnumMeta):
+        return kind
+    if origin in (types.UnionType, typing.Union) and arguments[1:] == (types.NoneType,):
+        present = decoder(arguments[0])
+        return lambda data: None if data is None else present(data)
+    if origin is list or (origin is tuple and arguments[1:] == (...,)):
+        item = decoder(arguments[0])
+        return lambda data: origin(map(item, data))
+    if origin in (Mapping, dict) and arguments[0] is str:
+        value = decoder(arguments[1])
+        return lambda data: {key: value(each) for key, each in data.items()}
+    if origin is None and dataclasses.is_dataclass(kind):
+        build: Any = kind
+        fields = {name: decoder(hint) for name, hint in hints(build).items()}
+        return lambda data: build(**{key: fields[key](each) for key, each in data.items() if key in fields})
+    raise UnsupportedType(f"{kind} cannot be decoded from JSON")
+
+
+def _checked(kind: type, data: object) -> object:
+    if not isinstance(data, (int, float) if kind is float else kind):
+        raise TypeError(f"{data!r} is not a {kind.__name__}")
+    return data

@@ -49,11 +49,9 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Benc
         current, slot = existing.replica.current, existing.replica.slot
         subject = current.suite.subject
         target = BenchTarget(" ".join(existing.key), subject.model, subject.context, current.release, current.label)
-        with hosts.aside(existing.host, timeout + ROUND_SLACK) as link:
-            try:
-                yield target, lambda wanted: _interruptibly(lambda: link.call(load.on_replica, slot, wanted))
-            finally:
-                link.timeout = hosts.fleet.timers.ssh_timeout  # for hanging up
+        with hosts.aside(existing.host) as link:
+            call = link.within(timeout + ROUND_SLACK).call
+            yield target, lambda wanted: _interruptibly(lambda: call(load.on_replica, slot, wanted))
 
 
 def _find(observed: Observed, name: str) -> ObservedReplica:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -14,6 +14,7 @@ from gaudi_fleet.agent.errors import HostError
 from gaudi_fleet.agent.model.image import Login
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.rpc import server
+from gaudi_fleet.agent.rpc.calls import Query
 from gaudi_fleet.cli.connect import read_inventory
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan.inventory_checks import nearest
@@ -39,9 +40,9 @@ class Docker:
     def pull_timeout(self) -> float:
         return (self.fleet.timers if self.fleet else Timers()).stage_timeout
 
-    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    def call(self, function: Query[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         if self.link is not None:
-            return self.link.call(function, *args, **kwargs)
+            return self.link.within(self.pull_timeout).call(function, *args, **kwargs)
         try:
             return function(*args, **kwargs)
         except HostError as error:
@@ -69,8 +70,7 @@ def docker_of(host: str | None, inventory: str | None) -> Iterator[Docker]:
     link = Link(known[host], Timers().ssh_timeout)
     try:
         link.call(server.heartbeat)  # a silent host is given up on now, and not after the time that a pull may take
-        link.timeout = (docker := Docker(link, fleet)).pull_timeout
-        yield docker
+        yield Docker(link, fleet)
     finally:
         link.close()
 

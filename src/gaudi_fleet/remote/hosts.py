@@ -56,9 +56,9 @@ class Hosts:
         return {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, FleetError)}, errors
 
     @contextlib.contextmanager
-    def aside(self, name: str, timeout: float) -> Iterator[Link]:
+    def aside(self, name: str) -> Iterator[Link]:
         """A second channel, for one slow call that changes nothing. sshd allows ten on a connection."""
-        link = Link(self[name].host, timeout)
+        link = Link(self[name].host, self.fleet.timers.ssh_timeout)
         try:
             yield link
         finally:
@@ -101,7 +101,7 @@ class Hosts:
             self.fleet.weights.path,
             firewall.peers(self.fleet, self.topology, name),
         )
-        return self[name].slow_call(survey.survey, name in topology.gaudi, name in topology.balancers, weights, peers)
+        return self[name].call(survey.survey, name in topology.gaudi, name in topology.balancers, weights, peers)
 
     def refresh(self, before: Observed) -> Observed:
         """Reads the replicas again, and nothing else."""
@@ -132,7 +132,7 @@ class Hosts:
     def _look_up(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         """The IPv4 addresses of these names, on each balancer that answers."""
         asked = tuple(names)
-        return self.each(self.topology.balancers, lambda host: self[host].slow_call(network.look_up, asked))[0]
+        return self.each(self.topology.balancers, lambda host: self[host].call(network.look_up, asked))[0]
 
     def _lock(self, link: Link, me: Holder) -> Holder | None:
         if (holder := link.call(lock.take, me)) is None:

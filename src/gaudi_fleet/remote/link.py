@@ -11,6 +11,7 @@ import json
 import shlex
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
 import gevent
@@ -22,10 +23,10 @@ from pyinfra.api.exceptions import ConnectError
 from pyinfra.api.host import Host
 from pyinfra.connectors.util import clear_askpass_cache, make_unix_command_for_host
 
-from gaudi_fleet import agent
-from gaudi_fleet.agent import codec, paths
+from gaudi_fleet.agent import paths, store
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.rpc import job_runner, server
+from gaudi_fleet.agent.rpc.calls import Change, Job, Query
 from gaudi_fleet.agent.text import last_lines
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.remote import zipapp
@@ -59,23 +60,23 @@ class Link:
         self._channel: paramiko.Channel | None = None
         self._turn = Semaphore()
 
-    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """Runs a function of the agent on the host."""
-        return self._call(function, args, self.timeout)
+    def call(self, call: Query[P, R] | Change[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run a declared call on the host, and return its result."""
+        return self.within(self.timeout * call.timeout_factor).call(call, *args, **kwargs)
 
-    def slow_call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """The same for one that waits on several programs in turn, so that a hung one is reported as such."""
-        return self._call(function, args, 4 * self.timeout)
+    def within(self, seconds: float) -> TimedLink:
+        """Return this link with another timeout for the reply: `link.within(600).call(...)`."""
+        return TimedLink(self, seconds)
 
     def job(
-        self, name: str, watch: Callable[[JobState], None], function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
+        self, name: str, watch: Callable[[JobState], None], job: Job[P, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
-        """The same for long work, which outlives this process. The function has its own deadlines."""
-        self.call(job_runner.start, name, zipapp.build().name, _request(function, args))
-        job = self.follow(name, watch)
-        if job.error:
-            raise FleetError(Problem(self.host.name, job.error))
-        return _result(function, json.loads(job.value))
+        """Start a job, or join the running one of this name, and return its result. `watch` gets its progress."""
+        self.call(job_runner.start, name, zipapp.build().name, job.request(*args, **kwargs))
+        state = self.follow(name, watch)
+        if state.error:
+            raise FleetError(self._problem(state.error, state.traceback))
+        return job.result(json.loads(state.value))
 
     def follow(self, name: str, watch: Callable[[JobState], None]) -> JobState:
         pause = 0.1
@@ -107,12 +108,27 @@ class Link:
                 self._channel.recv_exit_status()
         self.lost = self.lost or "the run is over"
 
-    def _call(self, function: Callable[..., R], args: tuple[object, ...], timeout: float) -> R:
+    def start_as_root(self, command: str) -> paramiko.Channel:
+        """Start a shell command as root on a new channel. A call must have opened the connection already."""
+        transport = self._transport()
+        become = self._become(transport.get_username())
+        line = make_unix_command_for_host(self.host.state, self.host, StringCommand(command), **become)
+        channel = transport.open_session(timeout=self.timeout)
+        channel.exec_command(line.get_raw_value())
+        return channel
+
+    def send(self, request: str, timeout: float) -> object:
+        """Send one request and return the reply's value, still encoded. Callers use `call`, which is typed."""
         with self._turn:
-            reply = self._exchange(_request(function, args), timeout)
+            reply = self._exchange(request, timeout)
         if "error" in reply:
-            raise (StateTooNew if reply["kind"] == "TooNew" else FleetError)(Problem(self.host.name, reply["error"]))
-        return _result(function, reply["value"])
+            kind = StateTooNew if reply["kind"] == store.TooNew.__name__ else FleetError
+            raise kind(self._problem(reply["error"], reply["traceback"]))
+        return reply["value"]
+
+    def _problem(self, error: str, traceback: str) -> Problem:
+        report = f"this is a bug in gaudi-fleet; report it with this traceback:\n{traceback.rstrip()}"
+        return Problem(self.host.name, error, report if traceback else "")
 
     def _exchange(self, request: str, timeout: float) -> dict[str, Any]:
         if self.lost is None:
@@ -137,28 +153,27 @@ class Link:
         if self.host in self.host.state.failed_hosts and not self.host.connected:
             raise ConnectError("pyinfra could not connect")  # trying again would double the wait
         self.host.connect(show_errors=False, raise_exceptions=True)
-        client = getattr(self.host.connector, "client", None)
-        if not isinstance(client, paramiko.SSHClient) or (transport := client.get_transport()) is None:
-            raise ConnectError("gaudi-fleet needs pyinfra's SSH connector")
-        become = self._become(transport.get_username())
         try:
-            return self._start_agent(transport, become)
+            return self._start_agent()
         except EOFError as error:
             if "password" not in str(error):
                 raise
-        self.host.run_shell_command("true", **become)  # pyinfra asks for the sudo password, and remembers it
-        return self._start_agent(transport, become)
+        # This makes pyinfra ask for the sudo password, and remember it.
+        self.host.run_shell_command("true", **self._become(self._transport().get_username()))
+        return self._start_agent()
 
-    def _start_agent(self, transport: paramiko.Transport, become: dict[str, Any]) -> paramiko.Channel:
+    def _transport(self) -> paramiko.Transport:
+        client = getattr(self.host.connector, "client", None)
+        if not isinstance(client, paramiko.SSHClient) or (transport := client.get_transport()) is None:
+            raise ConnectError("gaudi-fleet needs pyinfra's SSH connector")
+        return transport
+
+    def _start_agent(self) -> paramiko.Channel:
         content, installed = zipapp.build().content, str(paths.AGENTS / zipapp.build().name)
-        line = StringCommand(
-            shlex.join(["exec", "/usr/bin/python3", "-I", "-c", BOOTSTRAP, "session", installed, str(len(content))])
-        )
-        command = make_unix_command_for_host(self.host.state, self.host, line, **become)
+        command = ["exec", "/usr/bin/python3", "-I", "-c", BOOTSTRAP, "session", installed, str(len(content))]
         with gevent.Timeout(self.timeout, TimeoutError):
-            channel = self._channel = transport.open_session()
+            channel = self._channel = self.start_as_root(shlex.join(command))
             self._replies = channel.makefile("rb")
-            channel.exec_command(command.get_raw_value())
             with contextlib.suppress(OSError):  # it has ended already, and reading will say why
                 channel.sendall(content)
             while self._read_line(channel).strip() != server.GREETING.encode():
@@ -180,10 +195,12 @@ class Link:
         return become
 
 
-def _request(function: Callable[..., object], args: tuple[object, ...]) -> str:
-    module = function.__module__.removeprefix(f"{agent.__name__}.")
-    return json.dumps({"function": f"{module}.{function.__name__}", "args": codec.encode(args)})
+@dataclass(frozen=True)
+class TimedLink:
+    """A link whose calls wait for a given time, whatever their declarations say."""
 
+    link: Link
+    timeout: float
 
-def _result(function: Callable[..., R], value: object) -> R:
-    return cast(R, codec.decode(codec.hints(function)["return"], value))
+    def call(self, call: Query[P, R] | Change[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return call.result(self.link.send(call.request(*args, **kwargs), self.timeout))

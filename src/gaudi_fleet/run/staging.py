@@ -29,7 +29,7 @@ def _with_size(run: Run, host: str, target: Target) -> Target:
         return target
     release, timeout, choice = target.release, run.fleet.timers.ssh_timeout / 2, choice_of(target.service)
     with errors_about(release.model):
-        found = run.hosts[host].slow_call(
+        found = run.hosts[host].call(
             host_weights.resolve, run.secrets.hub, release.model, str(release.commit), timeout, choice
         )
     return replace(target, weights_size=found.size)

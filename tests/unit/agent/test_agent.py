@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import pytest
 
-from gaudi_fleet.agent import codec, store
+from gaudi_fleet.agent import store
 from gaudi_fleet.agent.container_scripts import fetch_weights
-from gaudi_fleet.agent.host import containers
+from gaudi_fleet.agent.host import containers, ledger
 from gaudi_fleet.agent.host.install import with_bytecode
 from gaudi_fleet.agent.model import image
+from gaudi_fleet.agent.model.ledger import Ledger
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Holds, Phase, phase_of
+from gaudi_fleet.agent.queries import replicas
+from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.link import BOOTSTRAP
 from support.simulated import CARDS, World, fleet_of, service
@@ -108,8 +111,8 @@ def test_the_zipapp_runs_alone_on_a_bare_python_3_10(tmp_path, monkeypatch):
     )
     assert int(subprocess.run([python, "-I", "-S", "-c", import_all], capture_output=True, check=True).stdout) > 40
 
-    calls = [("status.read", []), ("jobs.read", []), ("ledger.write", [codec.encode({"serial": 1})])]
-    requests = "".join(json.dumps({"function": function, "args": args}) + "\n" for function, args in calls)
+    calls = [replicas.read.request(), job_runner.read.request(), ledger.write.request(Ledger(1))]
+    requests = "".join(f"{call}\n" for call in calls)
     argv = [python, "-I", "-S", "-c", BOOTSTRAP, "session", str(tmp_path / "not installed"), str(agent.stat().st_size)]
     done = subprocess.run(argv, input=agent.read_bytes() + requests.encode(), capture_output=True, check=True)
     statuses, jobs, refusal = map(json.loads, done.stdout.splitlines()[2:])

@@ -186,7 +186,7 @@ def test_disk_is_judged_again_after_the_pull_and_before_the_download(planned_siz
     run = Run(MagicMock(fleet=fleet), Display(), "deploy")
     run.proposal = MagicMock(plan=plan, weights=plan.targets)
     run.hosts.survey.return_value = replace(IDLE, free_bytes={MODELS: 50 * GB})
-    run.hosts["g1"].slow_call.return_value = Revision("org/model", "c", "c", 60 * GB)
+    run.hosts["g1"].call.return_value = Revision("org/model", "c", "c", 60 * GB)
     assert not roles.weights.work(run, "g1")
     assert "has 50.0 GB free, and 61.0 GB are needed" in problems(run)
     run.hosts["g1"].job.assert_not_called()

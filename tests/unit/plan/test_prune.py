@@ -1,13 +1,12 @@
 import pytest
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.errors import HostError
 from gaudi_fleet.agent.host import prune
 from gaudi_fleet.agent.host.weights import COMPLETE
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.prune import Artifact, ArtifactKind
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.agent.rpc import lock
+from gaudi_fleet.agent.rpc import lock, server
 from gaudi_fleet.plan.prune import pruning
 from support.ops_fleet import fleet_of, gaudi, observe, release, replica
 from support.spec_project import in_project, write  # noqa: F401
@@ -126,8 +125,7 @@ def test_only_weights_that_we_fetched_or_began_are_listed(host):
 def test_removal_needs_the_lock_and_leaves_no_trace(host, monkeypatch):
     write(host / "store/a/b" / COMPLETE, "")
     (item,) = prune.read(str(host / "store"))
-    with pytest.raises(HostError, match="lock"):
-        prune.remove(item)
+    assert "does not hold the lock" in server.reply_to(prune.remove.request(item))
     monkeypatch.setattr(lock, "_held", object())
-    prune.remove(item)
+    prune.remove.function(item)
     assert list((host / "store").iterdir()) == []

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .. import process, text
 from ..model.cards import OPERATIONAL, Card, HostCards, Interface, SmiRow
+from ..rpc.calls import query
 
 HABANA = "0x1da3"
 PCI = Path("/sys/bus/pci")
@@ -17,6 +18,7 @@ MODULE_VERSION = Path("/sys/module/habanalabs/version")
 IFF_UP = 0x1
 
 
+@query(timeout_factor=4)
 def survey() -> HostCards:
     smi = process.attempt(
         "hl-smi", "-Q", "index,module_id,bus_id,name,driver_version,memory.used", "-f", "csv", timeout=20
@@ -33,6 +35,7 @@ def survey() -> HostCards:
     )
 
 
+@query
 def loaded_driver() -> str:
     return _read(MODULE_VERSION)
 

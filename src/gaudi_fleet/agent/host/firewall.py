@@ -11,7 +11,7 @@ from collections.abc import Callable
 from .. import paths, process, store
 from ..model.file import File
 from ..model.firewall import Addresses, Firewall, Peers, Record
-from ..rpc import lock
+from ..rpc.calls import change
 from . import systemd
 
 NFT = "/usr/sbin/nft"
@@ -31,7 +31,7 @@ def survey(peers: Peers) -> Firewall:
     )
 
 
-@lock.required
+@change
 def apply(files: tuple[File, ...], admitted: Addresses) -> None:
     """The kernel first, in one transaction: rules that it refuses never reach the disk."""
     (rules,) = (file.content for file in files if file.path == str(paths.FIREWALL_RULES))
@@ -41,7 +41,7 @@ def apply(files: tuple[File, ...], admitted: Addresses) -> None:
     store.save(paths.FIREWALL_RECORD, Record(admitted, _listing()))
 
 
-@lock.required
+@change
 def remove() -> None:
     """The table goes last, so that the next run finishes a removal that was cut short."""
     process.attempt("systemctl", "disable", "--now", paths.FIREWALL_UNIT)

@@ -12,7 +12,7 @@ from .. import paths, process, store, text
 from ..errors import HostError
 from ..model.file import File
 from ..model.survey import Balancer
-from ..rpc import lock
+from ..rpc.calls import change, query
 from . import replica_files, systemd
 from .network import _address_of
 
@@ -22,6 +22,7 @@ OPTIONAL_FILES = ("tls.pem", "*.keys", "*.homes", "*.map")
 NO_STATE = b"1\n"  # the format's version alone
 
 
+@query
 def survey() -> Balancer:
     version = re.search(r"version (\d+\.\d+)", process.attempt("haproxy", "-v").stdout)
     rows = list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
@@ -35,7 +36,7 @@ def survey() -> Balancer:
     )
 
 
-@lock.required
+@change
 def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     _validate(files)
     before = [File(f.path, Path(f.path).read_text(), f.mode) for f in files if Path(f.path).exists()]

@@ -14,10 +14,12 @@ from typing import Any
 from .. import process, text
 from ..errors import HostError
 from ..model.image import Login, registry_of
+from ..rpc.calls import query
 
 TIMEOUT = 60
 
 
+@query
 def pin(ref: str, login: Login | None) -> str:
     if (done := process.attempt("docker", "version", "--format={{.Server.Version}}", timeout=20)).returncode:
         raise HostError(f"Docker does not answer: {text.last_lines(done.stderr, 1)}")

@@ -15,10 +15,22 @@ from .. import codec, paths, process, store, text
 from ..errors import HostError
 from ..model.image import Contents, Login, digest_of, registry_of
 from ..rpc import job_runner
+from ..rpc.calls import job, query, unlocked_change
 from . import containers
 
 
+@job
 def stage(ref: str, login: Login | None, timeout: float) -> Contents:
+    """Pull and read an image for a deploy."""
+    return read_and_record(ref, login, timeout)
+
+
+@unlocked_change
+def read_and_record(ref: str, login: Login | None, timeout: float) -> Contents:
+    """Read an image as `read` does, and keep a record by which the survey and `prune` know it.
+
+    `image inspect --host` needs no lock for this: an image is only added, and its record is written atomically.
+    """
     contents, earlier = read(ref, login, timeout), store.load(Contents, record_of(ref))
     if earlier is not None and earlier.ref == ref and earlier.pulled:
         contents = replace(contents, pulled=True)
@@ -26,8 +38,9 @@ def stage(ref: str, login: Login | None, timeout: float) -> Contents:
     return contents
 
 
+@unlocked_change
 def read(ref: str, login: Login | None, timeout: float) -> Contents:
-    """Pulls it if need be, and keeps no record."""
+    """Pull an image if Docker lacks it, and return the versions in it. A pull disturbs no run, so it needs no lock."""
     if missing := not is_here(ref):
         job_runner.report("pulling")
         _pull(ref, login, timeout)
@@ -38,6 +51,7 @@ def read(ref: str, login: Login | None, timeout: float) -> Contents:
     return codec.decode(Contents, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
 
 
+@query
 def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...]) -> str:
     """Why they do not fit, or nothing. The files, in base64, go on stdin: the daemon may be on another machine."""
     done = containers.python(
@@ -50,6 +64,7 @@ def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...
     return (text.last_lines(done.stderr or done.stdout, 6) or "no output") if done.returncode else ""
 
 
+@query
 def is_here(ref: str) -> bool:
     return process.attempt("docker", "image", "inspect", "--format={{.Id}}", ref).returncode == 0
 

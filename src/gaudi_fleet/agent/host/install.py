@@ -9,7 +9,7 @@ import marshal
 import zipfile
 
 from .. import paths, store
-from ..rpc import lock
+from ..rpc.calls import change
 
 CHECKED_BY_HASH = (0b11).to_bytes(4, "little")  # the flags of PEP 552
 
@@ -25,7 +25,7 @@ def with_bytecode(archive: bytes) -> bytes:
     return buffer.getvalue()
 
 
-@lock.required
+@change
 def put_agent(fleet: str, name: str, content: str) -> None:
     """Under a name of its own: a running agent reads its archive for as long as it runs."""
     store.write(paths.OWNER, fleet.encode())

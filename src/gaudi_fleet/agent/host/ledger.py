@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from .. import paths, store
 from ..model.ledger import Ledger
-from ..rpc import lock
+from ..rpc.calls import change, query
 
 
+@query
 def read() -> Ledger | None:
     """A damaged copy counts as none: the hosts are the truth, and the next run writes it anew."""
     try:
@@ -15,7 +16,7 @@ def read() -> Ledger | None:
         return None
 
 
-@lock.required
+@change
 def write(ledger: Ledger) -> None:
     if paths.LEDGER.exists() and read() is None:
         paths.LEDGER.replace(paths.LEDGER.with_suffix(".damaged"))

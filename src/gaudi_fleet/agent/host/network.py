@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from ..errors import HostError
 from ..model.doctor import REFUSED, Endpoint
+from ..rpc.calls import query
 
 ESTABLISHED, SYN_RECEIVED, LISTENING = "01", "03", "0A"
 
@@ -42,6 +43,7 @@ class Gate:
     listening: bool  # or else it is still to be installed
 
 
+@query
 def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
     """A reload with a wrong address would succeed, and leave clients with nothing."""
 
@@ -59,6 +61,7 @@ def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
         raise HostError(f"{', '.join(faults)}; check the network, or set the host data `fleet_address`")
 
 
+@query(timeout_factor=4)
 def look_up(names: tuple[str, ...]) -> dict[str, str]:
     """The IPv4 address that each name has on this host. A name that has none is left out."""
     return {name: address for name, address in zip(names, _in_parallel(_address_of, names), strict=True) if address}
@@ -78,6 +81,7 @@ def _in_parallel(work: Callable[[T], str], items: tuple[T, ...]) -> list[str]:
         return list(pool.map(work, items))
 
 
+@query
 def connect_errors(doors: tuple[Endpoint, ...], timeout: float) -> tuple[str, ...]:
     """For each, why it does not open, or nothing. All at once, since a firewall makes each wait out the timeout."""
     answers = [f"no answer within {timeout:g} s"] * len(doors)

@@ -14,7 +14,8 @@ from .. import paths, process, store
 from ..errors import HostError
 from ..model.file import File
 from ..model.survey import RUNTIME_PACKAGE, Hugepages, Machine
-from ..rpc import job_runner, lock
+from ..rpc import job_runner
+from ..rpc.calls import change, job, query
 from . import apt, systemd
 
 RUNTIME = "/usr/bin/habana-container-runtime"
@@ -60,10 +61,12 @@ def asks_for_passthrough(grub_config: str) -> bool:
     )
 
 
+@query
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
+@job
 def install(packages: tuple[str, ...], docker: bool, access: apt.Access) -> None:
     if packages:
         apt.install(packages, access)
@@ -73,7 +76,7 @@ def install(packages: tuple[str, ...], docker: bool, access: apt.Access) -> None
         _set_up_docker()
 
 
-@lock.required
+@change
 def configure(files: tuple[File, ...], hugepages: int | None) -> None:
     """With a floor of 0, the pages that the host has stay until it next boots."""
     systemd.write(files)
@@ -84,6 +87,7 @@ def configure(files: tuple[File, ...], hugepages: int | None) -> None:
         (paths.UNITS / paths.HUGEPAGES_UNIT).unlink()
 
 
+@job
 def reserve_hugepages() -> int:
     """The kernel may have to compact memory first, and gives what it can."""
     job_runner.report("reserving hugepages")

@@ -15,13 +15,14 @@ from ..errors import HostError
 from ..model.image import Contents
 from ..model.prune import Artifact, ArtifactKind
 from ..model.replica import Release
-from ..rpc import lock
+from ..rpc.calls import change, query
 from . import images
 from .weights import COMPLETE
 
 HASH = "[0-9a-f]" * 12
 
 
+@query
 def read(weights_path: str) -> tuple[Artifact, ...]:
     found = {
         ArtifactKind.WEIGHTS: _weights(weights_path),
@@ -38,7 +39,7 @@ def read(weights_path: str) -> tuple[Artifact, ...]:
     return (*_images(), *files)
 
 
-@lock.required
+@change
 def remove(item: Artifact) -> None:
     path = Path(item.name)
     if item.kind is ArtifactKind.IMAGE:

@@ -9,11 +9,12 @@ from .. import paths, process, store
 from ..model.file import File, digest
 from ..model.replica import Replica
 from ..paths import SHUTDOWN_DROP_IN
-from ..rpc import lock
+from ..rpc.calls import change, query
 from . import replica_files
 from .replica_files import ReplicaFiles
 
 
+@query
 def digests() -> Mapping[str, str]:
     ours = [*paths.UNITS.glob("gaudi-*"), *paths.UNITS.glob(f"*.d/{SHUTDOWN_DROP_IN}"), *paths.CONFIG.glob("*")]
     return {
@@ -21,7 +22,7 @@ def digests() -> Mapping[str, str]:
     }
 
 
-@lock.required
+@change
 def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) -> None:
     for replica in records:
         ReplicaFiles(replica.name).save(replica)

@@ -17,6 +17,7 @@ from ..model.ledger import FileChoice, Revision
 from ..model.replica import Release
 from ..model.survey import Fetched
 from ..rpc import job_runner
+from ..rpc.calls import job, query
 from . import containers, https
 
 COMPLETE = ".gaudi-fleet-complete"
@@ -79,6 +80,7 @@ def _incomplete_size(folder: Path) -> int:
     return total
 
 
+@query(timeout_factor=4)
 def resolve(hub: Hub, model: str, asked: str, timeout: float, choice: FileChoice = DEFAULT_CHOICE) -> Revision:
     """Find a revision's commit and the size of its chosen files. A host asks, since the controller may have no hub."""
     import http.client
@@ -121,6 +123,7 @@ def _get_json(hub: Hub, path: str, timeout: float) -> Any:
         return json.load(reply)
 
 
+@job
 def stage(release: Release, hub: Hub, timeout: float, choice: FileChoice = DEFAULT_CHOICE) -> None:
     """Download the chosen files that the release's folder lacks. On a shared store, hosts take turns."""
     assert release.weights is not None

@@ -13,17 +13,20 @@ from ..errors import HostError
 from ..host import apt, replica_files
 from ..host.drain import report_streams
 from ..rpc import job_runner
+from ..rpc.calls import job, query
 
 MODULES_FILE = Path("/etc/modules-load.d/gaudi-fleet.conf")
 # In this order. habanalabs_ib fails for unknown symbols unless ib_uverbs is there before it.
 MODULES = ("ib_uverbs", "habanalabs_compat", "habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib")
 
 
+@job
 def download(packages: tuple[str, ...], access: apt.Access) -> None:
     apt.install([*_headers(), *packages], access, download_only=True)
 
 
-def change(packages: tuple[str, ...], access: apt.Access) -> int:
+@job
+def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
     """Drains, installs and reboots, whatever becomes of the controller. Returns the streams that were cut."""
     running = [files for files in replica_files.everyone() if process.is_running(paths.engine_unit(files.name))]
     engines = [paths.engine_unit(files.name) for files in running]
@@ -44,6 +47,7 @@ def change(packages: tuple[str, ...], access: apt.Access) -> int:
     return sum(start.cut for files in running if (start := files.start()))
 
 
+@query
 def has_booted() -> bool:
     return process.attempt("systemctl", "is-system-running").stdout.strip() in ("running", "degraded")
 

@@ -7,10 +7,11 @@ from ..host import replica_files
 from ..host.drain import drain
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Hold, Holds
-from ..rpc import job_runner, lock
+from ..rpc import job_runner
+from ..rpc.calls import change, job
 
 
-@lock.required
+@change
 def put(holds: tuple[Hold, ...]) -> None:
     before = replica_files.holds()
     for files in replica_files.everyone():
@@ -19,6 +20,7 @@ def put(holds: tuple[Hold, ...]) -> None:
     store.save(paths.HOLDS, Holds(holds))
 
 
+@job
 def await_drained(name: str) -> int:
     """Returns how many streams are still open after the drain_timeout."""
     job_runner.report("draining")

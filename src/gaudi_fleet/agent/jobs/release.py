@@ -14,10 +14,12 @@ from ..host import containers
 from ..host.weights import COMPLETE
 from ..model.replica import Release
 from ..rpc import job_runner
+from ..rpc.calls import job
 
 BOS_STEP = "gemma4-bos-tokenizer"
 
 
+@job
 def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
     """`cookbook` has the files below $COOKBOOK, in base64."""
     folder, draft = paths.RELEASES / release.id, paths.RELEASES / f".draft-{release.id}"

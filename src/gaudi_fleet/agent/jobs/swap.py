@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from .. import codec, paths, process, store
+from .. import paths, process, store
 from ..errors import HostError
 from ..host import systemd
 from ..host.drain import report_streams
@@ -16,7 +16,8 @@ from ..host.gate_client import ask
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Phase, Replica
 from ..model.swap import StepKind, SwapOrder, SwapOutcome
-from ..rpc import job_runner, lock
+from ..rpc import job_runner
+from ..rpc.calls import change, job
 
 EXITS_TO_GIVE_UP = 3  # one exit can be a race for an internal port
 
@@ -25,6 +26,7 @@ def job_name(replica: str) -> str:
     return f"swap-{replica}"
 
 
+@job
 def run(order: SwapOrder) -> SwapOutcome:
     if order.kind is not StepKind.REMOVE:  # which may be how an operator frees a full disk
         store.save(_path(order), order)
@@ -37,12 +39,10 @@ def run(order: SwapOrder) -> SwapOutcome:
 
 def resume_all() -> None:
     for order in store.load_all(SwapOrder, paths.SWAPS):
-        job_runner.launch(
-            job_name(order.name), sys.path[0], json.dumps({"function": "jobs.swap.run", "args": [codec.encode(order)]})
-        )
+        job_runner.launch(job_name(order.name), sys.path[0], run.request(order))
 
 
-@lock.required
+@change
 def forget_abandoned() -> None:
     """A swap that was killed must not come back at some later boot, over newer work."""
     running = {job.name for job in job_runner.read().values() if not job.done}
@@ -63,7 +63,8 @@ def _carry_out(order: SwapOrder) -> SwapOutcome:
             elif order.kind is StepKind.RESUME:
                 _end_back_off(files)
             systemd.install_replica(new, order.units)
-            failure = _start(new) or _await_balancers(new, order.balancers)
+            _start(new)
+            _await_balancers(new, order.balancers)
         except (HostError, OSError) as error:
             failure = str(error)
     if failure:
@@ -93,16 +94,16 @@ def _take_back(order: SwapOrder, new: Replica) -> SwapOutcome:
         if ReplicaFiles(new.name).load().current.release != order.old.current.release:
             _stop(new.name)
             ReplicaFiles(new.name).save(order.old)
-        restore_failure = _start(order.old, prefix="restoring: ")
+        _start(order.old, prefix="restoring: ")
     except (HostError, OSError) as error:
-        restore_failure = str(error)
-    if not restore_failure:
+        return SwapOutcome(order.failure, restore_failure=str(error))
+    with contextlib.suppress(HostError):  # The old release is back, whether or not a balancer asks for it.
         _await_balancers(order.old, order.balancers)
-    return SwapOutcome(order.failure, restore_failure)
+    return SwapOutcome(order.failure)
 
 
-def _start(replica: Replica, prefix: str = "") -> str:
-    """Waits for the gate's verdict. Returns why it stays closed, or nothing."""
+def _start(replica: Replica, prefix: str = "") -> None:
+    """Start the replica and wait until its gate opens. If it stays closed, raise HostError with the reason."""
     files = ReplicaFiles(replica.name)
     if _refusal(files):
         files.probe_again()
@@ -114,15 +115,15 @@ def _start(replica: Replica, prefix: str = "") -> str:
     while True:
         start, (phase, detail) = files.start(), files.phase()
         if phase is Phase.SERVING:
-            return ""
+            return
         if refusal := _refusal(files, ignored_start=replaced):
-            return refusal
+            raise HostError(refusal)
         is_ours = start is not None and start.release == replica.current.release
         if start and is_ours and start.exits - start.excused >= EXITS_TO_GIVE_UP:
-            return f"exited {start.exits} times in a row: {start.cause}"
+            raise HostError(f"exited {start.exits} times in a row: {start.cause}")
         if time.monotonic() > deadline:
             last = f"; its last exit: {start.cause}" if start and is_ours and start.cause else ""
-            return f"still {phase.value} after the start_timeout of {replica.start_timeout:g} s{last}"
+            raise HostError(f"still {phase.value} after the start_timeout of {replica.start_timeout:g} s{last}")
         if phase is not Phase.STOPPED:
             job_runner.report(prefix + phase.value, detail)
         time.sleep(process.POLL)
@@ -134,7 +135,7 @@ def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
     return finding.detail if finding and finding.phase is Phase.FAILED and finding.invocation != ignored_start else ""
 
 
-def _await_balancers(replica: Replica, expected: int) -> str:
+def _await_balancers(replica: Replica, expected: int) -> None:
     """Nothing else may be drained before this replica has traffic. One silent balancer does not block that."""
     job_runner.report("joining", "the balancers")
 
@@ -142,9 +143,9 @@ def _await_balancers(replica: Replica, expected: int) -> str:
         return view.admitters if (view := ask(replica)) else 0
 
     if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.stale) and not admitters():
-        return f"it passed its probes, but no balancer asks its gate; open port {paths.gate_port(replica.slot)} to them"
+        port = paths.gate_port(replica.slot)
+        raise HostError(f"it passed its probes, but no balancer asks its gate; open port {port} to them")
     time.sleep(replica.timers.notice if expected else replica.timers.stale)  # we cannot count other people's balancers
-    return ""
 
 
 def _stop(name: str) -> int:

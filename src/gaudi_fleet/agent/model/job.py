@@ -14,6 +14,7 @@ class JobState:
     done: bool = False
     error: str = ""
     value: str = "null"  # what the function returned, as JSON
+    traceback: str = ""  # set with `error` if the cause is a bug in the agent
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from .. import paths
+from ..rpc.calls import query
 from .failures import ErrorEvent, Refused, failure_of
 from .http import Transport
 from .timing import Dialect, time_answer
@@ -87,6 +88,7 @@ def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> Roun
     )
 
 
+@query
 def on_replica(slot: int, load: Load) -> Round:
     # The controller sends nothing during a call, so input means that it has hung up, and the load must stop.
     transport = Transport(f"http://127.0.0.1:{paths.engine_port(slot)}")

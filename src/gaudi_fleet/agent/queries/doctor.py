@@ -11,8 +11,10 @@ from pathlib import Path
 from ..host import kernel, links
 from ..model.doctor import CardUser, Examination
 from ..process import attempt
+from ..rpc.calls import query
 
 
+@query
 def examine() -> Examination:
     return Examination(kernel.read(), tuple(_card_users()), links.read_down())
 

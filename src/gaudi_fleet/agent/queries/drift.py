@@ -8,10 +8,12 @@ from pathlib import Path
 
 from .. import paths
 from ..model.file import Texts
+from ..rpc.calls import query
 
 LARGEST = 4_000_000
 
 
+@query
 def read(asked: tuple[str, ...]) -> Texts:
     drop_ins = (*paths.UNITS.glob("gaudi-*.service.d/*.conf"), *paths.UNITS.glob("gaudi-*.socket.d/*.conf"))
     launches = (launch for launch in paths.RELEASES.glob("[!.]*/launch.sh") if _touched(launch))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .. import paths, process, store
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Receipt
+from ..rpc.calls import query
 
 CURSOR = "-- cursor: "
 
@@ -24,6 +25,7 @@ class EndedRun:
     receipt: Receipt | None
 
 
+@query
 def page(name: str, lines: int, after: str | None) -> LogPage:
     """The engine's and the gate's lines together."""
     where = f"--after-cursor={after}" if after else f"--lines={lines}"
@@ -33,6 +35,7 @@ def page(name: str, lines: int, after: str | None) -> LogPage:
     return LogPage(text, cursor.strip()) if found else LogPage(output, after)
 
 
+@query
 def previous(name: str) -> EndedRun | None:
     runs = ReplicaFiles(name).runs
     log = max(runs.glob("*.log"), default=None)

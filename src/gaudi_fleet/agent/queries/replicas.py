@@ -9,8 +9,10 @@ from ..host import network, replica_files
 from ..host.gate_client import ask
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Phase, Replica, Status
+from ..rpc.calls import query
 
 
+@query
 def read() -> tuple[Status, ...]:
     # A swap may remove a replica at any moment.
     return tuple(_status(files, replica) for files in replica_files.everyone() if (replica := files.find()))

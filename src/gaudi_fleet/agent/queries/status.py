@@ -11,6 +11,7 @@ from ..host.replica_files import newest_receipt
 from ..model.replica import Receipt
 from ..model.survey import Survey
 from ..rpc import job_runner, lock
+from ..rpc.calls import query
 from . import replicas
 
 
@@ -20,6 +21,7 @@ class HostStatus:
     receipts: Mapping[str, Receipt]  # each replica's newest
 
 
+@query
 def read(is_balancer: bool) -> HostStatus:
     survey = Survey(
         fleet=paths.OWNER.read_text() if paths.OWNER.exists() else None,

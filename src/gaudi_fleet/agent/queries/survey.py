@@ -11,11 +11,13 @@ from ..model.firewall import Peers
 from ..model.replica import Release
 from ..model.survey import Docker, Mount, Survey
 from ..rpc import job_runner, lock
+from ..rpc.calls import query
 from . import replicas
 
 CONTAINERD_STORE = ["driver-type", "io.containerd.snapshotter.v1"]  # as `docker info` lists it in DriverStatus
 
 
+@query(timeout_factor=4)
 def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers) -> Survey:
     running = tuple(
         job for job in job_runner.read().values() if not job.done

@@ -10,26 +10,27 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from .. import codec, paths, process, store
-from ..errors import HostError
+from .. import paths, process, store
+from ..errors import HostError, describe
 from ..model.job import JobState
-from . import lock, server
+from . import calls
+from .calls import change, query
 
 _running: JobState | None = None  # in a job's own process
 
 
-@lock.required
-def start(name: str, agent: str, call: str) -> None:
-    launch(name, str(paths.AGENTS / agent), call)
+@change
+def start(name: str, agent: str, request: str) -> None:
+    launch(name, str(paths.AGENTS / agent), request)
 
 
-def launch(name: str, agent: str, call: str) -> None:
+def launch(name: str, agent: str, request: str) -> None:
     """A job of this name that is still running is left to finish: the caller follows that one."""
     if process.is_running(_unit(name)):
         if (job := store.load(JobState, _path(name))) and not job.done:
             return
         process.wait_for(lambda: not process.is_running(_unit(name)), 10)
-    store.write(_call_path(name), call.encode(), mode=0o600)  # in memory, and gone once read: it may hold a secret
+    store.write(_call_path(name), request.encode(), mode=0o600)  # in memory, and gone once read: it may hold a secret
     store.save(_path(name), JobState(name, since=time.time()))
     process.run(
         *("systemd-run", "--quiet", "--collect", "--no-block", f"--unit={_unit(name)}"),
@@ -40,15 +41,20 @@ def launch(name: str, agent: str, call: str) -> None:
 
 
 def work(name: str) -> None:
+    """Run the job's request and save its result. This is the command of the job's unit."""
     global _running
-    call = json.loads(_call_path(name).read_bytes())
+    request = _call_path(name).read_bytes()
     _call_path(name).unlink()
     _running = JobState(name)
     try:
-        value = codec.dumps(server.invoke(**call))
+        call, arguments = calls.parse(request)
+        if not isinstance(call, calls.Job):
+            raise HostError(f"{call.name} is not declared as a job")
+        value = json.dumps(call.run(arguments))
         store.save(_path(name), replace(_running, done=True, value=value))
-    except (HostError, OSError) as error:
-        store.save(_path(name), replace(_running, done=True, error=str(error)))
+    except Exception as error:
+        message, traceback = describe(error)
+        store.save(_path(name), replace(_running, done=True, error=message, traceback=traceback))
 
 
 def report(phase: str, detail: str = "") -> None:
@@ -63,6 +69,7 @@ def own_name() -> str:
     return f"gaudi-job-{_running.name if _running else os.getpid()}"
 
 
+@query
 def read() -> Mapping[str, JobState]:
     return {job.name: _checked(job) for job in store.load_all(JobState, paths.JOBS)}
 

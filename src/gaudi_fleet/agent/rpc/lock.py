@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import fcntl
-import functools
 import os
-from collections.abc import Callable
-from typing import IO, ParamSpec, TypeVar
+from typing import IO
 
 from .. import codec, paths, process
-from ..errors import HostError
 from ..model.job import Holder
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
+from .calls import unlocked_change
 
 _held: tuple[IO[str], Holder] | None = None
 
 
+@unlocked_change
 def take(me: Holder) -> Holder | None:
-    """Returns whoever has it instead."""
+    """Take the lock and return None, or return whoever holds it already. This is how every other change begins."""
     global _held
     paths.RUN.mkdir(exist_ok=True)
     file = open(os.open(paths.LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+")  # noqa: SIM115 (closing it frees the lock)
@@ -41,20 +36,14 @@ def holder() -> Holder | None:
         return None if _try(file, fcntl.LOCK_SH) else _read(file)
 
 
-def patience() -> float | None:
+def is_held() -> bool:
+    """Whether this process holds the lock."""
+    return _held is not None
+
+
+def timeout() -> float | None:
+    """Return how long the controller may stay silent before it loses the lock, or None if it does not hold it."""
     return _held[1].timeout if _held else None
-
-
-def required(function: Callable[P, R]) -> Callable[P, R]:
-    """Marks a call that changes the host."""
-
-    @functools.wraps(function)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _held is None:
-            raise HostError("this run does not hold the lock here; run it again")
-        return function(*args, **kwargs)
-
-    return guarded
 
 
 def _try(file: IO[str], kind: int) -> bool:

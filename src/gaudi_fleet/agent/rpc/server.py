@@ -1,41 +1,43 @@
-"""The host's end of a controller's SSH channel: a line of JSON calls a function of the agent, a line answers."""
+"""The host's end of a controller's SSH channel. It reads one request a line, and writes one reply a line, in JSON."""
 
 from __future__ import annotations
 
-import importlib
-import inspect
 import json
 import signal
 import sys
-from collections.abc import Sequence
-from typing import Any
 
-from .. import codec
-from ..errors import HostError
-from . import lock
+from ..errors import HostError, describe
+from . import calls, lock
+from .calls import query
 
 GREETING = "gaudi-fleet agent"
 
 
 def serve() -> None:
+    """Answer requests until the controller hangs up."""
     print(f"\n{GREETING}", flush=True)
-    while line := sys.stdin.buffer.readline():
+    while request := sys.stdin.buffer.readline():
         signal.alarm(0)
-        try:
-            reply = {"value": codec.encode(invoke(**json.loads(line)))}
-        except (HostError, OSError) as error:
-            reply = {"error": str(error), "kind": type(error).__name__}
-        # SIGALRM ends this process, and with it the lock, when the controller has gone to sleep or is cut off.
-        signal.setitimer(signal.ITIMER_REAL, lock.patience() or 0)
-        print(json.dumps(reply), flush=True)
+        reply = reply_to(request)
+        # If the controller goes to sleep or is cut off, SIGALRM ends this process, which frees the lock.
+        signal.setitimer(signal.ITIMER_REAL, lock.timeout() or 0)
+        print(reply, flush=True)
 
 
-def invoke(function: str, args: Sequence[Any]) -> object:
-    module, _, name = function.rpartition(".")
-    target = getattr(importlib.import_module(f"..{module}", __package__), name)
-    kinds = [codec.hints(target)[parameter] for parameter in inspect.signature(target).parameters]
-    return target(*(codec.decode(kind, arg) for kind, arg in zip(kinds, args, strict=True)))
+def reply_to(request: str | bytes) -> str:
+    """Run one request. Every exception becomes a reply, so that a bug costs neither the connection nor the lock."""
+    try:
+        call, arguments = calls.parse(request)
+        if isinstance(call, calls.Job):
+            raise HostError(f"{call.name} runs only as a job")
+        if not isinstance(call, calls.Query) and not lock.is_held():
+            raise HostError("this run does not hold the lock here; run it again")
+        return json.dumps({"value": call.run(arguments)})
+    except Exception as error:
+        message, traceback = describe(error)
+        return json.dumps({"error": message, "kind": type(error).__name__, "traceback": traceback})
 
 
+@query
 def heartbeat() -> None:
-    """Any call keeps the lock; this one does nothing else."""
+    """Do nothing. Any call keeps the lock alive, and this one is for a controller that has nothing else to ask."""

@@ -106,7 +106,7 @@ def _read(docker: Docker, ref: str) -> Contents:
         if not docker.call(images.is_here, ref):
             click.echo(f"pulling {ref}", err=True)
     on_record = docker.link is not None and "@" in ref  # so that `prune` can take it away again
-    return docker.call(images.stage if on_record else images.read, ref, docker.login, docker.pull_timeout)
+    return docker.call(images.read_and_record if on_record else images.read, ref, docker.login, docker.pull_timeout)
 
 
 def _obstacles(docker: Docker, image: Image, contents: Contents, driver: str, recipe: str) -> Iterator[Problem]:

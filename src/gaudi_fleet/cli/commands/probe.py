@@ -92,8 +92,8 @@ def _probe_fleet(
             existing = replicas[name]
             if existing.status.phase not in RUNNING:
                 raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be probed"))
-            with hosts.aside(existing.host, existing.replica.start_timeout) as link:
-                return link.call(run, existing.replica.slot, suites[name], live)
+            with hosts.aside(existing.host) as link:
+                return link.within(existing.replica.start_timeout).call(run, existing.replica.slot, suites[name], live)
 
         found, errors = hosts.each(replicas, probe, parallel=8)
     return found, [problem for error in errors.values() for problem in error.problems]

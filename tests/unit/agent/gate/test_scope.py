@@ -219,4 +219,4 @@ def test_a_late_refusal_of_the_release_before_does_not_fail_a_swap(hosting, monk
     monkeypatch.setattr(swap.systemd, "start_replica", old_gate_concludes)
     monkeypatch.setattr(swap.job_runner, "report", lambda *_: None)
     monkeypatch.setattr(swap.time, "sleep", new_engine_passes)
-    assert swap._start(replica) == ""
+    assert swap._start(replica) is None

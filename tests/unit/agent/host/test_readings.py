@@ -126,7 +126,7 @@ def trusted_by(bundle):
 def test_download_of_weights_trusts_the_hosts_roots_besides_the_ca_file(tmp_path, monkeypatch, certificates, program):
     monkeypatch.setattr(paths, "RUN", tmp_path / "run")
     program("docker", f'echo "$@" >>{tmp_path}/calls')
-    weights.stage(release(fleet_of(), weights=str(tmp_path / "m/c")), weights.Hub("", ca=certificates), 20)
+    weights.stage.function(release(fleet_of(), weights=str(tmp_path / "m/c")), weights.Hub("", ca=certificates), 20)
     mounted = re.search(rf"--volume=(\S+):{weights.CA_FILE}", (tmp_path / "calls").read_text())[1]
     assert trusted_by(mounted) == {"system", "mirror"}
 
@@ -235,7 +235,8 @@ def test_engine_that_keeps_meeting_fragmented_memory_backs_off_and_is_not_given_
     assert pauses[-2:] == [20, 40]
 
     monkeypatch.setattr(swap.systemd, "start_replica", lambda name: None)
-    assert "start_timeout" in swap._start(replace(host.files.load(), start_timeout=0))
+    with pytest.raises(HostError, match="start_timeout"):
+        swap._start(replace(host.files.load(), start_timeout=0))
 
 
 def test_cause_of_an_exit_names_the_probe_that_had_failed(host, program):

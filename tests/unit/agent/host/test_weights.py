@@ -238,7 +238,7 @@ def host(tmp_path, monkeypatch):
         return gaudi(weights=weights.complete(store), reclaimable_weights=weights.reclaimable(store), **found)
 
     def stage(wanted):
-        weights.stage(wanted.release, weights.Hub(""), 1, choice_of(wanted.service))
+        weights.stage.function(wanted.release, weights.Hub(""), 1, choice_of(wanted.service))
 
     folder = Path(target().release.weights)
     return SimpleNamespace(target=target, survey=survey, stage=stage, downloads=downloads, folder=folder)
