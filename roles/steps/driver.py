@@ -17,6 +17,7 @@ from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import drivers
+from gaudi_fleet.plan.checks.check import Fault
 from gaudi_fleet.plan.drivers import DriverChange
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import ObservedReplica
@@ -25,6 +26,7 @@ from gaudi_fleet.roles.adapter import once
 from gaudi_fleet.run.provision import access, read_again
 from gaudi_fleet.run.replicas import carry_out
 from gaudi_fleet.run.state import Run
+from gaudi_fleet.spec.versions import gaudi_release
 
 
 @once("Change drivers", lambda run: run.proposal.setup.drivers)
@@ -43,8 +45,10 @@ def driver(run: Run) -> None:
     for host, error in errors.items():
         run.fail(error.problems, host)
     for host in waiting:
-        faults = [("another host has failed", "")] if errors else drivers.obstacles(run.fleet, run.observed, [host])
-        run.fail((Problem(host, f"the driver stays as it is: {what}", next_step) for what, next_step in faults), host)
+        faults = (
+            [Fault("another host has failed", "")] if errors else drivers.obstacles(run.fleet, run.observed, [host])
+        )
+        run.fail((Problem(host, f"the driver stays as it is: {each.what}", each.next_step) for each in faults), host)
 
 
 def _change(run: Run, host: str) -> None:
@@ -63,7 +67,7 @@ def _change(run: Run, host: str) -> None:
         _serve_as_before(run, host, serving)
     _come_back(run, host)
     loaded = run.observed.surveys[host].cards.driver
-    if drivers.release_of(loaded) != drivers.release_of(change.release):
+    if gaudi_release(loaded) != gaudi_release(change.release):
         raise FleetError(Problem(host, f"it has loaded the driver {loaded}, not {change.release}", "see `dkms status`"))
     _admit_all(run, serving)
     again = f", and {', '.join(seen.replica.name for seen in serving)} probed and serving again" if serving else ""

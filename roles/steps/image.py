@@ -6,7 +6,7 @@ from functools import partial
 
 from gaudi_fleet.agent.host import images
 from gaudi_fleet.agent.model.image import Contents
-from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.roles.adapter import on_each_host
 from gaudi_fleet.run.staging import check_host_storage, job_name
@@ -24,8 +24,8 @@ def image(run: Run, host: str) -> None:
             if not contents.is_complete:  # We followed a job that an earlier version began, which reads less.
                 contents = _stage_image(run, host, ref)
         for target in (target for target in targets if target.release.image == ref):
-            faults = image_check.check(target, contents, driver)
-            problems += [Problem(host, *fault) for fault in faults]
+            faults = image_check.target_faults(target, contents, driver)
+            problems += [fault.at(host) for fault in faults]
     if problems:
         raise FleetError(problems)
     if host not in run.proposal.weights:  # Otherwise the next role makes this check.

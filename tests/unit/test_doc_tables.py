@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gaudi_fleet.agent.host import containers
 from gaudi_fleet.agent.model.replica import Phase
-from gaudi_fleet.plan import doctor
+from gaudi_fleet.plan.checks import CHECKS
 from gaudi_fleet.report import prometheus
 from support import REPOSITORY
 from support.ops_fleet import fleet_of, gaudi, observe, release, replica
@@ -21,7 +21,7 @@ def first_column(page, heading):
 
 
 def test_every_check_and_phase_is_explained():
-    assert first_column("operations.md", "Check") == {"ssh", "deploy", *doctor.GAUDI, *doctor.BALANCER}
+    assert first_column("operations.md", "Check") == {"ssh", "deploy", *(check.name for check in CHECKS)}
     assert first_column("operations.md", "Phase") == {phase.value for phase in Phase}
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.survey import RUNTIME_PACKAGE, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.checks import iommu
+from gaudi_fleet.plan.checks.check import Fault, HostFacts
 from gaudi_fleet.plan.model import Budget, Consent
 from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.spec.model import Fleet
+from gaudi_fleet.spec.versions import gaudi_release
 
 DKMS, RUNTIME, TOOLS = "habanalabs-dkms", RUNTIME_PACKAGE, "habanalabs-firmware-tools"
 # habanalabs-firmware is what the driver loads into a card at each boot. The images for flashing are in FLASH.
@@ -36,15 +37,18 @@ def plan(
         survey, release = observed.surveys[host], pinned(fleet, topology, host)
         if release is None or driver_is_current(survey, release):
             continue
-        faults = [*iommu.check_next_boot(survey), *_unsuited_images(fleet, survey, release)]
+        faults = [
+            *iommu.faults_after_reboot(HostFacts(host, fleet, observed)),
+            *_unsuited_images(fleet, survey, release),
+        ]
         if faults := [*faults, *obstacles(fleet, observed, [host])]:
-            problems += [Problem(host, f"the driver stays as it is: {what}", next_step) for what, next_step in faults]
+            problems += [Problem(host, f"the driver stays as it is: {each.what}", each.next_step) for each in faults]
         elif host not in allowed:
             unasked.append(host)
         else:
             drains = tuple(status.replica.name for status in survey.replicas)
             changes[host] = DriverChange(
-                release_of(survey.cards.driver), release, packages_to_change(survey, release), drains
+                gaudi_release(survey.cards.driver), release, packages_to_change(survey, release), drains
             )
     if unasked:
         what = f"the pinned driver takes a reboot of {', '.join(unasked)}, and is not installed without your leave"
@@ -62,18 +66,15 @@ def driver_is_current(survey: Survey, release: str) -> bool:
     """Installed, and loaded too. The loaded version does not tell one build of a release from another."""
     if survey.machine.driver_unfinished:
         return False
-    return DKMS not in packages_to_change(survey, release) and release_of(survey.cards.driver) == release_of(release)
+    return DKMS not in packages_to_change(survey, release) and gaudi_release(survey.cards.driver) == gaudi_release(
+        release
+    )
 
 
 def packages_to_change(survey: Survey, release: str) -> tuple[str, ...]:
     """The packages that are not at this release. Others of Intel's that a host has move along with ours."""
     versions = {**dict.fromkeys(PACKAGES, ""), **survey.machine.intel}
-    return tuple(name for name, at in versions.items() if name != FLASH and release not in (at, release_of(at)))
-
-
-def release_of(version: str | None) -> str | None:
-    found = re.match(r"\d+\.\d+\.\d+", version or "")
-    return found[0] if found else None
+    return tuple(name for name, at in versions.items() if name != FLASH and release not in (at, gaudi_release(at)))
 
 
 def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven: bool) -> list[str]:
@@ -86,7 +87,7 @@ def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven:
     return batch
 
 
-def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterator[tuple[str, str]]:
+def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterator[Fault]:
     """Why these hosts may not be down together, as the fleet stands."""
     for name, service in fleet.services.items():
         counted = [existing for existing in observed.by_service.get(name, ()) if existing.hold is None]
@@ -94,28 +95,28 @@ def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterato
         left = sum(existing.host not in hosts for existing in serving)
         floor = Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(len(counted))
         if left < min(floor, len(serving)):
-            yield (
+            yield Fault(
                 f"a reboot would leave {name} with {left} serving, and it must keep {floor}",
                 "mend or add replicas elsewhere, or raise `max_unavailable`"
                 if left
                 else "add a replica elsewhere, or set `allow_downtime: true`",
             )
         elif serving and not service.allow_downtime and not set(hosts).isdisjoint(observed.topology.balancers):
-            yield (
+            yield Fault(
                 f"it is a balancer too, and a reboot would cut {name}'s streams through it",
                 "send clients elsewhere and take it out of `balancers` for this run",
             )
 
 
-def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> Iterator[tuple[str, str]]:
+def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> Iterator[Fault]:
     """After the reboot the replicas come back as they were, and only then does any rollout begin."""
     running = {status.replica.current.release: status.replica.current.label for status in survey.replicas}
     labels = {survey.releases[id].image: label for id, label in running.items() if id in survey.releases}
     for ref, label in labels.items():
-        inside = release_of(survey.images[ref].gaudi_sw) if ref in survey.images else None
+        inside = gaudi_release(survey.images[ref].gaudi_sw) if ref in survey.images else None
         accepted = {each for image in fleet.images.values() if image.ref == ref for each in image.allow_gaudi_sw}
-        if inside not in (None, release_of(release), *accepted):
-            yield (
-                f"its replicas run {label}, which is built on Gaudi software {inside}, not {release_of(release)}",
+        if inside not in (None, gaudi_release(release), *accepted):
+            yield Fault(
+                f"its replicas run {label}, which is built on Gaudi software {inside}, not {gaudi_release(release)}",
                 f'if that runs on the new driver, give the image `allow_gaudi_sw: ["{inside}"]`',
             )

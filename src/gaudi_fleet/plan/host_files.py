@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.file import File, digest
@@ -26,7 +26,7 @@ def unit_changes(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitCh
     for step in plan.steps:
         arriving.setdefault(step.host, []).extend([step.new] if step.new else [])
     found = {}
-    for host in changeable(observed, plan):
+    for host in plan.usable_hosts(observed):
         survey, records = observed.surveys[host], plan.records.get(host, ())
         replicas = {each.name: each for each in (*(status.replica for status in survey.replicas), *records)}.values()
         if everyone := [*replicas, *arriving.get(host, ())]:
@@ -61,10 +61,3 @@ def balancer_is_stale(survey: Survey, configuration: Configuration) -> bool:
 
 def differs(file: File, survey: Survey) -> bool:
     return survey.files.get(file.path) != digest(file.content.encode())
-
-
-def changeable(observed: Observed, plan: Plan) -> Iterator[str]:
-    for host in observed.topology.gaudi:
-        left_alone = host in plan.failed_hosts or host in observed.held_hosts or not observed.topology.in_limit(host)
-        if host in observed.surveys and not left_alone:
-            yield host

@@ -9,6 +9,7 @@ from functools import cached_property
 from gaudi_fleet.agent.model.replica import Assignment, Release, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Service
 
 
@@ -101,6 +102,10 @@ class Plan:
         return step.kind is StepKind.SURGE or (
             step.kind is StepKind.ADD and any(step.name in each.after for each in self.steps)
         )
+
+    def usable_hosts(self, observed: Observed) -> list[str]:
+        """Return the Gaudi hosts that this run may change and that have passed their checks."""
+        return [host for host in observed.changeable if host not in self.failed_hosts]
 
     def steps_on(self, host: str) -> Sequence[ReplicaStep]:
         return self._steps_by_host.get(host, ())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gaudi_fleet.agent.model.ledger import Ledger, newest
@@ -121,6 +121,9 @@ class Observed:
         """The Gaudi hosts that answer, are not held, and are inside `--limit`."""
         there = (host for host in self.topology.gaudi if host in self.surveys and host not in self.held_hosts)
         return tuple(filter(self.topology.in_limit, there))
+
+    def with_survey(self, host: str, survey: Survey) -> Observed:
+        return replace(self, surveys={**self.surveys, host: survey})
 
     def hold_on(self, host: str, replica: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)

@@ -10,7 +10,7 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan import checks, forecast
+from gaudi_fleet.plan import forecast, preflight
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.placement import HostCapacity
@@ -27,7 +27,11 @@ def plan(
     Raises InputError for what only an edit or a word from the operator can settle.
     """
     _refuse_to_guess(observed)
-    failures = {host: found for host, found in checks.check_hosts(observed).items() if observed.topology.in_limit(host)}
+    failures = {
+        host: found
+        for host, found in preflight.check_hosts(fleet, observed).items()
+        if observed.topology.in_limit(host)
+    }
     capacities = {
         host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in failures
     }
@@ -51,7 +55,7 @@ def plan(
     if refusals := [*(_unasked_removal(fleet, name, observed) for name in unasked), *refusals]:
         raise InputError(refusals)
 
-    failures |= checks.check_staging(fleet, observed, Plan(tuple(services)))
+    failures |= preflight.check_staging(fleet, observed, Plan(tuple(services)))
     possible, blocked = forecast.possible_steps(services, observed, failures)
     order = {name: index for index, name in enumerate((*fleet.services, *gone))}
     services = [_only(each, possible) for each in sorted(services, key=lambda each: order[each.name])]
@@ -73,7 +77,9 @@ def plan(
         failed_hosts=frozenset(failures),
         problems=problems,
     )
-    return replace(planned, notes=(*fleet.notes, *_strays(observed, consent), *checks.notes(fleet, observed, planned)))
+    return replace(
+        planned, notes=(*fleet.notes, *_strays(observed, consent), *preflight.notes(fleet, observed, planned))
+    )
 
 
 def _refuse_to_guess(observed: Observed) -> None:

@@ -8,16 +8,15 @@ from functools import cached_property
 
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import firewall, host_files, host_settings
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.image import must_be_read
-from gaudi_fleet.plan.checks.ports import check_balancer
 from gaudi_fleet.plan.host_files import UnitChanges
 from gaudi_fleet.plan.host_settings import HostSettings
 from gaudi_fleet.plan.ledger import placement, updated_ledger
 from gaudi_fleet.plan.model import Consent, Plan, Target
 from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.preflight import check_balancer
 from gaudi_fleet.plan.provision import Setup
 from gaudi_fleet.plan.weights import must_fetch
 from gaudi_fleet.render import haproxy
@@ -70,11 +69,11 @@ def propose(
     surveys, topology = observed.surveys, observed.topology
     configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
     balancers = [host for host in topology.balancers if host in surveys]
-    faults = [Problem(host, *fault) for host in balancers for fault in check_balancer(surveys[host], fleet)]
+    faults = [problem for host in balancers for problem in check_balancer(fleet, observed, host)]
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
     ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions)
 
-    changeable = list(host_files.changeable(observed, plan))
+    changeable = plan.usable_hosts(observed)
     walls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
     others = [host for host in balancers if host not in topology.gaudi and topology.in_limit(host)]
     floor, provisioned = fleet.provision.hugepages, [*changeable, *others] if setup else []

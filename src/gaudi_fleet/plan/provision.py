@@ -14,6 +14,7 @@ from gaudi_fleet.plan.drivers import RUNTIME, DriverChange
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet
+from gaudi_fleet.spec.versions import gaudi_release
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,8 @@ def plan(fleet: Fleet, observed: Observed, consent: Consent) -> Setup:
 def _for_engines(needs: HostNeeds, survey: Survey, pinned: str | None, change: DriverChange | None) -> HostNeeds:
     machine = survey.machine
     packages = [package for package in ("docker.io", "logrotate") if package in machine.missing]
-    loaded = drivers.release_of(survey.cards.driver)
-    release = pinned if change or drivers.release_of(pinned) == loaded else loaded
+    loaded = gaudi_release(survey.cards.driver)
+    release = pinned if change or gaudi_release(pinned) == loaded else loaded
     intel = (
         list(drivers.packages_to_change(survey, pinned)) if pinned and drivers.driver_is_current(survey, pinned) else []
     )

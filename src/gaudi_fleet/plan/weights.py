@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from gaudi_fleet.agent.container_scripts.fetch_weights import MISTRAL
 from gaudi_fleet.agent.model.ledger import FileChoice
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import IN_MODEL
@@ -12,6 +11,7 @@ from gaudi_fleet.plan.model import Target
 from gaudi_fleet.spec.model import Service, spell
 
 AUTO = "auto"
+MISTRAL_WEIGHTS = "consolidated*.safetensors"  # The download script, which can import nothing of ours, has it too.
 
 
 def choice_of(service: Service) -> FileChoice:
@@ -27,7 +27,7 @@ def choice_of(service: Service) -> FileChoice:
     if load_format not in (AUTO, "mistral") and AUTO in (config_format, tokenizer_mode):
         # vLLM takes Mistral's configuration and tokenizer wherever it sees these files, even if it loads others.
         # Without them, one release would answer differently on a host whose folder has them for another service.
-        extra.add(MISTRAL)
+        extra.add(MISTRAL_WEIGHTS)
     return FileChoice(load_format, tuple(sorted(extra)))
 
 

@@ -13,10 +13,10 @@ from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.paths import gate_port
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.backends import backends
-from gaudi_fleet.plan.checks.ports import check_balancer
 from gaudi_fleet.plan.host_files import balancer_is_stale
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import ObservedReplica
+from gaudi_fleet.plan.preflight import check_balancer
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.run.agent import put_agent
@@ -36,7 +36,7 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
                 return
             what = "needs other servers, and would also get services, ports or keys that have not been deployed"
             raise FleetError(Problem(host, what, f"undo that edit of {run.fleet.path}, or deploy it first"))
-        if problems := [Problem(host, *fault) for fault in check_balancer(surveys[host], run.fleet)]:
+        if problems := check_balancer(run.fleet, run.observed, host):
             raise FleetError(problems)
         link.call(network.check_reach, _newcomers(run, wanted, now), run.fleet.timers.check_timeout)
         put_agent(run, host)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gaudi_fleet.agent.host import apt
-from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import checks
+from gaudi_fleet.errors import FleetError
+from gaudi_fleet.plan.preflight import check_provisioned
 from gaudi_fleet.run.state import Run
 
 
@@ -22,5 +22,9 @@ def read_again(run: Run, host: str, check: bool = True) -> None:
     """The plan took this host for what it should have become."""
     survey = run.hosts.survey(host)
     run.observed = replace(run.observed, surveys={**run.observed.surveys, host: survey})
-    if check and host in run.topology.gaudi and (faults := checks.check_provisioned(survey, host, run.proposal.plan)):
-        raise FleetError(Problem(host, *fault) for fault in faults)
+    if (
+        check
+        and host in run.topology.gaudi
+        and (problems := check_provisioned(run.fleet, run.observed, host, run.proposal.plan))
+    ):
+        raise FleetError(problems)

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gaudi_fleet.agent.host import weights as host_weights
-from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan.checks import check_storage
+from gaudi_fleet.errors import FleetError
+from gaudi_fleet.plan.checks.check import HostFacts
 from gaudi_fleet.plan.model import Target
+from gaudi_fleet.plan.preflight import check_storage
 from gaudi_fleet.plan.weights import choice_of, must_fetch
 from gaudi_fleet.run.state import Run
 
@@ -19,8 +20,9 @@ def check_host_storage(run: Run, host: str) -> None:
     """Judge the host's disks again, now that its images have taken their room."""
     survey, plan = run.hosts.survey(host), run.proposal.plan
     targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in plan.targets[host]]
-    if faults := check_storage(run.fleet, survey, targets, plan.steps_on(host)):
-        raise FleetError(Problem(host, *fault) for fault in faults)
+    facts = HostFacts(host, run.fleet, run.observed.with_survey(host, survey), targets, plan.steps_on(host))
+    if problems := check_storage(facts):
+        raise FleetError(problems)
 
 
 def _with_size(run: Run, host: str, target: Target) -> Target:

@@ -18,3 +18,9 @@ def order(version: str) -> tuple[int, ...]:
 
 def newest_up_to(version: str, known: Iterable[str]) -> str | None:
     return max((each for each in known if order(each) <= order(version)), key=order, default=None)
+
+
+def gaudi_release(version: str | None) -> str | None:
+    """Return the X.Y.Z of a Gaudi software version, without the driver's hash or a package's build number."""
+    found = re.match(r"\d+\.\d+\.\d+", version or "")
+    return found[0] if found else None

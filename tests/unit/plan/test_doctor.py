@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Mount
 from gaudi_fleet.plan import doctor
-from gaudi_fleet.plan.doctor.case import HostFacts
+from gaudi_fleet.plan.checks.check import HostFacts
 from gaudi_fleet.plan.targets import deploy_targets
 from support.ops_fleet import ADDRESSES, TOPOLOGY, fleet_of, gaudi, observe, release, replica
 from support.spec_project import REF, in_project  # noqa: F401
@@ -45,7 +45,7 @@ def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, **ke
     revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
     targets = tuple(deploy_targets(fleet, TOPOLOGY, revisions).values())
     examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {})
-    return list(doctor.complaints(HostFacts("g1", fleet, observed, targets, examination)))
+    return list(doctor.host_results(HostFacts("g1", fleet, observed, candidates=targets, examination=examination)))
 
 
 def cards(**changes):
@@ -161,7 +161,7 @@ def test_held_host_only_warns(fleet):
 
 
 @pytest.mark.parametrize(
-    ("door", "why", "words"),
+    ("endpoint", "why", "words"),
     [
         (Endpoint("10.0.0.1", 21000), "refused", "the gate of llm-1 (port 21000) on g1"),
         (Endpoint("10.0.0.1", 20000), "no answer within 5 s", "the engine of llm-1 (port 20000) on g1"),
@@ -169,8 +169,12 @@ def test_held_host_only_warns(fleet):
         (Endpoint("10.0.0.2", 21000), "refused", None),
     ],
 )
-def test_balancer_must_reach_gates_and_engines(fleet, door, why, words):
-    found = list(doctor.complaints(HostFacts("lb", fleet, observe(g1=gaudi(replica(fleet, 1))), knocks={door: why})))
+def test_balancer_must_reach_gates_and_engines(fleet, endpoint, why, words):
+    found = list(
+        doctor.host_results(
+            HostFacts("lb", fleet, observe(g1=gaudi(replica(fleet, 1))), connect_errors={endpoint: why})
+        )
+    )
     assert [words in each.what for each in found] == ([True] if words else [])
 
 

@@ -10,7 +10,7 @@ from gaudi_fleet.agent.model.cards import Interface
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, graph_cache
 from gaudi_fleet.agent.model.survey import Machine, Mount
-from gaudi_fleet.plan import checks, planner, provision, targets
+from gaudi_fleet.plan import planner, preflight, provision, targets
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.state import Run
@@ -92,14 +92,15 @@ def test_driver_is_changed_only_if_its_reboot_mends_the_iommu_too(grub_is_ready)
     observed = provision_fleet.observe(fleet, hosts=1, g1=bare)
     setup = provision.plan(fleet, observed, Consent(reboot=frozenset({"g1"})))
     assert bool(setup.drivers) == grub_is_ready
-    assert bool(checks.check_hosts(setup.expected(observed))) != grub_is_ready
+    assert bool(preflight.check_hosts(fleet, setup.expected(observed))) != grub_is_ready
     assert ("update-grub" in problems(setup)) != grub_is_ready
 
 
 def test_host_is_checked_again_after_its_reboot():
-    world = World.of(1)
-    ((what, _),) = checks.check_provisioned(TRANSLATED, "g1", world.plan(fleet_of(service("a", 1))))
-    assert "IOMMU" in what
+    world, fleet = World.of(1), fleet_of(service("a", 1))
+    rebooted = world.observe().with_survey("g1", TRANSLATED)
+    (problem,) = preflight.check_provisioned(fleet, rebooted, "g1", world.plan(fleet))
+    assert "IOMMU" in problem.what
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ def test_port_8_that_is_up_with_no_cable_refuses_only_replicas_of_eight_cards(ca
 def test_snap_docker_is_refused_by_name_and_provisioning_cannot_excuse_it(snap):
     fleet = provision_fleet.fleet_with(replicas=1)
     observed = provision_fleet.observe(fleet, hosts=1, g1=snap)
-    (problem,) = checks.check_hosts(provision.plan(fleet, observed, Consent()).expected(observed))["g1"]
+    (problem,) = preflight.check_hosts(fleet, provision.plan(fleet, observed, Consent()).expected(observed))["g1"]
     assert "snap remove docker" in str(problem)
 
 
@@ -184,6 +185,7 @@ def test_disk_is_judged_again_after_the_pull_and_before_the_download(planned_siz
     world, fleet = World.of(1), fleet_of(service("a", 1))
     plan = sized_plan(world, fleet, planned_size)
     run = Run(MagicMock(fleet=fleet), Display(), "deploy")
+    run.observed = world.observe()
     run.proposal = MagicMock(plan=plan, weights=plan.targets)
     run.hosts.survey.return_value = replace(IDLE, free_bytes={MODELS: 50 * GB})
     run.hosts["g1"].call.return_value = Revision("org/model", "c", "c", 60 * GB)

@@ -7,8 +7,7 @@ import pytest
 from gaudi_fleet.agent import store
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.plan.checks import image as image_check
-from gaudi_fleet.plan.doctor import image as image_doctor
-from gaudi_fleet.plan.doctor.case import HostFacts
+from gaudi_fleet.plan.checks.check import HostFacts
 from support import STORED
 from support.simulated import IDLE, World, contents, fleet_of, launch, service
 
@@ -46,11 +45,13 @@ def target_of(version=OLD, **keys):
     ],
 )
 def test_transformers_that_is_too_new_is_refused_by_name(version, transformers, keys, refusal):
-    found = list(image_check.check(target_of(version, **keys), contents(version, transformers=transformers), "1.24.1"))
+    found = list(
+        image_check.target_faults(target_of(version, **keys), contents(version, transformers=transformers), "1.24.1")
+    )
     assert len(found) == bool(refusal)
-    for what, next_step in found:
-        assert f"has transformers {transformers}, but {refusal}" in what
-        assert "transformers==5.14.1" in next_step
+    for fault in found:
+        assert f"has transformers {transformers}, but {refusal}" in fault.what
+        assert "transformers==5.14.1" in fault.next_step
 
 
 def test_a_record_without_the_version_is_read_again_unless_for_a_rollback():
@@ -77,5 +78,5 @@ def test_doctor_judges_by_any_host_that_has_read_the_version_and_otherwise_warns
         for number, reading in enumerate(readings, 1)
     }
     observed = replace(World.of(2).observe(), surveys=surveys)
-    (fault,) = image_doctor.check(HostFacts("g1", fleet_of(target.service), observed, (target,)))
+    (fault,) = image_check.check_candidates(HostFacts("g1", fleet_of(target.service), observed, candidates=(target,)))
     assert (says in fault.what, fault.warning) == (True, warning)

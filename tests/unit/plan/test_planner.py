@@ -243,7 +243,7 @@ def test_an_image_must_suit_driver_recipe_and_label(inside, allowed, driver, ref
     lazy = launch(env={"PT_HPU_LAZY_MODE": "1"})
     wanted = service("a", 1, image=image(NEW, **allowed), verified=Verified(NEW, "058f107", "1.24.1"), launch=lazy)
     (target,) = World.of(1).plan(fleet_of(wanted)).targets["g1"]
-    found = [what for what, _ in image_check.check(target, contents(NEW, **inside), driver)]
+    found = [fault.what for fault in image_check.target_faults(target, contents(NEW, **inside), driver)]
     assert len(found) == bool(refusal)
     assert refusal in "".join(found)
 

@@ -16,7 +16,7 @@ from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.survey import Balancer, Docker, Hugepages, Machine
 from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan import checks, drivers, host_settings
+from gaudi_fleet.plan import drivers, host_settings, preflight
 from gaudi_fleet.plan.inventory_checks import check_inventory
 from gaudi_fleet.plan.model import Consent, Plan
 from gaudi_fleet.plan.provision import HostNeeds, Setup, plan
@@ -49,8 +49,8 @@ def test_a_bare_host_gets_the_runtime_of_its_loaded_driver_and_is_planned_as_rea
         "lb1": HostNeeds(("haproxy",)),
         "g1": HostNeeds(("docker.io", "logrotate", "habanalabs-container-runtime"), "1.24.1", docker=True),
     }
-    assert list(checks.check_hosts(observed)) == ["g1"]
-    assert checks.check_hosts(setup.expected(observed)) == {}
+    assert list(preflight.check_hosts(fleet, observed)) == ["g1"]
+    assert preflight.check_hosts(fleet, setup.expected(observed)) == {}
 
 
 def test_nftables_is_installed_only_where_a_firewall_is_wanted():
@@ -77,16 +77,16 @@ def test_a_host_outside_the_limit_is_not_provisioned():
 def test_what_provisioning_cannot_mend_still_fails_the_host(survey, says):
     fleet = fleet_with()
     observed = observe(fleet, g1=survey)
-    assert says in str(checks.check_hosts(setup_of(fleet, observed).expected(observed))["g1"][0])
+    assert says in str(preflight.check_hosts(fleet, setup_of(fleet, observed).expected(observed))["g1"][0])
 
 
 def test_a_host_with_no_driver_is_planned_with_its_cards_and_checked_when_it_has_them():
     fleet = fleet_with(PINNED)
     observed = observe(fleet, g1=replace(BARE, cards=HostCards(on_bus=BUS, smi_error="hl-smi is not installed")))
     expected = setup_of(fleet, observed).expected(observed)
-    assert checks.check_hosts(expected) == {}
+    assert preflight.check_hosts(fleet, expected) == {}
     assert [card.module for card in expected.surveys["g1"].cards.cards] == list(range(8))
-    assert checks.check_provisioned(observed.surveys["g1"], "g1", Plan(()))
+    assert preflight.check_provisioned(fleet, observed, "g1", Plan(()))
 
 
 @pytest.mark.parametrize("unbound", [False, True])
@@ -98,10 +98,10 @@ def test_a_driver_that_has_lost_a_card_can_be_taken_back(unbound):
     fleet = fleet_with(PINNED)
     observed = observe(fleet, g1=replace(READY, cards=bad))
     expected = setup_of(fleet, observed).expected(observed)
-    assert checks.check_hosts(expected) == {}
+    assert preflight.check_hosts(fleet, expected) == {}
     modules = {card.address: card.module for card in expected.surveys["g1"].cards.cards}
     assert modules == {card.address: card.module for card in (first, *rest)}
-    assert checks.check_provisioned(observed.surveys["g1"], "g1", Plan(()))
+    assert preflight.check_provisioned(fleet, observed, "g1", Plan(()))
 
 
 def test_a_host_whose_replicas_do_not_serve_is_not_the_canary():

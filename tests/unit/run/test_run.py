@@ -22,7 +22,7 @@ DRAINING = JobState("swap-llm-1", phase="draining", detail="3 streams left")
 
 @pytest.mark.parametrize(("role", "work"), [(roles.image, "images"), (roles.weights, "weights")])
 def test_no_more_hosts_download_at_once_than_the_fleet_file_allows(monkeypatch, role, work):
-    monkeypatch.setattr(image_check, "check", lambda *_: [])
+    monkeypatch.setattr(image_check, "target_faults", lambda *_: [])
     names, downloading, at_once = [f"g{number}" for number in range(1, 6)], [], []
 
     def download(*_):

@@ -78,7 +78,7 @@ def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: st
         contents = _read(docker, declared.ref if declared else name)
         image = declared or Image(name, contents.ref, version_of(contents) or "")
         driver = docker.call(cards.loaded_driver) if host else ""
-        general = [Problem(name, *fault) for fault in faults(image, Verified(), {}, contents, driver)]
+        general = [fault.at(name) for fault in faults(image, Verified(), {}, contents, driver)]
         verdicts = {recipe: list(_obstacles(docker, image, contents, driver, recipe)) for recipe in recipes}
     problems = [problem for found in verdicts.values() for problem in found] if recipes else general
     facts = {**asdict(contents), "version": version_of(contents), "lazy_mode": has_lazy_mode(contents)}
@@ -116,8 +116,8 @@ def _obstacles(docker: Docker, image: Image, contents: Contents, driver: str, re
         yield from error.problems
         return
     launch = found.engine.launch
-    for what, next_step in faults(image, found.recipe.verified, launch.env, contents, driver, launch):
-        yield Problem(recipe, f"the image {what}", next_step)
+    for fault in faults(image, found.recipe.verified, launch.env, contents, driver, launch):
+        yield Problem(recipe, f"the image {fault.what}", fault.next_step)
     if launch.driver_args and contents.vllm_gaudi:
         cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
         if why := docker.call(images.try_fixes, contents.ref, cookbook, launch.driver_args):

@@ -10,10 +10,9 @@ from gaudi_fleet.agent.diagnosis.cause import diagnose
 from gaudi_fleet.agent.host import cards, kernel
 from gaudi_fleet.agent.model.cards import SmiRow
 from gaudi_fleet.agent.model.doctor import Examination, Kernel
-from gaudi_fleet.plan.checks import card_count
-from gaudi_fleet.plan.doctor import kernel_log
-from gaudi_fleet.plan.doctor.case import HostFacts
-from gaudi_fleet.plan.drivers import release_of
+from gaudi_fleet.plan.checks import card_count, kernel_log
+from gaudi_fleet.plan.checks.check import HostFacts
+from gaudi_fleet.spec.versions import gaudi_release
 from support import REPOSITORY
 from support.ops_fleet import fleet_of, gaudi, observe
 from support.spec_project import in_project  # noqa: F401
@@ -42,7 +41,7 @@ def test_rows_in_no_order_keep_their_module_address_and_driver():
     rows = cards.parse_smi(sample("04"))
     assert sorted(row.module for row in rows) == list(range(8))
     assert (rows[1].module, rows[1].address) == (6, "0000:b3:00.0")
-    assert {release_of(row.driver) for row in rows} == {"1.17.0"}
+    assert {gaudi_release(row.driver) for row in rows} == {"1.17.0"}
 
 
 def test_values_without_units_are_read_and_absent_columns_are_unknown():
@@ -56,7 +55,7 @@ def test_index_is_not_module_id():
 def test_values_with_units_are_read():
     rows = cards.parse_smi(sample("no-url/a"))
     assert indexes_of_modules_0_to_3(rows) == [4, 0, 2, 1]
-    assert [(row.name, release_of(row.driver), row.used_mib) for row in rows] == [("HL-325L", "1.24.1", 672)] * 8
+    assert [(row.name, gaudi_release(row.driver), row.used_mib) for row in rows] == [("HL-325L", "1.24.1", 672)] * 8
 
 
 def test_hl_smi_with_no_driver_is_quoted_and_gives_no_card(monkeypatch, tmp_path):
@@ -66,7 +65,8 @@ def test_hl_smi_with_no_driver_is_quoted_and_gives_no_card(monkeypatch, tmp_path
     monkeypatch.setenv("PATH", str(tmp_path))
     found = cards.survey()
     assert found.smi == ()
-    assert any("driver is not loaded or no AIPs" in what for what, _ in card_count.check(gaudi(cards=found)))
+    faults = card_count.check(HostFacts("g1", fleet_of(), observe(g1=gaudi(cards=found))))
+    assert any("driver is not loaded or no AIPs" in fault.what for fault in faults)
 
 
 @pytest.mark.parametrize("prefix", ["11", "12"])
@@ -86,7 +86,7 @@ def test_ubuntus_own_module_is_recognised():
 
 
 def test_release_is_read_from_the_versions_of_intels_packages():
-    assert {release_of(line.split()[1]) for line in sample("16").splitlines()} == {"1.24.0"}
+    assert {gaudi_release(line.split()[1]) for line in sample("16").splitlines()} == {"1.24.0"}
 
 
 @pytest.mark.parametrize(("prefix", "cause"), [("18", "two containers claim"), ("19", "no habana runtime")])

@@ -1,18 +1,18 @@
-"""Replicas that are out, and not on their way in."""
+"""Reports replicas that are out of service and will not come back by themselves."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from gaudi_fleet.agent.model.replica import Phase
-from gaudi_fleet.plan.doctor.case import Fault, HostFacts
+from gaudi_fleet.plan.checks.check import Check, Fault, Group, HostFacts, When
 
 BROKEN = (Phase.FAILED, Phase.STALLED, Phase.EXITED, Phase.UNREACHABLE)
 
 
-def check(case: HostFacts) -> Iterator[Fault]:
-    inventory = case.observed.topology.name
-    for status in case.survey.replicas:
+def check(facts: HostFacts) -> Iterator[Fault]:
+    inventory = facts.observed.topology.name
+    for status in facts.survey.replicas:
         name, phase = status.replica.name, status.phase
         logs = f"gaudi-fleet logs {inventory} {name}"
         if phase is Phase.STOPPED:
@@ -21,3 +21,6 @@ def check(case: HostFacts) -> Iterator[Fault]:
             yield Fault(f"{name} exited {status.exits} times in a row: {status.cause}", f"read `{logs} --previous`")
         elif phase in BROKEN:
             yield Fault(f"{name} is {phase.value}: {' | '.join(status.detail.splitlines())}", f"read `{logs}`")
+
+
+CHECKS = (Check("replicas", Group.GAUDI, When.DOCTOR_ONLY, check),)
