@@ -1,4 +1,4 @@
-"""Prometheus's targets and alert rules for a fleet."""
+"""Generates the files of `gaudi-fleet monitoring`: Prometheus's scrape targets, alert rules and configuration."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ REPLICA = "{{ $labels.replica }} on {{ $labels.host }}"
 
 
 def files(fleet: Fleet, observed: Observed, folder: Path) -> Mapping[str, str]:
+    """Return each file's content by its name. `folder` is where they will be saved, which the configuration names."""
     rules = [rule for service in fleet.services.values() for rule in _service_rules(fleet, service, observed.topology)]
     groups = [{"name": f"gaudi-fleet-{fleet.name}", "rules": [*rules, *_fleet_rules(fleet)]}]
     config = {
@@ -37,7 +38,10 @@ def files(fleet: Fleet, observed: Observed, folder: Path) -> Mapping[str, str]:
 
 
 def targets(fleet: Fleet, observed: Observed) -> Iterator[dict[str, Any]]:
-    """No engines: a scraper's idle connection would count as a request in flight, and hold up every drain."""
+    """Yield a scrape target for each balancer and each gate.
+
+    Engines are left out, because a scraper's idle connection would count as a request in flight and delay every drain.
+    """
 
     def target(role: str, host: str, port: int) -> dict[str, Any]:
         address = observed.topology.addresses[host]
@@ -46,31 +50,32 @@ def targets(fleet: Fleet, observed: Observed) -> Iterator[dict[str, Any]]:
 
     yield from (target("balancer", host, paths.EXPORTER_PORT) for host in observed.topology.balancers)
     for existing in observed.replicas:
-        if existing.host in observed.surveys or existing.hold is None:  # a dead host that is held is known to be dead
+        # A host that is down and held needs no alert, since the operator knows.
+        if existing.host in observed.surveys or existing.hold is None:
             yield target("gate", existing.host, paths.gate_port(existing.replica.slot))
 
 
 def _service_rules(fleet: Fleet, service: Service, topology: Topology) -> Iterator[dict[str, Any]]:
     name, labels = service.name, {"fleet": fleet.name, "service": service.name}
-    own = f'fleet="{fleet.name}",service="{name}"'
+    selector = f'fleet="{fleet.name}",service="{name}"'
     floor = max(Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(service.replicas), 1)
     active = f'haproxy_backend_active_servers{{fleet="{fleet.name}",proxy="{name}"}}'
-    # The balancers' count stays true when a rollout has moved the gates and the targets are not written yet.
-    serving = f"max({active})" if topology.balancers else f"sum(gaudi_gate_open{{{own}}})"
+    # Prefer the balancers' count. It stays right after a rollout has moved gates, when the targets file is outdated.
+    serving = f"max({active})" if topology.balancers else f"sum(gaudi_gate_open{{{selector}}})"
     yield {"record": "gaudi_service:serving", "expr": f"{serving} or vector(0)", "labels": labels}
     if not service.replicas:
         return
     yield _alert(
         "GaudiServiceBelowFloor",
-        f"gaudi_service:serving{{{own}}} < {floor}",
-        wait=2 * fleet.timers.stale,  # a gate that restarts can look closed for half of this
+        f"gaudi_service:serving{{{selector}}} < {floor}",
+        wait=2 * fleet.timers.stale,  # A gate that restarts can look closed for half of this time.
         summary=f"{name} has {{{{ $value }}}} of {service.replicas} replicas serving, and its floor is {floor}",
         service=name,
         severity="critical",
     )
     yield _alert(
         "GaudiReplicaOut",
-        f'gaudi_gate_open{{{own}}} == 0 unless ignoring(phase) gaudi_gate_phase{{{own},phase="held"}} == 1',
+        f'gaudi_gate_open{{{selector}}} == 0 unless ignoring(phase) gaudi_gate_phase{{{selector},phase="held"}} == 1',
         wait=service.drain_timeout + service.start_timeout,
         summary=f"{REPLICA} has been out for longer than a drain and a start may take",
         service=name,
@@ -86,35 +91,35 @@ def _service_rules(fleet: Fleet, service: Service, topology: Topology) -> Iterat
 
 
 def _fleet_rules(fleet: Fleet) -> Iterator[dict[str, Any]]:
-    own = f'fleet="{fleet.name}"'
+    selector = f'fleet="{fleet.name}"'
     yield _alert(
         "GaudiBalancerDown",
-        f'up{{{own},role="balancer"}} == 0',
+        f'up{{{selector},role="balancer"}} == 0',
         wait=60,
         summary="HAProxy on {{ $labels.host }} does not answer",
         severity="critical",
     )
     yield _alert(
         "GaudiGateSilent",
-        f'up{{{own},role="gate"}} == 0',
+        f'up{{{selector},role="gate"}} == 0',
         wait=300,
         summary="the gate at {{ $labels.instance }} on {{ $labels.host }} does not answer, or has moved",
     )
     yield _alert(
         "GaudiReplicaFailedProbes",
-        f'gaudi_gate_phase{{{own},phase="failed"}} == 1',
+        f'gaudi_gate_phase{{{selector},phase="failed"}} == 1',
         wait=0,
         summary=f"{REPLICA} gave wrong answers, and gets no traffic",
     )
     yield _alert(
         "GaudiReplicaRestarting",
-        f"increase(gaudi_gate_restarts_total{{{own}}}[1h]) > 1.5",
+        f"increase(gaudi_gate_restarts_total{{{selector}}}[1h]) > 1.5",
         wait=0,
         summary=f"the engine of {REPLICA} has died more than once within an hour",
     )
     yield _alert(
         "GaudiReplicaStalled",
-        f"increase(gaudi_gate_stalls_total{{{own}}}[30m]) > 0",
+        f"increase(gaudi_gate_stalls_total{{{selector}}}[30m]) > 0",
         wait=0,
         summary=f"{REPLICA} has had requests pending and made no progress",
     )
@@ -123,6 +128,7 @@ def _fleet_rules(fleet: Fleet) -> Iterator[dict[str, Any]]:
 def _alert(
     name: str, expr: str, *, wait: float, summary: str, severity: str = "warning", **labels: str
 ) -> dict[str, Any]:
+    """Build a rule that fires once `expr` has been true for `wait` seconds."""
     return {
         "alert": name,
         "expr": expr,

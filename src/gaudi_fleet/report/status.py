@@ -1,4 +1,4 @@
-"""How the fleet stands: what `status` shows."""
+"""Builds the report of `gaudi-fleet status`: a row for each replica, counts for each service, and any problems."""
 
 from __future__ import annotations
 
@@ -16,21 +16,26 @@ from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.render.haproxy import server_name
 from gaudi_fleet.spec.model import Fleet
 
-# HAProxy's first word for a server. A closed gate puts it in maintenance, and a silent one takes it down.
-VIEWS = {"UP": "up", "MAINT": "closed", "DRAIN": "closed"}
+# Our name for the first word of a server's status in HAProxy. A closed gate puts its server in maintenance. Any other
+# status is "down", which is what a gate that does not answer gets.
+BALANCER_STATES = {"UP": "up", "MAINT": "closed", "DRAIN": "closed"}
 
 
 @dataclass(frozen=True)
 class LastVerdict:
+    """The result of the latest run of a replica's probes."""
+
     passed: bool
     at: float
     release: str
     probes: int
-    failures: tuple[str, ...]  # those that only warn, too
+    failures: tuple[str, ...]  # Includes the probes that only warn, after those that block.
 
 
 @dataclass(frozen=True)
 class ReplicaRow:
+    """One replica in the report. The fields are the keys of `replicas` in `status --json`."""
+
     name: str
     service: str
     host: str
@@ -40,15 +45,15 @@ class ReplicaRow:
     release: str
     phase: Phase
     detail: str
-    balancers: Mapping[str, str]
-    requests: int | None  # None on a host that does not answer
+    balancers: Mapping[str, str]  # What each balancer thinks of it: up, closed, down, absent or unknown.
+    requests: int | None  # In flight. None if the host does not answer.
     restarts: int | None
     verdict: LastVerdict | None
     last_exit: str | None
 
 
 @dataclass(frozen=True)
-class Tally:
+class ReplicaCounts:
     serving: int
     wanted: int
     held: int
@@ -56,10 +61,10 @@ class Tally:
 
 @dataclass(frozen=True)
 class FleetStatus:
-    """The fields are the keys of `status --json`."""
+    """The whole report. The fields are the keys of `status --json`."""
 
     fleet: str
-    services: Mapping[str, Tally]
+    services: Mapping[str, ReplicaCounts]
     replicas: tuple[ReplicaRow, ...]
     holds: tuple[Hold, ...]
     lock: Holder | None
@@ -67,34 +72,38 @@ class FleetStatus:
 
 
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[tuple[str, str], Receipt]) -> FleetStatus:
+    """Build the report. `receipts` has each replica's latest probe results, by host and replica name."""
     rows = tuple(
         _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.strays)
     )
-    services = {name: _tally(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
+    services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
     return FleetStatus(fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services, rows)))
 
 
-def last_word(row: ReplicaRow, age: str) -> str:
-    """The one thing most worth knowing about a replica. `age` is that of its verdict."""
+def row_note(row: ReplicaRow, age: str) -> str:
+    """Return the text for a row's last column: why it is in its phase, or else its last probe result and last exit.
+
+    `age` is the time since that probe result, already formatted.
+    """
     if row.detail:
         return row.detail.splitlines()[0]
-    words = []
+    parts = []
     if (verdict := row.verdict) and verdict.release == row.release:
         outcome = f"passed {count(verdict.probes, 'probe')}" if verdict.passed else f"failed {verdict.failures[0]}"
-        words.append(f"{outcome} {age} ago")
+        parts.append(f"{outcome} {age} ago")
     if row.last_exit:
-        words.append(f"last exit: {row.last_exit}")
-    return " ".join("; ".join(words).split())
+        parts.append(f"last exit: {row.last_exit}")
+    return " ".join("; ".join(parts).split())
 
 
 def _row(existing: ObservedReplica, observed: Observed, receipt: Receipt | None) -> ReplicaRow:
-    status, replica, answers = existing.status, existing.replica, existing.host in observed.surveys
+    status, replica, reachable = existing.status, existing.replica, existing.host in observed.surveys
     detail = status.detail
     if existing.host not in observed.topology.gaudi:
-        answers, detail = False, "its host has left the inventory"
-    elif not answers:
-        detail = "as the ledger last knew it"
+        reachable, detail = False, "its host has left the inventory"
+    elif not reachable:
+        detail = "last known state, from the ledger"
     return ReplicaRow(
         name=replica.name,
         service=replica.service,
@@ -105,9 +114,9 @@ def _row(existing: ObservedReplica, observed: Observed, receipt: Receipt | None)
         release=replica.current.release,
         phase=status.phase,
         detail=detail,
-        balancers={host: _view(existing, host, observed) for host in observed.topology.balancers},
-        requests=status.streams if answers else None,
-        restarts=status.restarts if answers else None,
+        balancers={host: _balancer_state(existing, host, observed) for host in observed.topology.balancers},
+        requests=status.streams if reachable else None,
+        restarts=status.restarts if reachable else None,
         verdict=_verdict(receipt) if receipt else None,
         last_exit=status.cause or None,
     )
@@ -119,37 +128,39 @@ def _verdict(receipt: Receipt) -> LastVerdict:
     return LastVerdict(receipt.passed, receipt.finished, receipt.release, len(results), failures)
 
 
-def _view(existing: ObservedReplica, balancer: str, observed: Observed) -> str:
+def _balancer_state(existing: ObservedReplica, balancer: str, observed: Observed) -> str:
     survey = observed.surveys.get(balancer)
     if survey is None or survey.balancer is None:
         return "unknown"
     status = survey.balancer.servers.get(server_name(Placed(existing.host, existing.address, existing.replica)))
-    return "absent" if status is None else VIEWS.get(status.partition(" ")[0], "down")
+    return "absent" if status is None else BALANCER_STATES.get(status.partition(" ")[0], "down")
 
 
-def _tally(fleet: Fleet, service: str, observed: Observed) -> Tally:
+def _count_replicas(fleet: Fleet, service: str, observed: Observed) -> ReplicaCounts:
     replicas = observed.by_service.get(service, [])
-    return Tally(
+    return ReplicaCounts(
         serving=sum(existing.serving for existing in replicas),
         wanted=fleet.services[service].replicas if service in fleet.services else 0,
         held=sum(existing.hold is not None for existing in replicas),
     )
 
 
-def _problems(observed: Observed, services: Mapping[str, Tally], rows: tuple[ReplicaRow, ...]) -> Iterator[Problem]:
+def _problems(
+    observed: Observed, services: Mapping[str, ReplicaCounts], rows: tuple[ReplicaRow, ...]
+) -> Iterator[Problem]:
     inventory = observed.topology.name
     for host, why in observed.unreachable.items():
         if host not in observed.held_hosts:
-            yield Problem(host, why, "mend it, or hold it" if host in observed.topology.gaudi else "mend it")
-    for name, tally in services.items():
-        if (out := tally.wanted - tally.serving - tally.held) > 0:
-            placed = len(observed.by_service.get(name, ())) >= tally.wanted
+            yield Problem(host, why, "repair it, or hold it" if host in observed.topology.gaudi else "repair it")
+    for name, counts in services.items():
+        if (missing := counts.wanted - counts.serving - counts.held) > 0:
+            placed = len(observed.by_service.get(name, ())) >= counts.wanted
             next_step = f"see `gaudi-fleet doctor {inventory}`" if placed else f"run `pyinfra {inventory} deploy.py`"
-            yield Problem(name, f"lacks {count(out, 'replica')}", next_step)
+            yield Problem(name, f"lacks {count(missing, 'replica')}", next_step)
     for host in observed.topology.balancers:
         balancer = observed.surveys[host].balancer if host in observed.surveys else None
-        shunned = [row.name for row in rows if row.phase is Phase.SERVING and row.balancers[host] != "up"]
-        if balancer and shunned and balancer.loaded is None:
+        unrouted = [row.name for row in rows if row.phase is Phase.SERVING and row.balancers[host] != "up"]
+        if balancer and unrouted and balancer.loaded is None:
             yield Problem(host, "HAProxy is not running", f"read `systemctl status {BALANCER_UNIT}` there")
-        elif balancer and shunned:
-            yield Problem(host, f"sends nothing to {', '.join(shunned)}", f"see `gaudi-fleet doctor {inventory}`")
+        elif balancer and unrouted:
+            yield Problem(host, f"sends nothing to {', '.join(unrouted)}", f"see `gaudi-fleet doctor {inventory}`")

@@ -9,13 +9,15 @@ from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import differs
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.launch import launch_script
-from gaudi_fleet.report.drift import Drift, drift, public
+from gaudi_fleet.report.drift import Drift, drift, world_readable
 from gaudi_fleet.run.state import Run
 
 
 def find(run: Run) -> tuple[Drift, ...]:
     wanted = {host: _rewritten(run, host) for host in run.observed.surveys}
-    texts, errors = run.hosts.each(wanted, lambda host: run.hosts[host].call(host_drift.read, public(wanted[host])))
+    texts, errors = run.hosts.each(
+        wanted, lambda host: run.hosts[host].call(host_drift.read, world_readable(wanted[host]))
+    )
     run.fail(problem for error in errors.values() for problem in error.problems)
     launches = {
         str(paths.RELEASES / target.release.id / "launch.sh"): launch_script(

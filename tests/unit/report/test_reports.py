@@ -12,8 +12,8 @@ from gaudi_fleet.agent.model.file import File, Texts
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Phase, Receipt, Status
 from gaudi_fleet.agent.queries import drift as host_drift
-from gaudi_fleet.report.drift import drift, public
-from gaudi_fleet.report.status import Tally, fleet_status, last_word
+from gaudi_fleet.report.drift import Drift, drift, lines, world_readable
+from gaudi_fleet.report.status import ReplicaCounts, fleet_status, row_note
 from support.ops_fleet import fleet_of, gaudi, observe, replica
 from support.spec_project import in_project, write  # noqa: F401
 
@@ -35,32 +35,32 @@ def test_replica_on_a_silent_host_keeps_its_row_and_counts_as_out(fleet):
         ("g1", Phase.SERVING, 0),
         ("g2", Phase.UNREACHABLE, None),
     ]
-    assert found.services == {"llm": Tally(serving=1, wanted=2, held=0)}
+    assert found.services == {"llm": ReplicaCounts(serving=1, wanted=2, held=0)}
     assert [problem.where for problem in found.problems] == ["g2", "llm"]
 
 
 def test_held_host_is_no_problem_even_when_it_is_down(fleet):
     found = fleet_status(fleet, two(fleet, down=["g2"], holds=[Hold("g2", None, "dead", "me", 0)]), {})
-    assert (found.services["llm"], found.problems) == (Tally(1, 2, 1), ())
+    assert (found.services["llm"], found.problems) == (ReplicaCounts(1, 2, 1), ())
 
 
 @pytest.mark.parametrize(("status", "view"), [("UP 1/2", "up"), ("MAINT", "closed"), ("DOWN", "down")])
-def test_serving_replica_that_a_balancer_shuns_is_a_problem(fleet, status, view):
+def test_serving_replica_that_gets_nothing_from_a_balancer_is_a_problem(fleet, status, view):
     found = fleet_status(fleet, two(fleet, seen_as=status), {})
     assert found.replicas[0].balancers == {"lb": view}
     assert [problem.what for problem in found.problems] == ([] if view == "up" else ["sends nothing to llm-1, llm-2"])
 
 
-def test_last_word_has_the_verdict_of_this_release_and_the_cause_of_death(fleet):
+def test_row_note_has_the_verdict_of_this_release_and_the_cause_of_death(fleet):
     one = replica(fleet, 1)
     observed = observe(g1=gaudi(Status(one, Phase.STARTING, cause="no card\nwas free")))
     receipt = Receipt(one.name, one.current.release, "x", 0, 1, False, (WRONG,))
 
-    def word(receipt):
-        return last_word(fleet_status(fleet, observed, {("g1", one.name): receipt}).replicas[0], "5s")
+    def note(receipt):
+        return row_note(fleet_status(fleet, observed, {("g1", one.name): receipt}).replicas[0], "5s")
 
-    assert word(receipt) == "failed exact: wanted 391, got 381 5s ago; last exit: no card was free"
-    assert word(replace(receipt, release="another")) == "last exit: no card was free"
+    assert note(receipt) == "failed exact: wanted 391, got 381 5s ago; last exit: no card was free"
+    assert note(replace(receipt, release="another")) == "last exit: no card was free"
 
 
 def edited(there):
@@ -94,7 +94,7 @@ def test_secret_file_is_neither_asked_for_nor_given(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "RELEASES", tmp_path)
     secret = File(str(write(tmp_path / "tls.pem", "planted")), "also planted", 0o600)
     os.chmod(secret.path, 0o600)
-    assert public([secret]) == ()
+    assert world_readable([secret]) == ()
     texts = host_drift.read((secret.path,))
     (found,) = drift({"a": [secret]}, {"a": texts}, {})
     assert "planted" not in repr((texts, found))
@@ -121,3 +121,17 @@ def test_gate_metrics_follow_the_replicas_files(fleet, tmp_path, monkeypatch):
         'probe_passed{probe="exact",mode="warn"} 0',
         f'release_info{{release="{one.current.release}",image="a\\"b\\\\"}} 1',
     } <= samples()
+
+
+def test_plan_gives_an_affinity_map_one_line_and_cuts_long_diffs_unless_verbose():
+    diff = "\n".join(f"+line {number}" for number in range(100))
+    drifts = [Drift(("lb1", "lb2"), f"/etc/{name}", diff, True) for name in ("llm.homes", "haproxy.cfg")]
+    short = list(lines(drifts))
+    assert short[-4:] == [
+        "+line 11",
+        "(88 more lines, which -v shows)",
+        "",
+        "/etc/llm.homes on lb1, lb2: a deploy will rewrite this affinity map; -v shows how",
+    ]
+    assert short.count("+line 0") == 1
+    assert list(lines(drifts, verbose=True)).count("+line 99") == 2

@@ -22,8 +22,9 @@ COLOURS = {"-": "red", "+": "green"}
 @inventory_argument
 @click.option("--data", multiple=True, metavar="WORD=NAME", help="As for a deploy: remove, insist, forget or reboot.")
 @click.option("--exit-code", is_flag=True, help=f"Exit {DIFFERS} when the fleet differs from its file. For cron.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every diff in full.")
 @json_option
-def command(inventory: str, data: tuple[str, ...], exit_code: bool, as_json: bool) -> None:
+def command(inventory: str, data: tuple[str, ...], exit_code: bool, verbose: bool, as_json: bool) -> None:
     """Show what a deploy would do and which files have drifted, and change nothing."""
     with connect(inventory) as hosts:
         run = Run(hosts, Display(stderr=as_json), "plan", words_of(data))
@@ -35,7 +36,7 @@ def command(inventory: str, data: tuple[str, ...], exit_code: bool, as_json: boo
         print_json({**plan.as_json(run.proposal), "drift": drifted, "problems": problems})
     else:
         show(run)
-        for line in (line for each in drifted for line in ("", *drift.lines(each))):
+        for line in drift.lines(drifted, verbose):
             click.secho(line, fg=COLOURS.get(line[:1]))
     if run.proposal.plan.problems or run.problems:
         sys.exit(1)

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.text import duration, moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.remote import glancing
-from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, last_word
+from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row_note
 
 
 @click.command("status")
@@ -69,5 +69,5 @@ def _cells(row: ReplicaRow) -> tuple[str, ...]:
         *(row.name, row.host, ",".join(map(str, row.modules)), row.image, row.release, row.phase.value),
         *row.balancers.values(),
         *("-" if number is None else str(number) for number in (row.requests, row.restarts)),
-        last_word(row, age) or "-",
+        row_note(row, age) or "-",
     )
