@@ -21,6 +21,7 @@ class Topology:
     limit: frozenset[str] | None = None
     name: str = "INVENTORY"  # as the operator typed it
     aliases: Mapping[str, str] = field(default_factory=dict)  # by host: its name, where ssh_config gives it a HostName
+    client_addresses: Mapping[str, str] = field(default_factory=dict)  # By balancer: the address to give to clients.
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -45,6 +45,12 @@ def topology_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host]
         limit=None if limit is None else frozenset(host.name for host in limit),
         name=name,
         aliases=aliases,
+        # An alias from ssh_config means nothing to an HTTP client, so a balancer's URL has its HostName.
+        client_addresses={
+            host.name: str(host.data.get("fleet_address") or real_names[host.name])
+            for host in ours
+            if host.name in balancers
+        },
     )
     check_inventory(fleet, topology)
     return topology
