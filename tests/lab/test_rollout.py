@@ -204,7 +204,7 @@ def test_scaling_and_a_new_agent_restart_nothing(rig, tmp_path):
         assert rig.containers() == before
 
         newer = shutil.copytree(gaudi_fleet.__path__[0], tmp_path / "gaudi_fleet")
-        (newer / "agent/gate.py").write_text((newer / "agent/gate.py").read_text() + "# a new version\n")
+        (newer / "agent/main.py").write_text((newer / "agent/main.py").read_text() + "# a new version\n")
         gate = "systemctl show --value -p InvocationID gaudi-gate-gemma-1"
         old_gate = rig.run("gaudi01", gate).stdout
         output = rig.start("env", f"PYTHONPATH={tmp_path}", "pyinfra", "-y", INVENTORY, "deploy.py").ends()

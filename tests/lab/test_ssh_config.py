@@ -2,9 +2,10 @@
 
 import runpy
 import shlex
-from pathlib import Path
 
 import pytest
+
+from support.image_name_cases import REFUSED, TAKEN
 
 pytestmark = pytest.mark.full
 
@@ -65,12 +66,10 @@ def test_a_new_host_whose_name_no_balancer_knows_is_refused_before_anything_is_d
 
 
 def test_docker_agrees_with_the_cases_of_image_names(rig):
-    cases = runpy.run_path(str(Path(__file__).parents[1] / "unit/image_name_cases.py"))
-
     def is_a_name(name):
         """Tagging an image that does not exist reads the new name first, and asks no registry."""
         return "No such image" in rig.run("gaudi01", f"docker tag absent {shlex.quote(name)} 2>&1 || true").stdout
 
-    assert [name for name in cases["TAKEN"] if not is_a_name(name)] == []
+    assert [name for name in TAKEN if not is_a_name(name)] == []
     # A recent Docker takes ExampleOrg for a registry's host name, and fails only at the pull.
-    assert {name for name, _ in cases["REFUSED"] if is_a_name(name)} <= {"ExampleOrg/vllm"}
+    assert {name for name, _ in REFUSED if is_a_name(name)} <= {"ExampleOrg/vllm"}
