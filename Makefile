@@ -4,17 +4,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PACKAGES := debian-archive-keyring gnupg iproute2 mmdebstrap openssh-client
-# docs/lab.md says why there are no more.
-TWO_AT_A_TIME := --jobs 2 --keep-going --output-sync
-FIRST_HALF := $(patsubst %,tests/lab/test_%.py,admission bench_replica deploy exposure operations provisioning)
+# The lab tests spend much of their time waiting, so the targets that need no lab run beside them, one after another.
+BESIDE_THE_LAB := --jobs 2 --keep-going --output-sync test-lab
+# Each of the two processes has one lab up, and takes the next test when it is free. docs/lab.md says why only two.
+TWO_LABS := -n 2 --dist loadgroup --no-loadscope-reorder
 
 # Tests and benchmarks start the controller hundreds of times, and an installed package has its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint test-unit test-fixes test-lab lab-first-half lab-second-half test-full test-plugin test-engine demo bench install packages
+.PHONY: test lint test-unit test-fixes test-lab test-full test-long test-two-labs test-debian-13
+.PHONY: test-plugin test-engine demo bench install packages
 
-test: lint packages
-	$(MAKE) $(TWO_AT_A_TIME) test-fixes test-unit lab-first-half lab-second-half
+test: install packages
+	$(MAKE) $(BESIDE_THE_LAB) lint test-fixes test-unit
 
 lint: install
 	$(BIN)/ruff check .
@@ -23,25 +25,26 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 test-unit: install
-	$(BIN)/pytest tests/unit -n 2
+	$(BIN)/pytest tests/unit -n 2 $(PYTEST_ARGS)
 
+# These tests only compute, so they give way to the lab's, which have timeouts.
 test-fixes: install
-	$(MAKE) -C tests/fixes PYTHON=$(abspath $(BIN)/python)
+	nice $(MAKE) -C tests/fixes PYTHON=$(abspath $(BIN)/python)
 
 test-lab: install packages
-	$(MAKE) $(TWO_AT_A_TIME) lab-first-half lab-second-half
-
-lab-first-half:
-	$(BIN)/pytest $(PYTEST_ARGS) --durations 20 $(FIRST_HALF)
-
-lab-second-half:
-	$(BIN)/pytest $(PYTEST_ARGS) --durations 20 tests/lab $(addprefix --ignore=,$(FIRST_HALF))
+	$(BIN)/pytest tests/lab $(TWO_LABS) --durations 30 $(PYTEST_ARGS)
 
 # The long fault matrices, the scenarios for which `make test` has no time, and the guarantees on Debian 13.
-test-full: install
-	$(BIN)/pytest tests/unit -m full -n 2
-	$(MAKE) test-lab PYTEST_ARGS='-m "full and not two_labs"'
+test-full: install packages
+	$(MAKE) --jobs 1 --keep-going test-long test-two-labs test-debian-13
+
+test-long: install packages
+	$(MAKE) $(BESIDE_THE_LAB) test-unit PYTEST_ARGS='-m "full and not two_labs"'
+
+test-two-labs: install packages
 	$(BIN)/pytest tests/lab -m two_labs
+
+test-debian-13: install packages
 	$(MAKE) test-lab PYTEST_ARGS='-m guarantee --lab-system=debian-13'
 
 # PLUGIN=FOLDER has vllm-gaudi v0.26.0, installed by hand: see docs/fixes.md.

@@ -1,5 +1,6 @@
-"""One lab for all the tests that need no special one, and an order in which one lab is up at a time."""
+"""The labs that the tests use, and an order of the tests in which each test process has one lab up at a time."""
 
+from enum import IntEnum
 from functools import partialmethod
 from pathlib import Path
 
@@ -11,6 +12,14 @@ from lab.guarantees import GUARANTEES
 from lab.rig import Rig
 
 
+class LabScope(IntEnum):
+    """How long a test's lab stays up. When tests run in this order, each lab is down before the next one boots."""
+
+    TEST = 0
+    MODULE = 1
+    SESSION = 2
+
+
 def pytest_addoption(parser):
     parser.addoption("--lab-system", choices=SYSTEMS, default=DEFAULT_SYSTEM.name, help="what the labs' hosts run")
 
@@ -20,29 +29,30 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "two_labs: boots two labs at once, so no other test process may run beside it")
 
 
-@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them and xdist groups.
 def pytest_collection_modifyitems(items):
     listed = {test for tests in GUARANTEES.values() for test in tests}
     ours = [item for item in items if item.path.parent == Path(__file__).parent]
     for item in ours:
         if f"{item.path.name}::{item.originalname}" in listed:
             item.add_marker("guarantee")
-    items[:] = [item for item in items if item not in ours] + sorted(ours, key=lifetime_of_lab)
+        if lab_scope(item) is LabScope.MODULE:  # One process runs them all, so that their lab boots once.
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    # The rollouts go last, because after most of them the shared lab has to be deployed again.
+    ours.sort(key=lambda item: (lab_scope(item), item.path.name == "test_rollout.py"))
+    items[:] = [item for item in items if item not in ours] + ours
 
 
-def lifetime_of_lab(item):
-    """0 for a test that boots its own lab, 1 for a module's lab, and 2 for the shared one, which stays to the end.
-
-    In that order, each lab is down before the next one boots.
-    """
+def lab_scope(item):
     if "shared" in item.fixturenames:
-        return 2
-    return int(any(found[-1].scope == "module" for found in item._fixtureinfo.name2fixturedefs.values()))
+        return LabScope.SESSION
+    scopes = {definitions[-1].scope for definitions in item._fixtureinfo.name2fixturedefs.values()}
+    return LabScope.MODULE if "module" in scopes else LabScope.TEST
 
 
 @pytest.fixture(scope="session", autouse=True)
 def lab_system(request):
-    """The system that `--lab-system` names. It becomes the default of `Lab.up`, so that no test has to pass it on."""
+    """Make the system that `--lab-system` names the default of `Lab.up`, so that no test has to pass it on."""
     system = SYSTEMS[request.config.getoption("--lab-system", DEFAULT_SYSTEM.name)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Lab, "up", partialmethod(Lab.up, system=system))
@@ -51,6 +61,7 @@ def lab_system(request):
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
+    """Boot the lab that a test process keeps until its last test. Tests ask for `rig`, which resets it."""
     lab = Lab(tmp_path_factory.mktemp("lab"))
     lab.up(gaudi_hosts=3, balancers=2, ttl=3 * 3600)
     yield Rig(lab)
@@ -59,7 +70,7 @@ def shared(tmp_path_factory):
 
 @pytest.fixture
 def rig(shared):
-    """The lab's own fleet file, deployed: two replicas each of gemma and laguna, which fill gaudi01 and gaudi02."""
+    """Deploy the lab's own fleet file: two replicas each of gemma and laguna, which fill gaudi01 and gaudi02."""
     shared.reset()
     yield shared
     shared.end_commands()
@@ -67,7 +78,7 @@ def rig(shared):
 
 @pytest.fixture
 def idle(tmp_path):
-    """A lab of its own, to which nothing has been deployed."""
+    """Give the test a function that boots a lab of its own, to which nothing has been deployed."""
     labs = []
 
     def up(hosts=1, balancers=1):

@@ -24,6 +24,12 @@ WIPE = f"""
     rm -rf /etc/systemd/system/gaudi-* /etc/gaudi-fleet /run/gaudi-fleet {STATE}/{{replicas,runs,swaps,*.json}}
     systemctl daemon-reload; systemctl reset-failed
 """
+# A deploy reads or writes these. A folder's time changes whenever a file in it is replaced.
+DEPLOYED_FILES = (
+    *(f"{STATE}/{pattern}" for pattern in ("*", "images/*", "replicas/*", "releases/*/*")),
+    "/etc/gaudi-fleet/*",
+    "/etc/systemd/system/gaudi-*",
+)
 
 
 def wait_for(condition, what, timeout=90):
@@ -89,7 +95,9 @@ class Rig:
         self.gaudi = [name for name, host in lab.hosts.items() if host.role == "gaudi"]
         self.fleet_file, self.inventory = lab.folder / "inventory/lab.yaml", lab.folder / INVENTORY
         self._pristine = {path: path.read_text() for path in (self.fleet_file, self.inventory)}
-        self._started, self._baseline = [], None
+        self.balancers = [name for name, host in lab.hosts.items() if host.role == "balancer"]
+        self.first_deploy = ""  # The output of the first reset's deploy, which pulled the images and the weights.
+        self._started, self._layout_at_reset, self._files_at_reset = [], None, None
 
     # What an operator does.
 
@@ -131,25 +139,48 @@ class Rig:
             path.write_text(text)
 
     def reset(self):
-        """Back to the lab's own fleet, whatever a test left behind. Starting afresh is quicker than rolling back."""
+        """Return to the lab's own fleet, whatever a test left behind, with as little work as possible.
+
+        If replicas or holds differ, the hosts are wiped first, since starting afresh is quicker than rolling back.
+        If nothing was touched and every replica is serving, there is no deploy at all.
+        """
         self.restore_files()
         for host in self.lab.hosts:
             self.lab.mend(host)
         self.run("depot", "systemctl start docker-registry standin-hub")
-        if self._baseline is None or self._layout() != self._baseline:
+        if self._layout() != self._layout_at_reset:
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda host: self.run(host, WIPE), set(self.lab.hosts) - {"depot"}))
-        self.deploy()
-        self._baseline = self._layout()
+        elif self._file_times() == self._files_at_reset and self._all_serving():
+            return
+        output = self.deploy()
+        self.first_deploy = self.first_deploy or output
+        self._layout_at_reset, self._files_at_reset = self._layout(), self._file_times()
 
     def _layout(self):
+        """Return what a deploy cannot put back quickly. Probe settings are left out, since they restart nothing."""
         held = [
             hold for host in self.lab.hosts for file in self.read_all(host, f"{STATE}/*.json") for hold in file["holds"]
         ]
         replicas = [
-            (r.host, r.name, r.port, {**r.record["current"], "since": 0}, r.record["previous"]) for r in self.replicas()
+            (r.host, r.name, r.port, {**r.record["current"], "since": 0, "suite": None}, r.record["previous"])
+            for r in self.replicas()
         ]
         return held, replicas, self.swaps()
+
+    def _file_times(self):
+        return {
+            (host, pattern): sorted((path.name, path.lstat().st_mtime_ns) for path in self._glob(host, pattern))
+            for host in self.lab.hosts
+            for pattern in DEPLOYED_FILES
+        }
+
+    def _all_serving(self):
+        return all(
+            self.up(service, balancer) == [replica.name for replica in self.replicas(service)]
+            for service in PORTS
+            for balancer in self.balancers
+        )
 
     def end_commands(self):
         while self._started:
@@ -157,13 +188,16 @@ class Rig:
 
     # What is really there.
 
-    def _root(self, host):
+    def root(self, host):
         """Far cheaper than a command in the host, for what tests poll."""
         return Path(f"/proc/{self.lab._first_process(host)}/root")
 
+    def _glob(self, host, pattern):
+        return sorted(self.root(host).glob(pattern.lstrip("/")))
+
     def read_all(self, host, pattern):
         found = []
-        for path in sorted(self._root(host).glob(pattern.lstrip("/"))):
+        for path in self._glob(host, pattern):
             with contextlib.suppress(FileNotFoundError):
                 found.append(json.loads(path.read_text()))
         return found
@@ -196,7 +230,7 @@ class Rig:
         """HAProxy's status for each replica of a service."""
         try:
             with socket.socket(socket.AF_UNIX) as admin:
-                admin.connect(f"{self._root(balancer)}/run/gaudi-balancer/admin.sock")
+                admin.connect(f"{self.root(balancer)}/run/gaudi-balancer/admin.sock")
                 admin.sendall(b"show stat\n")
                 with admin.makefile() as reply:
                     lines = reply.read().splitlines()

@@ -1,7 +1,10 @@
 """A deploy, and the guarantees "True plan", "Fail early" and "Text stays text"."""
 
+import contextlib
+import http.client
 import json
 import shlex
+import time
 
 import pytest
 
@@ -28,6 +31,20 @@ def status_of(rig, path, *options):
     return int(rig.run("lb2", line).stdout)
 
 
+def statuses_during(rig, command, timeout=400):
+    """Ask the balancer for gemma's models until a command ends. Return the statuses, with None for no answer."""
+    statuses, address, deadline = set(), rig.lab.hosts["lb1"].address, time.monotonic() + timeout
+    while command.process.poll() is None and time.monotonic() < deadline:
+        with contextlib.closing(http.client.HTTPConnection(address, 8001, timeout=30)) as connection:
+            try:
+                connection.request("GET", "/v1/models")
+                statuses.add(connection.getresponse().status)
+            except OSError:
+                statuses.add(None)
+        time.sleep(0.02)
+    return statuses
+
+
 def test_a_deploy_serves_both_models_with_their_fixes_on_their_own_cards(rig):
     question = [{"role": "user", "content": "What is the weather in Oslo?"}]
     for service, model in MODELS.items():
@@ -39,10 +56,9 @@ def test_a_deploy_serves_both_models_with_their_fixes_on_their_own_cards(rig):
         (tool_call,) = reply.choices[0].message.tool_calls
         assert (tool_call.function.name, json.loads(tool_call.function.arguments)) == ("get_weather", {"city": "Oslo"})
 
+    shown = {service: rig.start("gaudi-fleet", "recipe", "show", model, "--json") for service, model in MODELS.items()}
     for replica in rig.replicas():
-        engine = engine_says(rig, replica)
-        show = ["gaudi-fleet", "recipe", "show", MODELS[replica.record["service"]], "--json"]
-        recipe = json.loads(rig.start(*show).ends())
+        engine, recipe = engine_says(rig, replica), json.loads(shown[replica.record["service"]].ends())
         assert set(engine["fixes"]) == set(recipe["fixes"]) - {"gemma4-bos-tokenizer"}
         assert recipe["env"].items() <= engine["env"].items()
         assert shlex.join(recipe["args"]) in shlex.join(engine["argv"])
@@ -116,12 +132,11 @@ def test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text(idle):
     assert rig.units() == []
 
     rig.set("gemma", image="wrong-answers")
-    deploy, statuses = rig.start_deploy(), set()
-    while deploy.process.poll() is None:
-        statuses.add(rig.run("lb1", "curl -s -o /dev/null -w '%{http_code}' lb1:8001/v1/models", check=False).stdout)
+    deploy = rig.start_deploy()
+    statuses = call(rig.lab, lambda: statuses_during(rig, deploy))
     assert "FAILED needle:" in deploy.ends(status=1)
-    assert "503" in statuses
-    assert statuses <= {"000", "503"}
+    assert 503 in statuses
+    assert statuses <= {None, 503}
     assert rig.containers() == {}
 
     odd = "$HOME ${X} $(id) `id` 100% %i \"a\" 'b' \\n \\\nnext line\t; é #"
