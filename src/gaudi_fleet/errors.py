@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -33,3 +34,12 @@ class InputError(FleetError):
     """A file or an argument is wrong."""
 
     exit_status = 2
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """Return the next step after an unknown name: the closest known one, else `otherwise`, else a list of them all."""
+    by_lower = {each.lower(): each for each in known}
+    containing = [each for each in by_lower if len(word) > 3 and word.lower() in each]
+    if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1) or containing:
+        return f"did you mean {by_lower[close[0]]}?"
+    return otherwise or (f"use one of {', '.join(by_lower.values())}" if by_lower else "")

@@ -16,8 +16,7 @@ from gaudi_fleet.agent.probes import load
 from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.model import BenchTarget
 from gaudi_fleet.bench.sweep import Send
-from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan.inventory_checks import nearest
+from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.run import hold
@@ -57,7 +56,7 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Benc
 def _find(observed: Observed, name: str) -> ObservedReplica:
     known = {existing.replica.name: existing for existing in observed.replicas}
     if name not in known:
-        raise InputError(Problem(name, "is not a replica", nearest(name, known, "see `gaudi-fleet status`")))
+        raise InputError(Problem(name, "is not a replica", suggest(name, known, "see `gaudi-fleet status`")))
     existing = known[name]
     if existing.replica.current.suite.subject.embedding:
         raise InputError(Problem(name, "serves embeddings, and bench measures only models that generate"))

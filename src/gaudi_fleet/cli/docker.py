@@ -16,8 +16,7 @@ from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.rpc import server
 from gaudi_fleet.agent.rpc.calls import Query
 from gaudi_fleet.cli.connect import read_inventory
-from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan.inventory_checks import nearest
+from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.link import Link
 from gaudi_fleet.run.secrets import Secrets
@@ -66,7 +65,7 @@ def docker_of(host: str | None, inventory: str | None) -> Iterator[Docker]:
         yield Docker(None, fleet)
         return
     if host not in known:
-        raise InputError(Problem("--host", f"{host} is not in {path}", nearest(host, known)))
+        raise InputError(Problem("--host", f"{host} is not in {path}", suggest(host, known, "add it there")))
     link = Link(known[host], Timers().ssh_timeout)
     try:
         link.call(server.heartbeat)  # a silent host is given up on now, and not after the time that a pull may take

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan.inventory_checks import nearest
+from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.spec.model import Fleet
 
@@ -18,7 +17,7 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
     known |= {host: (host, None) for host in observed.topology.gaudi}
     if name not in known:
         raise InputError(
-            Problem(name, "is neither a Gaudi host nor a replica", nearest(name, known, "see `gaudi-fleet status`"))
+            Problem(name, "is neither a Gaudi host nor a replica", suggest(name, known, "see `gaudi-fleet status`"))
         )
     return known[name]
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import ipaddress
 import re
 import socket
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from gaudi_fleet.agent.text import count
-from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.errors import InputError, Problem, suggest
 from gaudi_fleet.plan.observed import Topology
 from gaudi_fleet.plan.targets import hosts_of
 from gaudi_fleet.spec.model import Fleet
@@ -105,12 +104,14 @@ def _hosts(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
     for host in topology.state_hosts:
         if host not in topology.addresses:
             yield Problem(
-                str(fleet.path), f"state_hosts: {host} is not in the inventory", nearest(host, topology.addresses)
+                str(fleet.path),
+                f"state_hosts: {host} is not in the inventory",
+                suggest(host, topology.addresses, "add it there"),
             )
     for group in fleet.provision.drivers:
         if set(topology.gaudi).isdisjoint(topology.groups.get(group, ())):
             what = f"provision.drivers: the inventory has no group {group} with a Gaudi host"
-            yield Problem(str(fleet.path), what, nearest(group, set(topology.groups) - {group}))
+            yield Problem(str(fleet.path), what, suggest(group, sorted(set(topology.groups) - {group}), "add it there"))
 
 
 def _addresses(topology: Topology) -> Iterator[Problem]:
@@ -134,12 +135,14 @@ def _services(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
         if isinstance(service.hosts, str):
             if service.hosts not in topology.groups:
                 what = f"hosts: the inventory has no group {service.hosts}"
-                yield Problem(service.where, what, nearest(service.hosts, topology.groups))
+                yield Problem(service.where, what, suggest(service.hosts, topology.groups, "add it there"))
             continue
         for host in service.hosts or ():
             if host not in topology.gaudi:
                 yield Problem(
-                    service.where, f"hosts: {host} is not in the group `gaudi`", nearest(host, topology.gaudi)
+                    service.where,
+                    f"hosts: {host} is not in the group `gaudi`",
+                    suggest(host, topology.gaudi, "add it there"),
                 )
 
 
@@ -154,8 +157,3 @@ def _cards(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
             what = f"{needed} cards are needed ({sums}), and at most {there} are free on {count(len(pool), 'host')}"
             yield Problem(services[-1].where, what, "add a host, or lower `replicas`")
             return
-
-
-def nearest(name: str, known: Iterable[str], otherwise: str = "add it there") -> str:
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f"did you mean {close[0]}?" if close else otherwise

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.fleet_file import FixesEntry
-from gaudi_fleet.spec.locations import Location, Report, suggest
+from gaudi_fleet.spec.locations import Location, Report
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 
 

@@ -18,8 +18,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec.flags import FOLDER, Table, size
-from gaudi_fleet.spec.locations import quoted, suggest
+from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.options import Option
 from gaudi_fleet.spec.validation import Wrong
 

@@ -7,10 +7,11 @@ import os
 from pathlib import Path
 
 from gaudi_fleet.agent.model.timers import Timers
+from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import packs, recipes, versions, yaml_reader
 from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry
 from gaudi_fleet.spec.launch import Engine, resolve
-from gaudi_fleet.spec.locations import Location, Report, quoted, shown, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted, shown
 from gaudi_fleet.spec.model import Downloads, Fleet, Image, Provision, RegistryLogin, Secret, Service, Verified, Weights
 from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.packs import Pack

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -80,12 +78,3 @@ def quoted(text: str) -> str:
     if len(text) > 120:
         text = text[:117] + "..."
     return text if text and text.isprintable() and " " not in text else repr(text)
-
-
-def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """The next step after a word that is not among the known ones."""
-    by_lower = {each.lower(): each for each in known}
-    containing = [each for each in by_lower if len(word) > 3 and word.lower() in each]
-    if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1) or containing:
-        return f"did you mean {by_lower[close[0]]}?"
-    return otherwise or f"use one of {', '.join(by_lower.values())}"

@@ -6,10 +6,11 @@ import json
 import math
 import re
 
+from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import variables, versions
 from gaudi_fleet.spec.flag_values import check_values
 from gaudi_fleet.spec.flags import Flag, Table, size
-from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.options import Option, Options
 from gaudi_fleet.spec.validation import Wrong
 

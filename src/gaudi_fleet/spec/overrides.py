@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import options, variables
 from gaudi_fleet.spec.flags import Table, nearest_table
 from gaudi_fleet.spec.fleet_file import Overrides
-from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.options import Options
 from gaudi_fleet.spec.recipes import Recipe
 

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import versions, yaml_reader
-from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.model import Verified
 from gaudi_fleet.spec.recipe_file import RecipeFile
 from gaudi_fleet.spec.validation import Section, Wrong, validate

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from gaudi_fleet.spec.locations import Location, Report, quoted, suggest
+from gaudi_fleet.errors import suggest
+from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.yaml_reader import Null
 
 MAPPING = ("must be a mapping", "write `key: value`, with a space after the colon")

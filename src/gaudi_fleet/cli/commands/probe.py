@@ -15,8 +15,7 @@ from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.queries.probe import run
 from gaudi_fleet.cli.connect import connect, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan.inventory_checks import nearest
+from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.spec import recipe_suite
 
 RUNNING = (Phase.SERVING, Phase.HELD, Phase.FAILED, Phase.STALLED, Phase.PROBING)
@@ -76,9 +75,7 @@ def _probe_fleet(
 ) -> tuple[dict[str, tuple[Result, ...]], list[Problem]]:
     with connect(inventory) as hosts:
         if service and service not in hosts.fleet.services:
-            raise InputError(
-                Problem(service, "the fleet has no such service", nearest(service, hosts.fleet.services, ""))
-            )
+            raise InputError(Problem(service, "the fleet has no such service", suggest(service, hosts.fleet.services)))
         replicas = {
             " ".join(existing.key): existing
             for existing in hosts.observe().replicas
@@ -107,7 +104,7 @@ def _narrow(suite: Suite, names: list[str] | None) -> Suite:
     if unknown := [name for name in names if name not in choices]:
         known = f"choose from {', '.join(choices)}"
         what = f"is not a probe of {suite.subject.model}"
-        raise InputError(Problem("--only", f"{name} {what}", nearest(name, choices, known)) for name in unknown)
+        raise InputError(Problem("--only", f"{name} {what}", suggest(name, choices, known)) for name in unknown)
     chosen = (choice for choice in suite.choices if choice.name in names)
     return replace(suite, choices=tuple(replace(c, mode=Mode.WARN) if c.mode is Mode.OFF else c for c in chosen))
 

@@ -9,8 +9,7 @@ import click
 from gaudi_fleet import roles
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.plan.inventory_checks import nearest
+from gaudi_fleet.errors import InputError, Problem, suggest
 from gaudi_fleet.report import plan
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.finish import conclude
@@ -27,9 +26,7 @@ def command(inventory: str, service: str, dry: bool, as_json: bool) -> None:
     """Take a service back to its previous good release, under the same guarantees as a deploy."""
     with connect(inventory) as hosts:
         if service not in hosts.fleet.services:
-            raise InputError(
-                Problem(service, "the fleet has no such service", nearest(service, hosts.fleet.services, ""))
-            )
+            raise InputError(Problem(service, "the fleet has no such service", suggest(service, hosts.fleet.services)))
         run = Run(hosts, Display(stderr=as_json), f"rollback {service}", rollback=service)
         run.look(wait=not dry)
         if not dry:
