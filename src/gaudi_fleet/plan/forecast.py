@@ -26,7 +26,7 @@ def possible_steps(
     done: set[str] = set()
 
     def attempt(step: ReplicaStep) -> bool:
-        key, name = (step.host, step.replica.name), step.service
+        key, name = step.key, step.service
         stops = step.kind in STOPS_FIRST and key in serving[name]
         if not step.after <= done or (stops and len(serving[name]) - 1 < budgets[name].floor(len(counted[name]))):
             return False
@@ -69,7 +69,7 @@ def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
 def _lowest(service: ServicePlan, observed: Observed) -> int:
     replicas = [existing for existing in observed.by_service.get(service.name, []) if existing.hold is None]
     serving = {existing.key for existing in replicas if existing.serving}
-    stopping = [s for s in service.steps if s.kind in STOPS_FIRST and (s.host, s.replica.name) in serving]
+    stopping = [s for s in service.steps if s.kind in STOPS_FIRST and s.key in serving]
     swaps = sum(step.kind is StepKind.SWAP for step in stopping)
     added = {step.name for step in service.steps if step.kind is StepKind.ADD}
     removals = sum(step.kind is StepKind.REMOVE and not step.after & added for step in stopping)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.model.ledger import Entry, Ledger, Placed, Revision
 from gaudi_fleet.plan.model import ReplicaStep
-from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.observed import Observed, ReplicaKey
 
 HISTORY_KEPT = 1000
 
@@ -25,7 +25,8 @@ def placement(
     for step in pending:
         if step.new is not None:
             placed.setdefault(
-                (step.host, step.new.name), Placed(step.host, observed.topology.addresses[step.host], step.new)
+                ReplicaKey(step.host, step.new.name),
+                Placed(step.host, observed.topology.addresses[step.host], step.new),
             )
     return tuple(placed[key] for key in sorted(placed))
 

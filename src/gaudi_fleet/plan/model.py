@@ -9,7 +9,7 @@ from functools import cached_property
 from gaudi_fleet.agent.model.replica import Assignment, Release, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.spec.model import Service
 
 
@@ -50,6 +50,10 @@ class ReplicaStep:
         replica = self.old or self.new
         assert replica is not None
         return replica
+
+    @property
+    def key(self) -> ReplicaKey:
+        return ReplicaKey(self.host, self.replica.name)
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from gaudi_fleet.agent.model.ledger import Ledger, newest
 from gaudi_fleet.agent.model.replica import Hold, Phase, Release, Replica, Status
@@ -32,6 +33,16 @@ class Topology:
         return self.limit is None or host in self.limit
 
 
+class ReplicaKey(NamedTuple):
+    """Identifies a replica. Its name alone does not, since a host that was cut off can come back with a duplicate."""
+
+    host: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.host} {self.name}"
+
+
 @dataclass(frozen=True)
 class ObservedReplica:
     """A replica, as its host or else the ledger has it."""
@@ -46,8 +57,8 @@ class ObservedReplica:
         return self.status.replica
 
     @property
-    def key(self) -> tuple[str, str]:
-        return self.host, self.replica.name
+    def key(self) -> ReplicaKey:
+        return ReplicaKey(self.host, self.replica.name)
 
     @property
     def serving(self) -> bool:

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import forecast, preflight
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
-from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.plan.placement import HostCapacity
 from gaudi_fleet.plan.replica_steps import ServicePlanner
 from gaudi_fleet.plan.schedule import why_blocked
@@ -64,7 +64,7 @@ def plan(
         *(_unreachable(host, why) for host, why in observed.unreachable.items() if host not in observed.held_hosts),
         *withheld.values(),
         *map(_too_few_cards, short),
-        *(_cannot_resize(draft, *existing.key) for draft in drafts for existing in draft.stuck),
+        *(_cannot_resize(draft, existing.key) for draft in drafts for existing in draft.stuck),
         *(
             why_blocked(each, observed.by_service[each.name], observed.topology.name)
             for each in services
@@ -165,7 +165,7 @@ def _rolled_back(target: Target, observed: Observed, consent: Consent) -> Proble
 
 def _too_few_cards(draft: ServicePlanner) -> Problem:
     if draft.target.rollback:
-        names = ", ".join(" ".join(existing.key) for existing in draft.moving)
+        names = ", ".join(str(existing.key) for existing in draft.moving)
         what = f"{names} cannot go back: their hosts lack the previous release, and the others have no free cards"
         return Problem(draft.target.service.name, what, "hold them, or name that release in the fleet file and deploy")
     cards = draft.target.release.cards
@@ -180,9 +180,9 @@ def _too_few_cards(draft: ServicePlanner) -> Problem:
     )
 
 
-def _cannot_resize(draft: ServicePlanner, host: str, replica: str) -> Problem:
+def _cannot_resize(draft: ServicePlanner, replica: ReplicaKey) -> Problem:
     cards = draft.target.release.cards
-    return Problem(f"{host} {replica}", f"no aligned group of {cards} cards is free here", "lower `replicas` first")
+    return Problem(str(replica), f"no aligned group of {cards} cards is free here", "lower `replicas` first")
 
 
 def _unasked_removal(fleet: Fleet, name: str, observed: Observed) -> Problem:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
-from gaudi_fleet.plan.observed import ObservedReplica
+from gaudi_fleet.plan.observed import ObservedReplica, ReplicaKey
 
 STOPS_FIRST = (StepKind.SWAP, StepKind.REMOVE)
 REPLACES = (StepKind.SWAP, StepKind.SURGE)
@@ -35,7 +35,7 @@ def startable(service: ServicePlan, replicas: Sequence[ObservedReplica], progres
     ready = [step for step in service.steps if progress.waiting(step) and step.after <= progress.done]
     counted, serving = _capacity(replicas, running)
     # What was out when the plan was made may be serving by now.
-    ready = [replace(step, repair=False) if (step.host, step.replica.name) in serving else step for step in ready]
+    ready = [replace(step, repair=False) if step.key in serving else step for step in ready]
     unproven = _unproven(service, replicas)
 
     chosen = []
@@ -79,12 +79,12 @@ def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inven
 
 def _capacity(
     replicas: Sequence[ObservedReplica], running: Sequence[ReplicaStep]
-) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+) -> tuple[set[ReplicaKey], set[ReplicaKey]]:
     """The replicas that the budget counts, and those that will go on serving whatever the running steps do."""
     counted = {existing.key for existing in replicas if existing.hold is None}
     serving = {existing.key for existing in replicas if existing.serving}
     for step in running:
-        old, new = ((step.host, replica.name if replica else "") for replica in (step.old, step.new))
+        old, new = (ReplicaKey(step.host, replica.name if replica else "") for replica in (step.old, step.new))
         # A surge stands for one replica: the old one until the new one has taken over.
         taken_over = step.kind is StepKind.SURGE and new in serving
         counted = counted - {new} | ({old} if step.old else set())
