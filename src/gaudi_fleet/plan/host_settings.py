@@ -10,9 +10,7 @@ from gaudi_fleet.agent.model.file import File
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.host_files import differs
 from gaudi_fleet.plan.observed import Observed
-from gaudi_fleet.render.templates import render
-
-HUGEPAGES_UNIT = str(paths.UNITS / paths.HUGEPAGES_UNIT)
+from gaudi_fleet.render.host_settings import hugepages_unit, log_rotation, needrestart_exemption
 
 
 @dataclass(frozen=True)
@@ -22,9 +20,7 @@ class HostSettings:
 
 
 def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, HostSettings]:
-    rotation = File(str(paths.LOGROTATE), render("logrotate"))
-    unit = File(HUGEPAGES_UNIT, render("hugepages.service", floor=floor))
-    exemption = File(str(paths.NEEDRESTART), render("needrestart.conf"))
+    rotation, unit, exemption = log_rotation(), hugepages_unit(floor), needrestart_exemption()
     found = {}
     for host in hosts:
         survey, is_gaudi = observed.surveys[host], host in observed.topology.gaudi
@@ -51,6 +47,6 @@ def shortfall(host: str, count: int, floor: int) -> str:
 def _hugepages(floor: int, unit: File, survey: Survey) -> int | None:
     pages = survey.machine.hugepages
     if not floor:
-        return 0 if HUGEPAGES_UNIT in survey.files else None
+        return 0 if unit.path in survey.files else None
     untried = pages.count < floor and pages.count != pages.granted
     return floor if pages.settable and (untried or differs(unit, survey)) else None

@@ -9,11 +9,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 
-from gaudi_fleet.spec.model import Service
-
 BUCKETS = 1024
 BUFFER = 1 << 20  # about twice a full context of 128K tokens
-VLLM_MAX_NUM_SEQS = 256
 
 # HAProxy's json_query fails on arrays, on \u escapes and on a body that is cut off, so these match the raw text.
 # Inside a JSON string every quote is escaped, so `"role": "user"` can only be the real thing.
@@ -22,16 +19,6 @@ _REST_OF_OBJECT = rf'((?:[^{{}}"]++|{_STRING}|\{{(?2)\}})*+)'
 _UP_TO_FIRST_USER_MESSAGE = rf'(?s)"(?:messages|input)"\s*:(.*?"role"\s*:\s*"user"{_REST_OF_OBJECT})'
 _START_OF_PROMPT = r'"(?:prompt|input)"\s*:\s*"((?:[^"\\]|\\.){1,512}+)'
 OPENINGS = f"{_UP_TO_FIRST_USER_MESSAGE} \\1\n{_START_OF_PROMPT} \\1\n"
-
-
-def wanted(service: Service) -> bool:
-    subject = service.probes.subject
-    return service.routing == "prefix" and subject.prefix_caching and not subject.embedding
-
-
-def capacity(service: Service) -> int:
-    """Past this many requests a replica queues them, and affinity gives way."""
-    return service.probes.subject.max_seqs or VLLM_MAX_NUM_SEQS
 
 
 def homes(servers: Iterable[str]) -> str:

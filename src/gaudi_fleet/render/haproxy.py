@@ -58,7 +58,7 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
     homes = {
         name: affinity.homes(map(server_name, servers[name]))
         for name, each in fleet.services.items()
-        if affinity.wanted(each)
+        if each.routes_by_prefix
     }
     maps = [File(str(paths.CONFIG / f"{name}.homes"), text) for name, text in homes.items()]
     maps += [File(str(paths.CONFIG / "openings.map"), affinity.OPENINGS)] if homes else []

@@ -98,6 +98,17 @@ class Service:
     drain_timeout: float = 30 * 60
     extra_files: tuple[str, ...] = ()  # patterns of files to download besides those that vLLM loads
 
+    @property
+    def routes_by_prefix(self) -> bool:
+        """Whether balancers keep a conversation on one replica, which helps only where the engine caches prefixes."""
+        subject = self.probes.subject
+        return self.routing == "prefix" and subject.prefix_caching and not subject.embedding
+
+    @property
+    def max_running_requests(self) -> int:
+        """How many requests a replica runs at once, before it queues them. The fallback is vLLM's default."""
+        return self.probes.subject.max_seqs or 256
+
 
 @dataclass(frozen=True)
 class RegistryLogin:
