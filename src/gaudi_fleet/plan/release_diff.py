@@ -6,7 +6,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from gaudi_fleet.agent.model.replica import Release
-from gaudi_fleet.render.launch import DEFAULT_ENV, NEW_DEFAULTS
+from gaudi_fleet.render.launch import DEFAULT_ENV
+
+# Every release of format 1 got these defaults, so this list never changes. Any other default came later, and the plan
+# names it as the cause of a rollout that the operator did not ask for.
+ORIGINAL_DEFAULTS = (
+    "HABANA_LOGS",
+    "HF_HUB_OFFLINE",
+    "OMPI_MCA_btl_vader_single_copy_mechanism",
+    "PT_HPU_RECIPE_CACHE_CONFIG",
+)
 
 
 def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
@@ -18,7 +27,9 @@ def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
     if old.cards != new.cards:
         yield "cards", f"{old.cards} -> {new.cards}"
     defaults = {
-        name: new.env[name] for name in NEW_DEFAULTS if name not in old.env and new.env.get(name) == DEFAULT_ENV[name]
+        name: value
+        for name, value in DEFAULT_ENV.items()
+        if name not in (*ORIGINAL_DEFAULTS, *old.env) and new.env.get(name) == value
     }
     yield from (("env", f"{line}, a new default of gaudi-fleet") for line in _differences({}, defaults))
     yield from (("env", line) for line in _differences({**old.env, **defaults}, new.env))

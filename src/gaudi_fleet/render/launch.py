@@ -25,8 +25,6 @@ DEFAULT_ENV = {
     # vLLM's own 300 s can pass while one cold step compiles several graphs. The watchdog deals with real hangs.
     "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "3600",
 }
-# The defaults that came after format 1, which a plan names as the cause of a roll that the operator did not ask for.
-NEW_DEFAULTS = ("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS",)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,12 @@ def test_the_plan_does_not_call_a_default_new_when_it_comes_back():
     assert list(changes(without, usual)) == [("env", f"{CACHE} added: {DEFAULT_ENV[CACHE]!r}")]
 
 
+def test_a_default_that_is_added_later_is_called_new_with_no_other_edit(monkeypatch):
+    before = release()
+    monkeypatch.setitem(DEFAULT_ENV, "LATER", "1")
+    assert list(changes(before, release())) == [("env", "LATER added: '1', a new default of gaudi-fleet")]
+
+
 def test_an_engine_that_is_no_longer_offline_may_name_a_model_on_the_hub():
     recipe = tiny(serve_args=["--tokenizer", "example/other"])
     assert "runs offline" in refusal(recipe)
