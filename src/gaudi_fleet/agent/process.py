@@ -13,12 +13,23 @@ POLL = 0.1
 
 
 def attempt(
-    *argv: str, stdin: str = "", timeout: float = 60, env: Mapping[str, str] | None = None
+    *argv: str,
+    stdin: str = "",
+    timeout: float = 60,
+    env: Mapping[str, str] | None = None,
+    stdout: int = subprocess.PIPE,
 ) -> subprocess.CompletedProcess[str]:
     """A program that is missing or too slow gives the shell's status for it, 127 or 124."""
     try:
         return subprocess.run(
-            argv, input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=timeout, env=env
+            argv,
+            input=stdin,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout,
+            env=env,
         )
     except FileNotFoundError:
         return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]} is not installed")
@@ -26,11 +37,17 @@ def attempt(
         return subprocess.CompletedProcess(argv, 124, "", f"no answer within {timeout:g} s")
 
 
-def run(*argv: str, stdin: str = "", timeout: float = 60, env: Mapping[str, str] | None = None) -> str:
-    done = attempt(*argv, stdin=stdin, timeout=timeout, env=env)
+def run(
+    *argv: str,
+    stdin: str = "",
+    timeout: float = 60,
+    env: Mapping[str, str] | None = None,
+    stdout: int = subprocess.PIPE,
+) -> str:
+    done = attempt(*argv, stdin=stdin, timeout=timeout, env=env, stdout=stdout)
     if done.returncode:
-        raise HostError(f"`{' '.join(argv[:2])}` failed: {last_lines(done.stderr or done.stdout)}")
-    return done.stdout
+        raise HostError(f"`{' '.join(argv[:2])}` failed: {last_lines(done.stderr or done.stdout or '')}")
+    return done.stdout or ""
 
 
 def unit_property(unit: str, name: str) -> str:

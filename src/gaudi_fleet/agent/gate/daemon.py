@@ -76,7 +76,9 @@ class EngineMonitor:
         self._write(Phase.PROBING)
         conditions = conditions_of(replica.current.suite, cards.loaded_driver())
         scope, suite = self._choose_scope(suite_of(replica), conditions)
-        results = probes.run(self.url, suite, live=scope is Scope.RECHECK, cancelled=self._called_off)
+        results = probes.run(
+            self.url, suite, live=scope is Scope.RECHECK, cancelled=self._called_off, progress=self._show_probes
+        )
         # The probes that were never tried go last, so that the first line names the cause.
         failures = sorted((r for r in results if r.blocks), key=lambda result: result.verdict is not Verdict.FAIL)
         if self._too_late_for(Phase.FAILED if failures else Phase.SERVING):
@@ -87,6 +89,10 @@ class EngineMonitor:
         else:
             self.failures = 0
             self._write(Phase.SERVING, self._warnings(results, scope))
+
+    def _show_probes(self, progress: str) -> None:
+        with contextlib.suppress(OSError):  # The probes must go on even if their progress cannot be saved.
+            self._write(Phase.PROBING, progress)
 
     def _choose_scope(self, suite: Suite, conditions: str) -> tuple[Scope, Suite]:
         after_stall, self.after_stall = self.after_stall, False

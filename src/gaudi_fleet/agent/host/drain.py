@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .. import paths, process
 from ..model.replica import Replica
@@ -13,20 +13,24 @@ from . import network
 from .gate_client import ask
 
 
-def drain(replica: Replica) -> int:
+def drain(replica: Replica, on_wait: Callable[[], None] | None = None) -> int:
     """Returns how many streams were still open at the limit."""
     port = paths.engine_port(replica.slot)
     process.wait_for(lambda: (view := ask(replica)) is not None and not view.believers, replica.timers.stale)
     time.sleep(replica.timers.notice)  # for a request that was routed just before, and is still on its way
 
     def idle() -> bool:
+        if on_wait:
+            on_wait()
         # The kernel's table is not read in one piece, so a single reading can miss a row.
         return not network.connections()[port] and not network.connections()[port]
 
     return 0 if process.wait_for(idle, replica.drain_timeout) else network.connections()[port]
 
 
-def report_streams(ports: Iterable[int]) -> None:
+def report_streams(ports: Iterable[int], replica: Replica | None = None) -> None:
+    """Report how many streams are open on these ports. `replica` is the one that drains, unless the whole host does."""
     by_port = network.connections()
     left = sum(by_port[port] for port in ports)
-    job_runner.report("draining", count(left, "stream"))
+    name, timeout = (replica.name, replica.drain_timeout) if replica else ("", 0)
+    job_runner.report("draining", f"{count(left, 'stream')} left", replica=name, timeout=timeout)

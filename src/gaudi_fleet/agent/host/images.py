@@ -17,6 +17,7 @@ from ..model.image import Contents, Login, digest_of, registry_of
 from ..rpc import job_runner
 from ..rpc.calls import job, query, unlocked_change
 from . import containers
+from .pull_progress import pull_progress
 
 
 @job
@@ -42,9 +43,8 @@ def read_and_record(ref: str, login: Login | None, timeout: float) -> Contents:
 def read(ref: str, login: Login | None, timeout: float) -> Contents:
     """Pull an image if Docker lacks it, and return the versions in it. A pull disturbs no run, so it needs no lock."""
     if missing := not is_here(ref):
-        job_runner.report("pulling")
         _pull(ref, login, timeout)
-    job_runner.report("reading")
+    job_runner.report("reading its versions")
     done = containers.python(ref, *containers.script("read_versions"), options=["--net=none"])
     if done.returncode:
         raise HostError(f"the image's python3 does not run: {text.last_lines(done.stderr)}")
@@ -86,9 +86,11 @@ def _pull(ref: str, login: Login | None, timeout: float) -> None:
     """A login lives in memory for the length of the pull, and is on no command line."""
     env = {"HOME": "/root", **os.environ}
     with contextlib.ExitStack() as stack:
+        memory = next((folder for folder in (paths.RUN, "/dev/shm") if os.access(folder, os.W_OK)), None)
         if login is not None:
-            memory = next((folder for folder in (paths.RUN, "/dev/shm") if os.access(folder, os.W_OK)), None)
             config = env["DOCKER_CONFIG"] = stack.enter_context(tempfile.TemporaryDirectory(dir=memory))
             auth = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
             Path(config, "config.json").write_text(json.dumps({"auths": {registry_of(ref): {"auth": auth}}}))
-        process.run("docker", "pull", "--quiet", ref, timeout=timeout, env=env)
+        output = stack.enter_context(tempfile.TemporaryFile(dir=memory)).fileno()
+        with job_runner.reporting("pulling", lambda: pull_progress(os.pread(output, 1 << 20, 0).decode("latin-1"))):
+            process.run("docker", "pull", ref, timeout=timeout, env=env, stdout=output)

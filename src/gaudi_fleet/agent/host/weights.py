@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import json
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ from . import containers, https
 COMPLETE = ".gaudi-fleet-complete"
 CA_FILE = "/opt/gaudi-fleet/ca.pem"
 DEFAULT_CHOICE = FileChoice()
+SIZE_TIMEOUT = 5  # Seconds to wait for the hub to say how large a download is.
 
 
 @dataclass(frozen=True)
@@ -157,20 +158,23 @@ def _download(release: Release, folder: Path, hub: Hub, timeout: float, choice: 
         "env": env,
     }
 
-    finished = threading.Event()
-    progress = threading.Thread(target=_report_progress, args=(folder, finished))
-    progress.start()
-    try:
+    @functools.cache
+    def total_size() -> int:
+        with contextlib.suppress(HostError):  # The size is only for show, so the download goes on without it.
+            return resolve(hub, release.model, str(release.commit), SIZE_TIMEOUT, choice).size or 0
+        return 0
+
+    with job_runner.reporting("downloading", lambda: download_progress(_size(folder), total_size())):
         script = containers.script("fetch_weights")
         done = containers.python(release.image, *script, options=options, stdin=json.dumps(order), timeout=timeout)
-    finally:
-        finished.set()
-        progress.join()
     if done.returncode:
         why = text.last_lines(done.stderr, 1)
         raise HostError(why.replace(hub.token, "***") if hub.token else why)
 
 
-def _report_progress(folder: Path, finished: threading.Event) -> None:
-    while not finished.wait(10):
-        job_runner.report("downloading", f"{_size(folder) / 1e9:.1f} GB so far")
+def download_progress(size: int, total: int) -> tuple[str, float | None]:
+    """Return a description of a download's progress and the fraction that is done. `total` is 0 if it is unknown."""
+    if not total:
+        return f"{text.size(size)} so far", None
+    size = min(size, total)  # The folder also holds the downloader's own records.
+    return f"{text.size(size)} of {text.size(total)}", size / total

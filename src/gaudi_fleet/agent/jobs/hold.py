@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from .. import paths, store
 from ..host import replica_files
-from ..host.drain import drain
+from ..host.drain import drain, report_streams
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Hold, Holds
-from ..rpc import job_runner
 from ..rpc.calls import change, job
 
 
@@ -23,5 +24,7 @@ def put(holds: tuple[Hold, ...]) -> None:
 @job
 def await_drained(name: str) -> int:
     """Returns how many streams are still open after the drain_timeout."""
-    job_runner.report("draining")
-    return drain(ReplicaFiles(name).load())
+    replica = ReplicaFiles(name).load()
+    report = partial(report_streams, [paths.engine_port(replica.slot)], replica)
+    report()
+    return drain(replica, on_wait=report)

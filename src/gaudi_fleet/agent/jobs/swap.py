@@ -10,14 +10,16 @@ from pathlib import Path
 
 from .. import paths, process, store
 from ..errors import HostError
-from ..host import systemd
+from ..host import network, systemd
 from ..host.drain import report_streams
 from ..host.gate_client import ask
 from ..host.replica_files import ReplicaFiles
+from ..host.start_progress import StartProgress
 from ..model.replica import Phase, Replica
 from ..model.swap import StepKind, SwapOrder, SwapOutcome
 from ..rpc import job_runner
 from ..rpc.calls import change, job
+from ..text import count
 
 EXITS_TO_GIVE_UP = 3  # one exit can be a race for an internal port
 
@@ -82,7 +84,7 @@ def _take_back(order: SwapOrder, new: Replica) -> SwapOutcome:
         raise HostError("the host is shutting down, and will go on with this step when it is back")
     if order.kind is StepKind.RESUME:
         return SwapOutcome(order.failure)
-    job_runner.report("taking back", order.failure.partition("\n")[0])
+    job_runner.report("taking back", order.failure.partition("\n")[0], replica=new.name)
     try:
         store.save(_path(order), order)
     except OSError as error:
@@ -111,7 +113,7 @@ def _start(replica: Replica, prefix: str = "") -> None:
     before = files.start()
     replaced = before.invocation if before and before.release != replica.current.release else ""
     systemd.start_replica(replica.name)
-    deadline = time.monotonic() + replica.start_timeout
+    deadline, progress = time.monotonic() + replica.start_timeout, StartProgress()
     while True:
         start, (phase, detail) = files.start(), files.phase()
         if phase is Phase.SERVING:
@@ -124,8 +126,13 @@ def _start(replica: Replica, prefix: str = "") -> None:
         if time.monotonic() > deadline:
             last = f"; its last exit: {start.cause}" if start and is_ours and start.cause else ""
             raise HostError(f"still {phase.value} after the start_timeout of {replica.start_timeout:g} s{last}")
-        if phase is not Phase.STOPPED:
-            job_runner.report(prefix + phase.value, detail)
+        if phase is Phase.STARTING and start:
+            stage = progress.describe(start.invocation)
+            job_runner.report(f"{prefix}starting", stage, replica=replica.name, timeout=replica.start_timeout)
+        elif phase is Phase.DRAINING and start and not start.asked:  # Its unit is cleaning up after it.
+            job_runner.report(f"{prefix}crashed", "finding the cause in its log", replica=replica.name)
+        elif phase is not Phase.STOPPED:
+            job_runner.report(prefix + phase.value, detail, replica=replica.name)
         time.sleep(process.POLL)
 
 
@@ -137,10 +144,12 @@ def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
 
 def _await_balancers(replica: Replica, expected: int) -> None:
     """Nothing else may be drained before this replica has traffic. One silent balancer does not block that."""
-    job_runner.report("joining", "the balancers")
 
     def admitters() -> int:
-        return view.admitters if (view := ask(replica)) else 0
+        admitted = view.admitters if (view := ask(replica)) else 0
+        detail = f"admitted by {admitted} of {count(expected, 'balancer')}" if expected else "any balancers of yours"
+        job_runner.report("joining", detail, replica=replica.name)
+        return admitted
 
     if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.stale) and not admitters():
         port = paths.gate_port(replica.slot)
@@ -153,10 +162,16 @@ def _stop(name: str) -> int:
     files, unit = ReplicaFiles(name), paths.engine_unit(name)
     if not process.is_running(unit):
         return 0
-    port = paths.engine_port(files.load().slot)
+    replica = files.load()
+    port = paths.engine_port(replica.slot)
+    # An engine that has crashed, or was never admitted, has no streams to wait for.
+    drains = bool(replica.current.since) and port in network.listening()
     process.run("systemctl", "stop", "--no-block", unit)
     while process.is_running(unit):  # the unit's TimeoutStopSec is the deadline
-        report_streams([port])
+        if drains:
+            report_streams([port], replica)
+        else:
+            job_runner.report("stopping", replica=name)
         time.sleep(2 * process.POLL)
     start = files.start()
     return start.cut if start else 0

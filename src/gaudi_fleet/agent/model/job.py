@@ -15,6 +15,9 @@ class JobState:
     error: str = ""
     value: str = "null"  # what the function returned, as JSON
     traceback: str = ""  # set with `error` if the cause is a bug in the agent
+    replica: str = ""  # The replica that this phase is about, since a surge starts one and drains another.
+    timeout: float = 0  # The seconds that this phase may take, or 0 if it has no limit worth showing.
+    fraction: float | None = None  # How much of a pull or a download is done, from 0 to 1.
 
 
 @dataclass(frozen=True)

@@ -37,12 +37,15 @@ def run(
     live: bool = False,
     report: Callable[[Result], None] | None = None,
     cancelled: Callable[[], bool] | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> tuple[Result, ...]:
     """One result for each probe that is on, in the suite's order. Whatever the server does, nothing is raised.
 
     `live` leaves out the probes that can kill an engine which lacks a fix. `report` gets each result when its stage has
     ended, and `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is
     inconclusive. If the engine dies or hangs, the result of the probe that was running blocks, whatever its mode.
+
+    `progress` gets a line for people before each stage, with the probes that are about to run.
     """
     transport = Transport(url, api_key)
     choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
@@ -60,6 +63,8 @@ def run(
             if obstacle:
                 found, _ = _skip(stage, obstacle)
             else:
+                if progress:
+                    progress(f"{len(results)} of {len(choices)} done, running {', '.join(c.name for c in stage)}")
                 found, obstacle = _watching(functools.partial(run_stage, stage), transport, cancelled)
             for result in found:
                 results[result.probe] = result

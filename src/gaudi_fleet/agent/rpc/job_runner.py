@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,12 +58,40 @@ def work(name: str) -> None:
         store.save(_path(name), replace(_running, done=True, error=message, traceback=traceback))
 
 
-def report(phase: str, detail: str = "") -> None:
+def report(
+    phase: str, detail: str = "", *, replica: str = "", timeout: float = 0, fraction: float | None = None
+) -> None:
+    """Save what the job is doing, for the controller to show. Outside a job, this does nothing."""
     global _running
-    if _running is not None and (phase, detail) != (_running.phase, _running.detail):
-        since = _running.since if phase == _running.phase else time.time()
-        _running = replace(_running, phase=phase, detail=detail, since=since)
-        store.save(_path(_running.name), _running)
+    if _running is None:
+        return
+    since = _running.since if phase == _running.phase else time.time()
+    new = replace(
+        _running, phase=phase, detail=detail, since=since, replica=replica, timeout=timeout, fraction=fraction
+    )
+    if new != _running:
+        _running = new
+        store.save(_path(new.name), new)
+
+
+@contextlib.contextmanager
+def reporting(phase: str, measure: Callable[[], tuple[str, float | None]]) -> Iterator[None]:
+    """Report the detail and the fraction that `measure` returns, every second while the block runs."""
+    import threading
+
+    def keep_reporting() -> None:
+        while not finished.wait(1):
+            detail, fraction = measure()
+            report(phase, detail, fraction=fraction)
+
+    report(phase)
+    finished, reporter = threading.Event(), threading.Thread(target=keep_reporting)
+    reporter.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        reporter.join()
 
 
 def own_name() -> str:

@@ -217,6 +217,6 @@ def test_a_late_refusal_of_the_release_before_does_not_fail_a_swap(hosting, monk
         files.save_finding(GateState("new", Phase.SERVING))
 
     monkeypatch.setattr(swap.systemd, "start_replica", old_gate_concludes)
-    monkeypatch.setattr(swap.job_runner, "report", lambda *_: None)
+    monkeypatch.setattr(swap.job_runner, "report", lambda *_, **__: None)
     monkeypatch.setattr(swap.time, "sleep", new_engine_passes)
     assert swap._start(replica) is None
