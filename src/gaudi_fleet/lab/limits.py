@@ -16,7 +16,7 @@ PERIOD = 100_000  # the microseconds over which the kernel counts a processor qu
 
 @dataclass(frozen=True)
 class Resources:
-    """What the machine has."""
+    """The size of the machine, from which a lab's limits are worked out."""
 
     cores: int
     memory: int  # in bytes
@@ -29,7 +29,7 @@ def machine_resources() -> Resources:
 
 
 def settings(controller: str, version: int, machine: Resources) -> dict[str, int]:
-    """The value for each of a controller's files.
+    """Return the value for each of a controller's files.
 
     The weight matters most. However many processes a lab starts, it competes for the processors like one program with
     a thread for each core, so the machine's other programs still get their turn.
@@ -40,11 +40,13 @@ def settings(controller: str, version: int, machine: Resources) -> dict[str, int
         ("cpu", 2): {"cpu.weight": min(100 * machine.cores, 10_000), "cpu.max": quota},
         ("memory", 1): {"memory.limit_in_bytes": memory},
         ("memory", 2): {"memory.max": memory},
-    }.get((controller, version), {"pids.max": machine.tasks // 4})
+        ("pids", 1): {"pids.max": machine.tasks // 4},
+        ("pids", 2): {"pids.max": machine.tasks // 4},
+    }[controller, version]
 
 
 def parent_with_controllers(own: Path) -> Path:
-    """The version 2 cgroup in which to create the lab's: the nearest that passes the most controllers to its children.
+    """Choose the version 2 cgroup in which to create the lab's: the nearest that passes on the most controllers.
 
     A cgroup that holds processes, as the caller's own does, can pass on none. The search never leaves a cgroup that
     has a limit on memory or processor time, since the lab would escape that limit.
@@ -52,12 +54,12 @@ def parent_with_controllers(own: Path) -> Path:
     candidates = [own]
     while (candidates[-1].parent / "cgroup.subtree_control").exists() and not _is_limited(candidates[-1]):
         candidates.append(candidates[-1].parent)
-    return max(candidates, key=lambda cgroup: len(_words(cgroup / "cgroup.subtree_control") & set(CONTROLLERS)))
+    return max(candidates, key=lambda cgroup: len(_fields(cgroup / "cgroup.subtree_control") & set(CONTROLLERS)))
 
 
 def apply(cgroup: Path, version_1: dict[str, Path], machine: Resources) -> list[str]:
     """Set the limits on a lab's cgroups, and return the controllers for which this machine did not allow it."""
-    in_version_2, unlimited = _words(cgroup / "cgroup.controllers"), []
+    in_version_2, unlimited = _fields(cgroup / "cgroup.controllers"), []
     for controller in CONTROLLERS:
         if controller not in in_version_2 and controller not in version_1:
             unlimited.append(controller)
@@ -73,8 +75,10 @@ def apply(cgroup: Path, version_1: dict[str, Path], machine: Resources) -> list[
 
 
 def _is_limited(cgroup: Path) -> bool:
-    return any(words and "max" not in words for words in (_words(cgroup / "memory.max"), _words(cgroup / "cpu.max")))
+    """Return whether a cgroup limits memory or processor time. systemd's MemoryHigh= is such a limit too."""
+    limits = (_fields(cgroup / name) for name in ("memory.max", "memory.high", "cpu.max"))
+    return any(limit and "max" not in limit for limit in limits)
 
 
-def _words(file: Path) -> set[str]:
+def _fields(file: Path) -> set[str]:
     return set(file.read_text().split()) if file.exists() else set()

@@ -58,6 +58,7 @@ def test_own_version_1_cgroups_are_found_when_controllers_share_a_mount():
         ({"cgroup.subtree_control": "cpu memory pids", "slice/scope/cpu.max": "max 100000"}, "."),
         ({"cgroup.subtree_control": "cpu memory pids", "slice/scope/cpu.max": "50000 100000"}, "slice/scope"),
         ({"cgroup.subtree_control": "cpu memory pids", "slice/memory.max": "1073741824"}, "slice/scope"),
+        ({"cgroup.subtree_control": "cpu memory pids", "slice/memory.high": "1073741824"}, "slice/scope"),
     ],
 )
 def test_the_labs_cgroup_goes_where_it_gets_controllers_and_escapes_no_limit(tmp_path, files, parent):
@@ -85,14 +86,14 @@ def test_a_lab_larger_than_the_cap_runs_alone(claim):
         pass
 
 
-def test_a_claim_lasts_as_long_as_its_keeper_and_the_next_lab_waits_for_that(claim):
+def test_a_claim_lasts_as_long_as_its_supervisor_and_the_next_lab_waits_for_that(claim):
     with claim("/first", 12) as descriptor:
-        keepers_copy = os.dup(descriptor)
+        supervisors_copy = os.dup(descriptor)
     said = []
 
     def end_the_first(line):
         said.append(line)
-        os.close(keepers_copy)
+        os.close(supervisors_copy)
 
     with claim("/second", 2, end_the_first, wait=30):
         assert len(list(capacity.CLAIMS.glob("*.json"))) == 1
