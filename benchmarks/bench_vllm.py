@@ -47,7 +47,7 @@ def ours(rig, replica, context: int, out: Path) -> dict[str, float]:
 
 
 def take_turns(lab: Lab) -> list[tuple[dict[str, float], dict[str, float]]]:
-    cpu_lab.furnish(lab)
+    cpu_lab.use_real_engines(lab)
     rig = cpu_lab.CpuRig(lab)
     rig.converge({"recheck_interval": "1h"}, text={"allow_downtime": True})
     (replica,) = rig.replicas()

@@ -11,7 +11,7 @@ def rig(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("lab"))
     lab.up(gaudi_hosts=2, balancers=1, ttl=3 * 3600)
     try:
-        cpu_lab.furnish(lab)
+        cpu_lab.use_real_engines(lab)
         yield cpu_lab.CpuRig(lab)
     finally:
         lab.down()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from gaudi_fleet.lab import cgroups, layers, project
+from gaudi_fleet.lab import layers, project
 from gaudi_fleet.lab.files import write
 from gaudi_fleet.lab.hosts import REGISTRY_STORAGE
 from gaudi_fleet.lab.registry import store_image
@@ -32,7 +32,7 @@ ENV = {
     "DO_NOT_TRACK": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
-    "TORCHDYNAMO_DISABLE": "1",  # the image has no compiler
+    "TORCHDYNAMO_DISABLE": "1",  # The image has no compiler.
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -51,7 +51,7 @@ DEPLOY_SECONDS = 2400
 
 class CpuRig(Rig):
     def converge(self, timers=None, **services):
-        """Deploys just these services, each with these changes to fleet.yaml. Returns the output."""
+        """Deploy only these services, each with these changes to fleet.yaml, and return the output."""
         self.restore_files()
         with self.editing() as fleet:
             fleet["timers"].update(timers or {})
@@ -60,7 +60,7 @@ class CpuRig(Rig):
         return self.start_deploy("--data", f"remove={others}").ends(timeout=DEPLOY_SECONDS)
 
     def probe(self, service, *names):
-        """The results of `gaudi-fleet probe` on a service's sole replica, by probe."""
+        """Run `gaudi-fleet probe` on a service's only replica, and return the results by probe."""
         argv = self.lab.command(["gaudi-fleet", "probe", INVENTORY, service, "--json", "--only", ",".join(names)])
         done = subprocess.run(argv, capture_output=True, text=True, timeout=DEPLOY_SECONDS)
         assert done.stdout, done.stderr
@@ -70,7 +70,7 @@ class CpuRig(Rig):
         return {result["probe"]: result for result in results}
 
     def signal_core(self, replica, signal):
-        """Signals vLLM's engine core, by its id, and leaves the API server alone."""
+        """Send a signal to vLLM's engine core, by its process id, and leave the API server alone."""
         rows = self.run(replica.host, f"docker top {replica.container} -o pid,comm").stdout.splitlines()
         (pid,) = (row.split()[0] for row in rows if "EngineCor" in row)
         self.run(replica.host, f"kill -{signal} {pid}")
@@ -80,42 +80,43 @@ class CpuRig(Rig):
         return self.run(replica.host, events + " --format='{{.Actor.Attributes.exitCode}}'").stdout.split()
 
     def get(self, replica, path):
-        """Straight from the engine. Any status but a success is an error."""
+        """Fetch a page straight from the engine. Any status but a success is an error."""
         return self.run(replica.host, f"curl --fail --silent --max-time 30 127.0.0.1:{replica.port}{path}").stdout
 
     def journal(self, replica, unit):
         return self.run(replica.host, f"journalctl --output=cat --unit=gaudi-{unit}-{replica.name}").stdout
 
 
-def furnish(lab):
-    """Replaces the stand-in engines and weights of a lab that is up, and its project's fleet file."""
+def use_real_engines(lab):
+    """Replace the stand-in engines and weights of a lab that is up, and its project's fleet file."""
     images = {f"v{version}": _image(lab, version) for version in VERSIONS}
     serve_from_depot(lab, CACHE / "models")
     for host in lab.hosts.values():
         if host.role == "gaudi":
-            lend(lab, CACHE / "engines", host.name, ENGINES)
+            mount_on_host(lab, CACHE / "engines", host.name, ENGINES)
     write_project(lab, HERE, images)
 
 
 def write_project(lab, source, images):
-    """Gives the lab's project the recipes and the fleet file of a folder, with these images."""
+    """Give the lab's project the recipes and the fleet file of a folder, with these images."""
     shutil.copytree(source / "recipes", lab.folder / "recipes", dirs_exist_ok=True)
     (lab.folder / "inventory/lab.yaml").write_text((source / "fleet.yaml").read_text() + yaml.dump({"images": images}))
 
 
 def serve_from_depot(lab, models):
-    """Has the lab's registry serve the images that were published, and its hub these models."""
-    lend(lab, _storage(lab), DEPOT.name, f"/{REGISTRY_STORAGE}")
-    lend(lab, models, DEPOT.name, HUB_STORE)
+    """Make the lab's registry serve the images that were published, and its hub these models."""
+    mount_on_host(lab, _storage(lab), DEPOT.name, f"/{REGISTRY_STORAGE}")
+    mount_on_host(lab, models, DEPOT.name, HUB_STORE)
 
 
-def lend(lab, folder, host, target):
-    pid = cgroups.first_process(_state(lab).cgroup / host)
-    subprocess.run([sys.executable, HERE / "lend.py", folder, str(pid), target], check=True)
+def mount_on_host(lab, folder, host, target):
+    """Mount a folder of this machine on a lab host, until the lab ends."""
+    pid = lab.init_pid(host)
+    subprocess.run([sys.executable, HERE / "mount_on_host.py", folder, str(pid), target], check=True)
 
 
 def publish(lab, name, label, vllm, search_path, metadata, env):
-    """Makes an image of the `vllm` package in a folder, and returns its reference.
+    """Make an image of the `vllm` package in a folder, and return its reference.
 
     Python finds everything else on `search_path`, which a service mounts. `metadata` has the versions that the image
     reports of packages which are not mounted.
@@ -130,8 +131,8 @@ def publish(lab, name, label, vllm, search_path, metadata, env):
         for source, path in (
             (rootfs, "usr/bin/lscpu"),
             (rootfs, f"{LIBRARIES}/libsmartcols.so.1"),
-            (Path("/"), f"{LIBRARIES}/libnuma.so.1"),  # which the hosts' system lacks
-            (Path("/"), "usr/bin/git"),  # which the plugin runs as it starts
+            (Path("/"), f"{LIBRARIES}/libnuma.so.1"),  # The hosts' system lacks this one.
+            (Path("/"), "usr/bin/git"),  # The plugin runs git as it starts.
         ):
             (tree / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source / path, tree / path)

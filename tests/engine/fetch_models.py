@@ -1,4 +1,4 @@
-"""Downloads these models, or all, and lays them out as the stand-in hub's store: fetch_models.py FOLDER [MODEL...]"""
+"""Download models into the layout of the stand-in hub's store. Usage: fetch_models.py FOLDER [MODEL...]"""
 
 import sys
 import tempfile

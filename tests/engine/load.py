@@ -1,4 +1,4 @@
-"""Streaming clients in a loop, with the official `openai` package, and what became of each request."""
+"""Load for the real engines: clients that stream in a loop with the `openai` package, and record each outcome."""
 
 import contextlib
 import json
@@ -10,12 +10,12 @@ from lab.rig import wait_for
 from lab.traffic import client, inside
 
 TEXT, PORT = "HuggingFaceTB/SmolLM2-135M-Instruct", 8001
-PATIENCE, LONGEST_RUN = 900, 3600  # seconds
+TIMEOUT, LONGEST_RUN = 900, 3600  # seconds
 
 
 @dataclass
 class Request:
-    outcome: str = "failed"  # or cut, once a stream has begun; or good, with all its tokens and [DONE]
+    outcome: str = "failed"  # "cut" once the stream has begun, and "good" once it has all its tokens and [DONE]
     error: str = ""
     version: str = ""  # of the vLLM that answered
     sent: float = field(default_factory=time.time)
@@ -70,15 +70,15 @@ class Load:
             future.result()
 
     def goes_on(self):
-        """Waits until some requests that are sent from now on have been answered."""
+        """Wait until some requests that are sent from now on have been answered."""
         now = time.time()
-        wait_for(lambda: sum(r.sent > now and r.outcome == "good" for r in self.requests) >= 3, "answers", PATIENCE)
+        wait_for(lambda: sum(r.sent > now and r.outcome == "good" for r in self.requests) >= 3, "answers", TIMEOUT)
 
     def lost(self):
         return [request for request in self.requests if request.outcome != "good"]
 
     def _loop(self, tokens):
         deadline = time.monotonic() + LONGEST_RUN
-        with client(self.lab, PORT, timeout=PATIENCE) as api:
+        with client(self.lab, PORT, timeout=TIMEOUT) as api:
             while time.monotonic() < deadline and not self._stop.wait(0.2):
                 self.requests.append(stream(api, tokens))

@@ -1,4 +1,4 @@
-"""Mounts a folder of this machine on a lab host, until the lab ends. Usage: lend.py FOLDER PID TARGET
+"""Mount a folder of this machine on a lab host, until the lab ends. Usage: mount_on_host.py FOLDER PID TARGET
 
 `mount --bind` cannot cross mount namespaces, but a detached mount can. Only a process with one thread may follow it.
 """

@@ -1,11 +1,13 @@
-"""Real vLLM, through the commands that an operator types. Each test stands alone; in this order they start the fewest
-engines."""
+"""Real vLLM on the CPU, deployed and probed through the commands that an operator types.
+
+Each test stands alone, but in this order they start the fewest engines.
+"""
 
 import re
 import time
 from collections import Counter
 
-from load import PATIENCE, PORT, Load, stream
+from load import PORT, TIMEOUT, Load, stream
 
 from gaudi_fleet.agent.gate.watchdog import parse_metrics
 from gaudi_fleet.agent.probes.probe import FILLER
@@ -13,8 +15,8 @@ from lab.rig import wait_for
 from lab.traffic import client, inside
 
 STALL = 15  # seconds
-WATCHFUL = {"stall_timeout": STALL}
-ENGINE_PROBES = ("health", "logprobs", "sampling", "warm-up", "speed")  # which ask no wit of the model
+SHORT_STALL_TIMEOUT = {"stall_timeout": STALL}
+ENGINE_PROBES = ("health", "logprobs", "sampling", "warm-up", "speed")  # A weak model can pass these.
 
 
 def applied_fixes(rig, replica):
@@ -47,11 +49,11 @@ def test_an_upgrade_under_streaming_load_fails_and_cuts_no_request(rig):
 
 
 def test_a_stopped_core_leaves_the_balancer_and_returns_when_it_is_continued(rig):
-    rig.converge(WATCHFUL, text={"replicas": 2})
+    rig.converge(SHORT_STALL_TIMEOUT, text={"replicas": 2})
     victim, other = rig.replicas()
     containers, receipts = rig.containers(), len(rig.receipts(victim.host))
     with Load(rig.lab, lengths=(4, 16, 16)) as load:
-        wait_for(lambda: parse_metrics(rig.get(victim, "/metrics")).pending, "a request on the victim", PATIENCE)
+        wait_for(lambda: parse_metrics(rig.get(victim, "/metrics")).pending, "a request on the victim", TIMEOUT)
         rig.signal_core(victim, "STOP")
         stopped = time.monotonic()
         try:
@@ -64,7 +66,7 @@ def test_a_stopped_core_leaves_the_balancer_and_returns_when_it_is_continued(rig
         finally:
             rig.signal_core(victim, "CONT")
         continued = time.monotonic()
-        wait_for(lambda: len(rig.up("text")) == 2, "the replica to return", PATIENCE)
+        wait_for(lambda: len(rig.up("text")) == 2, "the replica to return", TIMEOUT)
         print(f"left after {left - stopped:.0f} s, and was back {time.monotonic() - continued:.0f} s after SIGCONT")
         assert len(rig.receipts(victim.host)) > receipts
     assert load.lost() == newcomers.lost() == []
@@ -72,10 +74,10 @@ def test_a_stopped_core_leaves_the_balancer_and_returns_when_it_is_continued(rig
 
 
 def test_a_prefill_that_outlasts_the_stall_timeout_is_no_stall(rig):
-    rig.converge(WATCHFUL, text={})
+    rig.converge(SHORT_STALL_TIMEOUT, text={})
     (replica,) = rig.replicas()
     stalls, still_since, longest = rig.journal(replica, "gate").count("stalled"), {}, 0
-    with inside(rig.lab) as executor, client(rig.lab, PORT, timeout=PATIENCE) as api:
+    with inside(rig.lab) as executor, client(rig.lab, PORT, timeout=TIMEOUT) as api:
         answer = executor.submit(stream, api, 1, f"{time.time()} {FILLER * 220}")
         while not answer.done():
             steps, now = parse_metrics(rig.get(replica, "/metrics")).steps, time.monotonic()
@@ -109,7 +111,7 @@ def test_a_killed_core_exits_with_status_0_and_is_probed_again_before_it_serves(
     killed = time.monotonic()
     wait_for(lambda: not rig.up("text"), "the dead replica to leave")
     left = time.monotonic()
-    wait_for(lambda: rig.up("text"), "the replica to return", PATIENCE)
+    wait_for(lambda: rig.up("text"), "the replica to return", TIMEOUT)
 
     print(f"left after {left - killed:.0f} s, and was back after {time.monotonic() - killed:.0f} s")
     assert [r["passed"] for r in rig.receipts(replica.host) if r["invocation"] not in before][-1:] == [True]

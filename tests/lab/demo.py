@@ -42,7 +42,7 @@ def show(rig):
     deploy(rig)
     for service, model in MODELS.items():
         console.print(f"\n{model}, through the balancer: What is 23 x 17?\n  {ask(rig, service, 'What is 23 x 17?')}")
-    console.export_text()  # the picture starts here
+    console.export_text()  # This empties the recording, so the picture starts here.
     for title, image, status in (("Upgrade", "v0.30.0", 0), ("Try a release that answers wrongly", "wrong-answers", 1)):
         heading(f"{title}, under load: image: {image}")
         rig.set("gemma", image=image)
@@ -56,7 +56,7 @@ def show(rig):
 
 
 def deploy(rig, status=0):
-    """Shows our lines as they come, without pyinfra's own, which go to stderr."""
+    """Run a deploy and show its lines as they come, without pyinfra's own, which go to stderr."""
     console.print("$ pyinfra -y inventory/lab.py deploy.py")
     in_colour = "env", "FORCE_COLOR=1", "TTY_INTERACTIVE=0", "TERM=xterm"
     argv = rig.lab.command([*in_colour, "timeout", "900", "pyinfra", "-y", INVENTORY, "deploy.py"])

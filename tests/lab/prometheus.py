@@ -1,4 +1,4 @@
-"""Debian's Prometheus, unpacked and not installed, so that no service starts on this machine."""
+"""A real Prometheus for the monitoring tests. Debian's package is only unpacked, so no service gets installed."""
 
 import json
 import subprocess
@@ -20,11 +20,11 @@ def program(name):
 def promtool(*args, stdin=None):
     done = subprocess.run([program("promtool"), *map(str, args)], input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "FAILED" not in done.stdout + done.stderr  # how it reports a lint error
+    assert "FAILED" not in done.stdout + done.stderr  # It reports a lint error so, with status 0.
 
 
 class Prometheus:
-    """On the loopback of the lab's own network. It ends with the rig's other commands."""
+    """A server on the loopback of the lab's own network. It ends with the rig's other commands."""
 
     ADDRESS = "127.0.0.1:9090"
 
@@ -34,7 +34,7 @@ class Prometheus:
         rig.start(program("prometheus"), f"--config.file={config}", f"--web.listen-address={self.ADDRESS}", storage)
 
     def query(self, expression, label):
-        """The values by one label. Empty until it has started."""
+        """Return an expression's values by one label, or nothing until the server has started."""
         url = f"http://{self.ADDRESS}/api/v1/query?query={urllib.parse.quote(expression)}"
         argv = self.rig.lab.command(["curl", "--silent", "--fail", "--noproxy", "*", "--max-time", "10", url])
         done = subprocess.run(argv, capture_output=True, text=True)

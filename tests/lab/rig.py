@@ -1,4 +1,4 @@
-"""Driving a lab as an operator does, and looking into its hosts as the product cannot."""
+"""The tests' helper for a lab: it runs commands as an operator does, and reads the hosts' state behind their back."""
 
 import contextlib
 import json
@@ -16,6 +16,7 @@ INVENTORY = "inventory/lab.py"
 GEMMA, LAGUNA = "google/gemma-4-31B-it", "poolside/Laguna-S-2.1"
 PORTS, MODELS = {"gemma": 8001, "laguna": 8002}, {"gemma": GEMMA, "laguna": LAGUNA}
 STATE = "/var/lib/gaudi-fleet"
+# This removes the replicas, the balancer and the ledger from a host. Images, weights and releases stay.
 WIPE = f"""
     systemctl stop 'gaudi-job-*'
     units=$(ls /etc/systemd/system | grep ^gaudi-)
@@ -33,6 +34,7 @@ DEPLOYED_FILES = (
 
 
 def wait_for(condition, what, timeout=90):
+    """Poll until a condition gives a true value, and return that value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
@@ -42,6 +44,8 @@ def wait_for(condition, what, timeout=90):
 
 @dataclass(frozen=True)
 class Replica:
+    """A replica as its host has recorded it."""
+
     host: str
     name: str
     record: dict
@@ -64,7 +68,8 @@ class Command:
 
     def __init__(self, argv, stdin=subprocess.DEVNULL):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
-        argv = ["env", "--default-signal=INT", *argv]  # which a shell ignores for tests that it runs in the background
+        # If a shell runs the tests in the background, they inherit an ignored SIGINT, and so would this command.
+        argv = ["env", "--default-signal=INT", *argv]
         self.process = subprocess.Popen(argv, stdin=stdin, stdout=self._log, stderr=subprocess.STDOUT, text=True)
 
     @property
@@ -73,11 +78,12 @@ class Command:
             return log.read()
 
     def says(self, text):
+        """Wait until the command has printed this text."""
         wait_for(lambda: self.process.poll() is not None or text in self.output, f"the words {text!r}")
         assert text in self.output, self.output
 
     def ends(self, status=0, timeout=400):
-        """Returns its output."""
+        """Wait until the command ends, check its exit status, and return its output."""
         try:
             self.process.wait(timeout)
         finally:
@@ -89,6 +95,8 @@ class Command:
 
 
 class Rig:
+    """A lab that is up, with its project's files."""
+
     def __init__(self, lab):
         self.lab = lab
         self.run = lab.run
@@ -99,7 +107,7 @@ class Rig:
         self.first_deploy = ""  # The output of the first reset's deploy, which pulled the images and the weights.
         self._started, self._layout_at_reset, self._files_at_reset = [], None, None
 
-    # What an operator does.
+    # These methods do what an operator does.
 
     def start(self, *argv, **options):
         self._started.append(Command(self.lab.command(argv), **options))
@@ -115,6 +123,7 @@ class Rig:
         return self.start("gaudi-fleet", command, INVENTORY, *args).ends(status)
 
     def json(self, command, *args, status=0):
+        """Run a `gaudi-fleet` command with `--json`, and return what it printed."""
         argv = self.lab.command(["gaudi-fleet", command, INVENTORY, *args, "--json"])
         done = subprocess.run(argv, capture_output=True, text=True, timeout=400)
         assert done.returncode == status, done.stdout + done.stderr
@@ -122,6 +131,7 @@ class Rig:
 
     @contextlib.contextmanager
     def editing(self):
+        """Yield the fleet file as a dictionary, and write it back afterwards."""
         fleet = yaml.safe_load(self.fleet_file.read_text())
         yield fleet
         self.fleet_file.write_text(yaml.safe_dump(fleet, sort_keys=False))
@@ -131,6 +141,7 @@ class Rig:
             fleet["services"][service].update(keys)
 
     def leave_out(self, *hosts):
+        """Write the inventory without these hosts, and with all the others."""
         lines = self._pristine[self.inventory].splitlines(keepends=True)
         self.inventory.write_text("".join(line for line in lines if not any(f'"{host}"' in line for host in hosts)))
 
@@ -146,7 +157,7 @@ class Rig:
         """
         self.restore_files()
         for host in self.lab.hosts:
-            self.lab.mend(host)
+            self.lab.reconnect(host)
         self.run("depot", "systemctl start docker-registry standin-hub")
         if self._layout() != self._layout_at_reset:
             with ThreadPoolExecutor() as pool:
@@ -186,16 +197,17 @@ class Rig:
         while self._started:
             self._started.pop().process.kill()
 
-    # What is really there.
+    # These methods read what is really on the hosts.
 
     def root(self, host):
-        """Far cheaper than a command in the host, for what tests poll."""
-        return Path(f"/proc/{self.lab._first_process(host)}/root")
+        """Return the host's file system as this machine sees it. Reading there is far cheaper than a command."""
+        return Path(f"/proc/{self.lab.init_pid(host)}/root")
 
     def _glob(self, host, pattern):
         return sorted(self.root(host).glob(pattern.lstrip("/")))
 
     def read_all(self, host, pattern):
+        """Return the content of each JSON file on a host that matches a pattern."""
         found = []
         for path in self._glob(host, pattern):
             with contextlib.suppress(FileNotFoundError):
@@ -218,7 +230,7 @@ class Rig:
         return self.read_all(host, f"{STATE}/runs/*/*.json")
 
     def containers(self, service=""):
-        """Their ids, which change at every start."""
+        """Return the id of each engine's container, by name. An id changes at every start."""
         line = f"docker ps -a --filter name=gaudi-engine-{service} --format '{{{{.Names}}}} {{{{.ID}}}}'"
         return dict(row.split() for host in self.gaudi for row in self.run(host, line).stdout.splitlines())
 
@@ -227,7 +239,7 @@ class Rig:
         return sorted(unit for host in self.lab.hosts for unit in self.run(host, line).stdout.split())
 
     def servers(self, service, balancer="lb1"):
-        """HAProxy's status for each replica of a service."""
+        """Return HAProxy's status for each replica of a service, or nothing while HAProxy is down."""
         try:
             with socket.socket(socket.AF_UNIX) as admin:
                 admin.connect(f"{self.root(balancer)}/run/gaudi-balancer/admin.sock")
@@ -240,18 +252,19 @@ class Rig:
         return {row[1].split(":")[0]: row[17] for row in rows if row[0] == service and row[1] != "BACKEND"}
 
     def up(self, service, balancer="lb1"):
+        """Return the names of the replicas to which a balancer sends a service's requests."""
         return sorted(name for name, status in self.servers(service, balancer).items() if status.startswith("UP"))
 
     def await_up(self, service, count=2):
         wait_for(lambda: len(self.up(service)) == count, f"{count} replicas of {service} in the balancer")
 
     def swaps(self):
-        """The phase of each swap that is under way."""
+        """Return the phase of each swap that is under way, by replica."""
         jobs = [job for host in self.gaudi for job in self.read_all(host, "/run/gaudi-fleet/jobs/swap-*.json")]
         return {job["name"].removeprefix("swap-"): job["phase"] for job in jobs if not job["done"]}
 
     def snapshot(self):
-        """Changes when anything of ours is written or restarted on any host."""
+        """Return a value that changes when anything of gaudi-fleet's is written or restarted on any host."""
         line = (
             f"find {STATE} /etc/gaudi-fleet /etc/systemd/system /run/gaudi-fleet -printf '%p %T@ %s\\n' 2>&1 | sort;"
             "systemctl show 'gaudi-*' -p Id -p InvocationID | sort; pgrep -x haproxy;"
@@ -260,5 +273,5 @@ class Rig:
         return {host: self.run(host, line).stdout for host in self.lab.hosts}
 
     def inject(self, replica, *faults):
-        """Makes a running stand-in engine misbehave, or with no faults behave again."""
+        """Give a running stand-in engine these faults. With none, it behaves again."""
         self.run(replica.host, f"docker exec {replica.container} sh -c 'echo {','.join(faults)} > /tmp/standin-faults'")

@@ -1,4 +1,4 @@
-"""The guarantees "Probed first" and "No cut streams" for whatever happens to a replica with no controller around."""
+"""The guarantees "Probed first" and "No cut streams", when something happens to a replica outside a deploy."""
 
 import pytest
 
@@ -9,7 +9,7 @@ ENGINE, GATE = "gaudi-engine-gemma-1", "gaudi-gate-gemma-1"
 
 
 def comes_back(rig, traffic, action):
-    """Waits until a new process of gemma-1 has answered through the balancer."""
+    """Do the action, and wait until a new process of gemma-1 has answered through the balancer."""
 
     def started():
         return {each.started for each in traffic.requests if each.outcome == "good" and each.by.startswith("gaudi01/")}
@@ -21,6 +21,7 @@ def comes_back(rig, traffic, action):
 
 
 def last_scope(rig):
+    """Return how much of the suite gemma-1's gate ran when it last probed."""
     return [receipt for receipt in rig.receipts("gaudi01") if receipt["replica"] == "gemma-1"][-1]["scope"]
 
 

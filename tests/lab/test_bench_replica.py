@@ -1,4 +1,4 @@
-"""`gaudi-fleet bench` borrows a replica, and gives it back."""
+"""`gaudi-fleet bench` holds a replica while it measures, and returns it to service afterwards."""
 
 import json
 import signal
@@ -15,7 +15,7 @@ def test_a_replica_is_out_of_traffic_for_the_sweep_alone_even_after_ctrl_c(rig, 
     bench = rig.start("gaudi-fleet", "bench", INVENTORY, replica.name, *load)
     bench.says(f"{replica.name} is held")
     wait_for(out.exists, "the first row")
-    rig.inject(replica, "stall")  # only hanging up can end the round now
+    rig.inject(replica, "stall")  # Now the round can end only if the client hangs up.
     assert replica.name not in rig.up("gemma")
     assert rig.run("lb1", "flock --nonblock /run/gaudi-fleet/lock true", check=False).returncode == 0
 

@@ -22,7 +22,7 @@ WEATHER = {
 
 
 def engine_says(rig, replica):
-    """The stand-in engine's own arguments, environment and fixes."""
+    """Return the arguments, environment and fixes that a stand-in engine reports of itself."""
     return json.loads(rig.run(replica.host, f"curl -sS localhost:{replica.port}/standin").stdout)
 
 
@@ -154,7 +154,7 @@ def test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text(idle):
 
 @pytest.mark.full
 def test_a_faulty_host_has_all_its_problems_listed_and_the_others_go_on(idle):
-    """With no balancer of ours, and the weights on what counts as a shared store."""
+    """The fleet has no balancer, and a bind mount makes its weights folder count as a shared store."""
     rig = idle(hosts=3, balancers=0)
     rig.run(
         "gaudi01",

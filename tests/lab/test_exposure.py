@@ -36,7 +36,7 @@ EVERYTHING = f"""
 
 @pytest.fixture(scope="module")
 def deployed(tmp_path_factory):
-    """gemma on gaudi01, behind lb1. lb2 is there to be added."""
+    """Serve gemma on gaudi01 behind lb1, with every kind of secret. lb2 is left out, so that a test can add it."""
     lab = Lab(tmp_path_factory.mktemp("exposure"))
     lab.up(gaudi_hosts=1, balancers=2)
     try:
@@ -53,7 +53,7 @@ def deployed(tmp_path_factory):
         rig.leave_out("lb2")
         for host in ("gaudi01", "lb1"):
             rig.run(host, f"systemd-run --unit=watcher sh -c {shlex.quote(WATCH_PROCESSES.replace('$', '$$'))}")
-        rig.first_output = rig.deploy("-vvv", "--debug", "--debug-operations")  # which lists them and runs none
+        rig.first_output = rig.deploy("-vvv", "--debug", "--debug-operations")  # This lists them and runs none.
         rig.first_output += rig.deploy("-vvv", "--debug", "--diff")
         for host in ("gaudi01", "lb1"):
             rig.run(host, "kill $(pgrep -n -P $(systemctl show --value -p MainPID watcher) -x sh)")
@@ -149,7 +149,7 @@ def test_a_new_balancer_is_let_in_by_a_host_outside_the_limit(fleet):
 
 
 def test_the_table_is_in_force_before_anything_listens_after_a_reboot(fleet):
-    fleet.run("gaudi01", "systemctl enable nftables")  # whose stock configuration flushes every table
+    fleet.run("gaudi01", "systemctl enable nftables")  # Its stock configuration flushes every table.
     fleet.lab.reboot("gaudi01")
     line = "systemctl show --value -p ActiveEnterTimestampMonotonic"
     units = ("gaudi-firewall", "gaudi-gate-gemma-1.socket", "gaudi-engine-gemma-1")
@@ -163,7 +163,7 @@ def test_the_table_is_in_force_before_anything_listens_after_a_reboot(fleet):
 
 
 @pytest.mark.full
-def test_a_table_that_was_edited_by_hand_is_mended(fleet):
+def test_a_table_that_was_edited_by_hand_is_repaired(fleet):
     fleet.run("gaudi01", "nft insert rule inet gaudi_fleet callers accept")
     assert reaches(fleet, "depot")
     fleet.deploy()

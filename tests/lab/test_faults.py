@@ -14,7 +14,7 @@ full = pytest.mark.full
 
 
 def slow_start(rig, **keys):
-    """Leaves a test the time to act while an engine starts."""
+    """Slow down the start of gemma's next release, so that a test has time to act during it."""
     rig.set("gemma", env={"STANDIN_START_SECONDS": "3"}, **keys)
 
 
@@ -118,8 +118,8 @@ def test_a_dead_host_counts_against_the_budget_until_it_is_held(rig):
         serving = [(each.host, each.label) for each in rig.replicas("gemma") if each.name in rig.up("gemma")]
         assert serving == [("gaudi01", NEW), ("gaudi03", NEW)]
 
-        rig.lab.mend("gaudi02")
-        rig.deploy()  # which tells the host of its hold
+        rig.lab.reconnect("gaudi02")
+        rig.deploy()  # This tells the host of its hold.
         assert "gemma-2" not in rig.up("gemma")
     traffic.assert_lossless()
     assert not [request for request in traffic.requests if request.by.startswith("gaudi02/")]
@@ -159,7 +159,7 @@ def test_a_host_cut_off_during_its_swap_counts_against_the_budget(rig):
         assert "gemma-1 on gaudi01 is unreachable" in output
         assert rig.containers("gemma-2") == untouched
 
-        rig.lab.mend("gaudi01")
+        rig.lab.reconnect("gaudi01")
         wait_for(
             lambda: rig.run("gaudi01", "flock -n /run/gaudi-fleet/lock true", check=False).returncode == 0, "its lock"
         )
@@ -220,7 +220,7 @@ def test_one_balancer_down_is_reported_and_blocks_nothing(rig):
         assert "lb2: cannot be reached" in rig.deploy(status=1)
         assert rig.labels("gemma") == [NEW, NEW]
     traffic.assert_lossless()
-    rig.lab.mend("lb2")
+    rig.lab.reconnect("lb2")
     assert "lb2      write the ledger" in rig.deploy()
 
 

@@ -92,7 +92,7 @@ def test_engine_outlasts_fragmented_memory_and_runs_with_its_own_limits(rig):
         rig,
         covered(gemma.host, COMPACT, "0"),
         (gemma.host, f"echo '{script}' >{journalctl}; chmod +x {journalctl}", f"rm {journalctl}"),
-        (gemma.host, f"systemd-run -u stranger flock {node} sleep 600", "systemctl stop stranger"),
+        (gemma.host, f"systemd-run -u intruder flock {node} sleep 600", "systemctl stop intruder"),
     ):
         rig.run(gemma.host, f"systemctl start {unit}")
         wait_for(lambda: rig.read_all(gemma.host, start)[0]["restarts"] > before, "an exit for want of a card")

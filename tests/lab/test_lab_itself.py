@@ -1,4 +1,4 @@
-"""The lab is what the other tests take it for. These share one small lab, and each leaves it in working order."""
+"""The lab does what the other tests rely on. These share one small lab, and each leaves it in working order."""
 
 import json
 import os
@@ -45,7 +45,7 @@ def reference(lab, label):
 
 
 def python_in(lab, label, code, flags=""):
-    """What the code prints in a container, as JSON."""
+    """Run Python code in a container of an image, and parse what it prints as JSON."""
     run = f"docker run --rm --net=host {flags} --entrypoint python3 {reference(lab, label)}"
     return json.loads(lab.run("gaudi01", f"{run} -c {shlex.quote(code)}").stdout)
 
@@ -212,14 +212,14 @@ print(json.dumps([refusal, sound, os.path.basename(hub.snapshot_download({GEMMA!
     assert python_in(small, "v0.26.0", code, f"-e HF_ENDPOINT={HUB} -e HF_TOKEN=key") == [401, [True] * 3, new, [0, 1]]
 
 
-def test_cut_host_is_unreachable_until_it_is_mended(small):
+def test_cut_host_is_unreachable_until_it_is_reconnected(small):
     def reaches_registry():
         return small.run("lb1", f"curl -sf -m 1 http://{REGISTRY}/v2/", check=False).returncode == 0
 
     small.cut("lb1")
     assert not reaches_registry()
     assert small.run("lb1", "hostname").stdout == "lb1\n"
-    small.mend("lb1")
+    small.reconnect("lb1")
     wait_until(reaches_registry, 30, "lb1 to be back")
 
 
@@ -245,7 +245,7 @@ def test_second_lab_runs_beside_the_first_and_down_leaves_only_its_project(small
 
     assert cli("down", tmp_path).returncode == 0
     assert [trace for trace in traces if trace.exists()] == []
-    wait_until(lambda: not network.exists(), 30, "the keeper, which lets go of its lock first, to exit")
+    wait_until(lambda: not network.exists(), 30, "the supervisor, which lets go of its lock first, to exit")
     assert (tmp_path / "deploy.py").exists()
     assert small.ssh("gaudi01", "getent hosts depot").stdout.split() == ["10.77.0.2", "depot"]
 

@@ -20,7 +20,7 @@ ZERO = "0" * 12
 
 @contextlib.contextmanager
 def planted(rig, *faults):
-    """Each fault is a host, a line that plants it, and a line that undoes it."""
+    """Plant faults for the length of a `with` block. Each is a host, a line that plants it, and one that undoes it."""
     with contextlib.ExitStack() as stack:
         for host, plant, undo in faults:
             stack.callback(rig.run, host, undo)
@@ -29,11 +29,12 @@ def planted(rig, *faults):
 
 
 def changed(host, path, command):
+    """Return a fault that changes a file by running a command on it."""
     return host, f"cp -p {path} /run/kept-{hash(path)}; {command} {path}", f"cp -p /run/kept-{hash(path)} {path}"
 
 
 def covered(host, path, text):
-    """A synthetic file over one of the kernel's, in this host's mount namespace alone."""
+    """Return a fault that mounts a made-up file over one of the kernel's, in this host's mount namespace alone."""
     return host, f"f=$(mktemp); echo '{text}' >$f; mount --bind $f {path}; rm $f", f"umount {path}"
 
 
@@ -77,7 +78,7 @@ def test_status_and_prometheus_see_a_crash_a_lost_host_and_a_service_below_its_f
             # laguna has lost a replica too, and is at its floor.
             assert wait_for(lambda: prometheus.query(firing, "service"), "the alert") == {"gemma": 1}
     finally:
-        rig.lab.mend(other.host)
+        rig.lab.reconnect(other.host)
     rig.await_up("gemma")
     wait_for(lambda: not prometheus.query(firing, "service"), "the alert to end")
 
@@ -186,7 +187,7 @@ def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
         rig,
         (spare, f"rm {bound}", f"ln -s ../../devices/{card} {bound}"),
         changed(spare, f"{accel}/accel1/device/status", "echo Needs reset >"),
-        (spare, "systemd-run -u stranger flock /dev/accel/accel2 sleep 600", "systemctl stop stranger"),
+        (spare, "systemd-run -u intruder flock /dev/accel/accel2 sleep 600", "systemctl stop intruder"),
         changed(spare, "/sys/module/habanalabs/version", "echo 1.22.0-abc1234 >"),
         (spare, "mv /sys/module/habanalabs_ib /run", "mv /run/habanalabs_ib /sys/module"),
         (spare, f"touch /boot/vmlinuz-{kernel}", f"rm /boot/vmlinuz-{kernel}"),
@@ -194,9 +195,9 @@ def test_doctor_names_a_fault_of_every_class_at_once_and_changes_nothing(rig):
         covered(spare, "/proc/buddyinfo", "Node 0, zone Normal 90000 400 30 2 0 0 0 0 0 0 0"),
         (spare, f"mkdir -p {STATE}/models; mount -t tmpfs -o size=1m small {STATE}/models", f"umount {STATE}/models"),
         ("gaudi02", f"nft 'table inet planted {{ chain in {{ {wall} }}; }}'", "nft delete table inet planted"),
-        ("lb1", "systemd-run -u stranger python3 -m http.server -d /var/empty 8009", "systemctl stop stranger"),
+        ("lb1", "systemd-run -u intruder python3 -m http.server -d /var/empty 8009", "systemctl stop intruder"),
     ):
-        wait_for(lambda: ":8009" in rig.run("lb1", "ss -ltn").stdout, "the stranger's port")
+        wait_for(lambda: ":8009" in rig.run("lb1", "ss -ltn").stdout, "another program to take the port")
         found = rig.json("doctor", status=1)
     rig.await_up("gemma")
     complaints = found["problems"] + found["warnings"]

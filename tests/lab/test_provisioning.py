@@ -46,7 +46,7 @@ def provision(rig, **keys):
 
 
 def pin(rig, release):
-    """The replicas' image is built on 1.24.1."""
+    """Pin a driver release in the fleet file, and let the replicas' image, which is built on 1.24.1, run on it."""
     with rig.editing() as file:
         image = file["images"]["v0.26.0"]
         file["images"]["v0.26.0"] = image if isinstance(image, dict) else {"ref": image, "allow_gaudi_sw": ["1.24.1"]}
@@ -121,7 +121,7 @@ def test_the_hugepages_floor_raises_and_never_lowers(fleet):
 
 
 @pytest.mark.full
-def test_a_driver_changes_only_with_leave_one_host_at_a_time_and_loses_no_request(fleet):
+def test_a_driver_changes_only_with_permission_one_host_at_a_time_and_loses_no_request(fleet):
     boots = on_gaudi(fleet, BOOT)
     pin(fleet, "1.24.2-481")
     assert "--data reboot=gaudi01,gaudi02" in fleet.deploy(status=1)

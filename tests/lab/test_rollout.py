@@ -13,7 +13,7 @@ OLD, NEW = "v0.26.0", "v0.30.0"
 
 
 def with_spare_cards(rig):
-    """Takes laguna away, which leaves four cards free beside each replica of gemma."""
+    """Remove laguna, which leaves four cards free beside each replica of gemma."""
     with rig.editing() as fleet:
         del fleet["services"]["laguna"]
     rig.deploy("--data", "remove=laguna")

@@ -1,4 +1,4 @@
-"""A conversation stays on one replica, and reading its body for that costs no guarantee."""
+"""Routing keeps a conversation on one replica, and reading request bodies for that breaks no guarantee."""
 
 import http.client
 import json
@@ -21,7 +21,7 @@ OPENINGS = {
 
 
 def begin(rig, messages, held_back=0, headers=None, **keys):
-    """Sends all but the last bytes of a chat request."""
+    """Send a chat request, except for its last `held_back` bytes. Return the connection and those bytes."""
     body = json.dumps({"model": GEMMA, "messages": messages, "max_tokens": 1, **keys}).encode()
     connection = http.client.HTTPConnection(rig.lab.hosts["lb1"].address, 8001, timeout=60)
     call(rig.lab, connection.connect)
@@ -31,7 +31,7 @@ def begin(rig, messages, held_back=0, headers=None, **keys):
 
 
 def answer(connection, rest=b""):
-    """Who answered, and why the balancer chose it."""
+    """Finish a request, and return the host that answered and the balancer's reason for choosing it."""
     connection.send(rest)
     with connection.getresponse() as response:
         assert response.status == 200, response.read()
@@ -39,6 +39,7 @@ def answer(connection, rest=b""):
 
 
 def opening_at_home_on(rig, host):
+    """Find a first message that the balancer routes to this host."""
     openings = (OPENINGS["plain"](str(uuid.uuid4())) for _ in range(40))
     return next(opening for opening in openings if answer(*begin(rig, opening))[0] == host)
 

@@ -1,4 +1,4 @@
-"""Clients in a loop, with the official `openai` package, and what became of each request."""
+"""Load for the lab tests: clients that stream in a loop with the official `openai` package, and record each outcome."""
 
 import contextlib
 import ctypes
@@ -19,7 +19,7 @@ LONGEST_RUN = 600  # seconds
 
 @contextlib.contextmanager
 def inside(lab):
-    """An executor whose threads are on the lab's network."""
+    """Yield an executor whose threads are on the lab's network."""
 
     def join():
         with open(lab.network) as namespace:
@@ -30,26 +30,29 @@ def inside(lab):
 
 
 def client(lab, service, balancer="lb1", **options):
+    """Return an OpenAI client for a service, given by name or port. It never retries, so that no failure is hidden."""
     url = f"http://{lab.hosts[balancer].address}:{PORTS.get(service, service)}/v1"
     defaults = {"base_url": url, "api_key": "none", "max_retries": 0, "timeout": 30}
     return openai.OpenAI(**{"http_client": openai.DefaultHttpxClient(trust_env=False), **defaults, **options})
 
 
 def call(lab, function):
+    """Call a function on the lab's network, and return its result."""
     with inside(lab) as executor:
         return executor.submit(function).result()
 
 
 @dataclass
 class Request:
-    outcome: str = "failed"  # or cut, once a stream has begun; or good, with its finish_reason and [DONE]
+    outcome: str = "failed"  # "cut" once the stream has begun, and "good" once it has a finish_reason and [DONE]
     error: str = ""
-    by: str = ""  # HOST/PORT/IMAGE-LABEL
-    started: float = 0  # the engine process that took it
-    received: float = 0
+    by: str = ""  # the engine that answered, as HOST/PORT/IMAGE-LABEL
+    started: float = 0  # when that engine's process started, which tells one start from another
+    received: float = 0  # when that engine received the request
 
 
 def stream(api, model, tokens, request=None):
+    """Stream one answer, and return its record. Pass a `request` to watch that record from another thread."""
     request = request or Request()
     messages, finished = [{"role": "user", "content": f"Tell a story about {uuid.uuid4()}."}], False
     try:
@@ -73,7 +76,10 @@ def stream(api, model, tokens, request=None):
 
 
 class Traffic:
-    """Streams without pause for as long as its `with` block runs, and watches how many replicas the balancer has."""
+    """Streams for as long as its `with` block runs, with one client for each of `lengths`, in tokens.
+
+    `lowest` is the smallest number of replicas that the balancer had in that time.
+    """
 
     def __init__(self, rig, service="gemma", lengths=(SHORT, SHORT, 100), balancer="lb1"):
         self.rig, self.service, self.lengths, self.balancer = rig, service, lengths, balancer
@@ -98,7 +104,7 @@ class Traffic:
             future.result()
 
     def goes_on(self):
-        """Waits for some more good answers."""
+        """Wait for three more good answers."""
         before = self.count("good")
         wait_for(lambda: self.count("good") >= before + 3, f"answers from {self.service}")
 
@@ -106,6 +112,7 @@ class Traffic:
         return sum(request.outcome == outcome for request in self.requests)
 
     def labels(self):
+        """Return the labels of the images that answered."""
         return {request.by.rpartition("/")[2] for request in self.requests if request.by}
 
     def assert_lossless(self):
@@ -113,7 +120,7 @@ class Traffic:
         self.assert_probed_first()
 
     def assert_probed_first(self):
-        """Every request reached a process that had passed its probes before. All of the lab shares one clock."""
+        """Check that each request reached a process that had already passed its probes. All hosts share one clock."""
         passed = [r for host in self.rig.gaudi for r in self.rig.receipts(host) if r["passed"]]
         answered = [request for request in self.requests if request.started]
         assert answered
@@ -132,7 +139,7 @@ class Traffic:
 
     def _watch(self):
         while self._running():
-            if servers := self.rig.servers(self.service, self.balancer):  # none while HAProxy is down
+            if servers := self.rig.servers(self.service, self.balancer):  # There are none while HAProxy is down.
                 up = sum(status.startswith("UP") for status in servers.values())
                 self.lowest = up if self.lowest is None else min(self.lowest, up)
             self._stop.wait(0.1)

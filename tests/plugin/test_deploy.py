@@ -8,7 +8,7 @@ from collections import Counter
 
 import cpu_lab
 import pytest
-from load import PATIENCE, PORT, TEXT, Load
+from load import PORT, TEXT, TIMEOUT, Load
 from server import HERE, ON_THE_CPU, ROOT, SHIM, VLLM
 
 from gaudi_fleet.lab.lab import Lab
@@ -41,10 +41,12 @@ def rig(plugin, tmp_path_factory):
         cpu_lab.write_project(lab, HERE, {"v0.26.0": image})
         rig = cpu_lab.CpuRig(lab)
         for host in rig.gaudi:
-            cpu_lab.lend(lab, SHIM, host, "/opt/shim")
-            cpu_lab.lend(lab, sysconfig.get_path("purelib"), host, "/opt/dependencies")
-            cpu_lab.lend(lab, plugin, host, "/opt/stock-plugin")
-            cpu_lab.lend(lab, shutil.copytree(plugin, tmp_path_factory.mktemp(host) / "plugin"), host, "/opt/plugin")
+            cpu_lab.mount_on_host(lab, SHIM, host, "/opt/shim")
+            cpu_lab.mount_on_host(lab, sysconfig.get_path("purelib"), host, "/opt/dependencies")
+            cpu_lab.mount_on_host(lab, plugin, host, "/opt/stock-plugin")
+            cpu_lab.mount_on_host(
+                lab, shutil.copytree(plugin, tmp_path_factory.mktemp(host) / "plugin"), host, "/opt/plugin"
+            )
         rig.converge(text={})
         yield rig
     finally:
@@ -53,7 +55,7 @@ def rig(plugin, tmp_path_factory):
 
 def ask(rig, question):
     def connected():
-        with client(rig.lab, PORT, timeout=PATIENCE) as api:
+        with client(rig.lab, PORT, timeout=TIMEOUT) as api:
             return question(api)
 
     return call(rig.lab, connected)
@@ -108,7 +110,7 @@ def test_a_changed_release_rolls_out_under_load_and_no_request_is_lost(rig):
 
 
 def test_without_the_pack_the_gate_refuses_the_plugin_and_names_a_fix(rig):
-    """As a new service, since in an upgrade every probe that the old release passed blocks anyway."""
+    """This uses a new service, since in an upgrade every probe that the old release passed blocks anyway."""
     with rig.editing() as fleet:
         text = fleet["services"]["text"]
         stock = {"replicas": 1, "port": 8002, "fixes": {"pack": "none"}, "probes": {"sampling": "block"}}

@@ -1,12 +1,13 @@
 #!/bin/sh
-# One boot of one host. The keeper starts this in the host's folder and cgroups, and in a new network namespace.
-# It has already mounted the host's disk on the folder "root".
+# Boots one host: connects it to the lab's network, mounts its file systems, and becomes its systemd.
+# The supervisor starts this in the host's folder and cgroups, and in a new network namespace. It has already mounted
+# the host's disk on the folder "root".
 # Usage: boot.sh NAME ADDRESS MAC
 set -eu
 name=$1 address=$2 mac=$3
 
 if [ $$ != 1 ]; then
-    # Process 1 is still the keeper, whose network has the bridge.
+    # Process 1 is still the supervisor, whose network has the bridge.
     nsenter --target 1 --net ip link delete "$name" 2>/dev/null || true
     ip link add eth0 address "$mac" type veth peer name "$name" netns 1
     nsenter --target 1 --net ip link set "$name" master bridge0 up
@@ -17,7 +18,7 @@ if [ $$ != 1 ]; then
     exec unshare --pid --kill-child --mount --uts --ipc --cgroup sh "$0" "$@"
 fi
 
-# Docker's and containerd's own overlays cannot stand on ours.
+# An overlay cannot be the upper layer of another, so Docker and containerd get plain folders for theirs.
 for store in docker containerd; do
     mkdir -p "$store" "root/var/lib/$store"
     mount --bind "$store" "root/var/lib/$store"
@@ -46,7 +47,7 @@ mount -t devpts -o newinstance,ptmxmode=0666,mode=620,gid=5 devpts root/dev/pts
 ln -s pts/ptmx root/dev/ptmx
 mount -t tmpfs tmpfs root/dev/shm
 
-# The stand-in cards, where the keeper has written some. Their nodes are /dev/null by other names.
+# Mount the stand-in cards' sysfs, if the supervisor has written one. Their device nodes act like /dev/null.
 if [ -d sys ]; then
     mkdir sys/class/net root/dev/accel
     mount --bind root/sys/class/net sys/class/net

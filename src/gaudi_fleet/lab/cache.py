@@ -1,4 +1,4 @@
-"""Folders that are slow to build: built once, named by what they are built from, and shared by all labs."""
+"""The cache of folders that are slow to build. Each is named by a hash of its inputs, and shared by all labs."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ def home() -> Path:
 
 
 def cached(kind: str, inputs: object, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills. It appears whole or not at all, and a second builder waits for the first."""
+    """Return the folder for these inputs, and call `build` to fill it if it does not exist yet.
+
+    The folder appears whole or not at all, and a second builder waits for the first.
+    """
     folder = home() / kind / hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     if folder.exists():
         return folder
-    home().mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds set-uid programs.
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)  # It is private, since it holds set-uid programs.
     folder.parent.mkdir(exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -33,7 +36,7 @@ def cached(kind: str, inputs: object, build: Callable[[Path], None]) -> Path:
 
 
 def fingerprint(tree: Path) -> str:
-    """A hash of the names, modes and contents of the files in a tree."""
+    """Return a hash of the names, modes and contents of the files in a tree."""
     digest = hashlib.sha256()
     for path in sorted(tree.rglob("*")):
         if path.is_file():

@@ -19,23 +19,26 @@ from pathlib import Path
 
 from gaudi_fleet.lab import machine
 
-CLAIMS = Path("/run/gaudi-fleet-lab")  # not in the cache, of which a machine may have several
+CLAIMS = Path("/run/gaudi-fleet-lab")  # This is not in the cache, because a machine may have several caches.
 HOSTS_PER_CORE = 6
-WAIT = 120.0
+WAIT_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
 class Claim:
-    folder: str  # of the lab's project
+    """One lab's share of the cap."""
+
+    folder: str  # the folder of the lab's project
     hosts: int
 
 
 def most_hosts(cores: int) -> int:
+    """Return the cap for a machine. Even one core gets room for two labs of six hosts, as the tests need."""
     return HOSTS_PER_CORE * max(cores, 2)
 
 
 @contextlib.contextmanager
-def claimed(claim: Claim, cap: int, say: Callable[[str], None], wait: float = WAIT) -> Iterator[int]:
+def claimed(claim: Claim, cap: int, say: Callable[[str], None], wait: float = WAIT_SECONDS) -> Iterator[int]:
     """Wait for room, and yield a descriptor. The claim lasts until all copies of that descriptor are closed.
 
     A lab that is larger than the cap may run, but only alone.
@@ -70,7 +73,7 @@ def _exclusively() -> Iterator[None]:
 
 
 def _live_claims() -> list[Claim]:
-    """The claims of the labs that are up. The files of labs that have ended are deleted on the way."""
+    """Return the claims of the labs that are up, and delete the files of labs that have ended."""
     claims = []
     for path in sorted(CLAIMS.glob("*.json")):
         with path.open() as file:
@@ -84,6 +87,7 @@ def _live_claims() -> list[Claim]:
 
 
 def _record(claim: Claim) -> int:
+    """Write a claim's file, and return the descriptor that keeps it locked."""
     path = CLAIMS / f"{secrets.token_hex(4)}.json"
     path.write_text(json.dumps(asdict(claim)))
     descriptor = os.open(path, os.O_RDONLY)

@@ -1,4 +1,7 @@
-"""A cgroup holds all the processes of a lab's hosts, so that ending them needs no list and can hit no stranger."""
+"""Finding, creating and removing cgroups.
+
+All processes of a lab's hosts are in one cgroup, so ending them needs no list and cannot hit any other process.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from gaudi_fleet.lab import machine
 
 
 def own_cgroup(mounts: str, membership: str) -> Path:
-    """This process's folder in the version 2 hierarchy, from /proc/self/mounts and /proc/self/cgroup."""
+    """Return this process's folder in the version 2 hierarchy, given /proc/self/mounts and /proc/self/cgroup."""
     points = [fields[1] for fields in map(str.split, mounts.splitlines()) if fields[2] == "cgroup2"]
     paths = [line.removeprefix("0::/") for line in membership.splitlines() if line.startswith("0::/")]
     if not points or not paths:
@@ -20,7 +23,7 @@ def own_cgroup(mounts: str, membership: str) -> Path:
 
 
 def own_version_1_cgroups(mounts: str, membership: str) -> dict[str, Path]:
-    """This process's folder for each controller that is mounted in version 1, from the same two files."""
+    """Return this process's folder for each version 1 controller, given the same files as `own_cgroup`."""
     points = {
         option: fields[1]
         for fields in map(str.split, mounts.splitlines())
@@ -36,7 +39,7 @@ def own_version_1_cgroups(mounts: str, membership: str) -> dict[str, Path]:
 
 
 def inside(cgroups: Iterable[Path]) -> list[str]:
-    """The start of a command line that moves itself into these cgroups, and then becomes the rest of the line."""
+    """Return a prefix for a command line that makes the command run in these cgroups."""
     script = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
     return ["sh", "-c", script, "sh", *map(str, cgroups), "--"]
 
@@ -56,7 +59,8 @@ def remove(cgroup: Path) -> None:
     """End every process in a cgroup and below it, and remove it."""
 
     def gone() -> bool:
-        with contextlib.suppress(OSError):  # Busy until the last process has died; someone else may be at it too.
+        # A cgroup is busy until its last process has died, and another process may be removing it too.
+        with contextlib.suppress(OSError):
             (cgroup / "cgroup.kill").write_text("1")
             for folder, _, _ in os.walk(cgroup, topdown=False):
                 os.rmdir(folder)
@@ -77,7 +81,7 @@ def remove_version_1(cgroup: Path) -> None:
 
 
 def first_process(cgroup: Path) -> int | None:
-    """The machine's id for the systemd that runs in a host's cgroup."""
+    """Return the process id, as the machine sees it, of the systemd in a host's cgroup, or None if it has none."""
     with contextlib.suppress(OSError):
         for pid in (cgroup / "init.scope/cgroup.procs").read_text().split():
             status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())

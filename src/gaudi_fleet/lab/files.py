@@ -1,4 +1,4 @@
-"""Writing into the trees that become hosts and images."""
+"""Writing files into the folders that become the disks of hosts and the layers of images."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def install_standin(root: Path, name: str, programs: dict[str, str]) -> None:
-    """Install `standins/NAME` as the package `standin_NAME`, and a program for the `main` of each module given."""
+    """Install `standins/NAME` as the package `standin_NAME`.
+
+    `programs` maps the path of each program to the module whose `main` it runs.
+    """
     source, package = Path(__file__).parent / "standins" / name, f"standin_{name}"
     shutil.copytree(source, root / STANDINS / package, ignore=shutil.ignore_patterns("__pycache__"))
     for program, module in programs.items():

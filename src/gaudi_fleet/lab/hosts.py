@@ -40,20 +40,21 @@ ExecStart=/usr/bin/python3 -m http.server --directory /{APT_ROOT} {APT_PORT}
 """
 # Containers have the host's network or none: a bridge would need netfilter modules in the machine's kernel.
 DOCKER_SETTINGS = {"bridge": "none", "iptables": False, "insecure-registries": [REGISTRY]}
+# These units must be running before a host of each role counts as booted.
 UNITS = {"gaudi": "ssh docker", "balancer": "ssh", "depot": "ssh docker-registry standin-hub"}
 RUNTIME = "usr/bin/habana-container-runtime"
 
 
 def new_key(path: Path) -> str:
-    """Write a key pair, and give its public half."""
+    """Write an SSH key pair, and return its public half."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     machine.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", path)
     return path.with_suffix(".pub").read_text()
 
 
-def furnish(disk: Path, host: Host, hosts: list[Host], operator_key: str, system: System = DEFAULT_SYSTEM) -> str:
-    """Write the host's own files, and give its line for `known_hosts`."""
+def write_disk(disk: Path, host: Host, hosts: list[Host], operator_key: str, system: System = DEFAULT_SYSTEM) -> str:
+    """Write the host's own files, and return its line for `known_hosts`."""
     write(disk / "etc/hostname", f"{host.name}\n")
     write(disk / "etc/hosts", "127.0.0.1 localhost\n" + "".join(f"{each.address} {each.name}\n" for each in hosts))
     write(disk / "etc/resolv.conf", "")
@@ -67,31 +68,31 @@ def furnish(disk: Path, host: Host, hosts: list[Host], operator_key: str, system
     if host.bare:
         write(disk / "etc/apt/sources.list", f"deb [trusted=yes] {APT}/debian {system.suite} main\n")
     if host.role == "gaudi":
-        (_furnish_bare_gaudi_host if host.bare else _furnish_gaudi_host)(disk)
+        (_write_bare_gaudi_host if host.bare else _write_gaudi_host)(disk)
     if host.role == "depot":
-        _furnish_depot(disk)
+        _write_depot(disk)
     if host.role == "depot" and any(each.bare for each in hosts):
         write(disk / "etc/systemd/system/apt-repositories.service", APT_UNIT)
         _enable(disk, "/etc/systemd/system/apt-repositories.service")
     return f"{host.name},{host.address} {new_key(disk / 'etc/ssh/ssh_host_ed25519_key')}"
 
 
-def _furnish_gaudi_host(disk: Path) -> None:
+def _write_gaudi_host(disk: Path) -> None:
     install_standin(disk, "cards", {"usr/bin/hl-smi": "hl_smi", RUNTIME: "runtime"})
     runtimes = {"habana": {"path": f"/{RUNTIME}", "runtimeArgs": []}}
     write(disk / "etc/docker/daemon.json", json.dumps({**DOCKER_SETTINGS, "runtimes": runtimes}, indent=2) + "\n")
     _enable(disk, "/lib/systemd/system/containerd.service", "/lib/systemd/system/docker.service")
 
 
-def _furnish_bare_gaudi_host(disk: Path) -> None:
+def _write_bare_gaudi_host(disk: Path) -> None:
     install_standin(disk, "cards", {"usr/bin/hl-smi": "hl_smi"})
     write(disk / "etc/docker/daemon.json", json.dumps(DOCKER_SETTINGS, indent=2) + "\n")
     write(disk / f"boot/vmlinuz-{KERNEL}", "")
 
 
-def _furnish_depot(disk: Path) -> None:
+def _write_depot(disk: Path) -> None:
     write(disk / "etc/docker/registry/config.yml", REGISTRY_CONFIG)
-    # Its blobs are hard links into the cache, which belongs to root.
+    # The registry runs as root, because its blobs are hard links into the cache, which belongs to root.
     write(disk / "etc/systemd/system/docker-registry.service.d/lab.conf", "[Service]\nUser=root\n")
     install_standin(disk, "hub", {"usr/local/bin/standin-hub": "main"})
     write(disk / "etc/systemd/system/standin-hub.service", HUB_UNIT)

@@ -1,4 +1,4 @@
-"""The lab's images: what a vllm-gaudi image says about itself, around the stand-in engine."""
+"""The lab's images. Each holds the stand-in engine, and the version metadata that a vllm-gaudi image has."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ from gaudi_fleet.lab.topology import REGISTRY
 
 NAME = "standin/vllm-gaudi"
 TORCH_FORK = "2.11.0a0+git5a1d0c4"
-# A build from the release branch before its tag: the version is the last tag's, plus the distance and the commit.
+# A build from a release branch that is not tagged yet reports the last tag, the distance from it and the commit.
 BRANCH_BUILD = "0.26.1.dev212+g058f107"
 BRANCH_COMMIT = "058f107".ljust(40, "0")
 
 
 @dataclass(frozen=True)
 class LabImage:
+    """The versions that one image reports, and the faults of its engine."""
+
     label: str
     version: str
     plugin_version: str
@@ -67,12 +69,13 @@ sys.exit("The stand-in image launches nothing by itself: pass --entrypoint")
 
 
 def build(rootfs: Path, say: Callable[[str], None]) -> dict[LabImage, list[layers.Layer]]:
+    """Return the layers of every image, and build those that the cache lacks."""
     shared = [layers.system_layer(rootfs), layers.packages_layer(rootfs, say)]
     return {image: [*shared, _top_layer(rootfs, image)] for image in IMAGES}
 
 
 def publish(storage: Path, built: dict[LabImage, list[layers.Layer]]) -> dict[LabImage, str]:
-    """Fill the registry's storage, and give each image's reference by digest."""
+    """Put the images into the registry's storage, and return each one's reference by digest."""
     return {
         image: f"{REGISTRY}/{NAME}@{store_image(storage, NAME, image.label, CONFIG, its_layers)}"
         for image, its_layers in built.items()

@@ -1,4 +1,4 @@
-"""A lab, known by the folder of its project. The `lab` command and the tests drive it through this class."""
+"""Starting, using and ending a lab. The `lab` command and the tests both do so through the class `Lab`."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ SSH_OPTIONS = (
 
 
 class Lab:
+    """A lab, identified by the folder of its project. The object holds no state, so any process can make one."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).resolve()
 
@@ -62,7 +64,7 @@ class Lab:
             ):
                 self._record(state)
                 key = hosts.new_key(self.folder / project.KEY)
-                known_hosts = [hosts.furnish(state.disk(host), host, members, key, system) for host in members]
+                known_hosts = [hosts.write_disk(state.disk(host), host, members, key, system) for host in members]
                 (self.folder / project.KNOWN_HOSTS).write_text("".join(known_hosts))
                 references = images.publish(state.disk(DEPOT) / hosts.REGISTRY_STORAGE, built)
                 if debs:
@@ -70,11 +72,11 @@ class Lab:
                 project.save(self.folder, project.render(self.folder, members, references), say)
                 process = supervisor.start(state, (claim, lock), ttl)
                 for host in members:
-                    self._wait_for_boot(host, gone=lambda: process.returncode is not None)
+                    self._wait_for_boot(host, lab_ended=lambda: process.returncode is not None)
                     self.run(host.name, f"systemctl status {'ssh' if host.bare else hosts.UNITS[host.role]}")
 
     def down(self) -> bool:
-        """End the lab and leave its project. Tells whether it was up."""
+        """End the lab, keep its project, and return whether it was up."""
         machine.require()
         was_up = self.is_up()
         if state := State.named_in(self.folder / project.STATE):
@@ -87,7 +89,7 @@ class Lab:
 
     @property
     def hosts(self) -> dict[str, Host]:
-        """By name, the depot too."""
+        """The lab's hosts by name, including the depot."""
         return {host.name: host for host in self._state().hosts()}
 
     @property
@@ -96,7 +98,10 @@ class Lab:
         return self._state().network
 
     def command(self, argv: Sequence[str | Path]) -> list[str]:
-        """The command line that runs `argv` in the project's folder, on the lab's network, as the same process."""
+        """Return a command line that runs `argv` in the project's folder, on the lab's network.
+
+        Each program on the way replaces itself with the next, so signals and the exit status pass straight through.
+        """
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
         # The lab's network has no way to a proxy.
         no_proxy = [f"--unset={name}" for name in os.environ if name.lower().endswith("_proxy")]
@@ -104,7 +109,7 @@ class Lab:
         return ["nsenter", f"--net={self.network}", *environment, *map(str, argv)]
 
     def ssh_command(self, name: str, line: str | None) -> list[str]:
-        """The command line that runs a shell line as root over SSH, or with no line opens a shell."""
+        """Return a command line that runs a shell line as root over SSH, or opens a shell if there is no line."""
         target = f"ops@{self._host(name).address}"
         remote = ["-t", target, "sudo -i"] if line is None else [target, f"sudo -H bash -c {shlex.quote(line)}"]
         return self.command(["ssh", "-F", os.devnull, *(f"-o{option}" for option in SSH_OPTIONS), *remote])
@@ -117,8 +122,8 @@ class Lab:
     def run(
         self, name: str, line: str, *, check: bool = True, timeout: float = 120
     ) -> subprocess.CompletedProcess[str]:
-        """Run a shell line as root with no SSH, as at the host's console: quickly, and also while it is cut off."""
-        if (pid := self._first_process(name)) is None:
+        """Run a shell line as root, as at the host's console. This is quicker than SSH, and works on a cut-off host."""
+        if (pid := self.init_pid(name)) is None:
             raise FleetError(Problem(name, "is not running"))
         enter = ["nsenter", f"--target={pid}", "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup"]
         shell = ["/usr/bin/env", "-i", *HOST_ENVIRONMENT, "bash", "-c", line]
@@ -127,35 +132,36 @@ class Lab:
         return _capture([*join, *enter, *shell], name, line, check, timeout)
 
     def cut(self, name: str) -> None:
-        """Pull the host's cable, until `mend` or its next boot."""
+        """Pull the host's network cable, until `reconnect` or its next boot."""
         machine.run(*self.command(["ip", "link", "set", self._host(name).name, "down"]))
 
-    def mend(self, name: str) -> None:
+    def reconnect(self, name: str) -> None:
         machine.run(*self.command(["ip", "link", "set", self._host(name).name, "up"]))
 
     def reboot(self, name: str, timeout: float = BOOT_TIMEOUT) -> None:
-        """Reboot in good order, and wait until the host is back and has started its units."""
-        before = self._first_process(name)
+        """Reboot the host cleanly, and wait until it is back and has started its units."""
+        before = self.init_pid(name)
         self.run(name, "systemctl reboot", check=False)  # The reboot may end this very command.
-        machine.wait_until(lambda: self._first_process(name) != before, timeout, f"{name} to shut down")
-        self._wait_for_boot(self._host(name), gone=lambda: not self.is_up())
+        machine.wait_until(lambda: self.init_pid(name) != before, timeout, f"{name} to shut down")
+        self._wait_for_boot(self._host(name), lab_ended=lambda: not self.is_up())
 
-    def _wait_for_boot(self, host: Host, gone: Callable[[], bool]) -> None:
+    def _wait_for_boot(self, host: Host, lab_ended: Callable[[], bool]) -> None:
         state = self._state()
         line = "systemctl is-system-running --wait | grep -qE 'running|degraded'"
         if host == DEPOT:
             line += f" && curl -s -o /dev/null http://{REGISTRY} && curl -s -o /dev/null {HUB}"
 
         def booted() -> bool:
-            if gone() or (state.folder / host.name / "off").exists():
+            if lab_ended() or (state.folder / host.name / "off").exists():
                 log = machine.tail(state.log.read_text()) if state.log.exists() else "  the lab has ended"
                 raise FleetError(Problem(host.name, f"did not boot:\n{log}"))
-            started = self._first_process(host.name) is not None
+            started = self.init_pid(host.name) is not None
             return started and self.run(host.name, line, check=False, timeout=BOOT_TIMEOUT).returncode == 0
 
         machine.wait_until(booted, BOOT_TIMEOUT, f"{host.name} to boot")
 
     def _claim_folder(self) -> None:
+        """Make the folder a lab's, unless it holds a lab that is up or a project of the user's own."""
         self._refuse_if_up()
         ours = self.folder / project.STATE.parent
         if not ours.is_dir() and (taken := [name for name in project.FILES if (self.folder / name).exists()]):
@@ -167,7 +173,8 @@ class Lab:
             raise InputError(Problem(str(self.folder), f"cannot hold a lab ({error.strerror})")) from error
 
     def _record(self, state: State) -> None:
-        self._refuse_if_up()  # Again, since the builds may have taken minutes.
+        """Note in the project where the lab's state is, so that other processes can find the lab."""
+        self._refuse_if_up()  # The builds since the first check may have taken minutes.
         (self.folder / project.STATE).write_text(f"{state.folder}\n")
 
     def _refuse_if_up(self) -> None:
@@ -186,7 +193,8 @@ class Lab:
             raise InputError(Problem(name, "the lab has no such host", f"use one of {', '.join(known)}"))
         return known[name]
 
-    def _first_process(self, name: str) -> int | None:
+    def init_pid(self, name: str) -> int | None:
+        """Return the process id, as the machine sees it, of the host's systemd, or None while the host is down."""
         return cgroups.first_process(self._state().cgroup / self._host(name).name)
 
     def _hint(self, verb: str) -> str:
@@ -215,7 +223,7 @@ def _capture(argv: list[str], host: str, line: str, check: bool, timeout: float)
 
 @contextlib.contextmanager
 def _ordinary_umask() -> Iterator[None]:
-    """What is written here becomes a host's /etc and /usr, which its other users must be able to read."""
+    """Use a umask of 022, because the files become a host's /etc and /usr, which all its users must be able to read."""
     previous = os.umask(0o022)
     try:
         yield

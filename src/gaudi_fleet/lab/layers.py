@@ -1,4 +1,4 @@
-"""Image layers, made with no Docker and kept in the cache."""
+"""Building image layers without Docker, and keeping them in the cache."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ PROGRAMS = (
     f"ls mkdir mktemp mv nice nproc printenv printf {PYTHON} readlink realpath rm sed seq sh sha256sum sleep sort stat "
     "tail taskset tee test timeout touch tr true uname wc"
 )
-# For wheels, which expect every system to have these.
+# Binary wheels expect every system to have these.
 LIBRARIES = ("libdl.so.2", "libgcc_s.so.1", "libpthread.so.0", "librt.so.1", "libstdc++.so.6", "libutil.so.1")
 UNUSED = ("__pycache__", "config-3.*", "lib2to3", "pydoc_data", "sitecustomize.py", "test")
 
@@ -38,7 +38,7 @@ class Layer:
 
 
 def system_layer(rootfs: Path) -> Layer:
-    """A shell, some tools and Python, out of the hosts' own Debian."""
+    """Return a layer with a shell, some tools and Python, copied from the hosts' own Debian."""
 
     def fill(tree: Path) -> None:
         shutil.copytree(rootfs / "usr/lib" / PYTHON, tree / "usr/lib" / PYTHON, True, shutil.ignore_patterns(*UNUSED))
@@ -65,7 +65,7 @@ def system_layer(rootfs: Path) -> Layer:
 
 
 def packages_layer(rootfs: Path, say: Callable[[str], None]) -> Layer:
-    """The real `huggingface_hub` and `tokenizers`, for the image's Python whichever one runs the lab."""
+    """Return a layer with the real `huggingface_hub` and `tokenizers`, in wheels for the image's own Python."""
     requirements = Path(__file__).with_name("image-packages.txt")
 
     def fill(tree: Path) -> None:
@@ -76,13 +76,16 @@ def packages_layer(rootfs: Path, say: Callable[[str], None]) -> Layer:
             f"--python-version={PYTHON.removeprefix('python')}",
             *("--target", tree / SITE_PACKAGES, "--requirement", requirements),
         )
-        shutil.rmtree(tree / SITE_PACKAGES / "bin", ignore_errors=True)  # They name the Python that ran pip.
+        shutil.rmtree(tree / SITE_PACKAGES / "bin", ignore_errors=True)  # Its scripts name the Python that ran pip.
 
     return layer(rootfs, requirements.read_text(), fill)
 
 
 def layer(rootfs: Path, inputs: object, fill: Callable[[Path], object]) -> Layer:
-    """What `fill` writes, with bytecode. It is built again when `inputs`, the system or this very file change."""
+    """Return a layer of what `fill` writes into a folder, with bytecode for its Python files.
+
+    It is built again when `inputs`, the root file system or this file change.
+    """
 
     def build(folder: Path) -> None:
         tree = folder / "tree"
@@ -94,7 +97,7 @@ def layer(rootfs: Path, inputs: object, fill: Callable[[Path], object]) -> Layer
         _in_rootfs(rootfs, tree, "python3", "-B", *compile_all)
         with tarfile.open(folder / "layer.tar", "w") as tar:
             for entry in sorted(tree.iterdir()):
-                tar.add(entry, entry.name, filter=_anonymous)
+                tar.add(entry, entry.name, filter=_normalized)
         (folder / "digest").write_text("sha256:" + hashlib.sha256((folder / "layer.tar").read_bytes()).hexdigest())
         shutil.rmtree(tree)
 
@@ -108,7 +111,8 @@ def _in_rootfs(rootfs: Path, tree: Path, *argv: str) -> None:
     machine.run("unshare", "--mount", "sh", "-c", script, "sh", rootfs, tree, *argv)
 
 
-def _anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+def _normalized(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Give a tar entry a fixed owner and time, so that equal content gives an equal digest."""
     entry.uid = entry.gid = 0
     entry.uname = entry.gname = "root"
     entry.mtime = MTIME

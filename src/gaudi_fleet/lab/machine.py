@@ -31,7 +31,7 @@ def failure(what: str, next_step: str = "") -> FleetError:
 
 
 def require(*programs: str) -> None:
-    """Refuse, in one sentence, unless this is root on Linux with these programs."""
+    """Raise an error that names what is missing, unless this process is root on Linux and finds these programs."""
     if sys.platform != "linux":
         raise failure("The lab is made of Linux namespaces", "run it in a Linux virtual machine")
     if os.geteuid() != 0:
@@ -42,7 +42,7 @@ def require(*programs: str) -> None:
 
 
 def run(*argv: str | Path) -> str:
-    """The output of a program that must succeed."""
+    """Run a program that must succeed, and return its output."""
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise failure(f"{Path(argv[0]).name} ended with status {done.returncode}:\n{tail(done.stdout + done.stderr)}")
@@ -50,6 +50,7 @@ def run(*argv: str | Path) -> str:
 
 
 def tail(output: str) -> str:
+    """Return the last lines of a program's output, indented for an error message."""
     return "\n".join(f"  {line}" for line in output.splitlines()[-15:])
 
 

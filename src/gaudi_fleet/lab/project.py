@@ -1,4 +1,4 @@
-"""The user's project that `lab up` leaves: what an operator of real hosts would have written."""
+"""The project that `lab up` writes: a deploy.py, an inventory and a fleet file, as an operator of real hosts has."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _sudo = True
 """
 FLEET = """\
 name: lab
-# Stand-in images. Those with a name are there to be refused, or to fail.
+# These are stand-in images. Those whose label is not a version are there to be refused, or to fail.
 images:
 {images}weights:
   endpoint: {hub}  # the stand-in hub
@@ -49,7 +49,7 @@ provision:
   hugepages: 0  # lab hosts cannot change the machine's kernel
   repository: {apt}/intel  # stand-in packages, in a lab that is --bare
   repository_key: {apt}/intel/key.asc
-{state_hosts}# Far shorter than real hosts need, since the stand-in engine starts in a second.
+{state_hosts}# These are far shorter than real hosts need, since the stand-in engine starts in a second.
 timers:
   check_interval: 250ms
   check_timeout: 2s
@@ -76,7 +76,7 @@ services:
 
 
 def render(folder: Path, hosts: list[Host], images: dict[LabImage, str]) -> dict[str, str]:
-    """The text of each of `FILES`."""
+    """Return the text of each of `FILES`."""
     groups = addresses(hosts)
     deploy = (importlib.resources.files("gaudi_fleet") / "templates/project/deploy.py").read_text()
     inventory = INVENTORY.format(gaudi=_group(groups["hosts"]), balancers=_group(groups["balancers"]))
@@ -91,7 +91,7 @@ def render(folder: Path, hosts: list[Host], images: dict[LabImage, str]) -> dict
 
 
 def save(folder: Path, texts: dict[str, str], say: Callable[[str], None]) -> None:
-    """Write the project. A file that an earlier lab left, and that the user may have edited, is set aside."""
+    """Write the project. An earlier lab's file that differs is kept as a backup, since the user may have edited it."""
     for name, text in texts.items():
         path = folder / name
         if path.exists() and path.read_bytes() != text.encode():

@@ -1,4 +1,4 @@
-"""Puts images straight into the registry's storage, where a push would take seconds for each."""
+"""Writing images straight into the registry's storage, because a push would take seconds for each."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MEDIA_TYPE = "application/vnd.docker"
 
 
 def store_image(storage: Path, name: str, tag: str, config: dict[str, object], layers: Sequence[Layer]) -> str:
-    """Store an image as NAME:TAG, and give its digest."""
+    """Store an image as NAME:TAG, and return its digest."""
     root = storage / "docker/registry/v2"
     repository = root / "repositories" / name
 
@@ -44,7 +44,7 @@ def store_image(storage: Path, name: str, tag: str, config: dict[str, object], l
         "schemaVersion": 2,
         "mediaType": f"{MEDIA_TYPE}.distribution.manifest.v2+json",
         "config": _descriptor("container.image.v1+json", *document(image, "_layers")),
-        # Not compressed: the network is free here, and processor time is not.
+        # The layers are not compressed, because in the lab processor time is scarcer than bandwidth.
         "layers": [_descriptor("image.rootfs.diff.tar", layer.digest, layer.tar.stat().st_size) for layer in layers],
     }
     digest, _ = document(manifest, "_manifests/revisions")

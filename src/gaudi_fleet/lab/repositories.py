@@ -18,6 +18,7 @@ from gaudi_fleet.lab.standins import packages
 
 
 def publish(root: Path, debian_packages: Path, codename: str) -> None:
+    """Fill a folder with both repositories, as hard links into the cache."""
     inputs = debian_packages, codename, Path(__file__).read_text(), packages.all_packages()
 
     def build(folder: Path) -> None:
@@ -42,10 +43,11 @@ def _pack(package: packages.Package, pool: Path) -> None:
 
 
 def _index(repository: Path, codename: str) -> Path:
-    """Returns the Release file."""
+    """Write a repository's package index, and return the path of its Release file."""
     entries = []
     for deb in sorted(repository.glob("pool/*.deb")):
-        deb = deb.rename(deb.with_name(deb.name.replace("%", "")))  # an epoch's %3a would be decoded on its way
+        # apt writes the colon of an epoch as %3a, which the web server would decode and then not find.
+        deb = deb.rename(deb.with_name(deb.name.replace("%", "")))
         content, control = deb.read_bytes(), machine.run("dpkg-deb", "--field", deb)
         digest = hashlib.sha256(content).hexdigest()
         entries.append(f"{control}Filename: pool/{deb.name}\nSize: {len(content)}\nSHA256: {digest}\n")
@@ -70,7 +72,10 @@ def _sign(release: Path, public_key: Path) -> None:
 
 @contextlib.contextmanager
 def _gpg() -> Iterator[tuple[str, ...]]:
-    """With a key ring that is thrown away, and in a PID namespace that takes its agent along."""
+    """Yield the start of a gpg command line, with a temporary key ring.
+
+    gpg runs in a PID namespace of its own, so that the agent which it starts ends with it.
+    """
     machine.require("gpg", "gpg-agent")
     with tempfile.TemporaryDirectory() as home:
         yield "unshare", "--pid", "--fork", "gpg", "--batch", f"--homedir={home}"

@@ -38,7 +38,7 @@ DISABLE = "systemctl disable containerd docker docker.socket docker-registry hap
 
 
 def root_file_system(say: Callable[[str], None], system: System = DEFAULT_SYSTEM) -> Path:
-    """A root file system that has all that a deploy would otherwise install."""
+    """Return a root file system that already has every package that a deploy would install."""
     packages, setup = f"{BARE} {system.provisioned} docker-registry tini", SETUP + system.setup
 
     def build(folder: Path) -> None:
@@ -49,7 +49,7 @@ def root_file_system(say: Callable[[str], None], system: System = DEFAULT_SYSTEM
 
 
 def bare_system(say: Callable[[str], None], system: System = DEFAULT_SYSTEM) -> tuple[Path, Path]:
-    """A root file system without what a deploy installs, and a folder of the packages that would complete it."""
+    """Return a root file system without the packages that a deploy installs, and a folder that holds them."""
     setup = SETUP + system.setup
 
     def build(folder: Path) -> None:
@@ -66,7 +66,7 @@ def bare_system(say: Callable[[str], None], system: System = DEFAULT_SYSTEM) -> 
 def _bootstrap(folder: Path, suite: str, packages: str, setup: str, *options: str) -> None:
     machine.require("mmdebstrap")
     machine.run(
-        # In namespaces of its own, so that neither its mounts nor its processes can outlive it.
+        # It runs in namespaces of its own, so that neither its mounts nor its processes can outlive it.
         *("unshare", "--mount", "--pid", "--kill-child", "--mount-proc"),
         *("mmdebstrap", "--mode=root", "--variant=apt", "--format=directory", f"--include={packages}", *options),
         *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
@@ -74,13 +74,13 @@ def _bootstrap(folder: Path, suite: str, packages: str, setup: str, *options: st
         *(suite, str(folder), *_apt_sources(suite)),
     )
     machine.run("chroot", folder, "sh", "-ec", setup)
-    # A host has no route to the machine's mirrors, and no business with the password of its proxy.
+    # A host has no route to the machine's mirrors, and must not get the password of its proxy.
     (folder / "etc/apt/sources.list").write_text("")
     (folder / "etc/apt/apt.conf.d/99mmdebstrap").unlink(missing_ok=True)
 
 
 def _apt_sources(suite: str) -> list[str]:
-    """The machine's own sources for Debian's suite. With none, as on Ubuntu, mmdebstrap uses its default."""
+    """Return the machine's own apt sources for a Debian suite. With none, as on Ubuntu, mmdebstrap uses its default."""
     if not shutil.which("apt-get"):
         return []
     line = "deb $(REPO_URI) $(RELEASE) main"
@@ -89,6 +89,6 @@ def _apt_sources(suite: str) -> list[str]:
 
 
 def _apt_settings() -> list[str]:
-    """How the machine's apt reaches its sources: proxies, certificates, retries, date checks."""
+    """Return the settings with which the machine's apt reaches its sources: proxies, certificates and the like."""
     wanted = ("Acquire::http", "Acquire::Check-", "Acquire::Retries", "Acquire::Force")
     return [line for line in machine.run("apt-config", "dump").splitlines() if line.startswith(wanted)]

@@ -1,10 +1,13 @@
-"""The bulky state of a lab that runs: a folder in the cache, locked for as long as the lab lives.
+"""The disks and other state of a running lab: a folder in the cache, which is locked for as long as the lab is up.
 
 cgroup, network           links to the hosts' cgroup and the lab's network namespace
 limits/CONTROLLER         links to the hosts' version 1 cgroups, on a machine that has a controller there
-hosts.json, keeper.log    what the keeper boots, and what it has to say
+hosts.json                the hosts that the supervisor boots
+supervisor.log            the output of the supervisor and of the hosts' boots
 NAME/rootfs               a link to the shared root file system that a host boots
-NAME/disk                 what a host has written, but for its NAME/docker and NAME/containerd
+NAME/disk                 what a host has written, except for Docker's and containerd's stores
+NAME/docker, containerd   those two stores
+NAME/off                  a marker that the host has stopped for good
 """
 
 from __future__ import annotations
@@ -31,7 +34,10 @@ class State:
 
     @staticmethod
     def named_in(pointer: Path) -> State | None:
-        """The state that a project's file names. Since a state gets removed, no other kind of folder will do."""
+        """Return the state that a project's file names, or None.
+
+        A state gets deleted, so a path that does not look like one is ignored.
+        """
         folder = Path(pointer.read_text().rstrip("\n")) if pointer.is_file() else Path()
         return State(folder) if folder.parent.name == "labs" and folder.name.startswith(PREFIX) else None
 
@@ -44,7 +50,7 @@ class State:
         return [link.readlink() for link in sorted(self.folder.glob("limits/*")) if link.exists()]
 
     def cgroups_of(self, host: Host) -> list[Path]:
-        """The cgroups that each process of a host joins. The first is the one through which it is killed."""
+        """Return the cgroups that each process of a host joins. It is killed through the first."""
         return [self.cgroup / host.name, *self.version_1_cgroups]
 
     @property
@@ -53,7 +59,7 @@ class State:
 
     @property
     def log(self) -> Path:
-        return self.folder / "keeper.log"
+        return self.folder / "supervisor.log"
 
     def hosts(self) -> list[Host]:
         return [Host(**host) for host in json.loads((self.folder / "hosts.json").read_text())]
@@ -84,14 +90,14 @@ class State:
 
 @contextlib.contextmanager
 def new_state(hosts: Mapping[Host, Path], say: Callable[[str], None] = print) -> Iterator[tuple[State, int]]:
-    """A new state for these hosts, each with its root file system, and the descriptor that holds its lock.
+    """Create the state for these hosts, each with its root file system. Yield it, and the descriptor of its lock.
 
-    The lab lives until all copies of that are closed.
+    The lab counts as up until all copies of that descriptor are closed. States that dead labs left are removed first.
     """
     labs, name = cache.home() / "labs", PREFIX + secrets.token_hex(4)
-    for left in map(State, labs.glob(f"{PREFIX}*")):
-        if not left.is_alive():  # Its keeper was killed, or the machine has rebooted.
-            left.remove()
+    for earlier in map(State, labs.glob(f"{PREFIX}*")):
+        if not earlier.is_alive():  # Its supervisor was killed, or the machine has rebooted.
+            earlier.remove()
 
     unlisted = labs / f".{name}"  # Until it is locked, another `up` would sweep it away.
     unlisted.mkdir(parents=True)
@@ -129,9 +135,9 @@ def _create_cgroups(state: State) -> list[str]:
 
 
 def end(state: State) -> None:
-    """End a lab. Its files are deleted only after its keeper has gone, and the hosts' mounts with it."""
+    """End a lab. Its files are deleted only after its supervisor has gone, and the hosts' mounts with it."""
     state.end_hosts()
-    machine.wait_until(lambda: not state.is_alive(), 120, "its keeper to end")
+    machine.wait_until(lambda: not state.is_alive(), 120, "its supervisor to end")
     state.remove()
 
 

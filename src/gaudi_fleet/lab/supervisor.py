@@ -1,4 +1,4 @@
-"""The process that a lab lives in. It holds the network, boots the hosts, and cleans up when they or its time end.
+"""A lab's supervisor: it holds the network, boots and reboots the hosts, and cleans up when the lab ends or expires.
 
 It is the first process of a PID namespace that contains every host, so even if it is killed no host outlives it.
 """
@@ -21,17 +21,17 @@ from gaudi_fleet.lab.standins.packages import MODULE
 from gaudi_fleet.lab.state import State
 from gaudi_fleet.lab.topology import CONTROLLER_ADDRESS, Host, mac_address
 
-# How the kernel reports that the first process of a PID namespace asked for a reboot.
+# This is how the kernel reports that the first process of a PID namespace asked for a reboot.
 REBOOTED = -signal.SIGHUP
 
 
 def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[bytes]:
-    """Start a lab's keeper, which holds these descriptors open until it ends."""
-    # A copy, since the package may be upgraded or removed before a host reboots.
+    """Start a lab's supervisor, which holds these descriptors open until it ends."""
+    # Hosts boot from a copy, since the package may be upgraded or removed before a host reboots.
     shutil.copy(Path(__file__).with_name("boot.sh"), state.folder)
     namespaces = ("unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc")
     with state.log.open("w") as log:
-        keeper = subprocess.Popen(
+        process = subprocess.Popen(
             [*namespaces, sys.executable, "-m", "gaudi_fleet.lab.supervisor", state.folder, str(ttl)],
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -40,15 +40,17 @@ def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[by
             pass_fds=locks,
             start_new_session=True,
         )
-    network = Path(f"/proc/{keeper.pid}/ns/net")
+    network = Path(f"/proc/{process.pid}/ns/net")
     # For a moment that is still the machine's own network, which nobody must take for the lab's.
     machine.wait_until(lambda: not network.exists() or not network.samefile("/proc/self/ns/net"), 60, "its network")
     (state.folder / "network").symlink_to(network)
-    threading.Thread(target=keeper.wait, daemon=True).start()  # Leaves no zombie to a caller that outlives the lab.
-    return keeper
+    # Without this, a caller that outlives the lab would be left with a zombie process.
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process
 
 
-def keep(state: State, ttl: float) -> None:
+def supervise(state: State, ttl: float) -> None:
+    """Create the network and run the hosts, until their cgroup is removed or `ttl` seconds have passed."""
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup a reboot would otherwise go unnoticed.
     machine.run("ip", "link", "set", "lo", "up")
     machine.run("ip", "link", "add", "bridge0", "address", mac_address(CONTROLLER_ADDRESS), "up", "type", "bridge")
@@ -67,6 +69,7 @@ def keep(state: State, ttl: float) -> None:
 
 
 def _run_host(state: State, host: Host) -> None:
+    """Boot a host, and boot it again each time that it asks for a reboot."""
     folder, cgroup = state.folder / host.name, state.cgroup / host.name
     script = ("sh", "../boot.sh", host.name, host.address, mac_address(host.address))
     boot = (*cgroups.inside(state.cgroups_of(host)), "unshare", "--net", *script)
@@ -86,6 +89,7 @@ def _run_host(state: State, host: Host) -> None:
 
 
 def _write_cards(state: State, host: Host, indexes: list[int]) -> None:
+    """Write the stand-in cards' sysfs for the next boot, with the driver that the host last built, if any."""
     folder = state.folder / host.name
     shutil.rmtree(folder / "sys", ignore_errors=True)
     cpus, built = Path("/sys/devices/system/cpu/online").read_text().strip(), state.disk(host) / MODULE
@@ -111,4 +115,4 @@ def _mounted_disk(folder: Path) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    keep(State(Path(sys.argv[1])), float(sys.argv[2]))
+    supervise(State(Path(sys.argv[1])), float(sys.argv[2]))

@@ -13,11 +13,11 @@ class Host:
     name: str
     role: Literal["gaudi", "balancer", "depot"]
     address: str
-    bare: bool = False  # has no Docker, `habana` runtime or HAProxy yet
+    bare: bool = False  # True if it boots without Docker, the `habana` runtime and HAProxy
 
 
 CONTROLLER_ADDRESS = "10.77.0.1"
-DEPOT = Host("depot", "depot", "10.77.0.2")
+DEPOT = Host("depot", "depot", "10.77.0.2")  # It serves the registry, the model hub and the apt repositories.
 REGISTRY = f"{DEPOT.address}:5000"
 HUB = f"http://{DEPOT.address}:{HUB_PORT}"
 APT_PORT = 8081
@@ -33,11 +33,11 @@ def topology(gaudi_hosts: int, balancers: int, bare: bool = False) -> list[Host]
 
 
 def addresses(hosts: list[Host]) -> dict[str, dict[str, str]]:
-    """What `lab.json` holds."""
+    """Return the address of each Gaudi host and each balancer, as `lab.json` lists them."""
     roles = {"hosts": "gaudi", "balancers": "balancer"}
     return {key: {host.name: host.address for host in hosts if host.role == role} for key, role in roles.items()}
 
 
 def mac_address(address: str) -> str:
-    """The same after every boot, so that no neighbour's ARP cache goes stale."""
+    """Derive a MAC address from an IP address, so that a reboot leaves no neighbour's ARP cache stale."""
     return "02:00:" + ":".join(f"{int(part):02x}" for part in address.split("."))

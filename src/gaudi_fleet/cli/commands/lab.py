@@ -77,16 +77,16 @@ def exec_(folder: Path, argv: tuple[str, ...]) -> None:
     """Run a command in DIR, on the lab's network."""
     if not (argv := _after_dashes(argv)):
         raise click.UsageError("Missing the command to run.")
-    _become(_lab(folder).command(argv))
+    _exec(_lab(folder).command(argv))
 
 
 @command.command(context_settings=PASS_THROUGH)
 @folder_argument
 @click.argument("host")
-@click.argument("words", metavar="[CMD]...", nargs=-1, type=click.UNPROCESSED)
-def ssh(folder: Path, host: str, words: tuple[str, ...]) -> None:
+@click.argument("line", metavar="[CMD]...", nargs=-1, type=click.UNPROCESSED)
+def ssh(folder: Path, host: str, line: tuple[str, ...]) -> None:
     """Run a shell line as root on a host, or open a shell there."""
-    _become(_lab(folder).ssh_command(host, " ".join(_after_dashes(words)) or None))
+    _exec(_lab(folder).ssh_command(host, " ".join(_after_dashes(line)) or None))
 
 
 @command.command()
@@ -99,16 +99,17 @@ def down(folder: Path) -> None:
 
 def _lab(folder: Path) -> Lab:
     machine.require()
-    from gaudi_fleet.lab.lab import Lab  # Not every system can even import it.
+    from gaudi_fleet.lab.lab import Lab  # This import fails on systems other than Unix, so the check comes first.
 
     return Lab(folder)
 
 
-def _after_dashes(words: tuple[str, ...]) -> tuple[str, ...]:
-    return words[1:] if words[:1] == ("--",) else words
+def _after_dashes(line: tuple[str, ...]) -> tuple[str, ...]:
+    return line[1:] if line[:1] == ("--",) else line
 
 
-def _become(argv: list[str]) -> NoReturn:
+def _exec(argv: list[str]) -> NoReturn:
+    """Replace this process with a command, which gets the default handling of the signals that Python ignores."""
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execvp(argv[0], argv)

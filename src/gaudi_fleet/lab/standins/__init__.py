@@ -1,1 +1,1 @@
-"""What the lab cannot have for real. These packages are copied into its hosts and images, and run there."""
+"""Stand-ins for what the lab cannot have: cards, model hub and engine. They are copied into its hosts and images."""

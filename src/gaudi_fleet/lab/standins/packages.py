@@ -1,4 +1,4 @@
-"""Stand-ins for Intel's packages, and for the kernel's headers and DKMS, which build nothing."""
+"""Stand-ins for Intel's Debian packages, the kernel's headers and DKMS. They compile nothing."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 RELEASES = ("1.24.1-482", "1.24.2-481")
 KERNEL = "6.1.0-standin"
-MODULE = f"usr/lib/modules/{KERNEL}/updates/dkms/habanalabs.ko"  # holds the version that the next boot will load
+# This stand-in for the built driver is a text file with the version that the next boot will load.
+MODULE = f"usr/lib/modules/{KERNEL}/updates/dkms/habanalabs.ko"
 
 DKMS = """\
 #!/bin/sh -e

@@ -1,1 +1,4 @@
-"""Stand-in Gaudi 2 cards: their sysfs, `hl-smi` and the `habana` container runtime. On hosts: `standin_cards`."""
+"""Stand-in Gaudi 2 cards: their sysfs, `hl-smi` and the `habana` container runtime.
+
+On a host this package is installed as `standin_cards`.
+"""

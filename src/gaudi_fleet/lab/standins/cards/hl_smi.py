@@ -65,7 +65,10 @@ def query(argv: list[str], sysfs: Path, held: Callable[[StandinCard], bool]) -> 
 
 
 def is_held(card: StandinCard) -> bool:
-    """Whether a process has locked the card. Trying the lock would take it from an engine that starts just then."""
+    """Return whether a process has locked the card.
+
+    This reads /proc/locks, because trying the lock could take it from an engine that is starting just then.
+    """
     if not os.path.exists(card.nodes[0]):
         return False
     node = os.stat(card.nodes[0])

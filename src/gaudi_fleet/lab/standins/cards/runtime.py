@@ -1,4 +1,4 @@
-"""Stand-in for `habana-container-runtime`: gives a new container the cards that it selects, then becomes runc."""
+"""Stand-in for `habana-container-runtime`. It gives a new container the cards that it asks for, and then runs runc."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from .sysfs import StandinCard, read_cards
 
-# In order of priority, each with the attribute of a card that it lists.
+# These variables select cards, and the first that is set wins. Each lists values of one attribute of a card.
 SELECTORS = {
     "HABANA_VISIBLE_DEVICES": "index",
     "HABANA_VISIBLE_MODULES": "module_id",
@@ -36,6 +36,7 @@ def main() -> None:
 
 
 def add_cards(spec: dict[str, Any], cards: list[StandinCard]) -> None:
+    """Add the selected cards' device nodes and module ids to a container's OCI specification."""
     env = spec["process"]["env"]
     asked = {name: value for name, _, value in (entry.partition("=") for entry in env) if name in SELECTORS}
     if not asked:
@@ -44,7 +45,7 @@ def add_cards(spec: dict[str, Any], cards: list[StandinCard]) -> None:
         env.append('HABANA_RUNTIME_ERROR="no accelerators found"')
         return
     env.append("HABANA_VISIBLE_MODULES=" + ",".join(sorted(card.module_id for card in chosen)))
-    # The host's own files, not new nodes: a lock on one is then seen by every container, as a busy card is.
+    # The host's own nodes are mounted, so that a lock on one shows in every container, as a busy card does.
     spec["mounts"] += [
         {"source": node, "destination": node, "type": "bind", "options": ["bind"]}
         for card in chosen
@@ -60,7 +61,10 @@ def _select(asked: dict[str, str], cards: list[StandinCard]) -> list[StandinCard
 
 
 def _lower_limits(process: dict[str, Any]) -> None:
-    """A machine's root may lack CAP_SYS_RESOURCE, and then `--ulimit memlock=-1` would fail in the lab alone."""
+    """Lower a container's resource limits to the machine's.
+
+    The machine's root may lack CAP_SYS_RESOURCE, and `--ulimit memlock=-1` would then fail only in the lab.
+    """
     for limit in process.get("rlimits", []):
         ceiling = resource.getrlimit(getattr(resource, limit["type"]))[1]
         if ceiling != resource.RLIM_INFINITY:

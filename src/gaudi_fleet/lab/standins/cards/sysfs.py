@@ -1,4 +1,4 @@
-"""The cards' only state: plain files laid out like the driver's sysfs, which root may edit to plant a fault."""
+"""The stand-in cards' state: plain files laid out like the driver's sysfs, which root may edit to plant a fault."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DRIVER_VERSION = "1.24.1-b336d5e"
-# By module id. As on real boards, the order on the bus is not the order of the slots.
+# These are the PCI addresses by module id. As on real boards, the order on the bus is not the order of the slots.
 ADDRESSES = tuple(f"0000:{bus}:00.0" for bus in ("4d", "4e", "33", "34", "b3", "b4", "9a", "9b"))
 PORTS = range(24)
 EXTERNAL_PORTS = (8, 22, 23)  # These have network interfaces. The other ports join the cards of one board.
@@ -27,7 +27,7 @@ class StandinCard:
 
 
 def read_cards(sys: Path) -> list[StandinCard]:
-    """The cards that the driver has, in the order of the bus."""
+    """Return the cards that are bound to the driver, in the order of the bus."""
     cards = [
         StandinCard(
             int(device.parent.name.removeprefix("accel")), _read(device / "module_id"), _read(device / "pci_addr")
@@ -45,7 +45,7 @@ def read_driver_version(sys: Path) -> str | None:
 
 
 def shuffle(previous: list[int]) -> list[int]:
-    """An index for each module id: never the module id itself, and never the index that it had before."""
+    """Choose an index for each module id, which differs both from the id and from its previous index."""
     indexes = list(range(len(ADDRESSES)))
     while any(index == module or previous[module : module + 1] == [index] for module, index in enumerate(indexes)):
         random.shuffle(indexes)
@@ -53,7 +53,7 @@ def shuffle(previous: list[int]) -> list[int]:
 
 
 def write_cards(sys: Path, indexes: list[int], cpus: str, driver: str = DRIVER_VERSION) -> None:
-    """Healthy cards, as a boot leaves them."""
+    """Write eight healthy cards, as a boot leaves them."""
     _write(sys / "module/habanalabs/version", driver)
     for module_id, (index, address) in enumerate(zip(indexes, ADDRESSES, strict=True)):
         attributes = {
@@ -85,7 +85,7 @@ def read_ports_down(sys: Path, card: StandinCard) -> set[int]:
 
 
 def _interfaces(address: str) -> dict[str, object]:
-    """The files of a card's network interfaces, which have no cable and are down. Flags of 0x1003 mean up."""
+    """Return the files of a card's network interfaces, which have no cable and are down. Flags of 0x1003 mean up."""
     bus = int(address.split(":")[1], 16)
     return {
         f"net/enp{bus}s0d{port}/{name}": value

@@ -1,4 +1,4 @@
-"""A whole answer, decided at once: the tokens that sampling would give, and what the parsers make of them."""
+"""Deciding a request's whole answer at once: the tokens that sampling would give, and how the parsers split them."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ class Answer:
 
 
 def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
+    """Answer a chat request in at most `room` tokens, with reasoning and a tool call where they are due."""
     flags = core.launch.flags
     switches = {**(flags.default_chat_template_kwargs or {}), **(body.get("chat_template_kwargs") or {})}
     # Laguna's template thinks unless told not to, but its parser splits only when told that it does.
@@ -53,6 +54,7 @@ def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
 
 
 def to_completion(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
+    """Answer a raw prompt. Like the real Gemma 4, the model writes nonsense unless there is exactly one <bos>."""
     if core.launch.model_type == "gemma4" and prompt.tokens[:2].count(BOS) != 1:
         return Answer(["L"] * room, "length")
     return _sample(core, body, prompt, room, [])
@@ -78,16 +80,18 @@ def _sample(core: Core, body: Body, prompt: Prompt, room: int, thought: list[str
 
 
 def _parameter(core: Core, body: Body, name: str, ignoring: str, leaking: str) -> Body | None:
+    """Return a sampling parameter, unless the fault `ignoring` drops it or `leaking` brings in an earlier one."""
     value: Body | None = None if ignoring in core.faults else body.get(name)
     if leaking in core.faults:
         if value:
-            core.residue[name] = value
+            core.leftovers[name] = value
         elif not body.keys() & {"logit_bias", "response_format", "bad_words"}:
-            value = core.residue.pop(name, None)
+            value = core.leftovers.pop(name, None)
     return value
 
 
 def _biased(bias: Body, penalty: float, room: int) -> list[str]:
+    """Return the tokens that a decisive `logit_bias` forces, with the repetition penalty applied to each."""
     scores, tokens = dict(bias), []
     for _ in range(room):
         best = max(scores, key=scores.__getitem__)

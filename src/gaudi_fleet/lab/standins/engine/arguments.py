@@ -1,4 +1,4 @@
-"""The command line, parsed from a table of the flags that the real version has."""
+"""Parsing the command line of `vllm serve`, from a table of the flags that the real version has."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 
 
 def size(text: str) -> int:
+    """Parse a number of tokens as vLLM does: 1k is 1000, 1K is 1024, and `auto` is -1."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)([kKmM])", text)
     if not match:
         return -1 if text == "auto" else int(text)
@@ -33,7 +34,7 @@ TYPES: dict[str, Callable[[str], Any]] = {
 
 
 def parse(argv: Sequence[str], version: str) -> argparse.Namespace:
-    """Exits as vLLM does: 2 for what its parser refuses, and 1 for what fails later."""
+    """Parse the flags, or exit as vLLM does: with 2 for what its parser refuses, and 1 for what fails later."""
     table = json.loads((Path(__file__).parent / "flags" / f"{version}.json").read_text())
     parser = argparse.ArgumentParser(prog="vllm serve", usage="vllm serve [model_tag] [options]")
     parser.add_argument("model_tag", nargs="?")
@@ -47,7 +48,7 @@ def parse(argv: Sequence[str], version: str) -> argparse.Namespace:
             parser.add_argument(flag, *aliases, action=argparse.BooleanOptionalAction if negatable else "store_true")
     if list(argv[:1]) != ["serve"]:
         parser.error("the stand-in engine has only the command `serve`")
-    flags = parser.parse_args(_plain(argv[1:]))
+    flags = parser.parse_args(_normalized(argv[1:]))
     if flags.enable_auto_tool_choice and not flags.tool_call_parser:
         raise SystemExit("TypeError: Error: --enable-auto-tool-choice requires --tool-call-parser")
     known_tool_parser = flags.tool_parser_plugin or flags.tool_call_parser in table["tool_call_parsers"]
@@ -60,8 +61,8 @@ def parse(argv: Sequence[str], version: str) -> argparse.Namespace:
     return flags
 
 
-def _plain(argv: Sequence[str]) -> list[str]:
-    """Without vLLM's other spellings: underscores, `-O3`, and `--flag.key value` for a JSON object."""
+def _normalized(argv: Sequence[str]) -> list[str]:
+    """Rewrite vLLM's other spellings for argparse: underscores, `-O3`, and `--flag.key value` for a JSON object."""
     words: list[str] = []
     rest = iter(argv)
     for word in rest:

@@ -1,4 +1,4 @@
-"""Tool calls and JSON answers, filled in from the prompt."""
+"""Making up tool calls and JSON answers, with values taken from the prompt."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Call:
 
 
 def choose(core: Core, body: Body, prompt: Prompt) -> Call | None:
-    """The call to make, if any."""
+    """Return the tool call that answers this request, or None for an answer in prose."""
     functions = [tool["function"] for tool in body.get("tools") or ()]
     choice = body.get("tool_choice") or "auto"
     if isinstance(choice, dict):
@@ -31,11 +31,11 @@ def choose(core: Core, body: Body, prompt: Prompt) -> Call | None:
     if not functions or choice == "none" or (choice != "auto" and "forced-prose" in core.faults):
         return None
     words = _words(prompt.question[-2000:])
-    suits = [len(words & _words(f"{f['name']} {f.get('description', '')}")) for f in functions]
+    overlaps = [len(words & _words(f"{f['name']} {f.get('description', '')}")) for f in functions]
     free = choice == "auto" or "no-tool-grammar" in core.faults
-    if free and (prompt.after_tool or not (max(suits) or words & {"tool", "tools", "call", "function"})):
+    if free and (prompt.after_tool or not (max(overlaps) or words & {"tool", "tools", "call", "function"})):
         return None
-    function = functions[suits.index(max(suits))]
+    function = functions[overlaps.index(max(overlaps))]
     arguments = fill(function.get("parameters") or {"type": "object"}, prompt.question)
     if "tool-bad-arguments" in core.faults:
         arguments = {f"{key}_name": value for key, value in arguments.items()}
@@ -48,7 +48,7 @@ def choose(core: Core, body: Body, prompt: Prompt) -> Call | None:
 
 
 def _in_own_syntax(parser: str | None, name: str, arguments: Mapping[str, Any]) -> str:
-    """A call in the syntax that vLLM's parser of this name reads. Only the default, Hermes's, escapes its strings."""
+    """Write a call in the syntax that vLLM's parser of this name reads. Only the default, Hermes, escapes strings."""
 
     def value(given: Any, quote: str = "") -> str:
         return f"{quote}{given}{quote}" if isinstance(given, str) else json.dumps(given)
@@ -63,7 +63,7 @@ def _in_own_syntax(parser: str | None, name: str, arguments: Mapping[str, Any]) 
 
 
 def fill(schema: Mapping[str, Any], text: str, key: str = "") -> Any:
-    """A value that fits the schema."""
+    """Return a value that fits a JSON schema, with strings taken from the text where it has fitting ones."""
     kind = schema.get("type", "object" if "properties" in schema else "string")
     kind = kind[0] if isinstance(kind, list) else kind
     if options := schema.get("enum") or ([schema["const"]] if "const" in schema else None):

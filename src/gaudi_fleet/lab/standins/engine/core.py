@@ -1,4 +1,4 @@
-"""The engine's state: its faults of the moment, its requests, its counters and its prefix cache."""
+"""The stand-in engine's state: its current faults, its requests, its counters and its prefix cache."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Core:
         self.faults = launch.faults
         self.closed = self.frozen = self.dead = False
         self.pending = self.steps = self.prompt_tokens = self.cached_tokens = self.finished = 0
-        self.residue: dict[str, Any] = {}  # what one request leaves for the next, for the faults that leak
+        self.leftovers: dict[str, Any] = {}  # what one request leaves for the next, for the faults that leak
         self._blocks: dict[int, None] = {}
         self._cache_usage = 0.0
 
@@ -38,13 +38,16 @@ class Core:
 
     @property
     def listed_context(self) -> int:
+        """The context length that /v1/models reports."""
         return self.launch.context // (2 if "short-context" in self.faults else 1)
 
     @property
     def context(self) -> int:
+        """The context length that requests are held to."""
         return self.listed_context // (2 if "hidden-limit" in self.faults else 1)
 
     def refresh(self) -> None:
+        """Read the file of planted faults again, so that a test can change a running engine."""
         extra = ""
         with contextlib.suppress(OSError):
             extra = self._faults_file.read_text()
@@ -58,7 +61,7 @@ class Core:
         return engine_dead()
 
     def prefill(self, tokens: Sequence[str], salt: str | None = None) -> tuple[int, int]:
-        """How many tokens were found in the prefix cache, and how many were added to it."""
+        """Read a prompt, and return how many tokens were found in the prefix cache and how many were added to it."""
         self.prompt_tokens += len(tokens)
         if self.launch.flags.enable_prefix_caching is False:
             return 0, 0
@@ -78,7 +81,7 @@ class Core:
     async def decode(
         self, count: int, abandoned: Callable[[], bool], *, paced: bool = False, delay: float = 0
     ) -> AsyncGenerator[range, None]:
-        """The positions of an answer's tokens, as they fall due."""
+        """Yield the positions of an answer's tokens: at the engine's pace if `paced`, or else all at once."""
         self.pending += 1
         try:
             done, due = 0, time.monotonic() + delay
@@ -103,9 +106,10 @@ class Core:
             self.pending -= 1
 
     def metrics(self) -> str:
+        """Return the /metrics page, with vLLM's names for the counters that gates read."""
         pending = 0 if "idle-stall" in self.faults else self.pending
         running = min(pending, self.launch.flags.max_num_seqs or 256)
-        if not self.stalled:  # a core that takes no step neither fills its cache nor frees it
+        if not self.stalled:  # A core that takes no step neither fills its cache nor frees it.
             self._cache_usage = min(1, running / 256)
         families: dict[str, tuple[str, dict[str, float]]] = {
             "num_requests_running": ("gauge", {"": running}),

@@ -1,4 +1,4 @@
-"""/v1/embeddings: a hashed bag of word stems, so that texts which share words lie near each other."""
+"""Answering /v1/embeddings. A vector is a hashed bag of word stems, so texts that share words lie near each other."""
 
 from __future__ import annotations
 

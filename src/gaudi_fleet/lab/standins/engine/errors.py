@@ -17,7 +17,7 @@ class ApiError(Exception):
 
 
 def invalid(message: str, param: str | None) -> ApiError:
-    """What the request's schema refuses, before the engine's own checks."""
+    """Return the error for a request that fails vLLM's schema, which is checked before the engine sees it."""
     return ApiError(f"1 validation error:\n  {message}", param, kind="Bad Request")
 
 

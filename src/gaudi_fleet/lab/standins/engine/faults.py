@@ -1,4 +1,4 @@
-"""What can be wrong with a stand-in engine, and which missing fix brings it about."""
+"""The faults that a stand-in engine can have, and which missing fix causes which."""
 
 from __future__ import annotations
 
@@ -79,9 +79,11 @@ SYMPTOMS = {
 
 
 def symptoms(model_type: str, fixes: Iterable[str]) -> set[str]:
+    """Return the faults that a model shows when only these fixes are applied."""
     active = set(fixes)
     return {fault for fix, fault in SYMPTOMS.get(model_type, _ANY_MODEL).items() if fix not in active}
 
 
 def named(text: str) -> frozenset[str]:
+    """Parse a list of fault names, separated by commas or spaces."""
     return frozenset(text.replace(",", " ").split())

@@ -1,4 +1,4 @@
-"""/v1/chat/completions and /v1/completions, field for field as they were recorded."""
+"""Answering /v1/chat/completions and /v1/completions, with the fields that were recorded from real vLLM."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 class Generation:
-    """One request."""
+    """One request, from its checks to its whole or streamed response."""
 
     def __init__(self, core: Core, body: Body, *, chat: bool) -> None:
         self.core, self.body, self.chat = core, body, chat
@@ -37,11 +37,11 @@ class Generation:
         self.cached, self.added = core.prefill(prompt.tokens, body.get("cache_salt"))
         self.answer = (answers.to_chat if chat else answers.to_completion)(core, body, prompt, room)
         self.id, self.created = f"{'chatcmpl' if chat else 'cmpl'}-{os.urandom(8).hex()}", int(time.time())
-        self.counted = bool((body.get("stream_options") or {}).get("include_usage"))
+        self.streams_usage = bool((body.get("stream_options") or {}).get("include_usage"))
 
     async def respond(self, abandoned: Callable[[], bool]) -> Response:
         delay = 1 if "recompile" in self.core.faults and len(self.prompt.tokens) > 1500 else 0
-        steps = len(self.answer.tokens) + (self.answer.finish != "length")  # the end of text is a token too
+        steps = len(self.answer.tokens) + (self.answer.finish != "length")  # The end of text is a token too.
         positions = self.core.decode(steps, abandoned, paced=bool(self.body.get("ignore_eos")), delay=delay)
         if self.body.get("stream"):
             return Response(self._stream(positions), "text/event-stream; charset=utf-8")
@@ -50,6 +50,7 @@ class Generation:
         return document(self._whole())
 
     def _die_if_unfixed(self) -> None:
+        """Kill the engine if this request meets a defect whose fix is missing."""
         core, flags = self.core, self.core.launch.flags
         if "die-on-prompt-logprobs" in core.faults and self.body.get("prompt_logprobs") is not None:
             raise core.die("AssertionError in the model runner, on a request with prompt_logprobs")
@@ -95,7 +96,7 @@ class Generation:
                 async for due in positions:
                     if events := "".join(_event(chunk) for position in due for chunk in self._chunks(position)):
                         yield events
-            if self.counted:
+            if self.streams_usage:
                 last = {"usage": self._usage(), "system_fingerprint": self.core.launch.fingerprint}
                 yield _event({**self._envelope("chat.completion.chunk", []), **last})
         except ApiError as error:
@@ -117,7 +118,7 @@ class Generation:
             said = {"delta": delta} if self.chat else {"text": "".join(pieces)}
             choice = {"index": 0, **said, "logprobs": self._logprobs(pieces) if pieces else None}
             choice |= {"finish_reason": answer.finish, "stop_reason": None} if last else {"finish_reason": None}
-            signed = {"system_fingerprint": self.core.launch.fingerprint} if last and not self.counted else {}
+            signed = {"system_fingerprint": self.core.launch.fingerprint} if last and not self.streams_usage else {}
             yield {**self._envelope(kind, [{**choice, "token_ids": self._ids(written)}]), **signed}
             written = []
 

@@ -1,4 +1,4 @@
-"""Everything that is settled before the engine listens."""
+"""Starting the stand-in engine: reading its model, fixes and faults, and locking its cards."""
 
 from __future__ import annotations
 
@@ -33,15 +33,16 @@ class EngineLaunch:
     names: tuple[str, ...]
     port: int
     context: int
-    images: int | None  # None for a model that takes none
+    images: int | None  # the most in one prompt, or None for a model that takes no images
     embedding: bool
     adds_bos: bool
     api_keys: tuple[str, ...]
-    fixes: tuple[str, ...] | None  # None where there is nothing to fix
+    fixes: tuple[str, ...] | None  # those that are applied, or None if there is no skeleton of vLLM to fix
     faults: frozenset[str]
 
 
 def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLaunch:
+    """Work out how the engine will run from its flags and its image's `identity`, or exit as vLLM would."""
     model = flags.model_tag or flags.model or ""
     config = _read(model, "config.json")
     model_type, native = config.get("model_type", ""), config.get("max_position_embeddings", 4096)
@@ -55,7 +56,7 @@ def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLau
     if unknown := wrong - faults.KNOWN.keys():
         raise SystemExit(f"the stand-in engine has no fault {min(unknown)!r}; it has {', '.join(faults.KNOWN)}")
     port = 8000 if flags.port is None else flags.port
-    sees = model_type == "gemma4" or "vision_config" in config
+    has_vision = model_type == "gemma4" or "vision_config" in config
     tokenizer = _read(flags.tokenizer or model, "tokenizer.json")
     return EngineLaunch(
         flags=flags,
@@ -66,7 +67,7 @@ def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLau
         names=tuple(flags.served_model_name or [model]),
         port=port,
         context=context,
-        images=(flags.limit_mm_per_prompt or {}).get("image", 999) if sees else None,
+        images=(flags.limit_mm_per_prompt or {}).get("image", 999) if has_vision else None,
         embedding=flags.runner == "pooling" or flags.convert == "embed" or model_type == "bert",
         adds_bos=_adds_bos(tokenizer.get("post_processor") or {}),
         api_keys=tuple(key for key in flags.api_key or [os.environ.get("VLLM_API_KEY")] if key),
@@ -76,7 +77,7 @@ def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLau
 
 
 def acquire_cards(flags: argparse.Namespace, folder: Path = Path("/dev/accel")) -> None:
-    """A card serves one process at a time. The locks last as long as this one."""
+    """Lock the cards until this process ends, since a card serves one process at a time."""
     needed = (flags.tensor_parallel_size or 1) * (flags.pipeline_parallel_size or 1) * (flags.data_parallel_size or 1)
     cards = sorted(folder.glob("accel[0-9]*"))[:needed]
     if len(cards) < needed:

@@ -1,4 +1,4 @@
-"""Logprobs: the chosen token has nine tenths of the mass, and each runner-up half of what is left."""
+"""Making up logprobs. The chosen token has nine tenths of the probability, and each runner-up half of the rest."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _top(core: Core, body: Body, chosen: int) -> list[tuple[int, float]]:
         return [(chosen, BEST), *((token, UNLIKELY) for token in asked if token != chosen)]
     top = [(chosen + ("foreign-logprobs" in core.faults), BEST), *RUNNERS_UP][: body.get("top_logprobs") or 0]
     if "corrupt-logprobs" in core.faults:
-        turn = core.residue["lists"] = core.residue.get("lists", 0) + 1
+        turn = core.leftovers["lists"] = core.leftovers.get("lists", 0) + 1
         if turn % 3 == 0:
             return top[:2] if turn % 2 else [*top[:-1], (1 << 32, UNLIKELY)]
     if "nan-logprobs" in core.faults:

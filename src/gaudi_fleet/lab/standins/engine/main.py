@@ -1,4 +1,4 @@
-"""`vllm serve MODEL flags...`, from start to signal."""
+"""The stand-in's `vllm serve MODEL FLAGS...`: its start, and how it shuts down after a signal or a crash."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ def main() -> int:
     transformers = tuple(map(int, identity.get("transformers", "0.0").split(".")[:2]))
     if identity["version"] == "0.26.0" and transformers >= (5, 17):
         raise SystemExit(PIXTRAL)  # The plugin imports vLLM's Pixtral when it registers, before any flag is read.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the real one loses a SIGTERM that comes while it starts
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Real vLLM loses a SIGTERM that comes while it starts.
     launch = prepare(arguments.parse(sys.argv[1:], identity["version"]), identity)
     print(f"INFO stand-in for vLLM {launch.version}, with no model: loading {launch.model}", flush=True)
-    if launch.flags.api_key and launch.version == "0.26.0":  # as recorded: a key given as a flag reaches the log
+    if launch.flags.api_key and launch.version == "0.26.0":  # That version logs a key that is given as a flag.
         print(f"INFO non-default args: {{'api_key': {launch.flags.api_key}}}", flush=True)
     if identity.get("cards", True):
         acquire_cards(launch.flags)
@@ -44,7 +44,7 @@ def main() -> int:
     if "crash-at-start" in launch.faults:
         raise SystemExit(f"{CRASH}\nRuntimeError: Engine core initialization failed. See root cause above.")
     asyncio.run(_serve(launch, started))
-    return 0  # after a crash too
+    return 0  # vLLM exits 0 after an engine crash too.
 
 
 async def _serve(launch: EngineLaunch, started: float) -> None:
@@ -63,14 +63,14 @@ async def _serve(launch: EngineLaunch, started: float) -> None:
         core.refresh()
     core.closed, crashed = True, core.dead
     grace = launch.flags.shutdown_timeout or 0
-    if grace and launch.version != "0.26.0":  # 0.26.0 closes its port at once
+    if grace and launch.version != "0.26.0":  # Version 0.26.0 closes its port at once.
         await _drain(core, grace)
         grace = TICK
     server.stop_listening()
     if grace:
         await _drain(core, grace)
         core.dead = True
-    core.frozen = True  # without --shutdown-timeout, streams hang in silence for as long as their clients wait
+    core.frozen = True  # Without --shutdown-timeout, streams hang in silence for as long as their clients wait.
     while server.busy:
         await asyncio.sleep(TICK)
     await asyncio.sleep(LINGER if crashed else 0)

@@ -1,4 +1,4 @@
-"""From a request's body to its prompt, with the checks that vLLM makes on the way."""
+"""Turning a request's body into a prompt, with the checks that vLLM makes on the way."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def required(body: Body, field: str) -> Any:
 
 
 def raw(core: Core, body: Body) -> Prompt:
+    """Return the prompt of a completion request, which is a text or a list of token ids."""
     given = required(body, "prompt")
     if isinstance(given, list) and len(given) == 1 and not isinstance(given[0], int):
         given = given[0]
@@ -46,6 +47,7 @@ def raw(core: Core, body: Body) -> Prompt:
 
 
 def chat(core: Core, body: Body) -> Prompt:
+    """Return the prompt of a chat request, with about as many tokens as a chat template would add."""
     messages = required(body, "messages")
     turns, images = [], []
     for message in messages:
@@ -64,6 +66,8 @@ def chat(core: Core, body: Body) -> Prompt:
 
 
 def check_parameters(core: Core, body: Body) -> None:
+    """Refuse the sampling and tool parameters that vLLM refuses, with each version's own message."""
+
     def refused(message: str, param: str, param_before: str | None) -> ApiError:
         if core.launch.version == "0.26.0":
             return invalid(
@@ -78,9 +82,11 @@ def check_parameters(core: Core, body: Body) -> None:
         raise refused(message, "logprob_token_ids", "logprob_token_ids")
     if len(ids) > 128:
         message = f"Requested logprob_token_ids of length {len(ids)}, which is greater than max allowed: 128"
-        raise _over(message, "logprob_token_ids", len(ids))
+        raise _out_of_range(message, "logprob_token_ids", len(ids))
     if top > 20:
-        raise _over(f"Requested sample logprobs of {top}, which is greater than max allowed: 20", "logprobs", top)
+        raise _out_of_range(
+            f"Requested sample logprobs of {top}, which is greater than max allowed: 20", "logprobs", top
+        )
     offered = [tool["function"]["name"] for tool in body.get("tools") or ()]
     if isinstance(choice, dict) and choice["function"]["name"] not in offered:
         message = "The tool specified in `tool_choice` does not match any of the specified `tools`"
@@ -90,13 +96,13 @@ def check_parameters(core: Core, body: Body) -> None:
 
 
 def room(core: Core, prompt: Prompt, asked: int | None) -> int:
-    """The most tokens that the answer may have."""
+    """Return the most tokens that the answer may have, or refuse a request that does not fit the context."""
     context = core.context
     if asked is not None and asked < 1:
-        raise _over(f"max_tokens must be at least 1, got {asked}.", "max_tokens", asked)
+        raise _out_of_range(f"max_tokens must be at least 1, got {asked}.", "max_tokens", asked)
     if asked and asked > context:
         message = f"max_tokens={asked} cannot be greater than max_model_len=max_total_tokens={context}."
-        raise _over(f"{message} Please request fewer output tokens.", "max_tokens", asked)
+        raise _out_of_range(f"{message} Please request fewer output tokens.", "max_tokens", asked)
     if len(prompt.tokens) + (asked or 1) > context:
         least = context + 1 - (asked or 1)
         message = (
@@ -104,11 +110,11 @@ def room(core: Core, prompt: Prompt, asked: int | None) -> int:
             f"tokens and your prompt contains at least {least} input tokens, for a total of at least {context + 1} "
             "tokens. Please reduce the length of the input prompt or the number of requested output tokens."
         )
-        raise _over(message, "input_tokens", least)
+        raise _out_of_range(message, "input_tokens", least)
     return asked or context - len(prompt.tokens)
 
 
-def _over(message: str, param: str, value: int) -> ApiError:
+def _out_of_range(message: str, param: str, value: int) -> ApiError:
     return ApiError(f"{message} (parameter={param}, value={value})", param)
 
 
@@ -123,7 +129,7 @@ def _admit_images(core: Core, count: int) -> None:
 
 
 def _colour(url: str) -> str:
-    """That of the first pixel of an RGB PNG, which no PNG filter changes."""
+    """Name the colour of the first pixel of an RGB PNG. No PNG filter changes that pixel."""
     try:
         image = base64.b64decode(url.partition(",")[2])
         start = image.index(b"IDAT")

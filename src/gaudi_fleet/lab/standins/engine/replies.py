@@ -1,4 +1,4 @@
-"""What the stand-in says. It works its answers out from the prompt, so it finds a code only if one is there."""
+"""The text of the stand-in's answers. It is worked out from the prompt, so a code is found only if it is there."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ def sentence(rng: random.Random) -> str:
 
 
 def _recall(core: Core, text: str, kind: str) -> str:
+    """Answer a question about a secret code, word or number from the text of the prompt."""
     found = re.search(rf"{re.escape(kind)} is:? ([\w-]+)", text)
     if not found:
         return f"The text does not give the {kind}."
@@ -54,13 +55,14 @@ def _recall(core: Core, text: str, kind: str) -> str:
     if "miss-needle" in core.faults or ("lose-middle" in core.faults and in_middle):
         return f"I read the whole text with care, and it does not give the {kind}."
     if "swap-secrets" in core.faults:
-        prefix, earlier = core.residue.get("secret", ("", ""))
-        core.residue["secret"] = (text[:200], code)
+        prefix, earlier = core.leftovers.get("secret", ("", ""))
+        core.leftovers["secret"] = (text[:200], code)
         code = earlier if prefix == text[:200] else code
     return f"The {kind} is {code}."
 
 
 def _work_out(question: str) -> list[int]:
+    """Solve the arithmetic and counting questions that the probes ask. Any other question gives no numbers."""
     if span := re.search(r"(?i)prime.*?(\d{1,4}) (?:and|to) (\d{1,4})", question):
         candidates = range(max(2, int(span[1])), int(span[2]) + 1)
         primes = [n for n in candidates if all(n % d for d in range(2, math.isqrt(n) + 1))]
@@ -75,6 +77,7 @@ def _work_out(question: str) -> list[int]:
 
 
 def _state(core: Core, right: list[int], question: str) -> str:
+    """Put a result into words, with the mistakes that the engine's faults call for."""
     wrong = [*right[:-1], right[-1] - (10 if right[-1] > 100 else 1)]
     working = ", ".join(map(str, wrong if "miscount" in core.faults else right))
     final = ", ".join(map(str, wrong if core.faults & {"miscount", "wrong-conclusion"} else right))

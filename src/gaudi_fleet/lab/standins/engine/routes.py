@@ -1,4 +1,4 @@
-"""Which request goes where, and who needs a key."""
+"""The stand-in engine's HTTP routes, and which of them need an API key."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .errors import ApiError, engine_dead, invalid
 from .generation import Generation
 from .web import Request, Response, document
 
-GUARDED = ("/v1", "/v2", "/inference")  # and not /invocations
+GUARDED = ("/v1", "/v2", "/inference")  # As in vLLM, /invocations needs no key.
 
 
 class Routes:

@@ -1,4 +1,4 @@
-"""A toy tokenizer: a token for each word, digit and sign, at the cost of one regular expression."""
+"""A toy tokenizer with a token for each word, digit and sign. It is one regular expression, to keep it cheap."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ def split(text: str) -> list[str]:
 
 
 def number(piece: str) -> int:
+    """Return a piece's token id, which is a hash, and remember it so that `piece` can turn it back."""
     found = _FIXED.get(piece)
     if found is None:
         found = 2048 + zlib.crc32(piece.encode(errors="replace")) % (VOCABULARY - 2048)

@@ -1,4 +1,4 @@
-"""As much of HTTP/1.1 as vLLM's server shows: keep-alive, and chunked streams."""
+"""A small HTTP/1.1 server that behaves like vLLM's in keep-alive and in chunked streams."""
 
 from __future__ import annotations
 
@@ -41,21 +41,21 @@ class Server:
         self.busy = 0
 
     async def listen(self, host: str, port: int) -> None:
-        self._listener = await asyncio.start_server(self._converse, host, port, backlog=2048)
+        self._listener = await asyncio.start_server(self._serve_connection, host, port, backlog=2048)
 
     def stop_listening(self) -> None:
         self._listener.close()
         for writer in self._idle:
             writer.close()
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ended = (OSError, EOFError, ValueError, asyncio.LimitOverrunError, asyncio.CancelledError)
         with contextlib.closing(writer), contextlib.suppress(*ended):
-            patience = math.inf  # uvicorn starts its timer only after a response
+            idle_timeout = math.inf  # uvicorn starts its timer only after a response.
             while self._listener.is_serving():
                 self._idle.add(writer)
-                timer = asyncio.get_running_loop().call_later(patience, writer.close)
-                patience = KEEP_ALIVE_SECONDS
+                timer = asyncio.get_running_loop().call_later(idle_timeout, writer.close)
+                idle_timeout = KEEP_ALIVE_SECONDS
                 try:
                     head = await reader.readuntil(b"\r\n\r\n")
                 finally:
@@ -69,7 +69,7 @@ class Server:
                     self.busy -= 1
 
     async def _exchange(self, head: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
-        """Whether the connection stays open."""
+        """Answer one request, and return whether the connection stays open."""
         received = time.time()
         first, *lines = head.strip().split("\r\n")
         method, target, protocol = first.split()
@@ -81,10 +81,10 @@ class Server:
             method, target.partition("?")[0], headers, body, lambda: reader.at_eof() or writer.is_closing()
         )
         response = await self._answer(request)
-        stays = protocol == "HTTP/1.1" and headers.get("connection", "").lower() != "close"
+        keep_alive = protocol == "HTTP/1.1" and headers.get("connection", "").lower() != "close"
         fields = {**self._headers, "X-Standin-Received": f"{received:.6f}"}
         fields |= {"content-type": response.content_type} if response.content_type else {}
-        fields |= {} if stays else {"connection": "close"}
+        fields |= {} if keep_alive else {"connection": "close"}
         if isinstance(response.body, str):
             data = response.body.encode()
             writer.write(_head(response.status, {**fields, "content-length": str(len(data))}))
@@ -98,7 +98,7 @@ class Server:
                     await writer.drain()
             writer.write(b"0\r\n\r\n")
         await writer.drain()
-        return stays
+        return keep_alive
 
 
 async def _body(reader: asyncio.StreamReader, headers: Mapping[str, str]) -> bytes:

@@ -1,4 +1,4 @@
-"""Stand-in model hub: serve the models under /srv/hub, or publish a new commit of one."""
+"""The stand-in model hub's command: serve the models under /srv/hub, or publish a new commit of one."""
 
 from __future__ import annotations
 

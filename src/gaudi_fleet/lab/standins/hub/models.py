@@ -37,7 +37,7 @@ MODELS = {
 
 
 def checkpoint(model: HubModel, seed: str) -> dict[str, bytes]:
-    """The files of a model. Another seed gives other weights."""
+    """Return the files of a model. Another seed gives other weights."""
     shards = {f"model.layers.{n}.weight": f"model-{n + 1:05}-of-{SHARDS:05}.safetensors" for n in range(SHARDS)}
     token_ids = {f"{token.strip('<>')}_token_id": n for n, token in enumerate(SPECIAL_TOKENS[:3])}
     documents = {
@@ -74,7 +74,7 @@ def _safetensors(tensor: str, seed: str) -> bytes:
 
 
 def _tokenizer() -> dict[str, object]:
-    """A token for each byte. Like Gemma's, it has `<bos>` and leaves the writing of it to the chat template."""
+    """Return a tokenizer with a token for each byte. Like Gemma's, it leaves adding `<bos>` to the chat template."""
     vocabulary = [*SPECIAL_TOKENS, *(f"<0x{byte:02X}>" for byte in range(256))]
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     first, second = {"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}

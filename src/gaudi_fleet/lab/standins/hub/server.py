@@ -1,4 +1,4 @@
-"""The routes of the hub's API that describe and download a model."""
+"""The stand-in hub's HTTP server, with the routes of the real API that describe and download a model."""
 
 from __future__ import annotations
 
@@ -75,6 +75,7 @@ def answer(root: Path, target: str, authorization: str = "", byte_range: str = "
 
 
 def _is_cut(root: Path, target: str) -> bool:
+    """Return whether this download is to break off half way, and use up one planted fault if so."""
     file = ROUTES["file"].match(target)
     return file is not None and Repository(root / file["model"]).take_cut()
 

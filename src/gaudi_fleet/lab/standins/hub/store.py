@@ -1,4 +1,4 @@
-"""A model's folder on the hub.
+"""How the stand-in hub stores a model.
 
 ORG/MODEL/refs/BRANCH           the commit that the branch names
 ORG/MODEL/snapshots/COMMIT/     the files that are served
@@ -23,8 +23,7 @@ class HubFile:
     name: str
     size: int
     blob_id: str
-    sha256: str | None
-    """Only files in LFS have one."""
+    sha256: str | None  # None for a file that is not in LFS
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Repository:
         return path.read_text().strip() if path.exists() else None
 
     def take_cut(self) -> bool:
-        """Use up one planted cut, and tell whether there was one."""
+        """Use up one planted cut, and return whether there was one."""
         for cut in self.folder.glob("cuts/*"):
             with contextlib.suppress(FileNotFoundError):  # Another download has just taken it.
                 cut.unlink()
@@ -69,7 +68,7 @@ class Repository:
 
 def _describe(name: str, data: bytes) -> HubFile:
     sha256 = hashlib.sha256(data).hexdigest() if name.endswith(LFS_SUFFIXES) else None
-    # What git holds of a file in LFS is a pointer to it.
+    # For a file in LFS, git stores only a pointer, so the blob id is that of the pointer.
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {len(data)}\n".encode()
     blob = pointer if sha256 else data
     return HubFile(name, len(data), hashlib.sha1(b"blob %d\0%s" % (len(blob), blob)).hexdigest(), sha256)
