@@ -1,4 +1,4 @@
-"""Which replicas the balancers should know. Their gates decide which of them get traffic."""
+"""Decides which replicas the balancers list as servers. Each replica's gate then decides whether it gets traffic."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -> tuple[Placed, ...]:
-    short = {name for name, each in fleet.services.items() if len(observed.by_service.get(name, ())) < each.replicas}
+    """Return the existing replicas and those that the pending steps add, except any that must get no traffic."""
+    below_count = {
+        name for name, each in fleet.services.items() if len(observed.by_service.get(name, ())) < each.replicas
+    }
     strays = {existing.key for existing in observed.strays}
 
     def wanted(placed: Placed) -> bool:
         if placed.host not in observed.surveys and observed.hold_on(placed.host, placed.replica.name):
-            return False  # its host does not know of the hold, and will open the gate when it is back
-        # A host that has left the inventory serves until its replicas have been made up for.
-        return (placed.host, placed.replica.name) not in strays or placed.replica.service in short
+            return False  # Its host does not know of the hold, and would open the gate when it comes back.
+        # A host that has left the inventory goes on serving until its replicas have been replaced elsewhere.
+        return (placed.host, placed.replica.name) not in strays or placed.replica.service in below_count
 
     return tuple(filter(wanted, placement(observed, pending)))

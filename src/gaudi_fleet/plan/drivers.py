@@ -1,4 +1,4 @@
-"""Which hosts get another driver, and how many of them may be down at once."""
+"""Decides which hosts get another Gaudi driver, and how many of them may reboot at once."""
 
 from __future__ import annotations
 
@@ -15,24 +15,27 @@ from gaudi_fleet.spec.model import Fleet
 from gaudi_fleet.spec.versions import gaudi_release
 
 DKMS, RUNTIME, TOOLS = "habanalabs-dkms", RUNTIME_PACKAGE, "habanalabs-firmware-tools"
-# habanalabs-firmware is what the driver loads into a card at each boot. The images for flashing are in FLASH.
+# The driver loads habanalabs-firmware into a card at each boot. FLASH has the images to flash, and is left alone.
 PACKAGES = (DKMS, "habanalabs-firmware", TOOLS, RUNTIME)
 FLASH = "habanalabs-firmware-odm"
 
 
 @dataclass(frozen=True)
 class DriverChange:
-    old: str | None
+    """The change of one host's driver, which drains its replicas and reboots it."""
+
+    old: str | None  # the release that is loaded now, if any
     release: str
     packages: tuple[str, ...]
-    drains: tuple[str, ...]  # replicas
+    drains: tuple[str, ...]  # the names of the replicas to drain
 
 
 def plan(
     fleet: Fleet, observed: Observed, hosts: Sequence[str], consent: Consent
 ) -> tuple[dict[str, DriverChange], tuple[Problem, ...]]:
-    topology, changes, problems, unasked = observed.topology, {}, [], []
-    allowed = consent.reboot.union(*(topology.groups.get(word, ()) for word in consent.reboot))
+    """Return the driver change of each host that needs one and may have it, and why the others keep their driver."""
+    topology, changes, problems, not_permitted = observed.topology, {}, [], []
+    allowed = consent.reboot.union(*(topology.groups.get(name, ()) for name in consent.reboot))
     for host in hosts:
         survey, release = observed.surveys[host], pinned(fleet, topology, host)
         if release is None or driver_is_current(survey, release):
@@ -44,26 +47,28 @@ def plan(
         if faults := [*faults, *obstacles(fleet, observed, [host])]:
             problems += [Problem(host, f"the driver stays as it is: {each.what}", each.next_step) for each in faults]
         elif host not in allowed:
-            unasked.append(host)
+            not_permitted.append(host)
         else:
             drains = tuple(status.replica.name for status in survey.replicas)
             changes[host] = DriverChange(
                 gaudi_release(survey.cards.driver), release, packages_to_change(survey, release), drains
             )
-    if unasked:
-        what = f"the pinned driver takes a reboot of {', '.join(unasked)}, and is not installed without your leave"
-        problems.append(Problem("provision.drivers", what, f"add `--data reboot={','.join(unasked)}`, or name a group"))
+    if not_permitted:
+        what = f"the pinned driver takes a reboot of {', '.join(not_permitted)}, and is not installed without your permission"
+        problems.append(
+            Problem("provision.drivers", what, f"add `--data reboot={','.join(not_permitted)}`, or name a group")
+        )
     return changes, tuple(problems)
 
 
 def pinned(fleet: Fleet, topology: Topology, host: str) -> str | None:
-    """Of the groups that a host is in, the one written last counts."""
+    """Return the driver release that the fleet file pins for a host. The last of its groups wins."""
     releases = [release for group, release in fleet.provision.drivers.items() if host in topology.groups.get(group, ())]
     return releases[-1] if releases else None
 
 
 def driver_is_current(survey: Survey, release: str) -> bool:
-    """Installed, and loaded too. The loaded version does not tell one build of a release from another."""
+    """Whether this driver is both installed and loaded. Only the package's version includes the build number."""
     if survey.machine.driver_unfinished:
         return False
     return DKMS not in packages_to_change(survey, release) and gaudi_release(survey.cards.driver) == gaudi_release(
@@ -72,23 +77,26 @@ def driver_is_current(survey: Survey, release: str) -> bool:
 
 
 def packages_to_change(survey: Survey, release: str) -> tuple[str, ...]:
-    """The packages that are not at this release. Others of Intel's that a host has move along with ours."""
+    """Return Intel's packages that are missing or at another release, including any that we did not install."""
     versions = {**dict.fromkeys(PACKAGES, ""), **survey.machine.intel}
     return tuple(name for name, at in versions.items() if name != FLASH and release not in (at, gaudi_release(at)))
 
 
 def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven: bool) -> list[str]:
-    """Hosts that may be down together. Until the driver has been proven, only one of them is serving."""
-    busy, batch = {existing.host for existing in observed.replicas if existing.serving}, list[str]()
+    """Choose waiting hosts that may reboot together.
+
+    Until the new driver is `proven` by a replica that passed its probes on it, a batch has at most one serving host.
+    """
+    serving_hosts, batch = {existing.host for existing in observed.replicas if existing.serving}, list[str]()
     for host in waiting:
-        past_canary = not proven and host in busy and not busy.isdisjoint(batch)
-        if not past_canary and not any(obstacles(fleet, observed, [*batch, host])):
+        second_canary = not proven and host in serving_hosts and not serving_hosts.isdisjoint(batch)
+        if not second_canary and not any(obstacles(fleet, observed, [*batch, host])):
             batch.append(host)
     return batch
 
 
 def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterator[Fault]:
-    """Why these hosts may not be down together, as the fleet stands."""
+    """Yield the reasons why these hosts may not reboot together, given the replicas that serve now."""
     for name, service in fleet.services.items():
         counted = [existing for existing in observed.by_service.get(name, ()) if existing.hold is None]
         serving = [existing for existing in counted if existing.serving]
@@ -97,7 +105,7 @@ def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterato
         if left < min(floor, len(serving)):
             yield Fault(
                 f"a reboot would leave {name} with {left} serving, and it must keep {floor}",
-                "mend or add replicas elsewhere, or raise `max_unavailable`"
+                "repair or add replicas elsewhere, or raise `max_unavailable`"
                 if left
                 else "add a replica elsewhere, or set `allow_downtime: true`",
             )
@@ -109,7 +117,10 @@ def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterato
 
 
 def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> Iterator[Fault]:
-    """After the reboot the replicas come back as they were, and only then does any rollout begin."""
+    """Yield a fault for each running image that does not suit the new driver.
+
+    The running images matter, not the fleet file's, because replicas come back unchanged before any rollout begins.
+    """
     running = {status.replica.current.release: status.replica.current.label for status in survey.replicas}
     labels = {survey.releases[id].image: label for id, label in running.items() if id in survey.releases}
     for ref, label in labels.items():

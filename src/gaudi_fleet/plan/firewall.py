@@ -1,4 +1,4 @@
-"""Which hosts limit their engine and gate ports, and whom each lets in."""
+"""Decides which Gaudi hosts get a firewall on their engine and gate ports, and which addresses each one admits."""
 
 from __future__ import annotations
 
@@ -17,13 +17,19 @@ from gaudi_fleet.spec.model import Fleet
 
 @dataclass(frozen=True)
 class Callers:
-    admitted: Addresses  # by balancer, and by entry of `allow_from`
-    unresolved: tuple[str, ...] = ()  # entries of `allow_from`
+    """The clients that one host's firewall should admit."""
+
+    admitted: Addresses  # keyed by balancer, and by entry of `allow_from`
+    unresolved: tuple[str, ...] = ()  # the entries of `allow_from` that do not resolve on the host
 
 
 def guarded_hosts(fleet: Fleet, observed: Observed) -> frozenset[str]:
-    """All of them on request, and otherwise those on which a service with keys runs or may run."""
-    if not _limits_anything(fleet, observed.topology):
+    """Return the hosts that need a firewall.
+
+    With `allow_from`, those are all Gaudi hosts. Otherwise they are those on which a service with API keys runs or
+    may run, since an engine's own port asks for no key.
+    """
+    if not _firewall_applies(fleet, observed.topology):
         return frozenset()
     if fleet.allow_from is not None:
         return frozenset(observed.topology.gaudi)
@@ -33,8 +39,11 @@ def guarded_hosts(fleet: Fleet, observed: Observed) -> frozenset[str]:
 
 
 def peers(fleet: Fleet, topology: Topology, host: str) -> Peers:
-    """A name means what it means on the Gaudi host, and only a balancer knows which address it sends from."""
-    if not _limits_anything(fleet, topology):
+    """Return the names that a host's survey must resolve, and the addresses whose routes it must look up.
+
+    A name has to be resolved on the Gaudi host that will admit it, and only a balancer knows its own source address.
+    """
+    if not _firewall_applies(fleet, topology):
         return Peers()
     names = [*(topology.addresses[each] for each in topology.balancers), *(fleet.allow_from or ())]
     return Peers(
@@ -44,7 +53,7 @@ def peers(fleet: Fleet, topology: Topology, host: str) -> Peers:
 
 
 def callers(fleet: Fleet, observed: Observed, host: str) -> Callers:
-    """Whoever cannot be looked up just now keeps the addresses that they had."""
+    """Return the addresses that a host should admit. A name that does not resolve now keeps its earlier addresses."""
     topology, firewall = observed.topology, observed.surveys[host].firewall
 
     def addresses(name: str) -> tuple[str, ...]:
@@ -63,16 +72,17 @@ def callers(fleet: Fleet, observed: Observed, host: str) -> Callers:
     )
 
 
-def widened(before: Addresses, wanted: Addresses) -> Addresses:
+def _merged(before: Addresses, wanted: Addresses) -> Addresses:
     return {name: tuple(sorted({*before.get(name, ()), *wanted.get(name, ())})) for name in {**before, **wanted}}
 
 
-def unresolved(name: str, hosts: Iterable[str]) -> Problem:
+def _unresolved(name: str, hosts: Iterable[str]) -> Problem:
     what = f"{name} does not resolve on {', '.join(hosts)}, and keeps only the addresses that it had there"
     return Problem("allow_from", what, "correct the name, or give an address")
 
 
 def notes(fleet: Fleet, topology: Topology) -> Iterator[str]:
+    """Yield a note for each security setting that has no effect, because the inventory has no balancer."""
     if topology.balancers:
         return
     if _has_keys(fleet) or fleet.certificate:
@@ -81,7 +91,8 @@ def notes(fleet: Fleet, topology: Topology) -> Iterator[str]:
         yield "engine ports stay open, since a firewall would let nobody in; name your own balancers in `allow_from`"
 
 
-def _limits_anything(fleet: Fleet, topology: Topology) -> bool:
+def _firewall_applies(fleet: Fleet, topology: Topology) -> bool:
+    """Whether the fleet file calls for a firewall, and there is any client for it to admit."""
     return (fleet.allow_from is not None or _has_keys(fleet)) and bool(topology.balancers or fleet.allow_from)
 
 
@@ -91,17 +102,23 @@ def _has_keys(fleet: Fleet) -> bool:
 
 @dataclass(frozen=True)
 class Firewalls:
-    changes: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # by host; None removes it
+    """The firewall changes of a run, with the problems and notes that the plan shows for them."""
+
+    changes: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # by host; None removes the host's table
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 def firewalls(fleet: Fleet, observed: Observed, changeable: Collection[str]) -> Firewalls:
-    """A host that is otherwise left alone still lets a new balancer in, or that balancer would lack its replicas."""
+    """Decide each host's nftables table.
+
+    A host that is not `changeable` keeps every address that it admits, but still admits a new balancer, which could
+    otherwise not reach its replicas.
+    """
     guarded = guarded_hosts(fleet, observed)
     changes: dict[str, FirewallTable | None] = {}
     hosts_by_unresolved_name: dict[str, list[str]] = {}
-    behind = []
+    outdated = []
     for host in (host for host in observed.topology.gaudi if host in observed.surveys):
         survey, wanted = observed.surveys[host], None
         if host in guarded:
@@ -109,28 +126,29 @@ def firewalls(fleet: Fleet, observed: Observed, changeable: Collection[str]) -> 
             for name in allowed.unresolved:
                 hosts_by_unresolved_name.setdefault(name, []).append(host)
             if not allowed.admitted:
-                continue  # it would lock everybody out
+                continue  # An empty list would lock everybody out.
             wanted = table(allowed.admitted)
         if host not in changeable:
             goal, wanted = wanted, _widened(survey, wanted)
-            behind += [host] if goal != wanted or (wanted is None and survey.firewall.present) else []
-        if (wanted or host in changeable) and not _stands(survey, wanted):
+            outdated += [host] if goal != wanted or (wanted is None and survey.firewall.present) else []
+        if (wanted or host in changeable) and not _is_current(survey, wanted):
             changes[host] = wanted
-    left = [f"the firewall of {', '.join(behind)} is not as the fleet file says, and is left for another run"]
+    deferred = [f"the firewall of {', '.join(outdated)} is not as the fleet file says, and is left for another run"]
     return Firewalls(
         changes,
-        tuple(unresolved(name, hosts) for name, hosts in hosts_by_unresolved_name.items()),
-        (*notes(fleet, observed.topology), *(left if behind else ())),
+        tuple(_unresolved(name, hosts) for name, hosts in hosts_by_unresolved_name.items()),
+        (*notes(fleet, observed.topology), *(deferred if outdated else ())),
     )
 
 
 def _widened(survey: Survey, wanted: FirewallTable | None) -> FirewallTable | None:
+    """Return the host's present table plus the wanted addresses, or None if either table does not exist."""
     if wanted is None or not survey.firewall.present:
         return None
-    return table(widened(survey.firewall.admitted, wanted.admitted))
+    return table(_merged(survey.firewall.admitted, wanted.admitted))
 
 
-def _stands(survey: Survey, wanted: FirewallTable | None) -> bool:
+def _is_current(survey: Survey, wanted: FirewallTable | None) -> bool:
     found = survey.firewall
     if wanted is None:
         return not found.present

@@ -1,4 +1,4 @@
-"""What a service's steps will mean: what changes, the lowest capacity, and how long it may take."""
+"""Predicts a rollout: which steps can run, what they change, how few replicas will serve, and how long it takes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ from gaudi_fleet.plan.schedule import REPLACES, STOPS_FIRST
 def possible_steps(
     services: Sequence[ServicePlan], observed: Observed, failed_hosts: Container[str]
 ) -> tuple[set[str], set[str]]:
-    """The steps that can run if all of them succeed, and the services in which the floor forbids others."""
+    """Simulate the rollout, assuming that every step succeeds.
+
+    Return the names of the steps that can run, and the services in which some step cannot, because it would leave fewer
+    replicas serving than the budget allows.
+    """
     replicas = {each.name: observed.by_service.get(each.name, ()) for each in services}
     counted = {name: {existing.key for existing in found if existing.hold is None} for name, found in replicas.items()}
     serving = {name: {existing.key for existing in found if existing.serving} for name, found in replicas.items()}
@@ -35,13 +39,14 @@ def possible_steps(
         done.add(step.name)
         return True
 
-    # Swaps go last, since removals can come first and leave them the least room.
+    # Swaps go last, which is their worst case: removals may run first, and use up the budget.
     while [s for s in pending if s.kind is not StepKind.SWAP and attempt(s)] or [s for s in pending if attempt(s)]:
         pending = [step for step in pending if step.name not in done]
     return done, {step.service for step in pending if step.after <= done}
 
 
 def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
+    """Fill in what the plan shows for a service: its notes, the release's changes, and the forecasts."""
     replicas, target = observed.by_service.get(service.name, []), service.target
     holds = {existing.replica.name: existing.hold for existing in replicas if existing.hold}
     notes = [f"{name} is held by {hold.owner} ({hold.reason}), and left as it is" for name, hold in holds.items()]
@@ -67,18 +72,19 @@ def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
 
 
 def _lowest(service: ServicePlan, observed: Observed) -> int:
+    """Return the fewest replicas of a service that will be serving at any moment of the rollout."""
     replicas = [existing for existing in observed.by_service.get(service.name, []) if existing.hold is None]
     serving = {existing.key for existing in replicas if existing.serving}
     stopping = [s for s in service.steps if s.kind in STOPS_FIRST and s.key in serving]
     swaps = sum(step.kind is StepKind.SWAP for step in stopping)
     added = {step.name for step in service.steps if step.kind is StepKind.ADD}
     removals = sum(step.kind is StepKind.REMOVE and not step.after & added for step in stopping)
-    unhindered = len(serving) - removals - min(swaps, service.budget.max_unavailable)
-    return max(unhindered, min(len(serving), service.budget.floor(len(replicas))))
+    without_floor = len(serving) - removals - min(swaps, service.budget.max_unavailable)
+    return max(without_floor, min(len(serving), service.budget.floor(len(replicas))))
 
 
 def _estimate(service: ServicePlan, observed: Observed) -> float | None:
-    """From earlier starts. It leaves out downloads and drains, which nothing earlier predicts."""
+    """Estimate the rollout's seconds from earlier starts. Downloads and drains cannot be predicted."""
     starts = [
         existing.status.start_seconds
         for existing in observed.by_service.get(service.name, [])
@@ -87,6 +93,6 @@ def _estimate(service: ServicePlan, observed: Observed) -> float | None:
     if not starts:
         return None
     rolled = sum(step.kind in REPLACES and not step.repair for step in service.steps)
-    first = 1  # repairs, or else the canary, or else new replicas
+    first = 1  # The first round starts the repairs, or else the canary, or else the new replicas.
     rest = rolled if any(step.repair or step.kind is StepKind.ADD for step in service.steps) else max(rolled - 1, 0)
     return (first + math.ceil(rest / service.budget.max_unavailable)) * statistics.median(starts)

@@ -1,4 +1,4 @@
-"""How much more of a host's disk the caches of compiled graphs will take."""
+"""Estimates how much more disk space a host's caches of compiled graphs will take."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from gaudi_fleet.plan.model import ReplicaStep, Target
 
 
 def expected_growth(survey: Survey, steps: Sequence[ReplicaStep]) -> int:
-    """Return the bytes of the caches that these steps begin, each as large as its service's largest on this host.
+    """Return the bytes of the new caches that these steps create, each as large as its service's largest on this host.
 
-    The caches that they replace stay on the disk, for a rollback.
+    The caches that they replace free nothing, since they stay on the disk for a rollback.
     """
     present = [status.replica for status in survey.replicas]
     return sum(
@@ -41,6 +41,9 @@ def _size(survey: Survey, replica: Replica) -> int:
 
 
 def _limit(release: Release) -> int:
-    """Return a replica's limit in bytes. Each rank has the whole setting, and a cache in another folder is not ours."""
+    """Return the size limit of a replica's cache in bytes.
+
+    The configured size applies to each rank. A cache that is configured outside our folder is not counted.
+    """
     setting = re.match(rf"{IN_GRAPHS}[^,]*,[^,]*,\s*(\d+)", release.env.get("PT_HPU_RECIPE_CACHE_CONFIG", ""))
     return int(setting[1]) * 2**20 * release.cards if setting else 0

@@ -1,4 +1,4 @@
-"""What a hold means, and when one is refused."""
+"""Decides which replicas a hold takes out of service, and when a hold must be refused."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def find(observed: Observed, name: str) -> tuple[str, str | None]:
-    """The host, and the replica or None, for the name of either."""
+    """Resolve the name of a host or a replica to a host and a replica. The replica is None for a whole host."""
     known: dict[str, tuple[str, str | None]] = {
         hold.replica or hold.host: (hold.host, hold.replica) for hold in observed.holds
     }
@@ -29,7 +29,7 @@ def covered(observed: Observed, hold: Hold) -> list[ObservedReplica]:
 
 
 def check_floor(fleet: Fleet, observed: Observed, hold: Hold) -> None:
-    """Held replicas are outside the budget, but a service keeps its last serving one."""
+    """Refuse a hold that would take out a service's last serving replica. `max_unavailable` does not limit holds."""
     leaving = {existing.key for existing in covered(observed, hold)}
     problems = []
     for name, service in fleet.services.items():

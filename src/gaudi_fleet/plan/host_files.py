@@ -1,4 +1,4 @@
-"""Where the files on hosts differ from what they should be. Putting them right restarts no engine."""
+"""Finds the units, records and balancer files that are outdated on each host. Updating them restarts no engine."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from gaudi_fleet.render.units import host_units, replica_units, stop_timeout
 
 @dataclass(frozen=True)
 class UnitChanges:
-    agent: bool
-    files: tuple[File, ...]
-    records: tuple[Replica, ...]
+    """What must be rewritten on one Gaudi host for the replicas that it has or is about to get."""
+
+    agent: bool  # True if the host has another version of the agent, or none
+    files: tuple[File, ...]  # systemd units and drop-ins
+    records: tuple[Replica, ...]  # replica records with settings that need no restart
 
 
 def unit_changes(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitChanges]:
+    """Return the changes of each usable host that has any. `agent` is the file name of this version's agent."""
     arriving: dict[str, list[Replica]] = {}
     for step in plan.steps:
         arriving.setdefault(step.host, []).extend([step.new] if step.new else [])
@@ -29,9 +32,9 @@ def unit_changes(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitCh
     for host in plan.usable_hosts(observed):
         survey, records = observed.surveys[host], plan.records.get(host, ())
         replicas = {each.name: each for each in (*(status.replica for status in survey.replicas), *records)}.values()
-        if everyone := [*replicas, *arriving.get(host, ())]:
+        if all_replicas := [*replicas, *arriving.get(host, ())]:
             wanted = [
-                *host_units(max(map(stop_timeout, everyone))),
+                *host_units(max(map(stop_timeout, all_replicas))),
                 *(f for each in replicas for f in replica_units(each)),
             ]
             changes = UnitChanges(
@@ -43,7 +46,7 @@ def unit_changes(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitCh
 
 
 def missing_holds(observed: Observed) -> Mapping[str, tuple[Hold, ...]]:
-    """Holds that were made while their host could not be reached."""
+    """Return all the holds of each host whose own copy is outdated, as after a hold made while it was unreachable."""
     wanted = {hold.host: tuple(each for each in observed.holds if each.host == hold.host) for hold in observed.holds}
     return {
         host: holds
@@ -53,9 +56,10 @@ def missing_holds(observed: Observed) -> Mapping[str, tuple[Hold, ...]]:
 
 
 def balancer_is_stale(survey: Survey, configuration: Configuration) -> bool:
+    """Whether a balancer's files, or the configuration that its HAProxy has loaded, differ from this one."""
     loaded = survey.balancer.loaded if survey.balancer else None
     if loaded is None and not configuration.servers:
-        return False  # it would have nothing to serve
+        return False  # HAProxy is not started until it has something to serve.
     return loaded != configuration.description or any(differs(file, survey) for file in configuration.files)
 
 

@@ -1,4 +1,4 @@
-"""A host's hugepages floor, log rotation and exemption from needrestart."""
+"""Decides which hosts need their minimum of hugepages, log rotation or exemption from needrestart updated."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from gaudi_fleet.render.host_settings import hugepages_unit, log_rotation, needr
 @dataclass(frozen=True)
 class HostSettings:
     files: tuple[File, ...] = ()
-    hugepages: int | None = None  # the floor to put in force; 0 takes ours away
+    hugepages: int | None = None  # the minimum to apply; 0 removes our unit, and None changes nothing
 
 
 def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, HostSettings]:
+    """Return the settings to apply on each host that has outdated ones. `floor` is the minimum number of hugepages."""
     rotation, unit, exemption = log_rotation(), hugepages_unit(floor), needrestart_exemption()
     found = {}
     for host in hosts:
@@ -33,10 +34,11 @@ def changes(floor: int, observed: Observed, hosts: Iterable[str]) -> dict[str, H
 
 
 def notes(floor: int, observed: Observed, hosts: Iterable[str]) -> Iterator[str]:
+    """Yield a note for the hosts that have fewer hugepages than `floor` and cannot get more."""
     pages = {host: observed.surveys[host].machine.hugepages for host in hosts if host in observed.topology.gaudi}
     short = {host: found for host, found in pages.items() if found.count < floor}
-    if fixed := [host for host, found in short.items() if not found.settable]:
-        yield f"the floor of {floor} hugepages cannot be set on {', '.join(fixed)}: {paths.HUGEPAGES} is read-only"
+    if read_only := [host for host, found in short.items() if not found.settable]:
+        yield f"the floor of {floor} hugepages cannot be set on {', '.join(read_only)}: {paths.HUGEPAGES} is read-only"
     yield from (shortfall(host, found.count, floor) for host, found in short.items() if found.granted == found.count)
 
 
@@ -45,6 +47,10 @@ def shortfall(host: str, count: int, floor: int) -> str:
 
 
 def _hugepages(floor: int, unit: File, survey: Survey) -> int | None:
+    """Return the minimum to apply, 0 to remove our unit, or None to do nothing.
+
+    A request that the kernel has already met only in part is not repeated until the next boot.
+    """
     pages = survey.machine.hugepages
     if not floor:
         return 0 if unit.path in survey.files else None

@@ -1,4 +1,4 @@
-"""Whether a fleet file and an inventory suit each other, as far as can be told with no network."""
+"""Checks a fleet file against its inventory: hosts, groups, addresses, and whether there can be enough cards."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from gaudi_fleet.plan.observed import Topology
 from gaudi_fleet.plan.targets import hosts_of
 from gaudi_fleet.spec.model import Fleet
 
-CARDS_PER_HOST = 8  # at most
+CARDS_PER_HOST = 8  # A host may have fewer, which only its survey shows.
 
 
 def check_inventory(fleet: Fleet, topology: Topology) -> None:
-    if problems := [*_hosts(fleet, topology), *_addresses(topology), *_services(fleet, topology)] or list(
-        _cards(fleet, topology)
-    ):
+    """Raise an InputError with every mismatch that can be found without contacting a host."""
+    problems = [*_hosts(fleet, topology), *_addresses(topology), *_services(fleet, topology)]
+    # Cards are counted only once the hosts are right, since a misspelt group would also read as too few cards.
+    if problems := problems or list(_cards(fleet, topology)):
         raise InputError(problems)
 
 
@@ -50,17 +51,17 @@ def check_names(topology: Topology, found: Mapping[str, Mapping[str, str]], new_
     """Refuse a Gaudi host that is new to the fleet, if balancers would not find it, or would find another in its place.
 
     `found` has, for each balancer that answers, the IPv4 address that each host's address has there. Hosts that serve
-    already are not judged, so that a name server which is down stops no deploy.
+    already are not checked, so that a name server which is down stops no deploy.
     """
     problems: dict[str, Problem] = {}
-    for balancer, numbers in found.items():
-        number_of = {host: numbers.get(topology.addresses[host]) for host in topology.gaudi}
+    for balancer, resolved in found.items():
+        ip_of = {host: resolved.get(topology.addresses[host]) for host in topology.gaudi}
         for host in (host for host in topology.gaudi if host in new_hosts):
-            others = [other for other in topology.gaudi if other != host and number_of[other] == number_of[host]]
-            if number_of[host] is None:
+            others = [other for other in topology.gaudi if other != host and ip_of[other] == ip_of[host]]
+            if ip_of[host] is None:
                 what = f"{topology.addresses[host]} has no IPv4 address on the balancer {balancer}"
             elif others:
-                what = f"it and {others[0]} have one address, {number_of[host]}, on the balancer {balancer}"
+                what = f"it and {others[0]} have one address, {ip_of[host]}, on the balancer {balancer}"
             else:
                 continue
             problems.setdefault(host, Problem(host, what, "give it the host data `fleet_address`"))
@@ -76,8 +77,8 @@ def is_ipv4_or_name(address: str) -> bool:
 
 def is_loopback(address: str) -> bool:
     """Whether this address means the machine that uses it."""
-    if number := _ipv4(address):
-        return number.is_loopback or number.is_unspecified
+    if ip := _ipv4(address):
+        return ip.is_loopback or ip.is_unspecified
     return re.fullmatch(r"(.+\.)?localhost(\.localdomain)?\.?|::1", address.lower()) is not None
 
 
@@ -87,7 +88,7 @@ def _canonical(address: str) -> str:
 
 
 def _ipv4(address: str) -> ipaddress.IPv4Address | None:
-    """Read it as the C library does, to which 127.1 is an address too."""
+    """Parse an IPv4 address as the C library does, which also accepts short forms such as 127.1."""
     try:
         return ipaddress.IPv4Address(socket.inet_aton(address))
     except (OSError, ValueError):
@@ -115,7 +116,7 @@ def _hosts(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
 
 
 def _addresses(topology: Topology) -> Iterator[Problem]:
-    """Judge the addresses that balancers connect to. Their own may be any, since nothing of ours connects to those."""
+    """Check the addresses that balancers connect to. A balancer's own may be anything, as we never connect to it."""
     first: dict[str, str] = {}
     for host in dict.fromkeys(topology.gaudi) if topology.balancers else ():
         address, next_step = topology.addresses[host], f"give {host} the host data `fleet_address`"
@@ -147,13 +148,13 @@ def _services(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
 
 
 def _cards(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
-    """For each set of hosts that a service may use: the services confined to it must fit."""
+    """Check, for each set of hosts that a service may use, that the services confined to that set fit on it."""
     pools = {name: frozenset(hosts_of(service, topology)) for name, service in fleet.services.items()}
     for pool in dict.fromkeys((*pools.values(), frozenset(topology.gaudi))):
         services = [fleet.services[name] for name, hosts in pools.items() if hosts <= pool]
-        needed, there = sum(each.replicas * each.launch.cards for each in services), CARDS_PER_HOST * len(pool)
-        if needed > there:
+        needed, available = sum(each.replicas * each.launch.cards for each in services), CARDS_PER_HOST * len(pool)
+        if needed > available:
             sums = ", ".join(f"{each.name} {each.replicas} x {each.launch.cards}" for each in services)
-            what = f"{needed} cards are needed ({sums}), and at most {there} are free on {count(len(pool), 'host')}"
+            what = f"{needed} cards are needed ({sums}), and at most {available} are free on {count(len(pool), 'host')}"
             yield Problem(services[-1].where, what, "add a host, or lower `replicas`")
             return

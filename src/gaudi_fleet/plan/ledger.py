@@ -1,4 +1,4 @@
-"""The ledger as it should stand."""
+"""Computes the next ledger: the state hosts' record of replicas, holds, model revisions and past runs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ HISTORY_KEPT = 1000
 def placement(
     observed: Observed, pending: Iterable[ReplicaStep] = (), forget: frozenset[str] = frozenset()
 ) -> tuple[Placed, ...]:
-    """What runs, and what is about to: a host that is cut off meanwhile must not lose its place."""
+    """Return the replicas that exist and those that the pending steps will add.
+
+    New replicas are recorded in advance, so that one is not forgotten if its host becomes unreachable during the run.
+    """
     placed = {existing.key: Placed(existing.host, existing.address, existing.replica) for existing in observed.replicas}
     placed |= {
         existing.key: Placed(existing.host, existing.address, existing.replica)
@@ -32,7 +35,10 @@ def placement(
 
 
 def updated_ledger(observed: Observed, placed: tuple[Placed, ...], revisions: Mapping[str, Revision]) -> Ledger:
-    """With the serial that it had."""
+    """Return the ledger with this placement, the observed holds and these revisions.
+
+    The serial is unchanged, so that the result can be compared with a host's copy. `with_entry` raises it.
+    """
     services = {each.replica.service for each in placed}
     kept = {name: revision for name, revision in {**observed.ledger.revisions, **revisions}.items() if name in services}
     holds = tuple(sorted(observed.holds, key=lambda hold: (hold.host, hold.replica or "")))
@@ -40,6 +46,6 @@ def updated_ledger(observed: Observed, placed: tuple[Placed, ...], revisions: Ma
 
 
 def with_entry(ledger: Ledger, entry: Entry) -> Ledger:
-    """A run writes its entry twice, and the second replaces the first."""
+    """Add a run to the history, and raise the serial. A run's second entry, at its end, replaces its first."""
     earlier = (each for each in ledger.history if (each.at, each.owner) != (entry.at, entry.owner))
     return replace(ledger, serial=ledger.serial + 1, history=(*earlier, entry)[-HISTORY_KEPT:])

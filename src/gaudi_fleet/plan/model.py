@@ -1,4 +1,4 @@
-"""A plan."""
+"""The types of a plan: what each service should run, and the steps that take its replicas there."""
 
 from __future__ import annotations
 
@@ -15,38 +15,40 @@ from gaudi_fleet.spec.model import Service
 
 @dataclass(frozen=True)
 class Consent:
-    """What the operator said for this run alone."""
+    """The risky actions that the operator has allowed for this run, with `--data remove=...` and the like."""
 
-    remove: frozenset[str] = frozenset()  # services that may go
+    remove: frozenset[str] = frozenset()  # services that may be removed
     insist: frozenset[str] = frozenset()  # services that may get a release that was rolled back
-    forget: frozenset[str] = frozenset()  # hosts that have left the inventory
+    forget: frozenset[str] = frozenset()  # hosts that have left the inventory, whose replicas may be forgotten
     reboot: frozenset[str] = frozenset()  # hosts and groups that may reboot, for a new driver
 
 
 @dataclass(frozen=True)
 class Target:
-    """What a service's replicas should run, and where they may."""
+    """The release that a service's replicas should run, and the hosts on which they may run it."""
 
     service: Service
     release: Release
-    assignment: Assignment  # without its modules
+    assignment: Assignment  # its `modules` are empty, since each replica gets its own cards
     hosts: tuple[str, ...]
-    weights_size: int = 0
+    weights_size: int = 0  # in bytes; 0 if unknown
     rollback: bool = False
 
 
 @dataclass(frozen=True)
 class ReplicaStep:
+    """One action of a rollout, which adds, replaces, restarts or removes one replica on one host."""
+
     kind: StepKind
     host: str
     old: Replica | None
     new: Replica | None
-    after: frozenset[str] = frozenset()  # names of steps that must have succeeded
-    repair: bool = False  # the replica is out already
+    after: frozenset[str] = frozenset()  # the names of the steps that must succeed first
+    repair: bool = False  # True if the replica is not serving, so that the step costs no capacity
 
     @property
     def replica(self) -> Replica:
-        """The one that names the step."""
+        """The replica that the step is named after: the old one, or the new one if there is no old one."""
         replica = self.old or self.new
         assert replica is not None
         return replica
@@ -66,35 +68,42 @@ class ReplicaStep:
 
 @dataclass(frozen=True)
 class Budget:
+    """How many of a service's replicas a rollout may take out of service at once."""
+
     wanted: int
     max_unavailable: int
     allow_downtime: bool
 
     def floor(self, replicas: int) -> int:
-        """How many must go on serving, of so many that are not held."""
+        """Return how many replicas must go on serving, given the number that exist and are not held."""
         return max(min(self.wanted, replicas) - self.max_unavailable, 0 if self.allow_downtime else 1)
 
 
 @dataclass(frozen=True)
 class ServicePlan:
+    """One service's steps, and what the plan tells the operator about them."""
+
     name: str
     target: Target | None  # None for a service that is being removed
     budget: Budget
     steps: tuple[ReplicaStep, ...]
-    replicas: int  # before the run
-    labels: tuple[str, ...] = ()  # of the images that are replaced
-    changes: tuple[tuple[str, str], ...] = ()  # a topic and a line each
+    replicas: int  # how many exist before the run
+    labels: tuple[str, ...] = ()  # the labels of the images that are replaced
+    changes: tuple[tuple[str, str], ...] = ()  # how the release differs, as pairs of a topic and a description
     notes: tuple[str, ...] = ()
-    lowest: int = 0  # serving, during the run
-    estimate: float | None = None  # seconds
+    lowest: int = 0  # the fewest replicas that will be serving during the run
+    estimate: float | None = None  # the rollout's duration in seconds; None if no earlier start was timed
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The replica steps of all services, and the problems that keep other steps out of this run."""
+
     services: tuple[ServicePlan, ...]
-    records: Mapping[str, tuple[Replica, ...]] = field(default_factory=dict)  # by host: new settings, no restart
-    failed_hosts: frozenset[str] = frozenset()  # left as they are
-    problems: tuple[Problem, ...] = ()  # the rest goes on, and the exit status is 1
+    # These are each host's replicas whose settings change with no restart.
+    records: Mapping[str, tuple[Replica, ...]] = field(default_factory=dict)
+    failed_hosts: frozenset[str] = frozenset()  # hosts that failed a check, and are left as they are
+    problems: tuple[Problem, ...] = ()  # these do not stop the other steps, but make the exit status 1
     notes: tuple[str, ...] = ()
 
     @cached_property
@@ -102,7 +111,7 @@ class Plan:
         return tuple(step for service in self.services for step in service.steps)
 
     def retires(self, step: ReplicaStep) -> bool:
-        """Whether the step starts a replica on new ports, so that another can go."""
+        """Whether the step starts a replica on new ports, so that another replica can then be removed."""
         return step.kind is StepKind.SURGE or (
             step.kind is StepKind.ADD and any(step.name in each.after for each in self.steps)
         )
@@ -123,11 +132,12 @@ class Plan:
 
     @cached_property
     def stepping_hosts(self) -> frozenset[str]:
+        """The hosts that have at least one step."""
         return frozenset(self._steps_by_host)
 
     @cached_property
     def targets(self) -> Mapping[str, tuple[Target, ...]]:
-        """By host: what must be staged there."""
+        """The targets whose image, weights and release must be staged on each host."""
         found: dict[str, dict[str, Target]] = {}
         for service in self.services:
             for step in service.steps:

@@ -1,4 +1,4 @@
-"""The inventory, and what its hosts said."""
+"""The fleet's actual state: the inventory's hosts, and the replicas, holds and releases that their surveys report."""
 
 from __future__ import annotations
 
@@ -14,19 +14,21 @@ from gaudi_fleet.agent.model.survey import Survey
 
 @dataclass(frozen=True)
 class Topology:
+    """The inventory's hosts, with their groups and addresses."""
+
     gaudi: tuple[str, ...]
     balancers: tuple[str, ...]
-    state_hosts: tuple[str, ...]
-    addresses: Mapping[str, str]  # as balancers reach each host
+    state_hosts: tuple[str, ...]  # the hosts that keep a copy of the ledger
+    addresses: Mapping[str, str]  # the address at which balancers reach each host
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    limit: frozenset[str] | None = None
-    name: str = "INVENTORY"  # as the operator typed it
-    aliases: Mapping[str, str] = field(default_factory=dict)  # by host: its name, where ssh_config gives it a HostName
+    limit: frozenset[str] | None = None  # the hosts inside `--limit`; None without that flag
+    name: str = "INVENTORY"  # the inventory's path as the operator typed it, for messages
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the own name of each host with an ssh HostName
     client_addresses: Mapping[str, str] = field(default_factory=dict)  # By balancer: the address to give to clients.
 
     @property
     def hosts(self) -> tuple[str, ...]:
-        """State hosts first, and in the same order for everybody: it is the order of locking."""
+        """All hosts in the order of locking, which begins with the state hosts and is the same for every operator."""
         return tuple(dict.fromkeys((*sorted(self.state_hosts), *self.balancers, *self.gaudi)))
 
     def in_limit(self, host: str) -> bool:
@@ -45,7 +47,7 @@ class ReplicaKey(NamedTuple):
 
 @dataclass(frozen=True)
 class ObservedReplica:
-    """A replica, as its host or else the ledger has it."""
+    """An existing replica, as its host reports it, or as the ledger records it if that host is unreachable."""
 
     host: str
     address: str
@@ -67,24 +69,27 @@ class ObservedReplica:
 
 @dataclass(frozen=True)
 class Observed:
+    """The surveys of the reachable hosts, and the views of the whole fleet that follow from them."""
+
     topology: Topology
     surveys: Mapping[str, Survey]
-    unreachable: Mapping[str, str] = field(default_factory=dict)  # and why
-    remembered: Ledger | None = None  # as this run last wrote it
+    unreachable: Mapping[str, str] = field(default_factory=dict)  # the error of each host that has no survey
+    remembered: Ledger | None = None  # the ledger as this run last wrote it
 
     @cached_property
     def ledger(self) -> Ledger:
+        """The newest copy of the ledger that is known."""
         return newest((self.remembered, *(survey.ledger for survey in self.surveys.values())))
 
     @cached_property
     def holds(self) -> tuple[Hold, ...]:
-        """A hold counts wherever it is written: a host may have been down, or the ledger lost."""
+        """The holds of the ledger and of all hosts, since a host may have missed one, or the ledger been lost."""
         found = [*(hold for survey in self.surveys.values() for hold in survey.holds), *self.ledger.holds]
         return tuple({(hold.host, hold.replica): hold for hold in found}.values())
 
     @cached_property
     def replicas(self) -> tuple[ObservedReplica, ...]:
-        """On the inventory's Gaudi hosts."""
+        """The replicas on the inventory's Gaudi hosts, reachable or not, sorted by service and number."""
         gaudi, address = set(self.topology.gaudi), self.topology.addresses
         found = [(host, status) for host, survey in self.surveys.items() if host in gaudi for status in survey.replicas]
         found += [
@@ -92,15 +97,17 @@ class Observed:
             for placed in self.ledger.placed
             if placed.host in gaudi and placed.host not in self.surveys
         ]
-        existing = (
+        replicas = (
             ObservedReplica(host, address[host], status, self.hold_on(host, status.replica.name))
             for host, status in found
         )
-        return tuple(sorted(existing, key=lambda each: (each.replica.service, number(each.replica.name), each.host)))
+        return tuple(
+            sorted(replicas, key=lambda each: (each.replica.service, replica_number(each.replica.name), each.host))
+        )
 
     @cached_property
     def strays(self) -> tuple[ObservedReplica, ...]:
-        """On hosts that are no longer Gaudi hosts of the inventory."""
+        """The replicas that the ledger records on hosts which are no longer Gaudi hosts of the inventory."""
         gaudi = set(self.topology.gaudi)
         return tuple(
             ObservedReplica(
@@ -130,9 +137,9 @@ class Observed:
 
     @cached_property
     def changeable(self) -> tuple[str, ...]:
-        """The Gaudi hosts that answer, are not held, and are inside `--limit`."""
-        there = (host for host in self.topology.gaudi if host in self.surveys and host not in self.held_hosts)
-        return tuple(filter(self.topology.in_limit, there))
+        """The Gaudi hosts that are reachable, are not held, and are inside `--limit`."""
+        usable = (host for host in self.topology.gaudi if host in self.surveys and host not in self.held_hosts)
+        return tuple(filter(self.topology.in_limit, usable))
 
     def with_survey(self, host: str, survey: Survey) -> Observed:
         return replace(self, surveys={**self.surveys, host: survey})
@@ -141,5 +148,6 @@ class Observed:
         return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)
 
 
-def number(replica: str) -> int:
+def replica_number(replica: str) -> int:
+    """Return the number at the end of a replica's name, such as 2 for gemma-2."""
     return int(replica.rpartition("-")[2])

@@ -1,4 +1,4 @@
-"""Which cards and ports are free, now or once earlier steps are done."""
+"""Chooses the cards and ports of new replicas, from those that are free now or will be after earlier steps."""
 
 from __future__ import annotations
 
@@ -8,35 +8,42 @@ from dataclasses import dataclass
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.survey import Survey
 
-IDLE_MIB = 768  # what a Gaudi 2 uses with no process on it
+IDLE_MIB = 768  # A Gaudi 2 uses this much of its memory with no process on it.
 
 
 @dataclass(frozen=True)
 class Place:
+    """The cards of one host that a replica could use, by module id."""
+
     host: str
     modules: tuple[int, ...]
-    after: frozenset[str]  # steps that free these modules
+    after: frozenset[str]  # the names of the steps that must free these modules first
 
 
 class HostCapacity:
-    """One host's cards and slots, as planning takes and frees them."""
+    """One host's free cards and port slots, which the planner takes and releases as it adds steps."""
 
     def __init__(self, host: str, survey: Survey) -> None:
         replicas = [status.replica for status in survey.replicas]
         taken = {module for replica in replicas for module in replica.current.modules}
-        strangers = {row.module for row in survey.cards.smi if (row.used_mib or 0) > IDLE_MIB}
+        used_by_others = {row.module for row in survey.cards.smi if (row.used_mib or 0) > IDLE_MIB}
         self.host = host
+        # Each free module maps to the steps that must finish before it can be used.
         self.free: dict[int, frozenset[str]] = {
             card.module: frozenset()
             for card in survey.cards.cards
-            if card.module is not None and card.module not in taken | strangers
+            if card.module is not None and card.module not in taken | used_by_others
         }
         used, busy = {replica.slot for replica in replicas}, set(survey.listening)
-        # A slot that a step frees is not used again in the same run: balancers know both replicas meanwhile.
+        # A slot that a step frees is not reused in the same run, because the balancers list both replicas meanwhile.
         self._slots = (s for s in range(paths.SLOTS) if s not in used and busy.isdisjoint(_ports(s)))
 
     def find(self, cards: int, own: Sequence[int] = ()) -> Place | None:
-        """An aligned group of modules: ready soonest, and breaking up the smallest free block."""
+        """Return the best aligned group of free modules for a replica, counting its `own` modules as free.
+
+        An aligned group starts at a multiple of its size. The best one waits for the fewest steps, and then splits the
+        smallest free block, which keeps large blocks for large replicas.
+        """
         free = self.free | {module: frozenset[str]() for module in own}
         groups = [tuple(range(first, first + cards)) for first in sorted(free) if first % cards == 0]
         places = [
@@ -51,6 +58,7 @@ class HostCapacity:
             self.free.pop(module, None)
 
     def release(self, modules: Iterable[int], step: str) -> None:
+        """Mark modules as free for any step that waits for this one."""
         self.free |= dict.fromkeys(modules, frozenset({step}))
 
     def next_slot(self) -> int:
@@ -58,9 +66,10 @@ class HostCapacity:
 
 
 def places(capacities: Iterable[HostCapacity], cards: int, occupied: set[str]) -> Iterator[Place]:
-    """Takes places for new replicas of a service that is on the `occupied` hosts.
+    """Take and yield places for new replicas of a service that already runs on the `occupied` hosts.
 
-    They spread until the service survives the loss of a host, and then fill hosts, to keep whole ones free.
+    Replicas spread until the service would survive the loss of a host. The rest fill the fullest hosts first, to keep
+    whole hosts free.
     """
     fullest_first = sorted(
         (capacity for capacity in capacities if capacity.find(cards)), key=lambda capacity: len(capacity.free)
@@ -78,7 +87,7 @@ def places(capacities: Iterable[HostCapacity], cards: int, occupied: set[str]) -
 
 
 def _block(modules: Sequence[int], free: dict[int, frozenset[str]]) -> int:
-    """The size of the largest aligned block around these modules that is all free."""
+    """Return the size of the largest free aligned block that contains these modules."""
     size = len(modules)
     while True:
         first = modules[0] - modules[0] % (2 * size)

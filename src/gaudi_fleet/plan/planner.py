@@ -1,4 +1,4 @@
-"""From what the fleet file wants and what the hosts said, to a plan."""
+"""Compares each service's target with its existing replicas, and plans the steps that close the difference."""
 
 from __future__ import annotations
 
@@ -22,9 +22,10 @@ from gaudi_fleet.spec.model import Fleet
 def plan(
     fleet: Fleet, observed: Observed, targets: Mapping[str, Target], consent: Consent, removing: bool = True
 ) -> Plan:
-    """A service of the fleet file that has no target is left as it is.
+    """Plan all services together, since they share the hosts' cards. A service with no target is left as it is.
 
-    Raises InputError for what only an edit or a word from the operator can settle.
+    With `removing`, services that are no longer in the fleet file are removed. Raises InputError for what only an edit
+    of that file or the operator's consent can settle.
     """
     _refuse_to_guess(observed)
     failures = {
@@ -41,18 +42,20 @@ def plan(
 
     gone = [name for name in observed.by_service if name not in fleet.services] if removing else []
     services = [_removal(name, observed, capacities) for name in gone]
-    drafts = _draft(
+    planners = _plan_services(
         [target for name, target in targets.items() if name not in withheld], observed, capacities, fleet.timers
     )
-    services += [_service_plan(draft) for draft in drafts]
+    services += [_service_plan(planner) for planner in planners]
 
-    short = [draft for draft in drafts if draft.missing > draft.displaced and not draft.limited]
-    # While a host is away, what fits is placed; when all are there, the fleet file asks for too much.
-    refusals = [_too_few_cards(d) for d in short if set(d.target.hosts) <= set(capacities) and not d.target.rollback]
-    unasked = [
-        name for name in gone if name not in consent.remove and not all(s.hold for s in observed.by_service[name])
+    short = [planner for planner in planners if planner.missing > planner.displaced and not planner.limited]
+    # While a host is unusable, what fits is placed. If all are usable, the fleet file asks for too much.
+    refusals = [
+        _too_few_cards(each) for each in short if set(each.target.hosts) <= set(capacities) and not each.target.rollback
     ]
-    if refusals := [*(_unasked_removal(fleet, name, observed) for name in unasked), *refusals]:
+    not_permitted = [
+        name for name in gone if name not in consent.remove and not all(each.hold for each in observed.by_service[name])
+    ]
+    if refusals := [*(_removal_not_permitted(fleet, name, observed) for name in not_permitted), *refusals]:
         raise InputError(refusals)
 
     failures |= preflight.check_staging(fleet, observed, Plan(tuple(services)))
@@ -64,7 +67,7 @@ def plan(
         *(_unreachable(host, why) for host, why in observed.unreachable.items() if host not in observed.held_hosts),
         *withheld.values(),
         *map(_too_few_cards, short),
-        *(_cannot_resize(draft, existing.key) for draft in drafts for existing in draft.stuck),
+        *(_cannot_resize(planner, existing.key) for planner in planners for existing in planner.stuck),
         *(
             why_blocked(each, observed.by_service[each.name], observed.topology.name)
             for each in services
@@ -73,34 +76,36 @@ def plan(
     )
     planned = Plan(
         services=tuple(forecast.describe(each, observed) for each in services),
-        records=_records(drafts, (host for host in capacities if host not in failures)),
+        records=_records(planners, (host for host in capacities if host not in failures)),
         failed_hosts=frozenset(failures),
         problems=problems,
     )
     return replace(
-        planned, notes=(*fleet.notes, *_strays(observed, consent), *preflight.notes(fleet, observed, planned))
+        planned,
+        notes=(*fleet.notes, *_notes_on_departed_hosts(observed, consent), *preflight.notes(fleet, observed, planned)),
     )
 
 
 def _refuse_to_guess(observed: Observed) -> None:
-    """With no ledger, nobody knows how many replicas are out on a host that does not answer."""
+    """Refuse to plan if a host is unreachable and there is no ledger to say how many replicas are down with it."""
     unknown = [
         host for host in observed.topology.gaudi if host not in observed.surveys and host not in observed.held_hosts
     ]
     if unknown and observed.replicas and not observed.ledger.serial:
-        next_step = "mend it, or hold it, which needs one of the `state_hosts` to answer"
+        next_step = "repair it, or hold it, which needs one of the `state_hosts` to answer"
         raise FleetError(
             Problem(host, "cannot be reached, and no ledger says what runs there", next_step) for host in unknown
         )
 
 
-def _draft(
+def _plan_services(
     targets: Iterable[Target], observed: Observed, capacities: Mapping[str, HostCapacity], timers: Timers
 ) -> list[ServicePlanner]:
-    # Large replicas first, then those with little choice: small ones fit into whatever is left.
+    """Run each phase of planning for all services before the next, so that cards which one frees can go to another."""
+    # Large replicas go first, then those with few hosts to choose from, since small ones fit into whatever is left.
     ranked = sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts)))
-    drafts = [ServicePlanner(target, observed, capacities, timers) for target in ranked]
-    # Growing comes twice: before upgrades take the spare cards, and after they have freed some.
+    planners = [ServicePlanner(target, observed, capacities, timers) for target in ranked]
+    # Services grow twice: before upgrades take the spare cards, and after they have freed some.
     for phase in (
         ServicePlanner.shrink,
         ServicePlanner.repair,
@@ -108,22 +113,25 @@ def _draft(
         ServicePlanner.upgrade,
         ServicePlanner.grow,
     ):
-        for draft in drafts:
-            phase(draft)
-    return drafts
+        for planner in planners:
+            phase(planner)
+    return planners
 
 
-def _service_plan(draft: ServicePlanner) -> ServicePlan:
-    service, notes = draft.target.service, []
-    if draft.missing and draft.limited:
-        notes.append(f"{draft.missing} more are left for hosts outside --limit")
-    elif 0 < draft.missing <= draft.displaced:
-        notes.append(f"{draft.missing} of a held host's replicas find no cards elsewhere")
+def _service_plan(planner: ServicePlanner) -> ServicePlan:
+    service, notes = planner.target.service, []
+    if planner.missing and planner.limited:
+        notes.append(f"{planner.missing} more are left for hosts outside --limit")
+    elif 0 < planner.missing <= planner.displaced:
+        notes.append(f"{planner.missing} of a held host's replicas find no cards elsewhere")
     budget = Budget(service.replicas, service.max_unavailable, service.allow_downtime)
-    return ServicePlan(service.name, draft.target, budget, tuple(draft.steps), len(draft.all), notes=tuple(notes))
+    return ServicePlan(
+        service.name, planner.target, budget, tuple(planner.steps), len(planner.replicas), notes=tuple(notes)
+    )
 
 
 def _removal(name: str, observed: Observed, capacities: Mapping[str, HostCapacity]) -> ServicePlan:
+    """Plan the removal of a service that is no longer in the fleet file. Its held replicas stay."""
     replicas = observed.by_service[name]
     steps = [
         ReplicaStep(StepKind.REMOVE, existing.host, existing.replica, None)
@@ -136,21 +144,24 @@ def _removal(name: str, observed: Observed, capacities: Mapping[str, HostCapacit
 
 
 def _only(service: ServicePlan, possible: set[str]) -> ServicePlan:
+    """Keep only the possible steps of a service, and add a note that names the others."""
     dropped = ", ".join(step.replica.name for step in service.steps if step.name not in possible)
     notes = (*service.notes, f"not in this run, for the problems below: {dropped}") if dropped else service.notes
     return replace(service, steps=tuple(step for step in service.steps if step.name in possible), notes=notes)
 
 
-def _records(drafts: Sequence[ServicePlanner], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:
+def _records(planners: Sequence[ServicePlanner], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:
+    """Return, for each of these hosts, the replica records whose settings change with no restart."""
     found: dict[str, tuple[Replica, ...]] = dict.fromkeys(hosts, ())
-    for draft in drafts:
-        for existing in draft.all:
-            if existing.host in found and (record := draft.record(existing.replica)) != existing.replica:
+    for planner in planners:
+        for existing in planner.replicas:
+            if existing.host in found and (record := planner.record(existing.replica)) != existing.replica:
                 found[existing.host] += (record,)
     return {host: records for host, records in found.items() if records}
 
 
 def _rolled_back(target: Target, observed: Observed, consent: Consent) -> Problem | None:
+    """Return a problem if the fleet file still names the release that a rollback took away."""
     name = target.service.name
     currents = [existing.replica.current for existing in observed.by_service.get(name, ())]
     newest = max(currents, key=lambda current: current.since, default=None)
@@ -163,29 +174,31 @@ def _rolled_back(target: Target, observed: Observed, consent: Consent) -> Proble
     )
 
 
-def _too_few_cards(draft: ServicePlanner) -> Problem:
-    if draft.target.rollback:
-        names = ", ".join(str(existing.key) for existing in draft.moving)
+def _too_few_cards(planner: ServicePlanner) -> Problem:
+    if planner.target.rollback:
+        names = ", ".join(str(existing.key) for existing in planner.moving)
         what = f"{names} cannot go back: their hosts lack the previous release, and the others have no free cards"
-        return Problem(draft.target.service.name, what, "hold them, or name that release in the fleet file and deploy")
-    cards = draft.target.release.cards
-    free = sum(len(draft.capacities[host].free) for host in draft.target.hosts if host in draft.capacities)
+        return Problem(
+            planner.target.service.name, what, "hold them, or name that release in the fleet file and deploy"
+        )
+    cards = planner.target.release.cards
+    free = sum(len(planner.capacities[host].free) for host in planner.target.hosts if host in planner.capacities)
     scattered = f", but not in aligned groups of {cards}" if free >= cards else ""
     return Problem(
-        draft.target.service.where,
-        f"{draft.target.service.name} needs {count(draft.missing * cards, 'card')} for "
-        f"{count(draft.missing, 'more replica')}, "
+        planner.target.service.where,
+        f"{planner.target.service.name} needs {count(planner.missing * cards, 'card')} for "
+        f"{count(planner.missing, 'more replica')}, "
         f"and {free} are free on the hosts that it can use{scattered}",
         "add a host, or lower `replicas`",
     )
 
 
-def _cannot_resize(draft: ServicePlanner, replica: ReplicaKey) -> Problem:
-    cards = draft.target.release.cards
+def _cannot_resize(planner: ServicePlanner, replica: ReplicaKey) -> Problem:
+    cards = planner.target.release.cards
     return Problem(str(replica), f"no aligned group of {cards} cards is free here", "lower `replicas` first")
 
 
-def _unasked_removal(fleet: Fleet, name: str, observed: Observed) -> Problem:
+def _removal_not_permitted(fleet: Fleet, name: str, observed: Observed) -> Problem:
     what = f"the service {name} is no longer in this file, and has {count(len(observed.by_service[name]), 'replica')}"
     return Problem(str(fleet.path), what, f"put it back, or remove it with `--data remove={name}`")
 
@@ -194,10 +207,10 @@ def _unreachable(host: str, why: str) -> Problem:
     return Problem(host, why, "it is left as it is, and any replica on it counts as out")
 
 
-def _strays(observed: Observed, consent: Consent) -> Iterator[str]:
+def _notes_on_departed_hosts(observed: Observed, consent: Consent) -> Iterator[str]:
     for host in sorted({existing.host for existing in observed.strays} - consent.forget):
         names = ", ".join(existing.replica.name for existing in observed.strays if existing.host == host)
         yield (
-            f"{host} has left the inventory with {names} on it, which may still run, and serves until made up for; "
+            f"{host} has left the inventory with {names} on it, which may still run, and serves until replaced; "
             f"put it back to have them removed, or say `--data forget={host}`"
         )

@@ -1,4 +1,4 @@
-"""Which of the things that we put on hosts nobody needs any more."""
+"""Decides what `gaudi-fleet prune` removes: the releases, images, weights and caches that nothing needs any more."""
 
 from __future__ import annotations
 
@@ -18,16 +18,20 @@ from gaudi_fleet.spec.model import Fleet
 
 @dataclass(frozen=True)
 class Pruning:
+    """What to remove from each host, and notes on what is deliberately kept."""
+
     items: Mapping[str, tuple[Artifact, ...]]  # by host, in the order of removal
     notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class NeededArtifacts:
+    """The releases, image digests and folders that must be kept."""
+
     releases: frozenset[str]
     digests: frozenset[str]
     folders: frozenset[PurePosixPath]
-    unknown: frozenset[str]  # releases in use, of which no host that answers has the record
+    unknown: frozenset[str]  # the releases in use whose record is on no reachable host
 
     def cover(self, item: Artifact) -> bool:
         path = PurePosixPath(item.name)
@@ -38,24 +42,28 @@ class NeededArtifacts:
         return item.kind is not ArtifactKind.AGENT and path.name in self.releases
 
 
-def pruning(fleet: Fleet, observed: Observed, stock: Mapping[str, Sequence[Artifact]]) -> Pruning:
-    """What one host needs is kept on all: a rollback looks for its release wherever the service has been."""
-    needs, doubt = needs_of(fleet, observed), ""
-    alone = {host: why for host in stock if (why := _left_alone(host, observed))}
-    notes = [f"{host} is left alone: {why}" for host, why in alone.items()]
-    if fleet.weights.shared and (doubt := next(_doubts(observed, needs), "")):
-        notes.append(f"the shared weights are left alone: {doubt}")
+def pruning(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequence[Artifact]]) -> Pruning:
+    """Choose what to remove from the artifacts that each host has.
 
-    ours, taken = {release.weights for release in observed.releases.values()}, set()
+    What one host needs is kept on all, because a rollback looks for its release wherever the service has run.
+    """
+    needs, keep_shared = needed_artifacts(fleet, observed), ""
+    skipped = {host: why for host in artifacts if (why := _why_skipped(host, observed))}
+    notes = [f"{host} is left alone: {why}" for host, why in skipped.items()]
+    if fleet.weights.shared and (keep_shared := next(_reasons_to_keep_shared_weights(observed, needs), "")):
+        notes.append(f"the shared weights are left alone: {keep_shared}")
+
+    ours, handled = {release.weights for release in observed.releases.values()}, set()
     items: dict[str, list[Artifact]] = {}
-    for host in (host for host in stock if host not in alone):
-        for item in sorted(stock[host], key=lambda item: list(ArtifactKind).index(item.kind)):
-            if needs.cover(item) or (doubt and item.kind is ArtifactKind.RELEASE):  # whose record claims its weights
+    for host in (host for host in artifacts if host not in skipped):
+        for item in sorted(artifacts[host], key=lambda item: list(ArtifactKind).index(item.kind)):
+            # While shared weights are kept, so are releases, whose records mark those weights as this fleet's.
+            if needs.cover(item) or (keep_shared and item.kind is ArtifactKind.RELEASE):
                 continue
             if fleet.weights.shared and item.kind is ArtifactKind.WEIGHTS and _in_store(item, fleet):
-                if doubt or item.name in taken:
+                if keep_shared or item.name in handled:
                     continue
-                taken.add(item.name)
+                handled.add(item.name)
                 if item.name not in ours:
                     notes.append(f"{item.name} stays: no release of this fleet names it, so it may be another fleet's")
                     continue
@@ -63,8 +71,8 @@ def pruning(fleet: Fleet, observed: Observed, stock: Mapping[str, Sequence[Artif
     return Pruning({host: tuple(found) for host, found in items.items()}, tuple(notes))
 
 
-def needs_of(fleet: Fleet, observed: Observed) -> NeededArtifacts:
-    """Each replica's current and previous release, and what the fleet file asks for, which may be staged already."""
+def needed_artifacts(fleet: Fleet, observed: Observed) -> NeededArtifacts:
+    """Return what each replica's current and previous release use, and the fleet file's, which may be staged."""
     replicas = [existing.replica for existing in (*observed.replicas, *observed.strays)]
     replicas += [status.replica for survey in observed.surveys.values() for status in survey.replicas]
     used = {each.release for replica in replicas for each in (replica.current, replica.previous) if each}
@@ -73,7 +81,7 @@ def needs_of(fleet: Fleet, observed: Observed) -> NeededArtifacts:
     for service in fleet.services.values():
         revision = None if service.launch.source else known_revision(service, observed)
         releases.append(release_of(service, fleet.weights, revision.commit if revision else None))
-        if not revision and not service.launch.source:  # any of the model's commits may turn out to be the one
+        if not revision and not service.launch.source:  # It may resolve to any commit, so all of them are kept.
             unresolved.append(folder_of(fleet.weights.path, service.launch.model, ""))
     return NeededArtifacts(
         releases=frozenset(used | {release.id for release in releases}),
@@ -93,18 +101,19 @@ def _in_store(item: Artifact, fleet: Fleet) -> bool:
     return PurePosixPath(item.name).is_relative_to(fleet.weights.path)
 
 
-def _left_alone(host: str, observed: Observed) -> str:
+def _why_skipped(host: str, observed: Observed) -> str:
+    """Return why nothing may be removed from a host, or an empty string."""
     if host in observed.held_hosts:
         return "it is held"
     jobs = observed.surveys[host].jobs
     return f"{jobs[0].name} of an earlier run is still going" if jobs else ""
 
 
-def _doubts(observed: Observed, needs: NeededArtifacts) -> Iterator[str]:
-    """Why some host may be using weights that we do not know of."""
+def _reasons_to_keep_shared_weights(observed: Observed, needs: NeededArtifacts) -> Iterator[str]:
+    """Yield each reason why some host may be using weights that we do not know of."""
     for host in observed.topology.gaudi:
-        if host in observed.unreachable and host not in observed.held_hosts:  # it may have finished a swap unseen
-            yield f"{host} does not answer; hold it to have the ledger speak for it"
+        if host in observed.unreachable and host not in observed.held_hosts:  # It may have finished a swap since.
+            yield f"{host} does not answer; hold it, and the ledger's record of it is trusted"
         elif host in observed.surveys and observed.surveys[host].jobs:
             yield f"an earlier run's work is still going on {host}"
     for release in sorted(needs.unknown):

@@ -1,4 +1,4 @@
-"""A service's release: all that decides what its engine runs, and a hash of that."""
+"""Builds a service's release, which is everything that decides what its engine runs, and the hash that is its id."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gaudi_fleet.agent.paths import folder_of
 from gaudi_fleet.render.launch import command_of
 from gaudi_fleet.spec.model import Launch, Service, Weights, spell
 
-# The fields of `Release` that format 1 was released with. Every id that a host holds is a hash of these.
+# `Release` had these fields in format 1. Every id that a host holds is a hash of them, so the list never changes.
 ALWAYS_HASHED = (
     "id", "image", "model", "folder", "commit", "weights", "cards",
     "env", "setup", "args", "mounts", "fixes", "driver_args", "files",
@@ -19,6 +19,7 @@ ALWAYS_HASHED = (
 
 
 def release_of(service: Service, weights: Weights, commit: str | None) -> Release:
+    """Return a service's release at this commit of its model. The commit is None for a model in a host's folder."""
     launch, command = service.launch, command_of(service.launch)
     folder = spell(command.folder, command.env)
     release = Release(
@@ -37,22 +38,22 @@ def release_of(service: Service, weights: Weights, commit: str | None) -> Releas
         driver_args=launch.driver_args,
         files=_hash({path: hashlib.sha256(content).hexdigest() for path, content in launch.files.items()}),
     )
-    # The words too, since `$NAME` spelt out and `$NAME` as text are different arguments.
+    # The parsed arguments are hashed too, because the variable `$NAME` and the text `$NAME` are spelt alike.
     return replace(release, id=id_of(release, command.folder, command.args))
 
 
-def id_of(release: Release, *words: object) -> str:
+def id_of(release: Release, *extra: object) -> str:
     """Hash a release. A field added later counts only where it differs from its default, so it restarts no engine."""
     hashed = {
         field.name: getattr(release, field.name)
         for field in fields(release)
         if field.name in ALWAYS_HASHED or getattr(release, field.name) != field.default
     }
-    return _hash([hashed, *words])
+    return _hash([hashed, *extra])
 
 
 def _own_folder(launch: Launch, folder: str) -> tuple[str, ...]:
-    """A model whose id is a folder of the host needs no `mounts` line."""
+    """Return a mount for a model whose id is a folder on the host, unless the service's `mounts` already cover it."""
     targets = [mount.split(":")[1].rstrip("/") for mount in launch.mounts]
     mounted = any(f"{folder}/".startswith(f"{target}/") for target in targets)
     return (f"{folder}:{folder}:ro",) if folder == launch.model and not mounted else ()

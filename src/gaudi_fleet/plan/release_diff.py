@@ -1,4 +1,4 @@
-"""How two releases differ, in an operator's words."""
+"""Describes how two releases differ, for the plan to show why a service's engines restart."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ ORIGINAL_DEFAULTS = (
 
 
 def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
+    """Yield each difference as a topic, such as `image` or `flags`, and a line of text."""
     if old.image != new.image:
         same_digest = old.image.partition("@")[2] == new.image.partition("@")[2]
         yield "image", f"{old.image} -> {new.image}" if same_digest else f"{_digest(old)} -> {_digest(new)}"
@@ -54,6 +55,7 @@ def _digest(release: Release) -> str:
 
 
 def _flags(args: Sequence[str]) -> dict[str, str]:
+    """Map each flag of a command line to its values, joined by spaces."""
     flags: dict[str, list[str]] = {}
     values: list[str] = []
     for arg in args:
@@ -66,6 +68,8 @@ def _flags(args: Sequence[str]) -> dict[str, str]:
 
 
 def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Return a line for each name that was added, removed or given another value."""
+
     def line(name: str) -> str:
         if name not in new:
             return f"{name} removed"

@@ -1,4 +1,4 @@
-"""The steps that take one service from what runs to its target."""
+"""Plans the steps that take one service from its existing replicas to its target."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from gaudi_fleet.agent.model.replica import Assignment, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.plan.model import ReplicaStep, Target
-from gaudi_fleet.plan.observed import Observed, ObservedReplica, number
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
 from gaudi_fleet.plan.placement import HostCapacity, Place, places
 
 
 class ServicePlanner:
-    """Services share the hosts' cards, so the planner calls each method for all of them before the next one.
+    """Collects one service's steps, in four phases: `shrink`, `repair`, `grow` and `upgrade`.
 
-    `rooms` has the hosts that may be changed. A step waits only for steps drafted before it, so none waits for ever.
+    Services share the hosts' cards, so the caller runs each phase for all services before the next one. `capacities`
+    has only the hosts that may be changed. A step waits only for steps planned before it, so there is no deadlock.
     """
 
     def __init__(
@@ -27,65 +28,71 @@ class ServicePlanner:
     ) -> None:
         self.target, self.capacities, self.timers = target, capacities, timers
         self.steps: list[ReplicaStep] = []
-        self.stuck: list[ObservedReplica] = []  # outdated, and no cards for their new size
+        self.stuck: list[ObservedReplica] = []  # outdated replicas whose host has no cards for their new size
         name, wanted, allowed = target.service.name, target.service.replicas, set(target.hosts)
-        self.all = observed.by_service.get(name, [])
-        free = [existing for existing in self.all if existing.hold is None]
+        self.replicas = observed.by_service.get(name, [])
+        unheld = [existing for existing in self.replicas if existing.hold is None]
 
-        self.kept, surplus = self._choose([existing for existing in free if existing.host in allowed], wanted)
-        # A held replica keeps its place. A held host's replicas get another, if cards allow.
-        held = [existing for existing in self.all if existing.hold is not None]
+        self.kept, surplus = self._choose([existing for existing in unheld if existing.host in allowed], wanted)
+        # A held replica still counts towards `replicas`. Those of a held host are replaced elsewhere, if cards allow.
+        held = [existing for existing in self.replicas if existing.hold is not None]
         self.displaced = sum(existing.host in observed.held_hosts for existing in held)
         self.missing = max(wanted - len(self.kept) - (len(held) - self.displaced), 0)
+        # Replicas on hosts that the service may no longer use are moved if they are needed, and otherwise removed.
         elsewhere = sorted(
-            (existing for existing in free if existing.host not in allowed), key=lambda existing: not existing.serving
+            (existing for existing in unheld if existing.host not in allowed), key=lambda existing: not existing.serving
         )
         self.moving, self.surplus = elsewhere[: self.missing], surplus + elsewhere[self.missing :]
 
-        # A balancer that cannot be told of new ports may well be serving, and would lose every replica that moved.
+        # An unreachable balancer may still be serving clients, and would lose every replica that moved to new ports.
         self._keep_ports = wanted > 1 and any(host not in observed.surveys for host in observed.topology.balancers)
         taken = {
-            number(existing.replica.name)
-            for existing in (*self.all, *observed.strays)
+            replica_number(existing.replica.name)
+            for existing in (*self.replicas, *observed.strays)
             if existing.replica.service == name
         }
         self._names = (f"{name}-{n}" for n in itertools.count(1) if n not in taken)
-        # A rollback is held to nothing that the release it takes away could do.
-        self._outdated = [] if target.rollback else [existing for existing in self.all if not self._current(existing)]
+        # New replicas are compared with the outdated ones, but a rollback need not match the release that it replaces.
+        self._outdated = (
+            [] if target.rollback else [existing for existing in self.replicas if not self._is_current(existing)]
+        )
         self._releases, self._topology = observed.releases, observed.topology
-        self._previous = next(filter(None, (self._fallback(existing.replica) for existing in self.all)), None)
+        self._previous = next(filter(None, (self._fallback(existing.replica) for existing in self.replicas)), None)
 
     @property
     def limited(self) -> bool:
+        """Whether `--limit` leaves out any host that the service may use."""
         return not all(map(self._topology.in_limit, self.target.hosts))
 
     def shrink(self) -> None:
+        """Remove the replicas beyond the wanted number."""
         for existing in self.surplus:
             self._remove(existing)
 
     def repair(self) -> None:
+        """Restart each replica that is not serving, on the target release if it is outdated."""
         for existing in self.kept:
             if existing.host in self.capacities and not existing.serving:
-                if self._current(existing):
+                if self._is_current(existing):
                     record = self.record(existing.replica)
                     self.steps.append(ReplicaStep(StepKind.RESUME, existing.host, record, record, repair=True))
                 else:
                     self._swap(existing)
 
     def grow(self) -> None:
-        occupied = {existing.host for existing in self.kept} | {
-            step.host for step in self.steps if step.kind is StepKind.ADD
-        }
+        """Add the missing replicas, as far as cards are free. One that must move goes once its successor serves."""
+        occupied = {existing.host for existing in self.kept}
+        occupied |= {step.host for step in self.steps if step.kind is StepKind.ADD}
         wanted = self.missing - self._kept_for_another_host(occupied)
-        for place in itertools.islice(
-            places(self._allowed_capacities(), self.target.release.cards, occupied), max(wanted, 0)
-        ):
+        available = places(self._allowed_capacities(), self.target.release.cards, occupied)
+        for place in itertools.islice(available, max(wanted, 0)):
             self.missing -= 1
             self._add(place, self.moving.pop(0) if self.moving else None)
 
     def upgrade(self) -> None:
+        """Replace each outdated serving replica: on spare cards first if there are any, and otherwise in place."""
         for existing in self.kept:
-            if existing.host not in self.capacities or not existing.serving or self._current(existing):
+            if existing.host not in self.capacities or not existing.serving or self._is_current(existing):
                 continue
             cards, capacity = self.target.release.cards, self.capacities[existing.host]
             if self._keep_ports and len(existing.replica.current.modules) == cards:
@@ -93,7 +100,9 @@ class ServicePlanner:
             elif place := capacity.find(cards):
                 capacity.take(place)
                 new = self._new(place, self._fallback(existing.replica))
-                self._leave(ReplicaStep(StepKind.SURGE, existing.host, self.record(existing.replica), new, place.after))
+                self._add_and_free_cards(
+                    ReplicaStep(StepKind.SURGE, existing.host, self.record(existing.replica), new, place.after)
+                )
             elif self.target.service.replicas == 1 and (
                 place := next(places(self._allowed_capacities(), cards, set()), None)
             ):
@@ -102,7 +111,10 @@ class ServicePlanner:
                 self._swap(existing)
 
     def record(self, replica: Replica) -> Replica:
-        """With the settings that need no restart. An outdated replica keeps the probes that suit its release."""
+        """Return a replica's record with the target's settings that need no restart.
+
+        An outdated replica keeps its probes, since the target's may not suit its release.
+        """
         service, current = self.target.service, replica.current
         if current.release == self.target.release.id:
             instead_of = self.target.assignment.instead_of or current.instead_of
@@ -115,8 +127,11 @@ class ServicePlanner:
     def _choose(
         self, candidates: list[ObservedReplica], wanted: int
     ) -> tuple[list[ObservedReplica], list[ObservedReplica]]:
-        """Keeps those that serve, then those that are up to date, and keeps the service on two hosts."""
-        ranked = sorted(candidates, key=lambda existing: (not existing.serving, not self._current(existing)))
+        """Split replicas into those to keep and the surplus.
+
+        Serving ones are preferred, then up-to-date ones, and the service stays on two hosts if it can.
+        """
+        ranked = sorted(candidates, key=lambda existing: (not existing.serving, not self._is_current(existing)))
         kept, surplus = ranked[:wanted], ranked[wanted:]
         if len(kept) > 1 and len({existing.host for existing in kept}) == 1:
             other = next((existing for existing in surplus if existing.serving and existing.host != kept[0].host), None)
@@ -133,9 +148,12 @@ class ServicePlanner:
 
     def _remove(self, existing: ObservedReplica, after: frozenset[str] = frozenset()) -> None:
         if existing.host in self.capacities:
-            self._leave(ReplicaStep(StepKind.REMOVE, existing.host, self.record(existing.replica), None, after))
+            self._add_and_free_cards(
+                ReplicaStep(StepKind.REMOVE, existing.host, self.record(existing.replica), None, after)
+            )
 
     def _swap(self, existing: ObservedReplica) -> None:
+        """Replace a replica in place: stop it, and start the target under the same name and ports."""
         old, cards, capacity = self.record(existing.replica), self.target.release.cards, self.capacities[existing.host]
         own = old.current.modules
         place = Place(existing.host, own, frozenset()) if len(own) == cards else capacity.find(cards, own)
@@ -144,11 +162,13 @@ class ServicePlanner:
             return
         capacity.take(place)
         current = replace(self.target.assignment, modules=place.modules)
-        new = self._on_trial(replace(old, current=current, previous=self._fallback(old)))
-        self._leave(ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, repair=not existing.serving))
+        new = self._with_admission_rules(replace(old, current=current, previous=self._fallback(old)))
+        self._add_and_free_cards(
+            ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, repair=not existing.serving)
+        )
 
-    def _leave(self, step: ReplicaStep) -> None:
-        """Adds a step, after which the cards that its old replica leaves are free."""
+    def _add_and_free_cards(self, step: ReplicaStep) -> None:
+        """Add a step, and mark the cards that its old replica gives up as free after it."""
         self.steps.append(step)
         still_used = step.new.current.modules if step.new else ()
         self.capacities[step.host].release((m for m in step.replica.current.modules if m not in still_used), step.name)
@@ -157,9 +177,10 @@ class ServicePlanner:
         service, current = self.target.service, replace(self.target.assignment, modules=place.modules)
         name, slot = next(self._names), self.capacities[place.host].next_slot()
         timeouts = service.start_timeout, service.drain_timeout
-        return self._on_trial(Replica(name, service.name, slot, current, previous, *timeouts, self.timers))
+        return self._with_admission_rules(Replica(name, service.name, slot, current, previous, *timeouts, self.timers))
 
-    def _on_trial(self, replica: Replica) -> Replica:
+    def _with_admission_rules(self, replica: Replica) -> Replica:
+        """Require a new replica to pass the probes that the old release passed, and give it that release's speed."""
         return replace(replica, must_pass=self._must_pass, baseline=self._baseline)
 
     @cached_property
@@ -168,7 +189,7 @@ class ServicePlanner:
 
     @cached_property
     def _baseline(self) -> float | None:
-        """Another model, or another number of cards, is meant to have another speed."""
+        """The outdated replicas' median speed. Those with another model or number of cards are not comparable."""
         new = self.target.release
         old = (
             (self._releases.get(existing.replica.current.release), existing.status.speed) for existing in self._outdated
@@ -177,19 +198,25 @@ class ServicePlanner:
         return statistics.median(speeds) if speeds else None
 
     def _kept_for_another_host(self, occupied: set[str]) -> int:
-        """Replicas never move, so `--limit` must not leave a service on one host for good."""
+        """Return 1 if a replica must be left for a host outside `--limit`, and otherwise 0.
+
+        Replicas are never rebalanced, so placing all of them now would leave the service on one host for good.
+        """
         within = occupied | {
             capacity.host for capacity in self._allowed_capacities() if capacity.find(self.target.release.cards)
         }
         return int(self.target.service.replicas > 1 and len(within) < 2 and self.limited)
 
     def _fallback(self, replica: Replica) -> Assignment | None:
-        """The last good release before the target. A rollback leaves none: the one it takes away was not good."""
+        """Return the replica's last release before the target that passed its probes, to restore if the target fails.
+
+        A rollback has no fallback, because the release that it takes away is the bad one.
+        """
         good = (each for each in (replica.current, replica.previous) if each and each.since)
         return None if self.target.rollback else next((a for a in good if a.release != self.target.release.id), None)
 
     def _allowed_capacities(self) -> list[HostCapacity]:
         return [self.capacities[host] for host in self.target.hosts if host in self.capacities]
 
-    def _current(self, existing: ObservedReplica) -> bool:
+    def _is_current(self, existing: ObservedReplica) -> bool:
         return existing.replica.current.release == self.target.release.id

@@ -1,4 +1,4 @@
-"""Which release each service should run: the fleet file's, or the one before."""
+"""Decides which release each service should run: the fleet file's in a deploy, and the previous one in a rollback."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from gaudi_fleet.spec.model import Fleet, Service
 
 
 def hosts_of(service: Service, topology: Topology) -> tuple[str, ...]:
+    """Return the Gaudi hosts that a service's `hosts` allows, in the inventory's order."""
     if service.hosts is None:
         return topology.gaudi
     named = set(topology.groups.get(service.hosts, ()) if isinstance(service.hosts, str) else service.hosts)
@@ -24,7 +25,10 @@ def hosts_of(service: Service, topology: Topology) -> tuple[str, ...]:
 
 
 def known_revision(service: Service, observed: Observed) -> Revision | None:
-    """A branch is resolved once, and kept for as long as the fleet file names it."""
+    """Return the commit that a service's revision already resolved to, or None if the hub must be asked.
+
+    A branch is resolved once, and that commit is kept for as long as the fleet file names the branch.
+    """
     model, asked = service.launch.model, service.revision
     known = observed.ledger.revisions.get(service.name)
     if known and (known.model, known.asked) == (model, asked):
@@ -37,9 +41,9 @@ def known_revision(service: Service, observed: Observed) -> Revision | None:
 
 
 def with_usable_sizes(fleet: Fleet, revisions: Mapping[str, Revision]) -> dict[str, Revision]:
-    """Return the revisions to plan with, in which a size that counts other files than the service needs is unknown.
+    """Return the revisions to plan with, forgetting any size that was measured for another choice of files.
 
-    The disk is then judged just before a download. The ledger keeps the revisions as they were recorded.
+    The disk is then checked just before the download instead. The ledger keeps the revisions as they were recorded.
     """
     return {
         name: revision if revision.choice == choice_of(fleet.services[name]) else replace(revision, size=0)
@@ -48,7 +52,7 @@ def with_usable_sizes(fleet: Fleet, revisions: Mapping[str, Revision]) -> dict[s
 
 
 def deploy_targets(fleet: Fleet, topology: Topology, revisions: Mapping[str, Revision]) -> dict[str, Target]:
-    """Leaves out a service whose revision is unknown."""
+    """Return each service's target as the fleet file describes it, leaving out any whose revision is unknown."""
     targets = {}
     for name, service in fleet.services.items():
         revision = revisions.get(name)
@@ -62,10 +66,10 @@ def deploy_targets(fleet: Fleet, topology: Topology, revisions: Mapping[str, Rev
 
 
 def rollback_target(service: Service, observed: Observed) -> Target:
-    """The release before the newest one, on the hosts that still have it. It scales nothing."""
+    """Return a target for the release before the newest, on the hosts that still have it. No replica is added."""
     replicas = observed.by_service.get(service.name, [])
     newest = max((existing.replica for existing in replicas), key=lambda replica: replica.current.since, default=None)
-    if newest and newest.current.instead_of:  # a rollback that has begun
+    if newest and newest.current.instead_of:  # An earlier rollback has begun, so this one completes it.
         good = newest.current
     elif newest and newest.previous:
         good = replace(newest.previous, instead_of=newest.current.release)
@@ -79,13 +83,14 @@ def rollback_target(service: Service, observed: Observed) -> Target:
         )
     allowed = {*hosts_of(service, observed.topology), *(existing.host for existing in replicas)}
     hosts = tuple(
-        host for host in observed.topology.gaudi if host in allowed and not lacks(observed, host, good.release)
+        host for host in observed.topology.gaudi if host in allowed and not _lacks_release(observed, host, good.release)
     )
     count = sum(existing.host not in observed.held_hosts for existing in replicas)
     return Target(replace(service, replicas=count), release, replace(good, modules=(), since=0), hosts, rollback=True)
 
 
-def lacks(observed: Observed, host: str, release_id: str) -> bool:
+def _lacks_release(observed: Observed, host: str, release_id: str) -> bool:
+    """Whether a host is known to lack a release, its image or its weights."""
     if (survey := observed.surveys.get(host)) is None:
         return False
     release = survey.releases.get(release_id)

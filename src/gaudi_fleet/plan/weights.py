@@ -1,4 +1,4 @@
-"""Which files of its model a service needs, and how much of that a host still lacks."""
+"""Decides which files of its model a service needs, and how much of that a host must still download."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MISTRAL_WEIGHTS = "consolidated*.safetensors"  # The download script, which can 
 
 
 def choice_of(service: Service) -> FileChoice:
-    """Return the service's load format, its `extra_files`, and the model's files that its launch names."""
+    """Return which files to download: by the load format, `extra_files`, and any that the launch command names."""
     launch = service.launch
     arguments = " ".join(spell(word, launch.env) for word in launch.args)
     load_format, config_format, tokenizer_mode = (
@@ -38,6 +38,7 @@ def _value_of(flag_start: str, arguments: str) -> str:
 
 
 def must_fetch(survey: Survey, target: Target) -> bool:
+    """Whether a host lacks the target's weights, or has only a selection of files that does not cover them."""
     if (folder := target.release.weights) is None:
         return False
     if folder not in survey.weights:
@@ -48,10 +49,11 @@ def must_fetch(survey: Survey, target: Target) -> bool:
 
 
 def bytes_to_fetch(survey: Survey, target: Target) -> int:
+    """Return the size of the target's weights, less what the host already has of them."""
     if not must_fetch(survey, target):
         return 0
     folder, load_format = str(target.release.weights), choice_of(target.service).load_format
-    there = survey.partial_weights.get(folder, 0)
+    present = survey.partial_weights.get(folder, 0)
     if (fetched := survey.fetched_weights.get(folder)) and fetched.covers(FileChoice(load_format)):
-        there = fetched.size
-    return max(target.weights_size - there, 0)
+        present = fetched.size
+    return max(target.weights_size - present, 0)

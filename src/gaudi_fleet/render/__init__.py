@@ -1,1 +1,1 @@
-"""Typed values in, file contents out. All quoting lives here."""
+"""Turns typed values into the contents of the files that go on hosts. It does all quoting, and decides nothing."""

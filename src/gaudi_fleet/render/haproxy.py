@@ -1,4 +1,4 @@
-"""The balancers' configuration."""
+"""Renders the balancers' HAProxy configuration, with its certificate, key files, maps and systemd unit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gaudi_fleet.render import affinity
 from gaudi_fleet.render.templates import render
 from gaudi_fleet.spec.model import Fleet
 
-# Not /v1/ as a whole: vLLM can load adapters below it. Not /invocations, which answers without a key.
+# Only these routes are forwarded. Others under /v1/ let a client load adapters, and /invocations asks for no key.
 ROUTES = (
     "/v1/models",
     "/v1/chat/completions",
@@ -26,29 +26,36 @@ ROUTES = (
     "/tokenize",
     "/detokenize",
 )
-LONGEST_SILENCE = 2 * 3600  # an answer that is not streamed is silent for all of its half hour, after any queue
+# An answer that is not streamed sends nothing while it is queued and generated, and that alone can take half an hour.
+LONGEST_SILENCE = 2 * 3600
 
 
 @dataclass(frozen=True)
 class Credentials:
-    certificate: str | None = field(default=None, repr=False)  # PEM, with its key
-    keys: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # by service
+    certificate: str | None = field(default=None, repr=False)  # PEM, including the private key
+    keys: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # the API keys of each service
 
 
 @dataclass(frozen=True)
 class Configuration:
+    """All the files of a balancer, which are the same on every balancer."""
+
     files: tuple[File, ...] = field(repr=False)
-    description: str  # HAProxy repeats it, which tells what is really in force
+    description: str  # a hash that the running HAProxy reports, which shows what it has really loaded
     servers: tuple[str, ...]
 
     def looks_the_same_as(self, description: str) -> bool:
-        """To clients: the services, their ports, their keys and the certificate."""
+        """Whether the configuration with that description has the same services, ports, keys and certificate."""
         return description.partition("-")[0] == self.description.partition("-")[0]
 
 
 def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credentials) -> Configuration:
+    """Render a balancer's files for these replicas.
+
+    The description is two hashes: one of what clients see, and one of the configuration's text and maps.
+    """
     secret = [File(str(paths.CONFIG / "tls.pem"), credentials.certificate, 0o600)] if credentials.certificate else []
-    for service, keys in credentials.keys.items():  # a balancer needs only their hashes
+    for service, keys in credentials.keys.items():  # A balancer gets only the hashes of the keys.
         hashes = "".join(f"{hashlib.sha256(key.encode()).hexdigest().upper()}\n" for key in keys)
         secret.append(File(str(paths.CONFIG / f"{service}.keys"), hashes, 0o600))
 
@@ -87,7 +94,10 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
 
 
 def server_name(placed: Placed) -> str:
-    """With address and port, since the state saved at a reload follows names and would override both."""
+    """Return a replica's server name in HAProxy.
+
+    It includes the address and port, because the state saved at a reload is matched by name and would override both.
+    """
     return f"{placed.replica.name}:{placed.address}:{paths.engine_port(placed.replica.slot)}"
 
 

@@ -1,4 +1,4 @@
-"""Text that must reach a shell exactly as written."""
+"""Quotes text for bash, so that it reaches a program exactly as written."""
 
 from __future__ import annotations
 
@@ -12,5 +12,8 @@ def shell(text: str) -> str:
 
 
 def shell_word(word: Word) -> str:
-    """One argument, whatever its variables hold. An unset one stops the script, which beats a wrong path."""
+    """Quote a word so that it stays one argument, whatever its variables hold.
+
+    An unset variable stops the script, which is better than starting with a wrong path.
+    """
     return "".join(shell(part) if isinstance(part, str) else f'"${{{part.name}?}}"' for part in word) or "''"

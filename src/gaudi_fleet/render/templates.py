@@ -1,4 +1,4 @@
-"""The Jinja2 environment."""
+"""Loads and renders the Jinja2 templates in `templates/`, with the filters and globals that all of them use."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A Gaudi host's systemd units. They name no release, so a swap does not change them."""
+"""Renders a Gaudi host's systemd units. They name no release, so a change of release does not change them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from gaudi_fleet.render.templates import render
 
 
 def replica_units(replica: Replica) -> tuple[File, ...]:
+    """Return a replica's engine service, gate socket and gate service."""
     units = zip(paths.replica_units(replica.name), ("engine.service", "gate.socket", "gate.service"), strict=True)
     return tuple(
         File(str(paths.UNITS / unit), render(template, replica=replica, stop_timeout=stop_timeout(replica)))
@@ -21,6 +22,7 @@ def replica_units(replica: Replica) -> tuple[File, ...]:
 
 
 def host_units(longest_stop: int) -> tuple[File, ...]:
+    """Return the unit that resumes swaps after a boot, and the drop-ins that give a shutdown time to drain engines."""
     drop_in = render("shutdown.conf", timeout=longest_stop + 30 * 60)
     return (
         File(str(paths.UNITS / paths.RESUME_UNIT), render("resume.service")),
@@ -32,5 +34,8 @@ def host_units(longest_stop: int) -> tuple[File, ...]:
 
 
 def stop_timeout(replica: Replica) -> int:
-    """Longer than all that stopping waits for: past it, systemd cuts the streams and still reports success."""
+    """Return an engine unit's stop timeout in seconds.
+
+    It must exceed everything that a stop waits for, since systemd would then cut the streams and still report success.
+    """
     return math.ceil(replica.timers.stale + replica.timers.notice + replica.drain_timeout) + SHUTDOWN_TIMEOUT + 120

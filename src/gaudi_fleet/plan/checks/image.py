@@ -162,8 +162,8 @@ def _is_gemma_4(launch: Launch) -> bool:
     The check comes before the download, so the model's own configuration cannot say. A name such as medgemma-4b gives
     a size, and not a generation.
     """
-    words = (launch.source or (), *launch.args)
-    texts = [launch.model, *(part for word in words for part in word if isinstance(part, str))]
+    arguments = (launch.source or (), *launch.args)
+    texts = [launch.model, *(part for word in arguments for part in word if isinstance(part, str))]
     return any(re.search(r"gemma[-_]?4(?![0-9b])", text, re.IGNORECASE) for text in texts)
 
 

@@ -17,7 +17,7 @@ def check(facts: HostFacts) -> Iterator[Fault]:
         reboot = "reboot, or let a change of driver reboot it"
         booted = f" (it was booted with `{options}`)" if options else ""
         yield Fault(
-            f"the IOMMU translates the DMA of {count(len(translated), 'card')} for want of `iommu=pt`, "
+            f"the IOMMU translates the DMA of {count(len(translated), 'card')} because `iommu=pt` is not set, "
             "which garbles a model's output",
             f"{'' if survey.machine.boots_with_passthrough else edit}{reboot}{booted}",
         )
