@@ -54,7 +54,7 @@ def plan(
                 gaudi_release(survey.cards.driver), release, packages_to_change(survey, release), drains
             )
     if not_permitted:
-        what = f"the pinned driver takes a reboot of {', '.join(not_permitted)}, and is not installed without your permission"
+        what = f"the pinned driver takes a reboot of {', '.join(not_permitted)}, which needs your permission"
         problems.append(
             Problem("provision.drivers", what, f"add `--data reboot={','.join(not_permitted)}`, or name a group")
         )
@@ -62,7 +62,7 @@ def plan(
 
 
 def pinned(fleet: Fleet, topology: Topology, host: str) -> str | None:
-    """Return the driver release that the fleet file pins for a host. The last of its groups wins."""
+    """Return the release that the fleet file pins for a host. Of the host's groups, the last one listed wins."""
     releases = [release for group, release in fleet.provision.drivers.items() if host in topology.groups.get(group, ())]
     return releases[-1] if releases else None
 
