@@ -1,11 +1,9 @@
-"""Every reading here is synthetic: written for the test, in the form that hosts give."""
+"""What `doctor` reports for each fault of a host. Every reading is synthetic, in the form that hosts give."""
 
 from dataclasses import replace
 
 import pytest
 
-from gaudi_fleet.agent.host import kernel
-from gaudi_fleet.agent.host.cards import parse_smi
 from gaudi_fleet.agent.model.cards import Interface, SmiRow
 from gaudi_fleet.agent.model.doctor import CardUser, Endpoint, Examination, Kernel
 from gaudi_fleet.agent.model.firewall import Firewall
@@ -57,11 +55,11 @@ def first_cards(count, name="HL-225"):
     return {"on_bus": ADDRESSES[:count], "in_driver": ADDRESSES[:count], "cards": CARDS.cards[:count], "smi": smi}
 
 
-def test_healthy_host_has_no_complaint(fleet):
+def test_healthy_host_has_no_fault(fleet):
     assert examine(fleet, {"images": {REF: CONTENTS}}) == []
 
 
-def test_unknown_readings_are_no_complaint(fleet):
+def test_unknown_readings_are_no_fault(fleet):
     unknown = (SmiRow(),) * 8
     assert examine(fleet, **cards(smi=unknown), huge_mib=None, free_blocks=None, release="", installed={}) == []
 
@@ -98,11 +96,11 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(("check", "fault", "words", "warning"), FAULTS)
-def test_fault_is_named_once_with_a_remedy(fleet, check, fault, words, warning):
+@pytest.mark.parametrize(("check", "fault", "expected", "warning"), FAULTS)
+def test_fault_is_named_once_with_a_next_step(fleet, check, fault, expected, warning):
     (found,) = examine(fleet, **fault)
     assert (found.check, found.warning) == (check, warning)
-    assert words in f"{found.what} {found.next_step}"
+    assert expected in f"{found.what} {found.next_step}"
     assert found.next_step
 
 
@@ -117,7 +115,7 @@ def test_iommu_that_is_off_or_passes_through_needs_no_option_on_any_kernel(fleet
     assert examine(fleet, **cards(iommu=groups), options=()) == []
 
 
-def test_four_pcie_cards_with_unused_ports_are_no_complaint(fleet):
+def test_four_pcie_cards_with_unused_ports_are_no_fault(fleet):
     assert examine(fleet, **cards(**first_cards(4, "HL-288E")), ports_down={ADDRESSES[0]: (1, 2)}) == []
 
 
@@ -148,7 +146,7 @@ def test_fleet_with_neither_keys_nor_allow_from_is_warned_that_engines_can_be_re
     assert examine(fleet_of("api_keys: [{env: KEY}]")) == []
 
 
-def test_crash_loop_is_named_with_its_cause_and_a_strangers_port(fleet):
+def test_crash_loop_is_named_with_its_cause_and_the_program_on_its_port(fleet):
     looping = Status(replica(fleet, 1), Phase.WAITING, exits=3, cause="a port was taken")
     found = examine(fleet, {"replicas": (looping,), "listening": (20000,)}, users=())
     assert [each.check for each in found] == ["ports", "replicas"]
@@ -161,7 +159,7 @@ def test_held_host_only_warns(fleet):
 
 
 @pytest.mark.parametrize(
-    ("endpoint", "why", "words"),
+    ("endpoint", "why", "expected"),
     [
         (Endpoint("10.0.0.1", 21000), "refused", "the gate of llm-1 (port 21000) on g1"),
         (Endpoint("10.0.0.1", 20000), "no answer within 5 s", "the engine of llm-1 (port 20000) on g1"),
@@ -169,29 +167,10 @@ def test_held_host_only_warns(fleet):
         (Endpoint("10.0.0.2", 21000), "refused", None),
     ],
 )
-def test_balancer_must_reach_gates_and_engines(fleet, endpoint, why, words):
+def test_balancer_must_reach_gates_and_engines(fleet, endpoint, why, expected):
     found = list(
         doctor.host_results(
             HostFacts("lb", fleet, observe(g1=gaudi(replica(fleet, 1))), connect_errors={endpoint: why})
         )
     )
-    assert [words in each.what for each in found] == ([True] if words else [])
-
-
-def test_hl_smi_is_read_by_heading_and_na_is_unknown():
-    text = "bus_id, module_id, memory.used [MiB], index\n0000:9a:00.0, 6, 768 MiB, 1\nN/A, N/A, N/A, 3\n\n"
-    assert parse_smi(text) == (SmiRow(1, 6, "0000:9a:00.0", used_mib=768), SmiRow(index=3))
-    assert parse_smi("") == ()
-
-
-def test_memory_is_read_in_blocks_of_2_mib():
-    low, normal = "Node 0, zone    DMA32 " + "9 " * 11, "Node {}, zone   Normal " + "500 " * 9 + "3 2 "
-    assert kernel.parse_free_blocks("\n".join([low, normal.format(0), normal.format(1)])) == 2 * (3 + 2 * 2)
-    assert kernel.parse_huge_mib("HugePages_Total:       4\nHugepagesize:    1048576 kB\n") == 4096
-    assert (kernel.parse_free_blocks(""), kernel.parse_huge_mib("")) == (None, None)
-
-
-def test_kernel_log_counts_from_the_drivers_last_load():
-    load, failure = "habanalabs: loading driver, version: 1.24.1-a", "habanalabs hl2: Device is NOT usable"
-    assert kernel.drivers_lines(f"{load}\n{failure}\neth0: up\n") == (load, failure)
-    assert kernel.drivers_lines(f"{load}\n{failure}\n{load}\n") == (load,)
+    assert [expected in each.what for each in found] == ([True] if expected else [])

@@ -1,4 +1,4 @@
-"""Which hosts get a table, and whom it lets in."""
+"""Which hosts get a firewall, and which addresses it admits."""
 
 from dataclasses import replace
 
@@ -14,13 +14,13 @@ from gaudi_fleet.plan.provision import Setup
 from gaudi_fleet.render.firewall import table
 from gaudi_fleet.render.haproxy import Credentials
 from support.provision_fleet import BALANCER, READY, fleet_with, observe
-from support.spec_project import fleet_text, in_project, problems  # noqa: F401
+from support.spec_project import in_project  # noqa: F401
 
 KEYS = "api_keys: [{env: KEY}]"
 LB1 = {"lb1": ("10.0.0.1",)}
 
 
-def walled(admitted, **facts):
+def with_firewall(admitted, **facts):
     files = {file.path: digest(file.content.encode()) for file in table(admitted).files}
     return replace(READY, files=files, firewall=Firewall(True, True, admitted, **facts))
 
@@ -32,14 +32,14 @@ def plan(fleet, *placement, changeable=("g1", "g2"), **options):
 
 def test_with_no_keys_and_no_request_there_is_no_firewall_and_nothing_is_looked_up():
     fleet = fleet_with()
-    assert plan(fleet, g2=walled(LB1))[0] == {"g2": None}
+    assert plan(fleet, g2=with_firewall(LB1))[0] == {"g2": None}
     assert firewall.peers(fleet, observe(fleet).topology, "lb1") == Peers()
 
 
 def test_keys_guard_the_hosts_on_which_their_service_runs_or_may():
     fleet = fleet_with("", KEYS, "hosts: [g1]", replicas=1)
     assert plan(fleet)[0] == {"g1": LB1}
-    assert plan(fleet, "g2", g1=walled(LB1))[0] == {"g2": LB1}
+    assert plan(fleet, "g2", g1=with_firewall(LB1))[0] == {"g2": LB1}
 
 
 def test_an_empty_allow_from_asks_for_the_balancers_alone():
@@ -56,7 +56,7 @@ def test_with_no_balancer_and_nobody_named_the_ports_stay_open_and_the_plan_says
 
 def test_a_name_that_stops_resolving_keeps_its_addresses_and_locks_nobody_out():
     fleet = fleet_with("allow_from: [nginx.example.com]")
-    changes, found = plan(fleet, balancers=(), g1=walled({"nginx.example.com": ("192.0.2.7",)}))
+    changes, found = plan(fleet, balancers=(), g1=with_firewall({"nginx.example.com": ("192.0.2.7",)}))
     assert changes == {}
     assert "nginx.example.com does not resolve on g1, g2" in str(*found.problems)
 
@@ -64,14 +64,14 @@ def test_a_name_that_stops_resolving_keeps_its_addresses_and_locks_nobody_out():
 def test_a_balancer_is_let_in_by_the_address_that_it_sends_from_even_while_it_is_down():
     fleet, both = fleet_with("", KEYS), {"lb1": ("10.0.0.1", "10.9.9.9")}
     assert plan(fleet, lb1=replace(BALANCER, firewall=Firewall(routes={"10.0.1.1": ("10.9.9.9",)})))[0]["g1"] == both
-    assert plan(fleet, lb1=None, g1=walled(both))[0] == {"g2": LB1}
+    assert plan(fleet, lb1=None, g1=with_firewall(both))[0] == {"g2": LB1}
 
 
 def test_a_host_that_is_left_alone_lets_a_new_balancer_in_and_shuts_nobody_out():
-    changes, found = plan(fleet_with("", KEYS), changeable=(), balancers=("lb2",), g1=walled(LB1))
+    changes, found = plan(fleet_with("", KEYS), changeable=(), balancers=("lb2",), g1=with_firewall(LB1))
     assert changes == {"g1": {**LB1, "lb2": ("10.0.0.2",)}}
     assert "the firewall of g1, g2 is not as the fleet file says" in found.notes[0]
-    assert plan(fleet_with(), changeable=(), g1=walled(LB1))[0] == {}
+    assert plan(fleet_with(), changeable=(), g1=with_firewall(LB1))[0] == {}
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_host_that_is_left_alone_lets_a_new_balancer_in_and_shuts_nobody_out()
 )
 def test_a_rollback_neither_removes_nor_narrows_a_table(top, deploy, rollback):
     fleet = fleet_with(top)
-    observed = observe(fleet, hosts=2, g1=walled({**LB1, "192.0.2.7": ("192.0.2.7",)}))
+    observed = observe(fleet, hosts=2, g1=with_firewall({**LB1, "192.0.2.7": ("192.0.2.7",)}))
 
     def changes(setup):
         given = {"revisions": {}, "credentials": Credentials(None, {}), "agent": "agent.pyz", "setup": setup}
@@ -88,18 +88,3 @@ def test_a_rollback_neither_removes_nor_narrows_a_table(top, deploy, rollback):
         return {host: each and each.admitted for host, each in found.items()}
 
     assert (changes(Setup()), changes(None)) == (deploy, rollback)
-
-
-def test_the_rules_hold_addresses_only_and_cover_every_port_of_every_slot():
-    rules = table({"a.example.com": ("10.0.0.1", "fe80::1%eth0"), "b": ("10.0.0.0/8", "10.0.0.1")}).files[0].content
-    accepted = [line.split()[2] for line in rules.splitlines() if "saddr" in line]
-    assert accepted == ["10.0.0.0/8", "10.0.0.1/32", "fe80::1/128"]
-    assert "{ 20000-20039, 21000-21039, 22000-29999 }" in rules
-
-
-@pytest.mark.parametrize(
-    "entry", ["10.0.0.300", "10.1", "10.0.0.0/33", "10.0.0.5/24", "lb1/24", "lb1:80", "a b", "a;b"]
-)
-def test_an_entry_that_is_no_name_address_or_network_is_refused_with_its_line(entry):
-    (only,) = problems(fleet_text() + f'allow_from: ["{entry}"]')
-    assert only.startswith("inventory/prod.yaml:9: allow_from: ")

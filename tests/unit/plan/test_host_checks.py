@@ -44,22 +44,22 @@ def sized_plan(world, fleet, size):
 
 
 START_FAULTS = pytest.mark.parametrize(
-    ("faulty", "words"),
+    ("faulty", "expected"),
     [(TRANSLATED, "the IOMMU translates"), (with_first_card(verbs=False), "no InfiniBand verbs device")],
 )
 
 
 @START_FAULTS
-def test_empty_host_that_cannot_run_an_engine_gets_nothing_and_its_replicas_go_elsewhere(faulty, words):
+def test_empty_host_that_cannot_run_an_engine_gets_nothing_and_its_replicas_go_elsewhere(faulty, expected):
     world = World.of(2)
     world.surveys["g1"] = faulty
     plan = world.plan(fleet_of(service("a", 1)))
     assert (steps(plan), plan.failed_hosts) == ([("add", "g2")], {"g1"})
-    assert words in problems(plan)
+    assert expected in problems(plan)
 
 
 @START_FAULTS
-def test_serving_host_with_such_a_fault_is_refused_only_new_engines(faulty, words):
+def test_serving_host_with_such_a_fault_is_refused_only_new_engines(faulty, expected):
     world, old, new = World.of(1), fleet_of(service("a", 2)), fleet_of(service("a", 2, version="v0.30.0"))
     world.deploy(old)
     first = next(iter(world.releases.values()))
@@ -67,13 +67,13 @@ def test_serving_host_with_such_a_fault_is_refused_only_new_engines(faulty, word
     world.surveys["g1"] = replace(faulty, images={first.image: contents()}, weights=(first.weights,))
 
     unchanged = world.plan(new)
-    assert (unchanged.problems, [words in note for note in unchanged.notes]) == ((), [True])
+    assert (unchanged.problems, [expected in note for note in unchanged.notes]) == ((), [True])
     assert steps(world.plan(fleet_of(service("a", 1, version="v0.30.0")))) == [("remove", "g1")]
     back = {"a": targets.rollback_target(new.services["a"], world.observe())}
     assert steps(planner.plan(new, world.observe(), back, Consent())) == [("swap", "g1")] * 2
 
     refused = world.plan(fleet_of(service("a", 2, version="v0.31.0")))
-    assert (steps(refused), problems(refused).count(words)) == ([], 1)
+    assert (steps(refused), problems(refused).count(expected)) == ([], 1)
     world.set_phase("a-1", Phase.STOPPED)
     assert steps(world.plan(new)) == [("resume", "g1")]
 
@@ -85,7 +85,7 @@ def test_card_in_reset_may_lack_its_verbs_device():
 
 
 @pytest.mark.parametrize("grub_is_ready", [False, True])
-def test_driver_is_changed_only_if_its_reboot_mends_the_iommu_too(grub_is_ready):
+def test_driver_is_changed_only_if_its_reboot_fixes_the_iommu_too(grub_is_ready):
     fleet = provision_fleet.fleet_with("provision: {drivers: {gaudi: 1.24.1}}\n", replicas=1)
     no_driver = replace(TRANSLATED.cards, in_driver=(), cards=(), smi=(), driver="")
     bare = replace(IDLE, cards=no_driver, machine=Machine(boots_with_passthrough=grub_is_ready))
@@ -135,7 +135,7 @@ def test_snap_docker_is_refused_by_name_and_provisioning_cannot_excuse_it(snap):
 
 
 @pytest.mark.parametrize(
-    ("mount", "shared", "words"),
+    ("mount", "shared", "expected"),
     [
         (Mount("/"), True, "is not mounted"),
         (Mount("/mnt", writable=False), True, "no_root_squash"),
@@ -143,11 +143,11 @@ def test_snap_docker_is_refused_by_name_and_provisioning_cannot_excuse_it(snap):
         (Mount("/"), False, ""),
     ],
 )
-def test_download_to_a_shared_store_needs_a_mount_that_root_can_write_to(mount, shared, words):
+def test_download_to_a_shared_store_needs_a_mount_that_root_can_write_to(mount, shared, expected):
     world, fleet = World.of(1), replace(fleet_of(service("a", 1)), weights=Weights("/mnt/models", shared))
     world.surveys["g1"] = replace(IDLE, weights_mount=mount)
     plan = world.plan(fleet)
-    assert (words in problems(plan), bool(plan.steps)) == (True, not words)
+    assert (expected in problems(plan), bool(plan.steps)) == (True, not expected)
 
     world.surveys["g1"] = replace(IDLE, weights_mount=mount, weights=(plan.services[0].target.release.weights,))
     assert world.plan(fleet).problems == ()

@@ -1,4 +1,4 @@
-"""The planner's decisions, a case at a time."""
+"""The steps that the planner chooses, for one situation at a time. test_properties.py tries random fleets."""
 
 from dataclasses import replace
 
@@ -60,7 +60,7 @@ def test_too_few_cards_says_how_many_are_needed_and_how_many_are_free():
         deployed(1, service("a", 1, cards=2)).plan(fleet_of(service("a", 1, cards=2), service("b", 3)))
 
 
-def test_a_card_in_a_strangers_hands_and_a_busy_port_are_passed_over():
+def test_a_card_held_by_an_unknown_process_and_a_busy_port_are_passed_over():
     world = World.of(1)
     busy = replace(CARDS, smi=(SmiRow(0, 0, CARDS.on_bus[0], used_mib=90000), *CARDS.smi[1:]))
     world.surveys["g1"] = replace(IDLE, cards=busy, listening=(20000, 21001))
@@ -123,7 +123,7 @@ def test_the_estimate_comes_from_earlier_starts():
     assert (plan.services[0].estimate, plan.services[0].lowest) == ((1 + 3) * 600, 5)
 
 
-def test_a_held_host_is_made_up_for_only_if_cards_allow():
+def test_a_held_host_is_replaced_only_if_cards_allow():
     world = deployed(2, service("a", 4))
     world.hold("g2")
     plan = world.plan(fleet_of(service("a", 4)))
@@ -258,7 +258,7 @@ def test_a_replica_that_has_recovered_since_the_plan_waits_for_the_canary():
     assert len(startable(plan.services[0], world.observe().replicas, Progress())) == 1
 
 
-def test_a_dead_host_that_no_ledger_speaks_for_must_be_held_first():
+def test_a_dead_host_that_is_in_no_ledger_must_be_held_first():
     world = deployed(2, service("a", 4))
     world.down, world.ledger = {"g1"}, Ledger()
     with pytest.raises(FleetError, match="g1: cannot be reached, and no ledger says what runs there"):
@@ -267,7 +267,7 @@ def test_a_dead_host_that_no_ledger_speaks_for_must_be_held_first():
     assert len(world.plan(fleet_of(service("a", 4, version=NEW))).steps) == 2
 
 
-def test_a_removed_services_held_replica_needs_no_word_again():
+def test_a_removed_services_held_replica_needs_no_second_permission():
     world = deployed(2, service("a", 2), service("b", 2))
     world.hold("g2")
     world.deploy(fleet_of(service("a", 2)), remove=["b"])
@@ -280,7 +280,7 @@ def test_a_rollback_scales_nothing():
     assert targets.rollback_target(service("a", 1), world.observe()).service.replicas == 4
 
 
-def test_balancers_keep_a_host_that_has_left_until_it_is_made_up_for():
+def test_balancers_keep_a_host_that_has_left_until_it_is_replaced():
     fleet, world = fleet_of(service("a", 1)), deployed(2, service("a", 1))
     del world.hosts["g1"]
     assert [placed.host for placed in backends(fleet, world.observe(), ())] == ["g1"]

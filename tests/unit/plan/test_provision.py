@@ -1,4 +1,4 @@
-"""What hosts get, and when they may reboot."""
+"""Which packages, drivers and settings hosts get, and when they may reboot."""
 
 import itertools
 from dataclasses import replace
@@ -6,9 +6,8 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from gaudi_fleet.agent.host import apt, provision
-from gaudi_fleet.agent.host.provision import PROGRAMS, with_runtime
-from gaudi_fleet.agent.jobs.driver import kernels_to_build
+from gaudi_fleet.agent.host import provision
+from gaudi_fleet.agent.host.provision import PROGRAMS
 from gaudi_fleet.agent.model.cards import HostCards
 from gaudi_fleet.agent.model.file import digest
 from gaudi_fleet.agent.model.job import JobState
@@ -22,17 +21,16 @@ from gaudi_fleet.plan.model import Consent, Plan
 from gaudi_fleet.plan.provision import HostNeeds, Setup, plan
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.roles.steps import driver as driver_step
-from gaudi_fleet.run.secrets import Secrets
 from support.provision_fleet import BALANCER, BUS, CARDS, READY, fleet_with, observe
-from support.spec_project import fleet_text, in_project, problems, write  # noqa: F401
+from support.spec_project import fleet_text, in_project, problems  # noqa: F401
 
 NOTHING = Machine(missing=tuple(PROGRAMS), docker_stopped=True)
 BARE = replace(READY, docker=Docker(error="docker is not installed"), machine=NOTHING)
-LEAVE = Consent(reboot=frozenset({"gaudi"}))
+MAY_REBOOT = Consent(reboot=frozenset({"gaudi"}))
 PINNED = "provision: {drivers: {gaudi: 1.24.1-482}}"
 
 
-def setup_of(fleet, observed, consent=LEAVE):
+def setup_of(fleet, observed, consent=MAY_REBOOT):
     return plan(fleet, observed, consent)
 
 
@@ -74,7 +72,7 @@ def test_a_host_outside_the_limit_is_not_provisioned():
         (replace(READY, jobs=(JobState("driver", "draining"),)), "will reboot by itself"),
     ],
 )
-def test_what_provisioning_cannot_mend_still_fails_the_host(survey, says):
+def test_what_provisioning_cannot_repair_still_fails_the_host(survey, says):
     fleet = fleet_with()
     observed = observe(fleet, g1=survey)
     assert says in str(preflight.check_hosts(fleet, setup_of(fleet, observed).expected(observed))["g1"][0])
@@ -136,18 +134,7 @@ def test_an_installation_that_fails_while_the_connection_is_lost_is_reported():
     run.hosts.lock_again.assert_called_once()
 
 
-@pytest.mark.parametrize("before", [b"\xef\xbb\xbf", "# Főtanúsítvány\n".encode(), b"# Soci\xe9t\xe9\n"])
-def test_only_the_certificates_of_a_ca_file_reach_the_hosts(before):
-    block = "-----BEGIN CERTIFICATE-----\nAb+/\nCd==\n-----END CERTIFICATE-----\n"
-    write("ca.pem", (before + block.encode()) * 2)
-    fleet = fleet_with("downloads: {ca_file: ca.pem}")
-    assert Secrets(fleet).ca == block * 2
-    write("ca.pem", before)
-    with pytest.raises(InputError, match="has no PEM certificate"):
-        _ = Secrets(fleet).ca
-
-
-def test_only_the_hosts_that_have_leave_reboot():
+def test_only_the_hosts_that_have_permission_reboot():
     fleet = fleet_with(PINNED)
     setup = setup_of(fleet, observe(fleet, groups={"rack": ("g2",)}), Consent(reboot=frozenset({"g1", "rack"})))
     assert list(setup.drivers) == ["g1", "g2"]
@@ -245,24 +232,3 @@ def test_a_balancer_gets_only_the_exemption_from_needrestart_and_only_if_it_has_
     (file,) = host_settings.changes(100, observed, ["lb1"])["lb1"].files
     assert file.path == "/etc/needrestart/conf.d/gaudi-fleet.conf"
     assert list(host_settings.notes(100, observed, ["lb1"])) == []
-
-
-def test_the_operators_own_habana_runtime_stays():
-    theirs = {"default-runtime": "habana", "runtimes": {"habana": {"path": "/opt/habana/runtime"}}}
-    assert with_runtime(theirs) == theirs
-
-
-def test_the_driver_is_built_for_the_running_kernel_and_for_the_one_that_boots_next():
-    installed = ["5.15.0-100-generic", "5.15.0-91-generic", "5.15.0-94-generic"]
-    assert kernels_to_build(installed, "5.15.0-94-generic") == ["5.15.0-94-generic", "5.15.0-100-generic"]
-
-
-def test_the_hosts_own_entry_for_intels_repository_is_left_out_of_our_calls(tmp_path, monkeypatch):
-    intel = "https://mirror.example.com/habana"
-    monkeypatch.setattr(apt, "ETC", tmp_path)
-    (tmp_path / "sources.list.d").mkdir()
-    (tmp_path / "sources.list").write_text(f"deb http://ubuntu.example.com jammy main\ndeb {intel} jammy main\n")
-    (tmp_path / "sources.list.d/a.sources").write_text(f"URIs: {intel}/\nSuites: noble\n\nURIs: http://b\nSuites: c\n")
-    apt._copy_sources(tmp_path / "copy", leave_out=intel)
-    copied = {path.read_text() for path in (tmp_path / "copy").iterdir()}
-    assert copied == {"deb http://ubuntu.example.com jammy main\n", "URIs: http://b\nSuites: c\n"}

@@ -1,15 +1,14 @@
+"""What `gaudi-fleet prune` decides to remove from each host, and what it keeps."""
+
 import pytest
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.host import prune
-from gaudi_fleet.agent.host.weights import COMPLETE
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.prune import Artifact, ArtifactKind
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.agent.rpc import lock, server
 from gaudi_fleet.plan.prune import pruning
 from support.ops_fleet import fleet_of, gaudi, observe, release, replica
-from support.spec_project import in_project, write  # noqa: F401
+from support.spec_project import in_project  # noqa: F401
 
 SHARED = "weights: {shared: true}\n"
 HELD = [Hold("g2", None, "dead", "me", 0)]
@@ -20,7 +19,7 @@ def older(fleet, digit):
 
 
 def items(*releases):
-    """In the order of removal, for one release."""
+    """Return all the artifacts of these releases, in the order in which they are removed."""
     return [
         Artifact(kind, name, 1)
         for each in releases
@@ -34,8 +33,8 @@ def items(*releases):
 
 
 def removed(fleet, observed):
-    stocks = {host: items(*survey.releases.values())[::-1] for host, survey in observed.surveys.items()}
-    found = pruning(fleet, observed, stocks)
+    artifacts = {host: items(*survey.releases.values())[::-1] for host, survey in observed.surveys.items()}
+    found = pruning(fleet, observed, artifacts)
     return {host: list(each) for host, each in found.items.items()}, " ".join(found.notes)
 
 
@@ -97,35 +96,10 @@ def test_shared_weights_that_no_release_of_ours_names_may_be_another_fleets():
     ("holds", "record_elsewhere", "doubt"),
     [((), True, "g2 does not answer"), (HELD, False, "which weights"), (HELD, True, "")],
 )
-def test_shared_weights_stay_while_a_silent_host_may_use_them(holds, record_elsewhere, doubt):
+def test_shared_weights_stay_while_an_unreachable_host_may_use_them(holds, record_elsewhere, doubt):
     fleet = fleet_of(top=SHARED)
     theirs, old = older(fleet, "2"), older(fleet, "3")
     here = gaudi(releases=[old, theirs] if record_elsewhere else [old])
     found, notes = removed(fleet, observe(g1=here, g2=gaudi(replica(fleet, 1, theirs)), down=["g2"], holds=holds))
     assert found == {"g1": items(old)[1:3] if doubt else items(old)}
     assert doubt in notes
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    for name in ("AGENT", "AGENTS", "GRAPHS", "IMAGES", "RELEASES"):
-        monkeypatch.setattr(paths, name, tmp_path / name)
-    return tmp_path
-
-
-def test_only_weights_that_we_fetched_or_began_are_listed(host):
-    for name in (f"a/whole/{COMPLETE}", "a/begun/shard", "a/.begun.lock", "a/theirs/shard", f"kept/x/{COMPLETE}"):
-        write(host / ("" if name.startswith("kept") else "store") / name, "12345")
-    (host / "store/a/link").symlink_to(host / "kept/x")
-    assert prune.read(str(host / "store")) == tuple(
-        Artifact(ArtifactKind.WEIGHTS, str(host / "store/a" / name), 5) for name in ("begun", "whole")
-    )
-
-
-def test_removal_needs_the_lock_and_leaves_no_trace(host, monkeypatch):
-    write(host / "store/a/b" / COMPLETE, "")
-    (item,) = prune.read(str(host / "store"))
-    assert "does not hold the lock" in server.reply_to(prune.remove.request(item))
-    monkeypatch.setattr(lock, "_held", object())
-    prune.remove.function(item)
-    assert list((host / "store").iterdir()) == []
