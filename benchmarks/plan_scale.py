@@ -3,10 +3,12 @@
 import resource
 import time
 
+from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.proposal import propose
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.report.plan import lines
+from gaudi_fleet.roles.sequence import DESCRIBERS
 from support.simulated import World, fleet_of, service
 
 SERVICES, REPEATS = 4, 5
@@ -18,11 +20,10 @@ def fleet(hosts, version):
 
 def seconds_to_plan(world, upgrade):
     began = time.process_time()
-    plan = world.plan(upgrade)
-    proposal = propose(
-        upgrade, world.observe(), plan, Consent(), revisions={}, credentials=Credentials(), agent="agent"
-    )
-    assert len(list(lines(proposal))) > len(plan.steps) == SERVICES * len(world.hosts)
+    revisions = {name: Revision("org/model", "main", "c" * 40) for name in upgrade.services}
+    given = {"revisions": revisions, "credentials": Credentials(), "agent": "agent", "describers": DESCRIBERS}
+    proposal = propose(upgrade, world.observe(), Consent(), **given)
+    assert len(list(lines(proposal))) > len(proposal.plan.steps) == SERVICES * len(world.hosts)
     return time.process_time() - began
 
 

@@ -1,15 +1,23 @@
-"""Tells the balancers about new replicas before the rollout starts them."""
+"""The `balancer` role: tells HAProxy about new replicas before the rollout starts them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.roles.adapter import once
+from gaudi_fleet.plan.proposal import Proposal
+from gaudi_fleet.roles.step import once
 from gaudi_fleet.run.balancers import configure
 from gaudi_fleet.run.state import Run
 
 
-@once("Configure the balancers", lambda run: run.proposal.balancers)
-def balancer(run: Run) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    if host in proposal.balancers:
+        yield "reload HAProxy"
+
+
+@once("Configure the balancers", lambda proposal: proposal.balancers, _describe, in_rollback=True)
+def configure_balancers(run: Run) -> None:
     plan = run.proposal.plan
     behind = configure(run, [step for step in plan.steps if step.host not in run.failed])
     if behind and any(map(plan.retires, plan.steps)):

@@ -1,9 +1,9 @@
-"""Changing drivers: as many hosts at a time as every service's budget allows, each probed before the next goes."""
+"""The `driver` role: installs a pinned driver and reboots, on as many hosts at a time as every budget allows."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -12,31 +12,36 @@ from gaudi_fleet.agent.host import cards, provision
 from gaudi_fleet.agent.jobs import driver as host_driver
 from gaudi_fleet.agent.model.cards import OPERATIONAL
 from gaudi_fleet.agent.model.job import JobState
-from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import drivers
 from gaudi_fleet.plan.checks.check import Fault
 from gaudi_fleet.plan.drivers import DriverChange
-from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import ObservedReplica
+from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.remote.link import Lost
-from gaudi_fleet.roles.adapter import once
+from gaudi_fleet.roles.step import once
 from gaudi_fleet.run.provision import access, read_again
-from gaudi_fleet.run.replicas import carry_out
+from gaudi_fleet.run.replicas import admit, for_each
 from gaudi_fleet.run.state import Run
 from gaudi_fleet.spec.versions import gaudi_release
 
 
-@once("Change drivers", lambda run: run.proposal.setup.drivers)
-def driver(run: Run) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    if change := proposal.setup.drivers.get(host):
+        drain = f"drain {', '.join(change.drains)}, " if change.drains else ""
+        yield f"{drain}install the driver {change.release}{f' over {change.old}' if change.old else ''} and REBOOT"
+
+
+@once("Change drivers", lambda proposal: proposal.setup.drivers, _describe)
+def change_drivers(run: Run) -> None:
     """The rollout was planned for the new driver, so a host that has not got it has no part in that."""
     waiting = [host for host in run.proposal.setup.drivers if host not in run.failed]
     proven, errors = False, dict[str, FleetError]()
     with run.display.live():
         while waiting and not errors:
-            run.observed = run.hosts.refresh(run.observed)
+            run.refresh()
             if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
                 break
             proven |= any(existing.host in batch and existing.serving for existing in run.observed.replicas)
@@ -133,16 +138,5 @@ def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], second
 
 
 def _admit_all(run: Run, replicas: Sequence[ObservedReplica]) -> None:
-    by_name = {existing.replica.name: existing for existing in replicas}
-    _, errors = run.hosts.each(by_name, lambda name: _admit(run, by_name[name]))
-    if errors:
-        raise FleetError(problem for error in errors.values() for problem in error.problems)
-
-
-def _admit(run: Run, existing: ObservedReplica) -> None:
-    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, existing.host, existing.replica, existing.replica))
-    if isinstance(outcome, FleetError):
-        raise outcome
-    if outcome.failure:
-        what = f"FAILED {'; '.join(outcome.failure.splitlines())}"
-        raise FleetError(Problem(" ".join(existing.key), what, "to go back, pin the old release and deploy"))
+    if problems := for_each(run, replicas, partial(admit, run, next_step="to go back, pin the old release and deploy")):
+        raise FleetError(problems)

@@ -1,12 +1,20 @@
-"""Removes retired replicas from the balancers, and writes the ledger."""
+"""The `finish` role: removes retired replicas from the balancers, and records the run in the ledger."""
 
 from __future__ import annotations
 
-from gaudi_fleet.roles.adapter import once
+from collections.abc import Iterator
+
+from gaudi_fleet.plan.proposal import Proposal
+from gaudi_fleet.roles.step import once
 from gaudi_fleet.run.finish import tidy
 from gaudi_fleet.run.state import Run
 
 
-@once("Tidy the balancers and write the ledger", lambda run: run.proposal.hosts)
-def finish(run: Run) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    if host in proposal.ledgers:
+        yield "write the ledger"
+
+
+@once("Tidy the balancers and write the ledger", lambda proposal: proposal.hosts, _describe)
+def finish_run(run: Run) -> None:
     tidy(run)

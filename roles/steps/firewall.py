@@ -1,14 +1,24 @@
-"""Limiting who may reach engines and gates."""
+"""The `firewall` role: limits who may reach the ports of engines and gates."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from gaudi_fleet.agent.host import firewall as host_firewall
-from gaudi_fleet.roles.adapter import once
+from gaudi_fleet.plan.proposal import Proposal
+from gaudi_fleet.roles.step import once
 from gaudi_fleet.run.state import Run
 
 
-@once("Limit engine and gate ports", lambda run: run.proposal.firewalls)
-def firewall(run: Run) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    if table := proposal.firewalls.get(host):
+        yield f"limit engine and gate ports to {', '.join(table.admitted)}"
+    elif host in proposal.firewalls:
+        yield "remove the firewall"
+
+
+@once("Limit engine and gate ports", lambda proposal: proposal.firewalls, _describe, in_rollback=True)
+def apply_firewalls(run: Run) -> None:
     """A host that fails here gets no new replica, which would be open to everybody."""
 
     def apply(host: str) -> None:
@@ -17,6 +27,6 @@ def firewall(run: Run) -> None:
         else:
             run.hosts[host].call(host_firewall.remove)
 
-    _, errors = run.hosts.each(run.proposal.firewalls, apply)
+    _, errors = run.hosts.each([host for host in run.proposal.firewalls if host not in run.excluded], apply)
     for host, error in errors.items():
         run.fail(error.problems, host)

@@ -1,20 +1,26 @@
-"""Pulls images by digest and checks what they hold, while the old replicas serve."""
+"""The `image` role: pulls images by digest and checks the versions inside, while the old replicas serve."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 from gaudi_fleet.agent.host import images
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.checks import image as image_check
-from gaudi_fleet.roles.adapter import on_each_host
+from gaudi_fleet.plan.proposal import Proposal
+from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.staging import check_host_storage, job_name
 from gaudi_fleet.run.state import Run
 
 
-@on_each_host("Pull and check images", lambda run: run.proposal.images)
-def image(run: Run, host: str) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    yield from dict.fromkeys(f"pull {target.assignment.label}" for target in proposal.images.get(host, ()))
+
+
+@on_each_host("Pull and check images", lambda proposal: proposal.images, _describe)
+def pull_images(run: Run, host: str) -> None:
     targets, problems = run.proposal.images[host], []
     change = run.proposal.setup.drivers.get(host)
     driver = change.release if change else run.observed.surveys[host].cards.driver

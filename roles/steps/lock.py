@@ -1,42 +1,59 @@
-"""Taking the lock, and making sure that the plan still holds."""
+"""The `lock` role: takes the fleet's lock, checks that the plan still holds, and opens the run's history entry."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from gaudi_fleet.agent.jobs import hold
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.proposal import Proposal
-from gaudi_fleet.report.plan import headline, host_changes
-from gaudi_fleet.roles.adapter import once
-from gaudi_fleet.run import ledger
-from gaudi_fleet.run.planning import show
+from gaudi_fleet.report.plan import headline
+from gaudi_fleet.roles.step import once
+from gaudi_fleet.run import ledger, planning
 from gaudi_fleet.run.state import Run
 
 
-@once("Lock the fleet", lambda run: run.proposal.hosts)
-def lock(run: Run) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    if host in proposal.holds:
+        yield "write its holds"
+
+
+@once("Lock the fleet", lambda proposal: proposal.hosts, _describe, in_rollback=True)
+def lock_fleet(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
-    shown = run.proposal
-    run.look(wait=True)
-    if _gist(run.proposal) != _gist(shown):
-        if run.confirmed:
-            raise FleetError(
-                Problem(run.topology.name, "the fleet has changed since the plan was shown", "run it again")
-            )
-        run.display.say("The fleet has changed meanwhile. The plan now:")
-        show(run)
-    run.fail(run.proposal.plan.problems)
+    _plan_again(run)
     run.locked = True
-    plan = run.proposal.plan
-    run.changes += [f"{each.name}: {' '.join(headline(each).split())}" for each in plan.services if each.steps]
-    run.changes += [
-        f"{host}: {'; '.join(found)}"
-        for host, found in host_changes(run.proposal).items()
-        if not plan.steps or host in run.proposal.setup.drivers
-    ]
-    ledger.write(run, "unfinished", plan.steps)
-    for host, holds in run.proposal.holds.items():  # before a balancer hears of that host's replicas again
+    run.changes += _history_lines(run.proposal)
+    ledger.write(run, "unfinished", run.proposal.plan.steps)
+    # A host that was away when it was held must learn of the hold before a balancer hears of its replicas again.
+    for host, holds in run.proposal.holds.items():
         run.hosts[host].call(hold.put, holds)
 
 
-def _gist(proposal: Proposal) -> object:
+def _plan_again(run: Run) -> None:
+    """Plan from a reading taken under the lock, because another run may have ended since the plan was shown."""
+    shown = run.proposal
+    planning.read_and_plan(run, wait=True)
+    if _essentials(run.proposal) != _essentials(shown):
+        if run.confirmed:
+            what = "the fleet has changed since the plan was shown"
+            raise FleetError(Problem(run.topology.name, what, "run it again"))
+        run.display.say("The fleet has changed meanwhile. The plan now:")
+        planning.show(run)
+    run.fail(run.proposal.plan.problems)
+
+
+def _essentials(proposal: Proposal) -> object:
+    """The parts of a proposal that must not change between the operator's confirmation and the run."""
     return proposal.plan.steps, proposal.hosts, proposal.setup.drivers
+
+
+def _history_lines(proposal: Proposal) -> Iterator[str]:
+    """Summarise the run for `gaudi-fleet history`. Beside a rollout, only a change of driver earns a host a line."""
+    plan = proposal.plan
+    for service in plan.services:
+        if service.steps:
+            yield f"{service.name}: {' '.join(headline(service).split())}"
+    for host, tasks in proposal.tasks.items():
+        if not plan.steps or host in proposal.setup.drivers:
+            yield f"{host}: {'; '.join(tasks)}"

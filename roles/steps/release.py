@@ -1,4 +1,4 @@
-"""Writes each release to its hosts, and tries its fixes in a throwaway container."""
+"""The `release` role: writes each release to its hosts, and tries its fixes in a throwaway container."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from functools import partial
 
 from gaudi_fleet.agent.jobs.release import stage
 from gaudi_fleet.render.launch import launch_script
-from gaudi_fleet.roles.adapter import on_each_host
+from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.staging import errors_about
 from gaudi_fleet.run.state import Run
 
 
-@on_each_host("Write releases and try their fixes", lambda run: run.proposal.releases)
-def release(run: Run, host: str) -> None:
+@on_each_host("Write releases and try their fixes", lambda proposal: proposal.releases)
+def write_releases(run: Run, host: str) -> None:
     for target in run.proposal.releases[host]:
         launch, watch = target.service.launch, partial(run.display.job, host)
         cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}

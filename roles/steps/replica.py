@@ -1,14 +1,29 @@
-"""Updates the agent, the gates and the units. Nothing here restarts an engine."""
+"""The `replica` role: updates the agent, the systemd units and replicas' settings. It restarts no engine."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from pathlib import Path
+
 from gaudi_fleet.agent.host import systemd
+from gaudi_fleet.agent.paths import UNITS
+from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.remote import zipapp
-from gaudi_fleet.roles.adapter import on_each_host
+from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.state import Run
 
 
-@on_each_host("Update the agent, units and settings", lambda run: run.proposal.units)
-def replica(run: Run, host: str) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    if units := proposal.units.get(host):
+        if units.agent:
+            yield "install the agent"
+        if units.files:
+            yield f"write {', '.join(str(Path(file.path).relative_to(UNITS)) for file in units.files)}"
+        if units.records:
+            yield f"new settings for {', '.join(replica.name for replica in units.records)}, with no restart"
+
+
+@on_each_host("Update the agent, units and settings", lambda proposal: proposal.units, _describe, in_rollback=True)
+def update_units(run: Run, host: str) -> None:
     changes = run.proposal.units[host]
     run.hosts[host].call(systemd.converge, zipapp.build().name, changes.files, changes.records)

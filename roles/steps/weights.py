@@ -1,24 +1,30 @@
-"""Downloads and verifies the weights of each release, while the old replicas serve."""
+"""The `weights` role: downloads and verifies the weights of each release, while the old replicas serve."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 from gaudi_fleet.agent.host import weights as host_weights
+from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.plan.weights import choice_of
-from gaudi_fleet.roles.adapter import on_each_host
+from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.staging import check_host_storage, errors_about, job_name
 from gaudi_fleet.run.state import Run
 
 
-@on_each_host("Fetch and check weights", lambda run: run.proposal.weights)
-def weights(run: Run, host: str) -> None:
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    yield from dict.fromkeys(f"fetch {target.release.model}" for target in proposal.weights.get(host, ()))
+
+
+@on_each_host("Fetch and check weights", lambda proposal: proposal.weights, _describe)
+def fetch_weights(run: Run, host: str) -> None:
     check_host_storage(run, host)
     watch, timeout = partial(run.display.job, host), run.fleet.timers.stage_timeout
     for target in run.proposal.weights[host]:
         folder, choice = str(target.release.weights), choice_of(target.service)
         name = job_name("weights", f"{folder} {choice}")
         # On a shared store the first host downloads and the rest find it done, even where file locks do not reach.
-        turn = run.turns[folder if run.fleet.weights.shared else host]
-        with turn, run.downloads, errors_about(target.release.model):
+        mutex = run.mutexes[folder if run.fleet.weights.shared else host]
+        with mutex, run.downloads, errors_about(target.release.model):
             run.hosts[host].job(name, watch, host_weights.stage, target.release, run.secrets.hub, timeout, choice)

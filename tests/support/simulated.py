@@ -10,11 +10,11 @@ from gaudi_fleet.agent.model.ledger import Ledger, Revision
 from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
-from gaudi_fleet.agent.model.swap import StepKind
+from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
 from gaudi_fleet.plan import ledger, planner, targets
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.observed import Observed, Topology
-from gaudi_fleet.plan.schedule import Progress, startable
+from gaudi_fleet.plan.schedule import RolloutProgress, StepResult, first_steps, roll_out
 from gaudi_fleet.spec.model import Fleet, Image, Launch, Service, Verified
 
 ADDRESSES = tuple(f"0000:{bus:02x}:00.0" for bus in range(8))
@@ -61,6 +61,7 @@ class World:
     releases: dict = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
     limit: frozenset | None = None
+    results: list = field(default_factory=list)  # of the steps of the last rollout that have ended
     clock: itertools.count = field(default_factory=lambda: itertools.count(1))
 
     @classmethod
@@ -112,37 +113,31 @@ class World:
         plan = self.plan(fleet)
         self.releases |= {each.target.release.id: each.target.release for each in plan.services}
         for step in plan.steps:
-            list(self._carry_out(step, fails=False))
+            list(self.carry_out(step))
 
-    def roll(self, plan, choose=lambda running: running[0], fails=lambda step: False):
-        """Yields each step just after its first effect. `choose` says which running step moves on next."""
+    def roll(self, plan, choose=lambda running: running[0], fails=lambda step: False, early=(), restores=lambda: True):
+        """Runs the real rollout loop, and yields each step just after its first effect.
+
+        `choose` says which running step moves on next. The hosts in `early` get the canary's head start.
+        """
         self.ledger = replace(self.ledger, serial=1, placed=ledger.placement(self.observe(), plan.steps))
         self.releases |= {each.target.release.id: each.target.release for each in plan.services if each.target}
         for host, records in plan.records.items():
             self.hosts[host] |= {new.name: replace(self.hosts[host][new.name], replica=new) for new in records}
-        progress, running = Progress(), {}
-        while True:
-            observed = self.observe()
-            progress.failed |= {step.name for step in plan.steps if step.host in self.down and progress.waiting(step)}
-            for each in plan.services:
-                for step in startable(each, observed.by_service.get(each.name, []), progress):
-                    progress.running.add(step.name)
-                    running[step.name] = step, self._carry_out(step, fails(step))
-                    next(running[step.name][1])
-                    yield step
-            if not running:
-                break
-            while (succeeded := next(running[name := choose(list(running))][1])) is None:
-                pass
-            step, _ = running.pop(name)
-            progress.running.remove(name)
-            lost = step.host in self.down
-            (progress.done if succeeded and not lost else progress.failed).add(name)
-            progress.halted |= set() if succeeded or lost or step.kind is StepKind.RESUME else {step.service}
+        self.results, runner = [], SimulatedSteps(self, choose)
+        ahead = [step for step in first_steps(plan, self.observe(), ()) if step.host in early]
+        for step in ahead:
+            runner.start(step, fails(step), restores())
+            yield step
+        if ahead and fails(ahead[0]):  # Sometimes a step ends before the loop begins.
+            runner.wait()
+        for step in roll_out(plan, RolloutProgress(running={step.name for step in ahead}), runner):
+            runner.start(step, fails(step), restores())
+            yield step
         self.ledger = replace(self.ledger, placed=ledger.placement(self.observe()))
 
-    def _carry_out(self, step, fails):
-        """As the host does it, pausing wherever the controller might look. Ends by yielding whether it succeeded."""
+    def carry_out(self, step, fails=False, restores=True):
+        """As the host does it, pausing wherever the controller might look. Ends by yielding the outcome."""
         replicas, old, new = self.hosts[step.host], step.old, step.new
         if step.kind in (StepKind.SWAP, StepKind.REMOVE):
             replicas[old.name] = Status(old, Phase.DRAINING)
@@ -152,9 +147,11 @@ class World:
             yield
             if fails:
                 del replicas[new.name]
+                stays_down = step.repair or not restores
                 if old and step.kind is not StepKind.SURGE:
-                    replicas[old.name] = Status(old, Phase.FAILED if step.repair else Phase.SERVING)
-                yield False
+                    replicas[old.name] = Status(old, Phase.FAILED if stays_down else Phase.SERVING)
+                yield SwapOutcome("wrong answer", "no start" if stays_down and step.kind is StepKind.SWAP else "")
+                return
             admitted = replace(new.current, since=new.current.since or next(self.clock))
             admitted = replace(new, current=admitted, must_pass=(), baseline=None)
             replicas[new.name] = Status(admitted, Phase.SERVING, start_seconds=600)
@@ -164,4 +161,28 @@ class World:
             yield
         if step.kind in (StepKind.SURGE, StepKind.REMOVE):
             del replicas[old.name]
-        yield True
+        yield SwapOutcome()
+
+
+class SimulatedSteps:
+    """The schedule's `StepRunner` for a World."""
+
+    def __init__(self, world, choose):
+        self.world, self.choose, self.observe = world, choose, world.observe
+        self.running, self.ended = {}, []
+
+    def start(self, step, fails, restores):
+        self.running[step.name] = step, self.world.carry_out(step, fails, restores)
+        next(self.running[step.name][1])
+
+    def wait(self):
+        while (outcome := next(self.running[name := self.choose(list(self.running))][1])) is None:
+            pass
+        step, _ = self.running.pop(name)
+        lost = step.host in self.world.down
+        self.ended.append(StepResult(step, error="lost contact", lost=True) if lost else StepResult(step, outcome))
+        self.world.results.append(self.ended[-1])
+
+    def collect(self):
+        ended, self.ended = self.ended, []
+        return ended

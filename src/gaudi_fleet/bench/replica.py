@@ -19,9 +19,9 @@ from gaudi_fleet.bench.sweep import Send
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.remote.hosts import Hosts
-from gaudi_fleet.run import hold
+from gaudi_fleet.run import hold, planning
 from gaudi_fleet.run.display import Display
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
 
 R = TypeVar("R")
 Connect = Callable[[], AbstractContextManager[Hosts]]
@@ -40,7 +40,7 @@ def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[Benc
             display.say(f"{name} is held already ({existing.hold.owner}: {existing.hold.reason}), and will stay so")
         else:
             afterwards.callback(_let_back, connect, display, name, reason, hosts.topology.name)
-            run = Run(hosts, display, f"bench {name}")
+            run = Run(hosts, display, RunKind.BENCH, name)
             _interruptibly(lambda: hold.hold(run, name, reason))
             if run.problems:
                 raise FleetError(Problem(name, "was not measured, since it could not be taken out of traffic"))
@@ -70,7 +70,7 @@ def _let_back(connect: Connect, display: Display, name: str, reason: str, invent
     next_step = f"if it is still held: gaudi-fleet unhold {inventory} {name}"
     try:
         with connect() as hosts:
-            run = Run(hosts, display, f"unhold {name}, after bench")
+            run = Run(hosts, display, RunKind.UNHOLD, f"{name}, after bench")
             if _await_turn(run, name, reason):
                 display.say(f"letting {name} back")
                 hold.unhold(run, name)
@@ -84,12 +84,12 @@ def _await_turn(run: Run, name: str, reason: str) -> bool:
     """Waits out another run's lock. False if there is no hold of ours, because none was made or somebody ended it."""
     deadline, told = time.monotonic() + LOCK_PATIENCE, False
     while True:
-        run.observe(wait=False)
+        planning.read_fleet(run, wait=False)
         if not run.observed.surveys:
             raise FleetError(Problem(run.topology.name, "no host answers"))
         if not any((hold.replica, hold.reason) == (name, reason) for hold in run.observed.holds):
             return False
-        if not run.holders() or time.monotonic() > deadline:
+        if not planning.lock_holders(run) or time.monotonic() > deadline:
             return True
         if not told:
             interrupts.forget()

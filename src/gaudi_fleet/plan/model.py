@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 from gaudi_fleet.agent.model.replica import Assignment, Release, Replica
@@ -21,6 +21,16 @@ class Consent:
     insist: frozenset[str] = frozenset()  # services that may get a release that was rolled back
     forget: frozenset[str] = frozenset()  # hosts that have left the inventory, whose replicas may be forgotten
     reboot: frozenset[str] = frozenset()  # hosts and groups that may reboot, for a new driver
+
+    @classmethod
+    def parse(cls, data: Iterable[str]) -> Consent:
+        """Read arguments such as `remove=a,b` as they were typed. pyinfra's own parsing makes 1.10 a number."""
+        pairs = [entry.partition("=")[::2] for entry in data]
+
+        def named_by(action: str) -> frozenset[str]:
+            return frozenset(name for key, names in pairs if key == action for name in names.split(","))
+
+        return cls(**{each.name: named_by(each.name) for each in fields(cls)})
 
 
 @dataclass(frozen=True)

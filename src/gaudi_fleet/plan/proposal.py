@@ -1,14 +1,16 @@
-"""All that a run will do: the plan, and the chores around it."""
+"""Everything that a run will do: the plan for the replicas, and the staging and configuration around it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar
 
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.plan import firewall, host_files, host_settings
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import firewall, host_files, host_settings, planner, provision, schedule, targets
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.image import must_be_read
 from gaudi_fleet.plan.host_files import UnitChanges
@@ -23,38 +25,92 @@ from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.firewall import FirewallTable
 from gaudi_fleet.spec.model import Fleet
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Proposal:
-    """Everything but the plan and the setup is by host."""
+    """The work of one run. Each mapping is by host, and has an entry only for the hosts with such work."""
 
     plan: Plan
-    images: Mapping[str, tuple[Target, ...]]
-    weights: Mapping[str, tuple[Target, ...]]
-    releases: Mapping[str, tuple[Target, ...]]
+    images: Mapping[str, tuple[Target, ...]]  # to pull or to inspect
+    weights: Mapping[str, tuple[Target, ...]]  # to download
+    releases: Mapping[str, tuple[Target, ...]]  # to write
     units: Mapping[str, UnitChanges]
-    holds: Mapping[str, tuple[Hold, ...]]
-    balancers: frozenset[str]
-    ledgers: frozenset[str]
+    holds: Mapping[str, tuple[Hold, ...]]  # that were made while the host could not be reached
+    balancers: frozenset[str]  # whose configuration is outdated
+    ledgers: frozenset[str]  # the state hosts whose copy of the ledger is outdated
     setup: Setup = field(default_factory=Setup)
     settings: Mapping[str, HostSettings] = field(default_factory=dict)
-    firewalls: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # None removes one
+    firewalls: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # None removes the host's table
+    tasks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # all of the above, in the plan's wording
 
     @cached_property
     def provisioned(self) -> frozenset[str]:
+        """The hosts that get packages, settings or a driver."""
         return frozenset((*self.setup.needs, *self.setup.drivers, *self.settings))
 
     @cached_property
     def workers(self) -> frozenset[str]:
-        """The Gaudi hosts that have work."""
+        """The Gaudi hosts whose replicas or units change."""
         return self.plan.stepping_hosts | set(self.units)
 
     @cached_property
     def hosts(self) -> frozenset[str]:
-        return self.workers | set(self.holds) | self.balancers | self.ledgers | self.provisioned | set(self.firewalls)
+        """Every host that the run changes. If there is none, the run does not take the lock."""
+        return self.plan.stepping_hosts | set(self.tasks)
+
+
+Describer = Callable[[Proposal, str], Iterable[str]]  # says what one step of a deploy will do on a host
 
 
 def propose(
+    fleet: Fleet,
+    observed: Observed,
+    consent: Consent,
+    *,
+    revisions: Mapping[str, Revision],
+    credentials: haproxy.Credentials,
+    agent: str,
+    describers: Sequence[Describer],
+    rollback: str | None = None,
+    problems: Sequence[Problem] = (),
+) -> Proposal:
+    """Decide all the work of a deploy, or of a rollback of the service named by `rollback`.
+
+    `agent` is the file name of this version of the agent. `problems` were found earlier, and join the plan's.
+    """
+    if rollback:
+        wanted, setup = {rollback: targets.rollback_target(fleet.services[rollback], observed)}, None
+    else:
+        wanted = targets.deploy_targets(fleet, observed.topology, targets.with_usable_sizes(fleet, revisions))
+        setup = provision.plan(fleet, observed, consent)
+        observed = setup.expected(observed)
+    plan = planner.plan(fleet, observed, wanted, consent, removing=not rollback)
+    plan = replace(plan, problems=(*plan.problems, *problems))
+    proposal = with_host_work(
+        fleet, observed, plan, consent, revisions=revisions, credentials=credentials, agent=agent, setup=setup
+    )
+    tasks = {
+        host: tuple(task for describe in describers for task in describe(proposal, host))
+        for host in sorted(observed.surveys)
+    }
+    return replace(proposal, tasks=_non_empty(tasks))
+
+
+def head_start_hosts(proposal: Proposal, observed: Observed, failed_hosts: Container[str]) -> frozenset[str]:
+    """The hosts of the rollout's first steps, if it saves time to stage them before the others, and otherwise none.
+
+    A download of weights can take longer than an engine's start, so all hosts begin that together. A change of driver
+    reboots hosts, and must be over before any replica is swapped.
+    """
+    if proposal.weights or proposal.setup.drivers:
+        return frozenset()
+    first = frozenset(step.host for step in schedule.first_steps(proposal.plan, observed, failed_hosts))
+    return first if {*proposal.images, *proposal.releases} - first else frozenset()
+
+
+def with_host_work(
     fleet: Fleet,
     observed: Observed,
     plan: Plan,
@@ -63,9 +119,12 @@ def propose(
     revisions: Mapping[str, Revision],
     credentials: haproxy.Credentials,
     agent: str,
-    setup: Setup | None = None,
+    setup: Setup | None,
 ) -> Proposal:
-    """With no `setup`, as in a rollback, hosts are not provisioned, and no table is removed or narrowed."""
+    """Add to a plan what each host needs around it.
+
+    With no `setup`, as in a rollback, no host is provisioned and no firewall is removed or narrowed.
+    """
     surveys, topology = observed.surveys, observed.topology
     configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
     balancers = [host for host in topology.balancers if host in surveys]
@@ -74,29 +133,29 @@ def propose(
     ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions)
 
     changeable = plan.usable_hosts(observed)
-    walls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
+    firewalls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
     others = [host for host in balancers if host not in topology.gaudi and topology.in_limit(host)]
     floor, provisioned = fleet.provision.hugepages, [*changeable, *others] if setup else []
     setup = (setup or Setup()).without(plan.failed_hosts)
 
     images, weights, releases = {}, {}, {}
-    for host, targets in plan.targets.items():
+    for host, to_stage in plan.targets.items():
         survey = surveys[host]
-        images[host] = tuple(each for each in targets if must_be_read(each, survey.images))
-        weights[host] = tuple(each for each in targets if must_fetch(survey, each))
-        releases[host] = tuple(each for each in targets if each.release.id not in survey.releases)
+        images[host] = tuple(each for each in to_stage if must_be_read(each, survey.images))
+        weights[host] = tuple(each for each in to_stage if must_fetch(survey, each))
+        releases[host] = tuple(each for each in to_stage if each.release.id not in survey.releases)
     return Proposal(
         plan=replace(
             plan,
-            problems=(*plan.problems, *faults, *setup.problems, *walls.problems),
-            notes=(*plan.notes, *host_settings.notes(floor, observed, provisioned), *walls.notes),
+            problems=(*plan.problems, *faults, *setup.problems, *firewalls.problems),
+            notes=(*plan.notes, *host_settings.notes(floor, observed, provisioned), *firewalls.notes),
         ),
         setup=setup,
         settings=host_settings.changes(floor, observed, provisioned),
-        firewalls=walls.changes,
-        images=_with_work(images),
-        weights=_with_work(weights),
-        releases=_with_work(releases),
+        firewalls=firewalls.changes,
+        images=_non_empty(images),
+        weights=_non_empty(weights),
+        releases=_non_empty(releases),
         units=host_files.unit_changes(observed, plan, agent),
         holds=host_files.missing_holds(observed),
         balancers=frozenset(stale),
@@ -108,5 +167,5 @@ def propose(
     )
 
 
-def _with_work(targets: Mapping[str, tuple[Target, ...]]) -> dict[str, tuple[Target, ...]]:
-    return {host: found for host, found in targets.items() if found}
+def _non_empty(by_host: Mapping[str, tuple[T, ...]]) -> dict[str, tuple[T, ...]]:
+    return {host: items for host, items in by_host.items() if items}

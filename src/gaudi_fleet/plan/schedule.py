@@ -1,22 +1,53 @@
-"""Which steps may start now: replicas that are out, then a canary, then a sliding window."""
+"""The order of a rollout: first the replicas that are out of service, then a canary, then a sliding window.
+
+The loop in `roll_out` does no I/O of its own, so the property tests run it against a simulated fleet.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from gaudi_fleet.agent.model.swap import StepKind
+from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
-from gaudi_fleet.plan.observed import ObservedReplica, ReplicaKey
+from gaudi_fleet.plan.model import Plan, ReplicaStep, ServicePlan
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
 STOPS_FIRST = (StepKind.SWAP, StepKind.REMOVE)
 REPLACES = (StepKind.SWAP, StepKind.SURGE)
 
 
+@dataclass(frozen=True)
+class StepResult:
+    """How a step has ended: with the outcome that its host reported, or else with an error."""
+
+    step: ReplicaStep
+    outcome: SwapOutcome = field(default_factory=SwapOutcome)
+    error: str = ""  # why the host reported no outcome
+    lost: bool = False  # the error is that contact with the host was lost
+
+    @property
+    def succeeded(self) -> bool:
+        return not (self.lost or self.error or self.outcome.failure)
+
+
+class StepRunner(Protocol):
+    """What the rollout loop needs from the hosts that carry out its steps."""
+
+    def observe(self) -> Observed:
+        """Read the state of every replica now."""
+
+    def wait(self) -> None:
+        """Block until at least one running step has ended."""
+
+    def collect(self) -> Iterable[StepResult]:
+        """Return the steps that have ended since the last call, without blocking."""
+
+
 @dataclass
-class Progress:
-    """Names of steps, and of the services whose rollout has stopped."""
+class RolloutProgress:
+    """The names of the steps in each state, and of the services whose rollout has halted."""
 
     running: set[str] = field(default_factory=set)
     done: set[str] = field(default_factory=set)
@@ -26,41 +57,65 @@ class Progress:
     def waiting(self, step: ReplicaStep) -> bool:
         return not any(step.name in names for names in (self.running, self.done, self.failed))
 
+    def give_up_on(self, plan: Plan, hosts: Container[str]) -> None:
+        """Mark the steps that have not started on these hosts as failed."""
+        self.failed |= {step.name for step in plan.steps if step.host in hosts and self.waiting(step)}
 
-def startable(service: ServicePlan, replicas: Sequence[ObservedReplica], progress: Progress) -> list[ReplicaStep]:
-    """`replicas` are the service's, as read just now."""
+    def record(self, plan: Plan, result: StepResult) -> None:
+        self.running.remove(result.step.name)
+        (self.done if result.succeeded else self.failed).add(result.step.name)
+        self.halted |= _halted_by(plan, result)
+
+
+def roll_out(plan: Plan, progress: RolloutProgress, runner: StepRunner) -> Iterator[ReplicaStep]:
+    """Yield each step at the moment when the caller must start it, until no step is running and none may start."""
+    while True:
+        for result in runner.collect():
+            progress.record(plan, result)
+        # The replicas are read again before every drain, because any of them may have failed in the meantime.
+        for step in _next_steps(plan, runner.observe(), progress):
+            progress.running.add(step.name)
+            yield step
+        if not progress.running:
+            return
+        runner.wait()
+
+
+def first_steps(plan: Plan, observed: Observed, failed_hosts: Container[str]) -> list[ReplicaStep]:
+    """The steps with which a rollout would begin now. It is safe to start only some of them."""
+    progress = RolloutProgress()
+    progress.give_up_on(plan, failed_hosts)
+    return _next_steps(plan, observed, progress)
+
+
+def startable(
+    service: ServicePlan, replicas: Sequence[ObservedReplica], progress: RolloutProgress
+) -> list[ReplicaStep]:
+    """Choose the steps of one service that may start now, given its replicas as they were just read."""
     if service.name in progress.halted:
         return []
     running = [step for step in service.steps if step.name in progress.running]
     ready = [step for step in service.steps if progress.waiting(step) and step.after <= progress.done]
     counted, serving = _capacity(replicas, running)
-    # What was out when the plan was made may be serving by now.
+    # A replica that was out of service when the plan was made may be serving by now.
     ready = [replace(step, repair=False) if step.key in serving else step for step in ready]
-    unproven = _unproven(service, replicas)
+    needs_canary = _needs_canary(service, replicas)
 
     chosen = []
     for step in sorted(ready, key=lambda step: not step.repair):
-        key = step.host, step.replica.name
-        if not step.repair and step.new is not None:
-            starting = [other for other in running if other.new is not None]
-            if (unproven and starting) or (step.kind in REPLACES and any(other.repair for other in starting)):
-                continue
-            if (
-                step.kind in REPLACES
-                and sum(other.kind in REPLACES for other in running) >= service.budget.max_unavailable
-            ):
-                continue
-        if step.kind in STOPS_FIRST and key in serving:
+        if not step.repair and step.new is not None and _must_wait(service, step, running, needs_canary):
+            continue
+        if step.kind in STOPS_FIRST and step.key in serving:
             if len(serving) - 1 < service.budget.floor(len(counted)):
                 continue
-            serving.remove(key)
+            serving.remove(step.key)
         running.append(step)
         chosen.append(step)
     return chosen
 
 
 def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inventory: str) -> Problem:
-    """For a service that may stop no more of its replicas."""
+    """Explain why a service may stop no more of its replicas, and how to get past that."""
     out = [existing for existing in replicas if existing.hold is None and not existing.serving]
     if not out:
         otherwise = "free some cards for its successor, or " if service.budget.wanted else ""
@@ -77,6 +132,38 @@ def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inven
     )
 
 
+def _next_steps(plan: Plan, observed: Observed, progress: RolloutProgress) -> list[ReplicaStep]:
+    progress.give_up_on(plan, plan.stepping_hosts.difference(observed.surveys))
+    return [
+        step
+        for service in plan.services
+        for step in startable(service, observed.by_service.get(service.name, []), progress)
+    ]
+
+
+def _halted_by(plan: Plan, result: StepResult) -> set[str]:
+    """The services that may start no more steps after this result."""
+    step = result.step
+    if result.succeeded or result.lost or step.kind is StepKind.RESUME:
+        # None of these speaks against the new release. A replica that stays out counts against the budget.
+        return set()
+    if result.outcome.restore_failure and not step.repair:
+        # A release that was serving no longer starts, so the same may happen to any replica that is stopped.
+        return {service.name for service in plan.services}
+    return {step.service}
+
+
+def _must_wait(service: ServicePlan, step: ReplicaStep, running: Sequence[ReplicaStep], needs_canary: bool) -> bool:
+    """Whether a step that starts an engine must wait for the canary, for repairs, or for room in the window."""
+    starting = [other for other in running if other.new is not None]
+    if needs_canary and starting:
+        return True
+    if step.kind not in REPLACES:
+        return False
+    window_is_full = sum(other.kind in REPLACES for other in running) >= service.budget.max_unavailable
+    return window_is_full or any(other.repair for other in starting)
+
+
 def _capacity(
     replicas: Sequence[ObservedReplica], running: Sequence[ReplicaStep]
 ) -> tuple[set[ReplicaKey], set[ReplicaKey]]:
@@ -85,7 +172,7 @@ def _capacity(
     serving = {existing.key for existing in replicas if existing.serving}
     for step in running:
         old, new = (ReplicaKey(step.host, replica.name if replica else "") for replica in (step.old, step.new))
-        # A surge stands for one replica: the old one until the new one has taken over.
+        # A surge counts as one replica: the old one until the new one has taken over.
         taken_over = step.kind is StepKind.SURGE and new in serving
         counted = counted - {new} | ({old} if step.old else set())
         serving -= {new} if step.kind is StepKind.SURGE else {old, new}
@@ -93,7 +180,10 @@ def _capacity(
     return counted, serving
 
 
-def _unproven(service: ServicePlan, replicas: Sequence[ObservedReplica]) -> bool:
-    """A first deploy needs no canary: it has nothing to lose, and a start can take an hour."""
+def _needs_canary(service: ServicePlan, replicas: Sequence[ObservedReplica]) -> bool:
+    """Whether no replica has yet passed its probes on the new release.
+
+    A first deploy needs no canary: it has nothing to lose, and a start can take an hour.
+    """
     admitted = {existing.replica.current.release for existing in replicas if existing.replica.current.since}
     return service.target is not None and service.replicas > 0 and service.target.release.id not in admitted

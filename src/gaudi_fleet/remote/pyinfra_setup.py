@@ -9,12 +9,14 @@ import inspect
 import os
 import signal
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 import pyinfra
+from gevent.lock import Semaphore
 from pyinfra.api.connect import disconnect_all
 from pyinfra.api.state import MAX_PARALLEL
 from pyinfra.context import config, state
@@ -30,8 +32,12 @@ FLEET_OPTIONAL = "gaudi_fleet.optional"  # set in a click context's `meta`, by a
 
 @dataclass(frozen=True)
 class Invocation:
+    """The command line that has loaded the inventory, and the fleet that the inventory names."""
+
     fleet: Fleet
     context: click.Context  # of pyinfra's command line, or of ours
+    planning: Semaphore = field(default_factory=Semaphore)  # held while `roles.plan()` reads the fleet
+    after_loading: list[Callable[[], None]] = field(default_factory=list)  # called once deploy.py has run for all hosts
 
     def flag(self, name: str) -> Any:
         return self.context.params.get(name)
@@ -57,6 +63,7 @@ def use(path: Path, inventory: Path | None = None) -> None:
         except FleetError as error:
             leave(error)
         _disarm(current)
+        _hook_after_loading(current)
 
 
 def required(inventory: str) -> Invocation:
@@ -106,6 +113,22 @@ def _disarm(invocation: Invocation) -> None:
         config.PARALLEL = min(1000, MAX_PARALLEL)  # the default is 20 hosts for each core
     config.lock_current_state()
     invocation.context.call_on_close(_refuse_an_empty_limit)
+
+
+def _hook_after_loading(invocation: Invocation) -> None:
+    """Run `after_loading` before pyinfra asks for confirmation or ends a dry run. It has no callback for that."""
+    import pyinfra_cli.cli  # not at the top, because importing it patches the standard library for gevent
+
+    load = inspect.unwrap(pyinfra_cli.cli._prepare_deploy_operations)
+
+    @functools.wraps(load)
+    def load_and_notify(*args: object) -> object:
+        loaded = load(*args)
+        for action in invocation.after_loading:
+            action()
+        return loaded
+
+    pyinfra_cli.cli._prepare_deploy_operations = load_and_notify  # type: ignore[assignment]
 
 
 def _refuse_an_empty_limit() -> None:

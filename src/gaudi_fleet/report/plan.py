@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from gaudi_fleet.agent.model.swap import StepKind
-from gaudi_fleet.agent.paths import LOGROTATE, NEEDRESTART, UNITS, engine_port
+from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.plan.schedule import REPLACES
-
-SETTINGS = {str(LOGROTATE): "set up log rotation", str(NEEDRESTART): "keep needrestart from our units"}
 
 
 def lines(proposal: Proposal) -> Iterator[str]:
@@ -25,7 +22,7 @@ def lines(proposal: Proposal) -> Iterator[str]:
         rows = [*(("note", note) for note in service.notes), *service.changes]
         rows += [(step.kind.value, _step(step)) for step in service.steps]
         yield from (f"  {topic:6} {text}" for topic, text in rows)
-    yield from (f"{host:{width}} {'; '.join(found)}" for host, found in host_changes(proposal).items())
+    yield from (f"{host:{width}} {'; '.join(found)}" for host, found in proposal.tasks.items())
     yield from (f"note: {note}" for note in proposal.plan.notes)
 
 
@@ -34,7 +31,7 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
     return {
         "changes": bool(proposal.hosts),
         "services": {service.name: _service_json(service) for service in plan.services},
-        "hosts": host_changes(proposal),
+        "hosts": {host: list(tasks) for host, tasks in proposal.tasks.items()},
         "notes": list(plan.notes),
         "problems": [asdict(problem) for problem in plan.problems],
     }
@@ -77,47 +74,6 @@ def _step(step: ReplicaStep) -> str:
 
 def _names(steps: frozenset[str]) -> str:
     return " and ".join(sorted(steps))
-
-
-def host_changes(proposal: Proposal) -> dict[str, list[str]]:
-    def of(host: str) -> Iterator[str]:
-        yield from _provisioning(proposal, host)
-        yield from dict.fromkeys(f"pull {target.assignment.label}" for target in proposal.images.get(host, ()))
-        yield from dict.fromkeys(f"fetch {target.release.model}" for target in proposal.weights.get(host, ()))
-        if units := proposal.units.get(host):
-            if units.agent:
-                yield "install the agent"
-            if units.files:
-                yield f"write {', '.join(str(Path(file.path).relative_to(UNITS)) for file in units.files)}"
-            if units.records:
-                yield f"new settings for {', '.join(replica.name for replica in units.records)}, with no restart"
-        if host in proposal.holds:
-            yield "write its holds"
-        if host in proposal.balancers:
-            yield "reload HAProxy"
-        if host in proposal.ledgers:
-            yield "write the ledger"
-
-    return {host: found for host in sorted(proposal.hosts) if (found := list(of(host)))}
-
-
-def _provisioning(proposal: Proposal, host: str) -> Iterator[str]:
-    if needs := proposal.setup.needs.get(host):
-        if needs.packages:
-            yield f"install {', '.join(needs.packages)}"
-        if needs.docker:
-            yield "have Docker run with the habana runtime"
-    if settings := proposal.settings.get(host):
-        yield from (SETTINGS[file.path] for file in settings.files if file.path in SETTINGS)
-        if settings.hugepages is not None:
-            yield f"keep at least {settings.hugepages} hugepages" if settings.hugepages else "drop the hugepages floor"
-    if change := proposal.setup.drivers.get(host):
-        drain = f"drain {', '.join(change.drains)}, " if change.drains else ""
-        yield f"{drain}install the driver {change.release}{f' over {change.old}' if change.old else ''} and REBOOT"
-    if table := proposal.firewalls.get(host):
-        yield f"limit engine and gate ports to {', '.join(table.admitted)}"
-    elif host in proposal.firewalls:
-        yield "remove the firewall"
 
 
 def _service_json(service: ServicePlan) -> dict[str, Any]:

@@ -2,8 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
-from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.agent.text import count
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.schedule import RolloutProgress, StepResult, why_blocked
+
+
+def success(step: ReplicaStep) -> str:
+    result = f"serving {step.new.current.label}" if step.new else "removed"
+    gone = f", and {step.replica.name} is gone" if step.kind is StepKind.SURGE else ""
+    return f"{subject_of(step)}  {result}{gone}"
+
+
+def warnings(result: StepResult) -> Iterator[str]:
+    if result.outcome.cut:
+        yield f"{result.step.name}: {count(result.outcome.cut, 'stream')} cut at the drain_timeout"
+    for warning in result.outcome.warnings.splitlines():
+        yield f"{subject_of(result.step)}: {warning.removeprefix('warning: ')}"
+
+
+def failure(result: StepResult, inventory: str) -> list[Problem]:
+    step, subject = result.step, subject_of(result.step)
+    if result.lost:
+        return [Problem(subject, result.error, "the host finishes or restores by itself; deploy again later")]
+    if result.error:
+        return [Problem(subject, result.error, "deploy again")]
+    previous = "" if step.kind is StepKind.RESUME else " --previous"
+    logs = f"next: gaudi-fleet logs {inventory} {(step.new or step.replica).name}{previous}"
+    failures = [Problem(subject, f"FAILED {line}") for line in result.outcome.failure.splitlines()]
+    return [*failures, Problem(subject, aftermath(step, result.outcome), logs)]
+
+
+def unfinished(service: ServicePlan, observed: Observed, progress: RolloutProgress) -> Iterator[Problem]:
+    """Name the replicas that a rollout did not get to, and say why if it was the budget that stopped it."""
+    if not (left := [step for step in service.steps if progress.waiting(step)]):
+        return
+    if service.name not in progress.halted and any(step.after <= progress.done for step in left):
+        yield why_blocked(service, observed.by_service.get(service.name, []), observed.topology.name)
+    names = ", ".join(step.replica.name for step in left)
+    yield Problem(service.name, f"the rollout has stopped, with {count(len(left), 'replica')} untouched: {names}")
 
 
 def aftermath(step: ReplicaStep, outcome: SwapOutcome) -> str:

@@ -20,7 +20,7 @@ from gaudi_fleet.plan.preflight import check_balancer
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.run.agent import put_agent
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
 
 
 def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
@@ -31,7 +31,7 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
 
     def apply(host: str) -> None:
         now, link = surveys[host].balancer or Balancer(), run.hosts[host]
-        if run.command != "deploy" and now.loaded and not configuration.looks_the_same_as(now.loaded):
+        if run.kind is not RunKind.DEPLOY and now.loaded and not configuration.looks_the_same_as(now.loaded):
             if set(now.servers) == set(configuration.servers):
                 return
             what = "needs other servers, and would also get services, ports or keys that have not been deployed"
@@ -48,11 +48,11 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
     stale = [
         host for host in run.topology.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)
     ]
-    _, errors = run.hosts.each(stale, apply)
-    run.observed = replace(run.observed, surveys=surveys)
+    _, errors = run.hosts.each([host for host in stale if host not in run.excluded], apply)
+    run.update(replace(run.observed, surveys=surveys))
     for host, error in errors.items():
         run.fail(error.problems, host)
-    return [host for host in errors if host in running(run)]
+    return [host for host in running(run) if host in errors or (host in stale and host in run.excluded)]
 
 
 def _newcomers(run: Run, wanted: Sequence[Placed], now: Balancer) -> tuple[Gate, ...]:

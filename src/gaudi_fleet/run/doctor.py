@@ -10,6 +10,7 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import doctor, targets
 from gaudi_fleet.plan.checks import reach
 from gaudi_fleet.plan.checks.check import HostFacts
+from gaudi_fleet.run import planning
 from gaudi_fleet.run.state import Run
 
 
@@ -36,10 +37,9 @@ def examine(run: Run) -> list[doctor.CheckResult]:
 
 def _plan_a_deploy(run: Run) -> tuple[Problem, ...]:
     """Survey the hosts and return what would stop a deploy. Raise only if the hosts could not even be read."""
+    planning.read_fleet(run, wait=False)
     try:
-        run.look(wait=False)
+        planning.make_plan(run)
     except FleetError as error:
-        if not hasattr(run, "observed"):
-            raise
         return error.problems
     return run.proposal.plan.problems

@@ -33,8 +33,8 @@ def tidy(run: Run) -> None:
     if not run.locked or run.finished:
         return
     run.finished = True
-    run.observed = run.hosts.refresh(run.observed)
-    named = {problem.where.partition(" ")[0] for problem in run.problems} | run.observed.held_hosts
+    run.refresh()
+    named = {problem.where for problem in run.problems} | run.failed | run.observed.held_hosts
     run.fail(Problem(host, why) for host, why in run.observed.unreachable.items() if host not in named)
     if not run.aborted and run.proposal.plan.steps:
         balancers.configure(run, pending=())

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from gaudi_fleet.agent.jobs.hold import await_drained, put
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.host_files import missing_holds
-from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import ObservedReplica
-from gaudi_fleet.run import balancers, ledger
+from gaudi_fleet.run import balancers, ledger, planning
 from gaudi_fleet.run.agent import put_agent
-from gaudi_fleet.run.replicas import carry_out
+from gaudi_fleet.run.replicas import admit, for_each
 from gaudi_fleet.run.state import Run
 
 
@@ -33,7 +31,7 @@ def hold(run: Run, name: str, reason: str) -> None:
     )
     if new.host in run.observed.surveys:
         with run.display.live():
-            _for_each(run, covered, _drain)
+            run.fail(for_each(run, covered, partial(_drain, run)))
     else:
         balancers.configure(run, pending=())
         run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and the balancers leave it out")
@@ -55,14 +53,15 @@ def unhold(run: Run, name: str) -> None:
     _record(run, old.host, [each for each in run.observed.holds if each != old])
     if any(not balancers.knows(run, existing) for existing in holds.covered(run.observed, old)):
         balancers.configure(run, pending=())
+    released = [existing for existing in holds.covered(run.observed, old) if existing.hold is None]
     with run.display.live():
-        _for_each(run, [existing for existing in holds.covered(run.observed, old) if existing.hold is None], _admit)
+        run.fail(for_each(run, released, partial(_readmit, run)))
     _end(run, f"{name} is no longer held")
 
 
 def _begin(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
-    run.observe(wait=True)
+    planning.read_fleet(run, wait=True)
     # First of all: a host that is back must know of its hold before a balancer hears of it, or before the hold ends.
     for host, missed in missing_holds(run.observed).items():
         run.hosts[host].call(put, missed)
@@ -76,14 +75,8 @@ def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
         surveys[host] = replace(surveys[host], holds=own)
     elif not any(each in surveys for each in run.topology.state_hosts):
         raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
-    run.observed = replace(run.observed, surveys=surveys, remembered=replace(run.observed.ledger, holds=tuple(wanted)))
+    run.update(replace(run.observed, surveys=surveys, remembered=replace(run.observed.ledger, holds=tuple(wanted))))
     ledger.write(run, "unfinished")
-
-
-def _for_each(run: Run, replicas: Sequence[ObservedReplica], action: Callable[[Run, ObservedReplica], None]) -> None:
-    by_name = {existing.replica.name: existing for existing in replicas}
-    _, errors = run.hosts.each(by_name, lambda name: action(run, by_name[name]))
-    run.fail(problem for error in errors.values() for problem in error.problems)
 
 
 def _drain(run: Run, existing: ObservedReplica) -> None:
@@ -95,14 +88,9 @@ def _drain(run: Run, existing: ObservedReplica) -> None:
     run.display.say(f"{subject}  drained", "green")
 
 
-def _admit(run: Run, existing: ObservedReplica) -> None:
-    subject = " ".join(existing.key)
-    outcome = carry_out(run, ReplicaStep(StepKind.RESUME, existing.host, existing.replica, existing.replica))
-    if isinstance(outcome, FleetError):
-        raise outcome
-    if outcome.failure:
-        raise FleetError(Problem(subject, f"FAILED {line}") for line in outcome.failure.splitlines())
-    run.display.say(f"{subject}  probed again, and serving {existing.replica.current.label}", "green")
+def _readmit(run: Run, existing: ObservedReplica) -> None:
+    admit(run, existing)
+    run.display.say(f"{' '.join(existing.key)}  probed again, and serving {existing.replica.current.label}", "green")
 
 
 def _end(run: Run, result: str) -> None:

@@ -23,4 +23,4 @@ def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
     reachable = [host for host in run.topology.state_hosts if host in observed.surveys]
     _, errors = run.hosts.each(reachable, lambda host: run.hosts[host].call(ledger.write, new))
     run.fail(problem for error in errors.values() for problem in error.problems)
-    run.observed = replace(observed, remembered=new)
+    run.update(replace(observed, remembered=new))

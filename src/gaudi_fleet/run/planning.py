@@ -2,16 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from functools import partial
 
-from gaudi_fleet.plan.model import Consent
+from gaudi_fleet.agent.host import weights
+from gaudi_fleet.agent.model.job import Holder
+from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan import targets
+from gaudi_fleet.plan.proposal import propose
+from gaudi_fleet.plan.weights import choice_of
+from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.hosts import locked_by
 from gaudi_fleet.report.plan import lines
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
+from gaudi_fleet.spec.model import Service
+
+HOSTS_TO_ASK = 3  # how many hosts try to resolve a revision before the hub itself is taken to be at fault
+SWAP_JOB = "swap-"  # the prefix of a swap's job name
+
+
+def read_and_plan(run: Run, wait: bool) -> None:
+    read_fleet(run, wait)
+    make_plan(run)
+
+
+def read_fleet(run: Run, wait: bool) -> None:
+    """Survey every host. With `wait`, first let the swaps finish that a dead controller has left running."""
+    run.update(run.hosts.observe())
+    while wait and not lock_holders(run) and (swaps := _running_swaps(run)):
+        names = ", ".join(f"{host} {job}" for host, jobs in swaps.items() for job in jobs)
+        run.display.say(f"waiting for {names}, left by an earlier run")
+        run.hosts.each(swaps, partial(_follow_swaps, run, swaps))
+        run.update(run.hosts.observe())
+
+
+def make_plan(run: Run) -> None:
+    """Set `run.proposal` from the fleet as it was last read."""
+    rollback = run.subject if run.kind is RunKind.ROLLBACK else None
+    unresolved = [] if rollback else _resolve_revisions(run)
+    run.proposal = propose(
+        run.fleet,
+        run.observed,
+        run.consent,
+        revisions=run.revisions,
+        credentials=run.secrets.credentials,
+        agent=zipapp.build().name,
+        describers=run.describers,
+        rollback=rollback,
+        problems=unresolved,
+    )
 
 
 def show(run: Run) -> None:
-    if run.holders() or run.swaps():
+    if lock_holders(run) or _running_swaps(run):
         run.display.say("note: another run is under way, so this plan will not last")
     for line in lines(run.proposal):
         run.display.say(line)
@@ -20,17 +64,53 @@ def show(run: Run) -> None:
     run.fail(run.proposal.plan.problems)
 
 
+def lock_holders(run: Run) -> dict[str, Holder]:
+    """The other runs that held a host's lock when it was read, by host."""
+    return {host: survey.holder for host, survey in run.observed.surveys.items() if survey.holder}
+
+
 def refuse_if_locked(run: Run) -> None:
-    for host, survey in run.observed.surveys.items():
-        if survey.holder:
-            raise locked_by(host, survey.holder)
+    for host, holder in lock_holders(run).items():
+        raise locked_by(host, holder)
 
 
-def words_of(data: Iterable[str]) -> Consent:
-    """From `--data remove=a,b`. Not from pyinfra's parsed data, in which a name like 1.10 is a number."""
-    pairs = [entry.partition("=")[::2] for entry in data]
-    said = {
-        word: frozenset(name for key, names in pairs if key == word for name in names.split(","))
-        for word in ("remove", "insist", "forget", "reboot")
+def _running_swaps(run: Run) -> dict[str, list[str]]:
+    """The names of the swap jobs that have not finished, by host."""
+    return {
+        host: jobs
+        for host, survey in run.observed.surveys.items()
+        if (jobs := [job.name for job in survey.jobs if job.name.startswith(SWAP_JOB)])
     }
-    return Consent(**said)
+
+
+def _follow_swaps(run: Run, swaps: Mapping[str, list[str]], host: str) -> None:
+    for job in swaps[host]:
+        run.hosts[host].follow(job, partial(run.display.job, f"{host} {job.removeprefix(SWAP_JOB)}"))
+
+
+def _resolve_revisions(run: Run) -> list[Problem]:
+    """Fill `run.revisions` with the commit of each service's weights, and return a problem for each unknown one."""
+    problems = []
+    for service in run.fleet.services.values():
+        if service.launch.source:  # Its weights are a folder on the host, and have no revision.
+            continue
+        known = targets.known_revision(service, run.observed) or run.revisions.get(service.name)
+        found = known or _ask_hub(run, service)
+        if isinstance(found, Problem):
+            problems.append(found)
+        else:
+            run.revisions[service.name] = found
+    return problems
+
+
+def _ask_hub(run: Run, service: Service) -> Revision | Problem:
+    """Have one of the service's hosts resolve its revision, because the controller may have no way to the hub."""
+    why, hub, timeout = "no host of its own answers", run.secrets.hub, run.fleet.timers.ssh_timeout / 2
+    model, choice = service.launch.model, choice_of(service)
+    reachable = [host for host in targets.hosts_of(service, run.topology) if host in run.observed.surveys]
+    for host in reachable[:HOSTS_TO_ASK]:
+        try:
+            return run.hosts[host].call(weights.resolve, hub, model, service.revision, timeout, choice)
+        except FleetError as error:
+            why = str(error)
+    return Problem(service.name, f"left as it is, since its revision is unknown: {why}")

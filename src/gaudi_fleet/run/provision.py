@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gaudi_fleet.agent.host import apt
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.preflight import check_provisioned
@@ -21,7 +19,7 @@ def access(run: Run, release: str | None) -> apt.Access:
 def read_again(run: Run, host: str, check: bool = True) -> None:
     """The plan took this host for what it should have become."""
     survey = run.hosts.survey(host)
-    run.observed = replace(run.observed, surveys={**run.observed.surveys, host: survey})
+    run.update_survey(host, survey)
     if (
         check
         and host in run.topology.gaudi

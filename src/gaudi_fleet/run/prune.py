@@ -7,7 +7,7 @@ from gaudi_fleet.agent.model.prune import Artifact
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.prune import Pruning, pruning
-from gaudi_fleet.run import ledger
+from gaudi_fleet.run import ledger, planning
 from gaudi_fleet.run.state import Run
 
 LONGEST_REMOVAL = 900
@@ -17,7 +17,7 @@ def prune(run: Run, dry: bool) -> Pruning:
     """Returns what was removed, or would be."""
     if not dry:
         run.hosts.lock(run.owner, run.command)
-    run.observe(wait=not dry)
+    planning.read_fleet(run, wait=not dry)
     planned = _plan(run)
     for note in planned.notes:
         run.display.say(f"note: {note}")

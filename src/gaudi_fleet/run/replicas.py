@@ -1,28 +1,86 @@
-"""Has a host carry out one step of a rollout, and follows it."""
+"""Has hosts carry out the steps of a rollout, such as swapping one replica, and follows them to their end."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
+import gevent
+
 from gaudi_fleet.agent.jobs import swap
-from gaudi_fleet.agent.model.swap import SwapOrder, SwapOutcome
-from gaudi_fleet.errors import FleetError
+from gaudi_fleet.agent.model.swap import StepKind, SwapOrder
+from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.plan.observed import Observed, ObservedReplica
+from gaudi_fleet.plan.schedule import StepResult
+from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render.units import replica_units
-from gaudi_fleet.report.rollout import subject_of
+from gaudi_fleet.report import rollout as wording
 from gaudi_fleet.run import balancers
 from gaudi_fleet.run.state import Run
 
 
-def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> SwapOutcome | FleetError:
-    # What retires a replica must be seen by some balancer, even if none of them answers us.
-    expected = len(balancers.running(run)) or int(retires and bool(run.topology.balancers))
-    order = SwapOrder(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), expected)
+class BackgroundSteps:
+    """The schedule's `StepRunner` for real hosts. Each step is followed by a greenlet, kept in `run.in_flight`."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def start(self, step: ReplicaStep) -> None:
+        run = self._run
+        run.in_flight[gevent.spawn(carry_out, run, step, run.proposal.plan.retires(step))] = step
+
+    def observe(self) -> Observed:
+        self._run.refresh()
+        return self._run.observed
+
+    def wait(self) -> None:
+        gevent.wait(list(self._run.in_flight), count=1)
+
+    def collect(self) -> list[StepResult]:
+        results = []
+        for follower in [each for each in self._run.in_flight if each.ready()]:
+            del self._run.in_flight[follower]
+            results.append(follower.get())
+            self._report(results[-1])
+        return results
+
+    def _report(self, result: StepResult) -> None:
+        run = self._run
+        for warning in wording.warnings(result):
+            run.warn(warning)
+        if result.succeeded:
+            run.display.say(wording.success(result.step), "green")
+        else:
+            run.fail(wording.failure(result, run.topology.name), result.step.host)
+
+
+def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
+    """Start the step as a job on its host, and wait for it. `retires` says that an old replica goes afterwards."""
+    # Before an old replica goes, some balancer must have admitted its successor, even if no balancer answers us.
+    admitters = len(balancers.running(run)) or int(retires and bool(run.topology.balancers))
+    order = SwapOrder(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), admitters)
+    subject = wording.subject_of(step)
     try:
-        return run.hosts[step.host].job(
-            swap.job_name(order.name), partial(run.display.job, subject_of(step)), swap.run, order
-        )
+        watch = partial(run.display.job, subject)
+        return StepResult(step, run.hosts[step.host].job(swap.job_name(order.name), watch, swap.run, order))
     except FleetError as error:
-        return error
+        return StepResult(step, error=error.problems[0].what, lost=isinstance(error, Lost))
     finally:
-        run.display.done(subject_of(step))
+        run.display.done(subject)
+
+
+def admit(run: Run, existing: ObservedReplica, next_step: str = "") -> None:
+    """Start a replica if it is stopped, and wait until it has passed its probes and the balancers send it traffic."""
+    result = carry_out(run, ReplicaStep(StepKind.RESUME, existing.host, existing.replica, existing.replica))
+    if result.error:
+        raise FleetError(Problem(existing.host, result.error))
+    if lines := result.outcome.failure.splitlines():
+        raise FleetError(Problem(" ".join(existing.key), f"FAILED {line}", next_step) for line in lines)
+
+
+def for_each(run: Run, replicas: Sequence[ObservedReplica], action: Callable[[ObservedReplica], None]) -> list[Problem]:
+    """Apply the action to all of these replicas in parallel, and return the problems that it raised."""
+    by_name = {" ".join(existing.key): existing for existing in replicas}
+    _, errors = run.hosts.each(by_name, lambda name: action(by_name[name]))
+    return [problem for error in errors.values() for problem in error.problems]

@@ -1,137 +1,131 @@
-"""One run against a fleet: what it saw, what it means to do, and what has gone wrong."""
+"""The state of one run against a fleet: what it has read, what it plans to do, and what has gone wrong."""
 
 from __future__ import annotations
 
+import enum
 import getpass
 import os
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
+from gevent import Greenlet
 from gevent.lock import Semaphore
 
-from gaudi_fleet.agent.host import weights
-from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import Revision
-from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import planner, provision, targets
-from gaudi_fleet.plan.model import Consent
-from gaudi_fleet.plan.observed import Observed
-from gaudi_fleet.plan.proposal import Proposal, propose
-from gaudi_fleet.plan.weights import choice_of
-from gaudi_fleet.remote import zipapp
+from gaudi_fleet.agent.model.survey import Survey
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.model import Consent, ReplicaStep
+from gaudi_fleet.plan.observed import Observed, Topology
+from gaudi_fleet.plan.proposal import Describer, Proposal
+from gaudi_fleet.plan.schedule import StepResult
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.secrets import Secrets
 
-HOSTS_TO_ASK = 3  # for a revision, before the hub is taken to be at fault
+
+class RunKind(enum.Enum):
+    """The command that started a run, as the lock and the history name it."""
+
+    DEPLOY = "deploy"
+    PLAN = "plan"
+    ROLLBACK = "rollback"
+    HOLD = "hold"
+    UNHOLD = "unhold"
+    BENCH = "bench"
+    PRUNE = "prune"
+    DOCTOR = "doctor"
 
 
 class Run:
-    observed: Observed
-    proposal: Proposal
+    proposal: Proposal  # set by `planning.make_plan`; commands such as `hold` make no plan
 
     def __init__(
-        self, hosts: Hosts, display: Display, command: str, consent: Consent | None = None, rollback: str | None = None
+        self,
+        hosts: Hosts,
+        display: Display,
+        kind: RunKind,
+        subject: str = "",
+        consent: Consent | None = None,
+        describers: Sequence[Describer] = (),
     ) -> None:
-        self.hosts, self.display, self.command = hosts, display, command
-        self.consent, self.rollback = consent or Consent(), rollback
-        self.fleet, self.topology = hosts.fleet, hosts.topology
+        """`subject` is the service, replica or host that the command names. `describers` come from a deploy's steps."""
+        self.hosts, self.fleet, self.display = hosts, hosts.fleet, display
+        self.kind, self.subject = kind, subject
+        self.consent, self.describers = consent or Consent(), describers
         self.secrets = Secrets(self.fleet)
         self.owner = operator()
         self.began = time.time()
-        self.revisions: dict[str, Revision] = {}
-        self.confirmed = False  # a person has said yes to the plan as it was shown
+        self._observed = Observed(hosts.topology, {})  # no host has been read yet
+        self.revisions: dict[str, Revision] = {}  # of each service's weights
+
+        self.confirmed = False  # a person approves the plan as it was shown, so it must not change afterwards
         self.locked = self.aborted = self.finished = False
+        self.completed: set[tuple[str, str | None]] = set()  # a step's title, and its host or None for the fleet
+        self.in_flight: dict[Greenlet[..., StepResult], ReplicaStep] = {}  # by the greenlet that follows each
         self.downloads = Semaphore(self.fleet.downloads.parallel)
-        self.turns: defaultdict[str, Semaphore] = defaultdict(Semaphore)
-        self.failed: set[str] = set()  # hosts
+        self.mutexes: defaultdict[str, Semaphore] = defaultdict(Semaphore)  # by the name of what each guards
+
+        self.failed: set[str] = set()  # hosts that get no more staging and no rollout
+        self.excluded: set[str] = set()  # failed hosts whose firewall and HAProxy are left alone too
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
-        self.changes: list[str] = []  # for the history
+        self.changes: list[str] = []  # the lines of this run's entry in the history
 
-    def look(self, wait: bool) -> None:
-        self.observe(wait)
-        self.proposal = self._propose()
+    @property
+    def command(self) -> str:
+        return f"{self.kind.value} {self.subject}".rstrip()
 
-    def observe(self, wait: bool) -> None:
-        """Swaps that a dead controller left running come first, if we may wait."""
-        self.observed = self.hosts.observe()
-        while wait and not self.holders() and (swaps := self.swaps()):
-            self.display.say(f"waiting for {', '.join(' '.join(each) for each in swaps)}, left by an earlier run")
-            self.hosts.each(dict(swaps), lambda host: [self._follow(*each) for each in swaps if each[0] == host])
-            self.observed = self.hosts.observe()
+    @property
+    def topology(self) -> Topology:
+        return self.hosts.topology
 
-    def holders(self) -> list[str]:
-        return [host for host, survey in self.observed.surveys.items() if survey.holder]
+    @property
+    def observed(self) -> Observed:
+        """The fleet as this run last read or changed it."""
+        return self._observed
 
-    def swaps(self) -> list[tuple[str, str]]:
-        surveys = self.observed.surveys.items()
-        return [(host, job.name) for host, survey in surveys for job in survey.jobs if job.name.startswith("swap-")]
+    def update(self, observed: Observed) -> None:
+        self._observed = observed
+
+    def update_survey(self, host: str, survey: Survey) -> None:
+        self.update(replace(self.observed, surveys={**self.observed.surveys, host: survey}))
+
+    def refresh(self) -> None:
+        """Read the state of every replica again, which costs far less than a whole survey."""
+        self.update(self.hosts.refresh(self.observed))
+
+    def may_change(self, host: str) -> bool:
+        """Whether the host is neither held nor failed, in a run that is still going on."""
+        left_alone = (self.observed.held_hosts, self.proposal.plan.failed_hosts, self.failed)
+        return not self.aborted and not any(host in hosts for hosts in left_alone)
 
     def fail(self, problems: Iterable[Problem], host: str | None = None) -> None:
+        """Report problems, each only once, and mark their host as failed. The run goes on, and ends with status 1."""
         for problem in problems:
             if problem not in self.problems:
                 self.problems.append(problem)
                 self.display.say(str(problem), style="red")
-        self.failed |= {host} if host else set()
+        if host:
+            self.failed.add(host)
+
+    def exclude(self, problem: Problem, host: str) -> None:
+        """Fail a host for a cause outside our steps. We cannot tell what is still safe to change there."""
+        self.excluded.add(host)
+        self.fail([problem], host)
+
+    def abort(self, problems: Iterable[Problem]) -> None:
+        """Report problems after which no further step may run on any host."""
+        self.aborted = True
+        self.fail(problems)
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
         self.display.say(f"warning: {text}", style="yellow")
 
-    def _follow(self, host: str, job: str) -> JobState:
-        return self.hosts[host].follow(job, partial(self.display.job, f"{host} {job.removeprefix('swap-')}"))
-
-    def _propose(self) -> Proposal:
-        problems: list[Problem] = []
-        if self.rollback:
-            wanted = {self.rollback: targets.rollback_target(self.fleet.services[self.rollback], self.observed)}
-        else:
-            problems = self._resolve_revisions()
-            revisions = targets.with_usable_sizes(self.fleet, self.revisions)
-            wanted = targets.deploy_targets(self.fleet, self.topology, revisions)
-        setup = None if self.rollback else provision.plan(self.fleet, self.observed, self.consent)
-        expected = setup.expected(self.observed) if setup else self.observed
-        plan = planner.plan(self.fleet, expected, wanted, self.consent, removing=not self.rollback)
-        return propose(
-            self.fleet,
-            expected,
-            replace(plan, problems=(*plan.problems, *problems)),
-            self.consent,
-            revisions=self.revisions,
-            credentials=self.secrets.credentials,
-            agent=zipapp.build().name,
-            setup=setup,
-        )
-
-    def _resolve_revisions(self) -> list[Problem]:
-        problems = []
-        for service in self.fleet.services.values():
-            if service.launch.source:
-                continue
-            if known := targets.known_revision(service, self.observed) or self.revisions.get(service.name):
-                self.revisions[service.name] = known
-                continue
-            why, hub, timeout = "no host of its own answers", self.secrets.hub, self.fleet.timers.ssh_timeout / 2
-            model, choice = service.launch.model, choice_of(service)
-            for host in [h for h in targets.hosts_of(service, self.topology) if h in self.observed.surveys][
-                :HOSTS_TO_ASK
-            ]:
-                try:
-                    found = self.hosts[host].call(weights.resolve, hub, model, service.revision, timeout, choice)
-                except FleetError as error:
-                    why = str(error)
-                else:
-                    self.revisions[service.name] = found
-                    break
-            else:
-                problems.append(Problem(service.name, f"left as it is, since its revision is unknown: {why}"))
-        return problems
-
 
 def operator() -> str:
+    """The user and machine that locks, holds and the history are attributed to."""
     return f"{os.environ.get('SUDO_USER') or getpass.getuser()}@{socket.gethostname()}"

@@ -9,7 +9,7 @@ from gaudi_fleet.agent.model.firewall import Firewall, Peers
 from gaudi_fleet.plan import firewall
 from gaudi_fleet.plan.firewall import firewalls
 from gaudi_fleet.plan.model import Consent, Plan
-from gaudi_fleet.plan.proposal import propose
+from gaudi_fleet.plan.proposal import with_host_work
 from gaudi_fleet.plan.provision import Setup
 from gaudi_fleet.render.firewall import table
 from gaudi_fleet.render.haproxy import Credentials
@@ -84,7 +84,7 @@ def test_a_rollback_neither_removes_nor_narrows_a_table(top, deploy, rollback):
 
     def changes(setup):
         given = {"revisions": {}, "credentials": Credentials(None, {}), "agent": "agent.pyz", "setup": setup}
-        found = propose(fleet, observed, Plan(()), Consent(), **given).firewalls
+        found = with_host_work(fleet, observed, Plan(()), Consent(), **given).firewalls
         return {host: each and each.admitted for host, each in found.items()}
 
     assert (changes(Setup()), changes(None)) == (deploy, rollback)

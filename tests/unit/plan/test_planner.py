@@ -16,7 +16,7 @@ from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.release import release_of
-from gaudi_fleet.plan.schedule import Progress, startable
+from gaudi_fleet.plan.schedule import RolloutProgress, startable
 from gaudi_fleet.spec.model import Variable, Verified, Weights
 from support.simulated import CARDS, IDLE, World, contents, fleet_of, image, launch, service
 
@@ -105,7 +105,7 @@ def test_replicas_that_are_out_go_first_then_a_canary_then_a_window():
     def first():
         return [
             step.replica.name
-            for step in startable(world.plan(upgrade).services[0], world.observe().replicas, Progress())
+            for step in startable(world.plan(upgrade).services[0], world.observe().replicas, RolloutProgress())
         ]
 
     assert first() == ["a-1"]
@@ -255,7 +255,7 @@ def test_a_replica_that_has_recovered_since_the_plan_waits_for_the_canary():
     plan = world.plan(fleet_of(service("a", 4, version=NEW, max_unavailable=3)))
     for name in ("a-1", "a-2", "a-3"):
         world.set_phase(name, Phase.SERVING)
-    assert len(startable(plan.services[0], world.observe().replicas, Progress())) == 1
+    assert len(startable(plan.services[0], world.observe().replicas, RolloutProgress())) == 1
 
 
 def test_a_dead_host_that_is_in_no_ledger_must_be_held_first():

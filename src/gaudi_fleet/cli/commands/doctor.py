@@ -13,7 +13,7 @@ from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.plan.doctor import CheckResult
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.doctor import examine
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
 
 
 @click.command("doctor")
@@ -22,7 +22,7 @@ from gaudi_fleet.run.state import Run
 def command(inventory: str, as_json: bool) -> None:
     """Name every problem on every host, each with its remedy. Warnings alone exit 0."""
     with connect(inventory) as hosts:
-        found = examine(Run(hosts, Display(stderr=True), "doctor"))
+        found = examine(Run(hosts, Display(stderr=True), RunKind.DOCTOR))
     problems, warnings = [each for each in found if not each.warning], [each for each in found if each.warning]
     if as_json:
         print_json({"problems": list(map(_described, problems)), "warnings": list(map(_described, warnings))})

@@ -10,7 +10,7 @@ from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.run import hold
 from gaudi_fleet.run.display import Display
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
 
 
 @click.command("hold")
@@ -22,7 +22,7 @@ from gaudi_fleet.run.state import Run
 def command(inventory: str, name: str, reason: str, owner: str | None, as_json: bool) -> None:
     """Drain a replica or a host, and keep it out of traffic and deploys. Its engines go on running."""
     with connect(inventory) as hosts:
-        run = Run(hosts, Display(stderr=as_json), f"hold {name}")
+        run = Run(hosts, Display(stderr=as_json), RunKind.HOLD, name)
         run.owner = owner or run.owner
         hold.hold(run, name, reason)
     if as_json:

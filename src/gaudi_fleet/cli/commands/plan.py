@@ -8,11 +8,13 @@ import click
 
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.report import drift, plan
+from gaudi_fleet.roles.sequence import DESCRIBERS
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.drift import find
-from gaudi_fleet.run.planning import show, words_of
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.planning import read_and_plan, show
+from gaudi_fleet.run.state import Run, RunKind
 
 DIFFERS = 3
 COLOURS = {"-": "red", "+": "green"}
@@ -27,8 +29,8 @@ COLOURS = {"-": "red", "+": "green"}
 def command(inventory: str, data: tuple[str, ...], exit_code: bool, verbose: bool, as_json: bool) -> None:
     """Show what a deploy would do and which files have drifted, and change nothing."""
     with connect(inventory) as hosts:
-        run = Run(hosts, Display(stderr=as_json), "plan", words_of(data))
-        run.look(wait=False)
+        run = Run(hosts, Display(stderr=as_json), RunKind.PLAN, consent=Consent.parse(data), describers=DESCRIBERS)
+        read_and_plan(run, wait=False)
         hosts.check_new_names(run.observed, run.proposal.plan)
         drifted = find(run)
     if as_json:

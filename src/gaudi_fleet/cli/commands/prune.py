@@ -10,7 +10,7 @@ from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.prune import prune, summary
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
 
 
 @click.command("prune")
@@ -20,7 +20,7 @@ from gaudi_fleet.run.state import Run
 def command(inventory: str, dry: bool, as_json: bool) -> None:
     """Free the images, weights and caches that we put on hosts and that no current or previous release uses."""
     with connect(inventory) as hosts:
-        run = Run(hosts, Display(stderr=as_json), "prune")
+        run = Run(hosts, Display(stderr=as_json), RunKind.PRUNE)
         done = prune(run, dry)
     items = tuple(item for found in done.items.values() for item in found)
     if as_json:

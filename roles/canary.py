@@ -1,0 +1,35 @@
+"""Gives the canary a head start: its host stages first, and its engine starts while the other hosts stage.
+
+Nothing else changes order. The canary's host has passed every staging step before its replica stops, and the sliding
+window still opens only in the `rollout` role, when every host has staged or failed.
+"""
+
+from __future__ import annotations
+
+from gaudi_fleet.plan import schedule
+from gaudi_fleet.plan.proposal import head_start_hosts
+from gaudi_fleet.roles.sequence import ROLES, STEPS
+from gaudi_fleet.roles.step import HostStep
+from gaudi_fleet.run.replicas import BackgroundSteps
+from gaudi_fleet.run.state import Run
+
+# The steps that the canary's host does ahead of the other hosts, and the one that takes over from there.
+OVERTAKEN = STEPS[STEPS.index(ROLES["image"][0]) : STEPS.index(ROLES["rollout"][0])]
+TAKES_OVER = ROLES["rollout"][0]
+
+
+def start_early(run: Run) -> None:
+    plan = run.proposal.plan
+    if not (hosts := head_start_hosts(run.proposal, run.observed, run.failed)):
+        return
+    for step in OVERTAKEN:
+        if isinstance(step, HostStep):
+            step.run_among(run, hosts)
+        elif hosts - run.failed:
+            step.run_everywhere(run)
+    if run.aborted:
+        return
+    background = BackgroundSteps(run)
+    for replica_step in schedule.first_steps(plan, background.observe(), run.failed):
+        if replica_step.host in hosts:
+            background.start(replica_step)
