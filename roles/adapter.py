@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 
 from pyinfra.api.command import FunctionCommand
 from pyinfra.api.exceptions import PyinfraError
@@ -42,7 +42,7 @@ def begin(plan: Callable[[Invocation], Run]) -> None:
 
 def add_role(role: str) -> None:
     """Emit the role's operations for the host that is running deploy.py."""
-    enclosing = host.current_deploy_kwargs or {}
+    enclosing: Mapping[str, object] = host.current_deploy_kwargs or {}
     call = RoleCall(role, _calling_line(), skippable=bool(enclosing.get("_if") or enclosing.get("_run_once")))
     _required_deploy(call.where).add(call)
 

@@ -128,7 +128,7 @@ def _hook_after_loading(invocation: Invocation) -> None:
             action()
         return loaded
 
-    pyinfra_cli.cli._prepare_deploy_operations = load_and_notify  # type: ignore[assignment]
+    pyinfra_cli.cli._prepare_deploy_operations = load_and_notify
 
 
 def _refuse_an_empty_limit() -> None:

@@ -9,7 +9,6 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from gevent import Greenlet
 from gevent.lock import Semaphore
@@ -91,7 +90,7 @@ class Run:
         self._observed = observed
 
     def update_survey(self, host: str, survey: Survey) -> None:
-        self.update(replace(self.observed, surveys={**self.observed.surveys, host: survey}))
+        self.update(self.observed.with_survey(host, survey))
 
     def refresh(self) -> None:
         """Read the state of every replica again, which costs far less than a whole survey."""

@@ -185,7 +185,7 @@ def test_disk_is_judged_again_after_the_pull_and_before_the_download(planned_siz
     world, fleet = World.of(1), fleet_of(service("a", 1))
     plan = sized_plan(world, fleet, planned_size)
     run = Run(MagicMock(fleet=fleet), Display(), RunKind.DEPLOY)
-    run.observed = world.observe()
+    run.update(world.observe())
     run.proposal = MagicMock(plan=plan, weights=plan.targets)
     run.hosts.survey.return_value = replace(IDLE, free_bytes={MODELS: 50 * GB})
     run.hosts["g1"].call.return_value = Revision("org/model", "c", "c", 60 * GB)

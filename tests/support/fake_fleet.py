@@ -1,0 +1,147 @@
+"""Runs pyinfra's real command line against hosts that exist only in memory. No connection is ever opened.
+
+`python -m support.fake_fleet` reads a folder and pyinfra's arguments from each line of its input, and answers with the
+exit status. It forks for each run, because pyinfra keeps global state and importing it takes a second. In the folder,
+`hosts.pickle` has each host's survey from run to run, `faults.json` lists the calls that fail, and `events` gets a line
+for everything that changes a host.
+"""
+
+import pyinfra_cli.main  # isort: skip (gevent must patch the standard library before anything else uses it)
+
+import json
+import os
+import pickle
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import gevent
+from pyinfra.connectors.ssh import SSHConnector
+from pyinfra.connectors.util import CommandOutput
+
+import gaudi_fleet.roles  # noqa: F401 (imported once, for all forks)
+from gaudi_fleet.agent.host import firewall, haproxy, images, install, ledger, network, provision, systemd, weights
+from gaudi_fleet.agent.jobs import hold, release, swap
+from gaudi_fleet.agent.model.file import digest
+from gaudi_fleet.agent.model.firewall import Firewall
+from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.replica import Phase, Status
+from gaudi_fleet.agent.model.survey import Balancer, Survey
+from gaudi_fleet.agent.model.swap import SwapOutcome
+from gaudi_fleet.agent.queries import replicas, survey
+from gaudi_fleet.agent.rpc import lock
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.remote import hosts, zipapp
+from support.simulated import IDLE, contents, image
+
+SURVEYS = {}
+
+
+def happens(host, event):
+    """Log an event, and return whether the test wants it to succeed."""
+    with open("events", "a") as log:
+        print(host, event, file=log)
+    gevent.sleep(0.001)
+    return f"{host} {event}" not in json.loads(Path("faults.json").read_text())
+
+
+class FakeLink:
+    """Stands in for the channel to a host's agent."""
+
+    def __init__(self, host, timeout):
+        self.name, self.lost = host.name, None
+        SURVEYS.setdefault(self.name, Survey(balancer=Balancer("2.6")) if self.name == "lb" else IDLE)
+
+    def call(self, call, *args):
+        handlers = {
+            survey.survey: self._survey,
+            replicas.read: lambda: self._now.replicas,
+            haproxy.survey: lambda: self._now.balancer,
+            systemd.digests: lambda: self._now.files,
+            network.look_up: lambda names: {name: f"192.0.2.{n}" for n, name in enumerate(names, 1)},
+            network.check_reach: lambda *_: None,
+            swap.forget_abandoned: lambda: None,
+            weights.resolve: lambda _, model, asked, *__: Revision(model, asked, digest(asked.encode())[:12], 1),
+            lock.take: lambda _: self._change("lock"),
+            ledger.write: lambda new: self._change("ledger", ledger=new),
+            hold.put: lambda holds: self._change("holds", holds=holds),
+            install.put_agent: lambda fleet, name, _: self._change("agent", fleet=fleet, agent=name),
+            provision.configure: lambda files, _: self._change("provision", files),
+            firewall.apply: self._firewall,
+            images.stage: self._image,
+            weights.stage: lambda new, *_: self._change("weights", weights=(*self._now.weights, new.weights)),
+            release.stage: lambda new, *_: self._change("release", releases={**self._now.releases, new.id: new}),
+            systemd.converge: lambda _, files, __: self._change("units", files),
+            haproxy.apply: lambda _, files, text: self._change("balancer", files, balancer=Balancer("2.6", text)),
+            swap.run: self._swap,
+        }
+        return handlers[call](*args)
+
+    def job(self, name, watch, job, *args):
+        return self.call(job, *args)
+
+    def close(self):
+        self.lost = "the run is over"
+
+    @property
+    def _now(self):
+        return SURVEYS[self.name]
+
+    def _change(self, event, written=(), **fields):
+        if not happens(self.name, event):
+            raise FleetError(Problem(self.name, f"{event} has failed"))
+        files = {**self._now.files, **{file.path: digest(file.content.encode()) for file in written}}
+        SURVEYS[self.name] = replace(self._now, files=files, **fields)
+
+    def _survey(self, is_gaudi, is_balancer, weights_path, peers):
+        resolved = dict.fromkeys(peers.names, ("192.0.2.9",))
+        return replace(self._now, firewall=replace(self._now.firewall, resolved=resolved))
+
+    def _firewall(self, files, admitted):
+        self._change("firewall", files, firewall=Firewall(present=True, intact=True, admitted=admitted))
+
+    def _image(self, ref, *_):
+        found = next(contents(version) for version in ("v0.26.0", "v0.30.0") if image(version).ref == ref)
+        self._change("image", images={**self._now.images, ref: found})
+        return found
+
+    def _swap(self, order):
+        if not happens(self.name, order.kind.value):
+            return SwapOutcome("exact: wanted 391, got 381")
+        assert order.new.current.release in self._now.releases, "a replica was stopped for a release that is not there"
+        admitted = replace(order.new, current=replace(order.new.current, since=1), must_pass=(), baseline=None)
+        files = {**self._now.files, **{file.path: digest(file.content.encode()) for file in order.units}}
+        others = [each for each in self._now.replicas if each.replica.name not in (order.name, admitted.name)]
+        SURVEYS[self.name] = replace(self._now, files=files, replicas=(*others, Status(admitted, Phase.SERVING)))
+        return SwapOutcome()
+
+
+def run_shell_command(connector, command, *_, **__):
+    """Only the operations and facts of a deploy.py's own come here. The event is the command's first word."""
+    return happens(connector.host.name, str(command).split()[0]), CommandOutput([])
+
+
+def run_pyinfra(folder, arguments):
+    os.chdir(folder)
+    with open("output", "w") as output, open(os.devnull) as nothing:
+        for descriptor, file in enumerate((nothing, output, output)):
+            os.dup2(file.fileno(), descriptor)
+    stored = Path("hosts.pickle")
+    SURVEYS.update(pickle.loads(stored.read_bytes()) if stored.exists() else {})
+    sys.argv = ["pyinfra", *arguments]
+    try:
+        pyinfra_cli.main.main()
+    except SystemExit as ending:
+        stored.write_bytes(pickle.dumps(SURVEYS))
+        os._exit(ending.code)
+
+
+if __name__ == "__main__":
+    hosts.Link = FakeLink
+    SSHConnector.connect = lambda connector: None
+    SSHConnector.run_shell_command = run_shell_command
+    zipapp.build()
+    for line in sys.stdin:
+        if (child := os.fork()) == 0:
+            run_pyinfra(*json.loads(line))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

@@ -1,0 +1,20 @@
+"""Bring the fleet to what its fleet file says: pyinfra inventory/prod.py deploy.py"""
+
+from gaudi_fleet import roles
+
+roles.plan()  # read every host, decide, and show what will happen
+roles.lock()  # one operator at a time
+
+# Staging, on all hosts at once, while the old replicas serve. A host that fails is left as it is.
+roles.preflight()  # cards, driver, Docker, disk, ports
+roles.provision()  # what a host lacks: Docker, the habana runtime, hugepages, HAProxy
+roles.firewall()  # who may reach engines and gates
+roles.image()  # pull by digest, and check what is inside
+roles.weights()  # one revision for the whole service, every shard checked
+roles.release()  # write the release, and try its fixes in a throwaway container
+roles.replica()  # the agent, the gates and the units: nothing here restarts an engine
+roles.balancer()  # HAProxy learns of new replicas; their gates keep them out until they pass
+
+roles.driver()  # where one is pinned, and with leave: drain, install, reboot, probe
+roles.rollout()  # replicas that are out, a canary, then a sliding window
+roles.finish()  # balancers forget what is gone; the ledger; the summary

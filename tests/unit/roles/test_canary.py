@@ -1,0 +1,67 @@
+"""When the canary starts before the other hosts have staged, and when it waits for them."""
+
+import pytest
+
+GAUDI = ["g1", "g2", "g3"]
+
+
+def before_first_swap(project):
+    return set(project.events[: next(index for index, event in enumerate(project.events) if event.endswith("swap"))])
+
+
+def test_the_canary_starts_once_its_host_has_staged_and_the_window_waits_for_all(project):
+    project.deploy()
+    assert {"g1 image", "g1 release", "lb balancer"} <= before_first_swap(project)
+    assert not {"g2 release", "g3 release"} & before_first_swap(project)
+    assert project.events.index("g3 release") < project.events.index("g2 swap")
+    assert len(project.events) - len(set(project.events)) == 1  # Only the ledger is written twice.
+    assert project.upgraded() == GAUDI
+
+
+@pytest.mark.parametrize("fault", ["g1 image", "g1 release"])
+def test_a_canarys_host_that_fails_to_stage_keeps_its_replica_and_another_host_is_the_canary(project, fault):
+    project.deploy(fails=[fault], status=1)
+    assert project.events.count(fault) == 1
+    assert project.hosts_with("swap") == project.upgraded() == ["g2", "g3"]
+
+
+def test_a_host_that_fails_to_stage_behind_the_canary_keeps_its_replica(project):
+    project.deploy(fails=["g2 release"], status=1)
+    assert project.hosts_with("swap") == ["g1", "g3"]
+
+
+def test_an_early_canary_that_fails_stops_the_rollout(project):
+    project.deploy(fails=["g1 swap"], status=1)
+    assert project.hosts_with("swap") == ["g1"]
+    assert "FAILED exact: wanted 391, got 381" in project.output
+    assert "2 replicas untouched" in project.output
+
+
+def add_operation(project, after):
+    project.edit("import roles", "import roles; from pyinfra.operations import server")
+    project.edit(f"roles.{after}()", f'roles.{after}(); server.shell("mine")')
+
+
+@pytest.mark.parametrize("after", ["image", "release", "driver"])
+def test_the_canary_does_not_overtake_an_operation_of_the_users_own(project, after):
+    add_operation(project, after)
+    project.deploy()
+    assert {f"{host} {event}" for host in GAUDI for event in ("mine", "release")} <= before_first_swap(project)
+
+
+@pytest.mark.parametrize("after", ["firewall", "rollout"])
+def test_an_operation_before_staging_or_after_the_rollout_does_not_delay_the_canary(project, after):
+    add_operation(project, after)
+    project.deploy()
+    assert "g3 release" not in before_first_swap(project)
+
+
+def test_with_fail_percent_a_failure_anywhere_comes_before_any_swap(project):
+    project.deploy("--fail-percent", "0", fails=["g3 release"], status=1)
+    assert project.hosts_with("swap") == []
+
+
+def test_all_hosts_download_weights_together(project):
+    project.want("v0.30.0", revision="other")
+    project.deploy()
+    assert {f"{host} weights" for host in GAUDI} <= before_first_swap(project)
