@@ -23,7 +23,8 @@ class Topology:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     limit: frozenset[str] | None = None  # the hosts inside `--limit`; None without that flag
     name: str = "INVENTORY"  # the inventory's path as the operator typed it, for messages
-    aliases: Mapping[str, str] = field(default_factory=dict)  # the own name of each host with an ssh HostName
+    # This has the SSH alias of each host to which ssh_config gives a HostName.
+    aliases: Mapping[str, str] = field(default_factory=dict)
     client_addresses: Mapping[str, str] = field(default_factory=dict)  # By balancer: the address to give to clients.
 
     @property
@@ -36,7 +37,7 @@ class Topology:
 
 
 class ReplicaKey(NamedTuple):
-    """Identifies a replica. Its name alone does not, since a host that was cut off can come back with a duplicate."""
+    """A replica's host and name, which identify it across the fleet. It prints as in `gaudi02 gemma-1`."""
 
     host: str
     name: str
