@@ -19,7 +19,7 @@ from pyinfra.api.state import BaseStateCallback, State
 from pyinfra.context import host, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.remote import pyinfra_setup
+from gaudi_fleet.remote import pyinfra_output, pyinfra_setup
 from gaudi_fleet.remote.pyinfra_setup import Invocation
 from gaudi_fleet.roles import canary, deploy_file
 from gaudi_fleet.roles.deploy_file import RoleCall
@@ -74,6 +74,7 @@ class Deploy(BaseStateCallback):
         for step in ROLES[call.role] if self._has_work else ():
             _operation(step=step, run=self.run, name=step.title, _retries=0)
             self._operations[host.op_hash_order[-1]] = call, step
+            pyinfra_output.mark_as_ours(host.op_hash_order[-1])
 
     def operation_start(self, state: State, op_hash: str) -> None:  # type: ignore[override]
         run = self.run

@@ -55,14 +55,13 @@ class HostStep(Step):
             return True
         if host in run.failed:
             return False
+        run.display.heading(self.title)
         with self._aborting_on_bugs(run, host):
             try:
                 self.action(run, host)
                 run.completed.add((self.title, host))
             except FleetError as error:
                 run.fail(error.problems, host)
-            finally:
-                run.display.done(host)
         return host not in run.failed
 
     def run_everywhere(self, run: Run) -> None:
@@ -88,6 +87,7 @@ class FleetStep(Step):
         with run.mutexes[self.title]:
             if run.aborted or self.is_done(run) or not self.hosts(run.proposal):
                 return
+            run.display.heading(self.title)
             with self._aborting_on_bugs(run, run.topology.name):
                 try:
                     self.action(run)

@@ -39,14 +39,13 @@ def change_drivers(run: Run) -> None:
     """The rollout was planned for the new driver, so a host that has not got it has no part in that."""
     waiting = [host for host in run.proposal.setup.drivers if host not in run.failed]
     proven, errors = False, dict[str, FleetError]()
-    with run.display.live():
-        while waiting and not errors:
-            run.refresh()
-            if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
-                break
-            proven |= any(existing.host in batch and existing.serving for existing in run.observed.replicas)
-            waiting = [host for host in waiting if host not in batch]
-            _, errors = run.hosts.each(batch, partial(_change, run))
+    while waiting and not errors:
+        run.refresh()
+        if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
+            break
+        proven |= any(existing.host in batch and existing.serving for existing in run.observed.replicas)
+        waiting = [host for host in waiting if host not in batch]
+        _, errors = run.hosts.each(batch, partial(_change, run))
     for host, error in errors.items():
         run.fail(error.problems, host)
     for host in waiting:
@@ -80,12 +79,10 @@ def _change(run: Run, host: str) -> None:
 
 
 def _install(run: Run, host: str, change: DriverChange) -> None:
-    watch, source = partial(run.display.job, host), access(run, change.release)
-    try:
+    source = access(run, change.release)
+    with run.display.progress(host) as watch:
         if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.install_and_reboot, change.packages, source):
             run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
-    finally:
-        run.display.done(host)
 
 
 def _serve_as_before(run: Run, host: str, serving: Sequence[ObservedReplica]) -> NoReturn:
@@ -130,10 +127,10 @@ def _come_back(run: Run, host: str) -> None:
 
 def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while not (met := condition()) and time.monotonic() < deadline:
-        run.display.job(host, JobState(paths.DRIVER_JOB, phase))
-        time.sleep(1)
-    run.display.done(host)
+    with run.display.progress(host) as watch:
+        while not (met := condition()) and time.monotonic() < deadline:
+            watch(JobState(paths.DRIVER_JOB, phase, timeout=seconds))
+            time.sleep(1)
     return met
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 from gaudi_fleet.agent.host import images
 from gaudi_fleet.agent.model.image import Contents
@@ -24,11 +23,11 @@ def pull_images(run: Run, host: str) -> None:
     targets, problems = run.proposal.images[host], []
     change = run.proposal.setup.drivers.get(host)
     driver = change.release if change else run.observed.surveys[host].cards.driver
-    for ref in dict.fromkeys(target.release.image for target in targets):
+    for ref, label in {target.release.image: target.assignment.label for target in targets}.items():
         with run.downloads:
-            contents = _stage_image(run, host, ref)
+            contents = _stage_image(run, host, ref, label)
             if not contents.is_complete:  # We followed a job that an earlier version began, which reads less.
-                contents = _stage_image(run, host, ref)
+                contents = _stage_image(run, host, ref, label)
         for target in (target for target in targets if target.release.image == ref):
             faults = image_check.target_faults(target, contents, driver)
             problems += [fault.at(host) for fault in faults]
@@ -38,6 +37,7 @@ def pull_images(run: Run, host: str) -> None:
         check_host_storage(run, host)
 
 
-def _stage_image(run: Run, host: str, ref: str) -> Contents:
-    watch, timeout = partial(run.display.job, host), run.fleet.timers.stage_timeout
-    return run.hosts[host].job(job_name("image", ref), watch, images.stage, ref, run.secrets.login, timeout)
+def _stage_image(run: Run, host: str, ref: str, label: str) -> Contents:
+    timeout = run.fleet.timers.stage_timeout
+    with run.display.staging(host, f"image {label}") as watch:
+        return run.hosts[host].job(job_name("image", ref), watch, images.stage, ref, run.secrets.login, timeout)

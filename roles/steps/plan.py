@@ -8,6 +8,7 @@ from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.remote.inventory import topology_of
+from gaudi_fleet.remote.pyinfra_output import is_verbose
 from gaudi_fleet.remote.pyinfra_setup import Invocation
 from gaudi_fleet.roles.sequence import DESCRIBERS
 from gaudi_fleet.run import planning
@@ -28,7 +29,7 @@ def plan_deploy(invocation: Invocation) -> Run:
         raise InputError(fleet.missing_files)
 
     hosts = Hosts(fleet, inventory, topology_of(fleet, inventory, flag("inventory"), state.limit_hosts))
-    display = Display(stderr=flag("json_output"))
+    display = Display(stderr=flag("json_output"), verbose=is_verbose(invocation.context.params))
     run = Run(hosts, display, RunKind.DEPLOY, consent=Consent.parse(flag("data")), describers=DESCRIBERS)
     run.confirmed = not flag("yes")
     planning.read_and_plan(run, wait=not flag("dry"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 from gaudi_fleet.agent.host.provision import configure, install, reserve_hugepages
 from gaudi_fleet.agent.jobs import driver
@@ -32,18 +31,19 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @on_each_host("Provision hosts", lambda proposal: proposal.provisioned, _describe)
 def provision_host(run: Run, host: str) -> None:
-    setup, link, watch = run.proposal.setup, run.hosts[host], partial(run.display.job, host)
+    setup, link = run.proposal.setup, run.hosts[host]
     needs, change, settings = setup.needs.get(host), setup.drivers.get(host), run.proposal.settings.get(host)
     if needs or change or (settings and settings.hugepages):
         put_agent(run, host)
     if needs:
-        with run.downloads:
+        with run.downloads, run.display.staging(host, "packages") as watch:
             link.job("packages", watch, install, needs.packages, needs.docker, access(run, needs.release))
         read_again(run, host, check=not change)
     if settings:
         link.call(configure, settings.files, settings.hugepages)
-        if (floor := settings.hugepages) and (count := link.job("hugepages", watch, reserve_hugepages)) < floor:
-            run.warn(shortfall(host, count, floor))
+        with run.display.staging(host, "memory") as watch:
+            if (floor := settings.hugepages) and (count := link.job("hugepages", watch, reserve_hugepages)) < floor:
+                run.warn(shortfall(host, count, floor))
     if change:
-        with run.downloads:
+        with run.downloads, run.display.staging(host, f"driver {change.release}") as watch:
             link.job("driver-download", watch, driver.download, change.packages, access(run, change.release))

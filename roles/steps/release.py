@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-from functools import partial
 
 from gaudi_fleet.agent.jobs.release import stage
 from gaudi_fleet.render.launch import launch_script
@@ -15,8 +14,8 @@ from gaudi_fleet.run.state import Run
 @on_each_host("Write releases and try their fixes", lambda proposal: proposal.releases)
 def write_releases(run: Run, host: str) -> None:
     for target in run.proposal.releases[host]:
-        launch, watch = target.service.launch, partial(run.display.job, host)
+        launch = target.service.launch
         cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
         script = launch_script(launch, target.release.image)
-        with errors_about(target.service.name):
+        with errors_about(target.service.name), run.display.staging(host, target.service.name) as watch:
             run.hosts[host].job(f"release-{target.release.id}", watch, stage, target.release, script, cookbook)

@@ -14,8 +14,7 @@ def roll_out(run: Run) -> None:
     plan, background = run.proposal.plan, BackgroundSteps(run)
     progress = schedule.RolloutProgress(running={step.name for step in run.in_flight.values()})  # an early canary
     progress.give_up_on(plan, run.failed)
-    with run.display.live():
-        for step in schedule.roll_out(plan, progress, background):
-            background.start(step)
+    for step in schedule.roll_out(plan, progress, background):
+        background.start(step)
     for service in plan.services:
         run.fail(unfinished(service, run.observed, progress))

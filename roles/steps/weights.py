@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 from gaudi_fleet.agent.host import weights as host_weights
 from gaudi_fleet.plan.proposal import Proposal
@@ -20,11 +19,11 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 @on_each_host("Fetch and check weights", lambda proposal: proposal.weights, _describe)
 def fetch_weights(run: Run, host: str) -> None:
     check_host_storage(run, host)
-    watch, timeout = partial(run.display.job, host), run.fleet.timers.stage_timeout
+    timeout = run.fleet.timers.stage_timeout
     for target in run.proposal.weights[host]:
-        folder, choice = str(target.release.weights), choice_of(target.service)
+        model, folder, choice = target.release.model, str(target.release.weights), choice_of(target.service)
         name = job_name("weights", f"{folder} {choice}")
         # On a shared store the first host downloads and the rest find it done, even where file locks do not reach.
         mutex = run.mutexes[folder if run.fleet.weights.shared else host]
-        with mutex, run.downloads, errors_about(target.release.model):
+        with mutex, run.downloads, errors_about(model), run.display.staging(host, model) as watch:
             run.hosts[host].job(name, watch, host_weights.stage, target.release, run.secrets.hub, timeout, choice)

@@ -17,7 +17,6 @@ from typing import Any, NoReturn, cast
 
 import click
 from pyinfra import logger
-from pyinfra.api.operation import OperationMeta
 from pyinfra.api.state import BaseStateCallback, State
 from pyinfra.context import state
 
@@ -30,6 +29,7 @@ ROUTINE_SOURCES = {
     ("cli", "_handle_commands"),
     ("cli", "_prepare_deploy_operations"),
 }
+OPERATION_SOURCES = {"log_operation_start", "run_host_op", "_run_host_op"}
 ROUTINE_HEADINGS = {
     "--> Skipping change detection",
     "--> Beginning operation run...",
@@ -39,7 +39,7 @@ TABLE_HEADINGS = {"--> Detected changes:", "--> Results:"}
 FLAGS_THAT_SKIP_THE_PROMPT = ("yes", "dry", "json_output", "debug_facts", "debug_operations")
 NO_TERMINAL = Problem("pyinfra", "there is no terminal on which to confirm the deploy", "add -y to go ahead, or --dry")
 
-_our_operations: dict[str, bool] = {}  # By pyinfra's hash of the operation: whether it has work on any host.
+_our_operations: set[str] = set()  # pyinfra's hash of each.
 
 
 def install(flags: Mapping[str, Any], exit_with: Callable[[InputError], NoReturn]) -> None:
@@ -59,15 +59,15 @@ def is_verbose(flags: Mapping[str, Any]) -> bool:
     return any(flags.get(flag) for flag in ("verbosity", "debug", "debug_all"))
 
 
-def mark_as_ours(operation: OperationMeta) -> None:
-    """Record that one host's operation is a step of ours, which reports its own progress."""
+def mark_as_ours(op_hash: str) -> None:
+    """Record that this operation is a step of ours, which reports its own progress."""
     if _quiet_filter not in state.callback_handlers:  # pyinfra has no such list yet when `install` runs.
         state.add_callback_handler(_quiet_filter)
-    _our_operations[operation._hash] = _our_operations.get(operation._hash) or bool(operation._maybe_is_change)
+    _our_operations.add(op_hash)
 
 
 class _QuietFilter(logging.Filter, BaseStateCallback):
-    """Drops routine lines from pyinfra's log. Of an operation of ours it keeps the heading, if there is work to do."""
+    """Drops the routine lines from pyinfra's log, and the heading and each host's result of our operations."""
 
     _running: str | None = None  # The hash of the current operation.
 
@@ -82,9 +82,7 @@ class _QuietFilter(logging.Filter, BaseStateCallback):
             return False
         if message in TABLE_HEADINGS:
             return _users_part(state) is not None
-        if self._running in _our_operations and record.funcName in ("log_operation_start", "_run_host_op"):
-            return record.funcName == "log_operation_start" and _our_operations[self._running]
-        return True
+        return not (self._running in _our_operations and record.funcName in OPERATION_SOURCES)
 
 
 _quiet_filter = _QuietFilter()
@@ -105,7 +103,7 @@ class _UsersOperations:
 
 def _users_part(whole: State) -> State | None:
     """Return the state without our operations, or None if the user has none of their own."""
-    return cast(State, _UsersOperations(whole)) if whole.op_meta.keys() - _our_operations.keys() else None
+    return cast(State, _UsersOperations(whole)) if whole.op_meta.keys() - _our_operations else None
 
 
 def _print_users_changes(whole: State) -> None:

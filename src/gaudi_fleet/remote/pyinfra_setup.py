@@ -22,6 +22,7 @@ from pyinfra.api.state import MAX_PARALLEL
 from pyinfra.context import config, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.remote import pyinfra_output
 from gaudi_fleet.remote.groups import check_group, is_one_host
 from gaudi_fleet.remote.ssh_config import take_over_jumps
 from gaudi_fleet.spec import load_fleet
@@ -64,6 +65,7 @@ def use(path: Path, inventory: Path | None = None) -> None:
             leave(error)
         _disarm(current)
         _hook_after_loading(current)
+        pyinfra_output.install(context.params, leave)
 
 
 def required(inventory: str) -> Invocation:

@@ -1,4 +1,4 @@
-"""A proposal, for people and for programs."""
+"""Formats the plan of a deploy: as the text that it prints first, and as the JSON of `gaudi-fleet plan --json`."""
 
 from __future__ import annotations
 
@@ -15,14 +15,18 @@ from gaudi_fleet.plan.schedule import REPLACES
 
 
 def lines(proposal: Proposal) -> Iterator[str]:
+    """Yield each service with its changes and steps, then the work on hosts, then the notes."""
     services = proposal.plan.services
     width = max((len(service.name) for service in services), default=0) + 2
     for service in services:
         yield f"{service.name:{width}} {headline(service)}"
         rows = [*(("note", note) for note in service.notes), *service.changes]
-        rows += [(step.kind.value, _step(step)) for step in service.steps]
+        rows += [(step.kind.value, _describe_step(step)) for step in service.steps]
         yield from (f"  {topic:6} {text}" for topic, text in rows)
-    yield from (f"{host:{width}} {'; '.join(found)}" for host, found in proposal.tasks.items())
+    hosts_by_tasks: dict[tuple[str, ...], list[str]] = {}
+    for host, tasks in proposal.tasks.items():
+        hosts_by_tasks.setdefault(tasks, []).append(host)
+    yield from (f"{', '.join(hosts):{width}} {'; '.join(tasks)}" for tasks, hosts in hosts_by_tasks.items())
     yield from (f"note: {note}" for note in proposal.plan.notes)
 
 
@@ -38,6 +42,7 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
 
 
 def headline(service: ServicePlan) -> str:
+    """Summarize a service's change: its images, its replicas, and how many keep serving during the rollout."""
     if not service.steps:
         return "unchanged"
     if service.target is None:
@@ -58,22 +63,19 @@ def headline(service: ServicePlan) -> str:
     return f"{f'{old} -> ' if old else ''}{label}   {', '.join(parts)}"
 
 
-def _step(step: ReplicaStep) -> str:
+def _describe_step(step: ReplicaStep) -> str:
     modules = f"modules {','.join(map(str, step.new.current.modules))}" if step.new else ""
     how = {
         StepKind.ADD: f"on {modules}, port {engine_port(step.replica.slot)}",
-        StepKind.SWAP: f"is out already, and starts on {modules}"
+        StepKind.SWAP: f"is not serving, and starts on {modules}"
         if step.repair
         else f"drains, and starts again on {modules}",
         StepKind.SURGE: f"drains once {step.new.name if step.new else ''} serves on {modules}",
-        StepKind.REMOVE: "drains and goes",
-        StepKind.RESUME: "is not serving: it is started if need be, and probed",
+        StepKind.REMOVE: "drains, and is removed",
+        StepKind.RESUME: "is not serving: it is started if necessary, and probed",
     }[step.kind]
-    return f"{step.name} {how}{f', after {_names(step.after)}' if step.after else ''}"
-
-
-def _names(steps: frozenset[str]) -> str:
-    return " and ".join(sorted(steps))
+    after = f", after {' and '.join(sorted(step.after))}" if step.after else ""
+    return f"{step.name} {how}{after}"
 
 
 def _service_json(service: ServicePlan) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The wording of a rollout's results."""
+"""The messages that report how each step of a rollout ended, and which steps were never started."""
 
 from __future__ import annotations
 
@@ -13,20 +13,23 @@ from gaudi_fleet.plan.schedule import RolloutProgress, StepResult, why_blocked
 
 
 def success(step: ReplicaStep) -> str:
+    """Return the line for a step that succeeded."""
     result = f"serving {step.new.current.label}" if step.new else "removed"
     gone = f", and {step.replica.name} is gone" if step.kind is StepKind.SURGE else ""
-    return f"{subject_of(step)}  {result}{gone}"
+    return f"{_host_and_replica(step)}  {result}{gone}"
 
 
 def warnings(result: StepResult) -> Iterator[str]:
+    """Yield a warning for streams that a drain cut, and one for each non-blocking probe that failed."""
     if result.outcome.cut:
         yield f"{result.step.name}: {count(result.outcome.cut, 'stream')} cut at the drain_timeout"
     for warning in result.outcome.warnings.splitlines():
-        yield f"{subject_of(result.step)}: {warning.removeprefix('warning: ')}"
+        yield f"{_host_and_replica(result.step)}: {warning.removeprefix('warning: ')}"
 
 
 def failure(result: StepResult, inventory: str) -> list[Problem]:
-    step, subject = result.step, subject_of(result.step)
+    """Explain why a step failed, what state its replica is in now, and what the operator can do next."""
+    step, subject = result.step, _host_and_replica(result.step)
     if result.lost:
         return [Problem(subject, result.error, "the host finishes or restores by itself; deploy again later")]
     if result.error:
@@ -34,7 +37,7 @@ def failure(result: StepResult, inventory: str) -> list[Problem]:
     previous = "" if step.kind is StepKind.RESUME else " --previous"
     logs = f"next: gaudi-fleet logs {inventory} {(step.new or step.replica).name}{previous}"
     failures = [Problem(subject, f"FAILED {line}") for line in result.outcome.failure.splitlines()]
-    return [*failures, Problem(subject, aftermath(step, result.outcome), logs)]
+    return [*failures, Problem(subject, _state_after_failure(step, result.outcome), logs)]
 
 
 def unfinished(service: ServicePlan, observed: Observed, progress: RolloutProgress) -> Iterator[Problem]:
@@ -47,7 +50,8 @@ def unfinished(service: ServicePlan, observed: Observed, progress: RolloutProgre
     yield Problem(service.name, f"the rollout has stopped, with {count(len(left), 'replica')} untouched: {names}")
 
 
-def aftermath(step: ReplicaStep, outcome: SwapOutcome) -> str:
+def _state_after_failure(step: ReplicaStep, outcome: SwapOutcome) -> str:
+    """Say what the host did with the replica once the new release had been refused."""
     old = step.replica.current.label
     if outcome.restore_failure:
         stopped = "" if step.repair else ", and nothing else will be touched"
@@ -59,5 +63,6 @@ def aftermath(step: ReplicaStep, outcome: SwapOutcome) -> str:
     }.get(step.kind, "still not serving")
 
 
-def subject_of(step: ReplicaStep) -> str:
+def _host_and_replica(step: ReplicaStep) -> str:
+    """Return the host and the replica that a step's messages begin with. For a surge, that is the new replica."""
     return f"{step.host} {(step.new or step.replica).name}"

@@ -30,8 +30,7 @@ def hold(run: Run, name: str, reason: str) -> None:
         run, new.host, [*(old for old in run.observed.holds if (old.host, old.replica) != (new.host, new.replica)), new]
     )
     if new.host in run.observed.surveys:
-        with run.display.live():
-            run.fail(for_each(run, covered, partial(_drain, run)))
+        run.fail(for_each(run, covered, partial(_drain, run)))
     else:
         balancers.configure(run, pending=())
         run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and the balancers leave it out")
@@ -54,8 +53,7 @@ def unhold(run: Run, name: str) -> None:
     if any(not balancers.knows(run, existing) for existing in holds.covered(run.observed, old)):
         balancers.configure(run, pending=())
     released = [existing for existing in holds.covered(run.observed, old) if existing.hold is None]
-    with run.display.live():
-        run.fail(for_each(run, released, partial(_readmit, run)))
+    run.fail(for_each(run, released, partial(_readmit, run)))
     _end(run, f"{name} is no longer held")
 
 
@@ -81,8 +79,8 @@ def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
 
 def _drain(run: Run, existing: ObservedReplica) -> None:
     name, subject = existing.replica.name, " ".join(existing.key)
-    left = run.hosts[existing.host].job(f"drain-{name}", partial(run.display.job, subject), await_drained, name)
-    run.display.done(subject)
+    with run.display.progress(existing.host, name) as watch:
+        left = run.hosts[existing.host].job(f"drain-{name}", watch, await_drained, name)
     if left:
         raise FleetError(Problem(subject, f"is held, but has {count(left, 'stream')} left after the drain_timeout"))
     run.display.say(f"{subject}  drained", "green")

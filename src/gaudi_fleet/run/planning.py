@@ -85,7 +85,8 @@ def _running_swaps(run: Run) -> dict[str, list[str]]:
 
 def _follow_swaps(run: Run, swaps: Mapping[str, list[str]], host: str) -> None:
     for job in swaps[host]:
-        run.hosts[host].follow(job, partial(run.display.job, f"{host} {job.removeprefix(SWAP_JOB)}"))
+        with run.display.progress(host, job.removeprefix(SWAP_JOB)) as watch:
+            run.hosts[host].follow(job, watch)
 
 
 def _resolve_revisions(run: Run) -> list[Problem]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gaudi_fleet.agent.host.prune import read, remove
 from gaudi_fleet.agent.model.prune import Artifact
-from gaudi_fleet.agent.text import count
+from gaudi_fleet.agent.text import count, size
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.prune import Pruning, pruning
 from gaudi_fleet.run import ledger, planning
@@ -42,7 +42,7 @@ def prune(run: Run, dry: bool) -> Pruning:
 
 
 def summary(items: tuple[Artifact, ...]) -> str:
-    return f"{count(len(items), 'item')}, up to {_size(sum(item.bytes for item in items))}"  # images share layers
+    return f"{count(len(items), 'item')}, up to {size(sum(item.bytes for item in items))}"  # images share layers
 
 
 def _plan(run: Run) -> Pruning:
@@ -57,8 +57,4 @@ def _plan(run: Run) -> Pruning:
 
 
 def _described(item: Artifact) -> str:
-    return f"{item.kind.value} {item.name} ({_size(item.bytes)})"
-
-
-def _size(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+    return f"{item.kind.value} {item.name} ({size(item.bytes)})"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import gevent
 
@@ -60,14 +59,11 @@ def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
     # Before an old replica goes, some balancer must have admitted its successor, even if no balancer answers us.
     admitters = len(balancers.running(run)) or int(retires and bool(run.topology.balancers))
     order = SwapOrder(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), admitters)
-    subject = wording.subject_of(step)
     try:
-        watch = partial(run.display.job, subject)
-        return StepResult(step, run.hosts[step.host].job(swap.job_name(order.name), watch, swap.run, order))
+        with run.display.progress(step.host, (step.new or step.replica).name) as watch:
+            return StepResult(step, run.hosts[step.host].job(swap.job_name(order.name), watch, swap.run, order))
     except FleetError as error:
         return StepResult(step, error=error.problems[0].what, lost=isinstance(error, Lost))
-    finally:
-        run.display.done(subject)
 
 
 def admit(run: Run, existing: ObservedReplica, next_step: str = "") -> None:
