@@ -17,16 +17,17 @@ from gaudi_fleet.plan.schedule import REPLACES
 def lines(proposal: Proposal) -> Iterator[str]:
     """Yield each service with its changes and steps, then the work on hosts, then the notes."""
     services = proposal.plan.services
-    width = max((len(service.name) for service in services), default=0) + 2
+    width = max((len(service.name) for service in services), default=0) + 1
     for service in services:
-        yield f"{service.name:{width}} {headline(service)}"
+        yield f"{service.name:{width}}  {headline(service)}"
         rows = [*(("note", note) for note in service.notes), *service.changes]
         rows += [(step.kind.value, _describe_step(step)) for step in service.steps]
         yield from (f"  {topic:6} {text}" for topic, text in rows)
     hosts_by_tasks: dict[tuple[str, ...], list[str]] = {}
     for host, tasks in proposal.tasks.items():
         hosts_by_tasks.setdefault(tasks, []).append(host)
-    yield from (f"{', '.join(hosts):{width}} {'; '.join(tasks)}" for tasks, hosts in hosts_by_tasks.items())
+    for tasks, hosts in hosts_by_tasks.items():
+        yield f"{', '.join(hosts):{width}}  {'; '.join(tasks)}"
     yield from (f"note: {note}" for note in proposal.plan.notes)
 
 
