@@ -1,7 +1,7 @@
-"""The shapes that a group and a host may have in an inventory file.
+"""Checks the groups and hosts of an inventory file before pyinfra reads them.
 
-pyinfra takes every list and tuple in the file for a group. It skips some wrong ones without a word, takes the letters
-of a name for hosts in others, and stops with a traceback on the rest.
+pyinfra takes every list and tuple in the file for a group. It silently skips some malformed ones, turns the letters of
+a name into hosts in others, and stops with a traceback on the rest. Every shape that it reads correctly is accepted.
 """
 
 from __future__ import annotations
@@ -13,61 +13,87 @@ from pathlib import Path
 from gaudi_fleet.errors import InputError, Problem
 
 OUR_GROUPS = ("gaudi", "balancers")
-GROUP = 'a group is a list, or (list, data): write {name} = ["host-a", "host-b"]'
-HOST = 'a host is "name", or ("name", {"key": value})'
+GROUP_FORMAT = 'a group is a list, or (list, data): write {name} = ["host-a", "host-b"]'
+HOST_FORMAT = 'a host is "name", or ("name", {"key": value})'
 
 
-def is_one_host(name: str, value: object) -> bool:
-    """Whether this variable holds ("name", data) for groups to list. pyinfra would make a host of each letter."""
-    return name not in OUR_GROUPS and isinstance(value, tuple) and _host_fault(value) is None
+def is_ignored(inventory: Path, name: str, value: object) -> bool:
+    """Whether to hide this variable from pyinfra, which would make a host of each letter of its first item.
+
+    Such a tuple is a ("name", data) for groups to list, or an unrelated constant. One like ("host-a", "host-b") is not
+    ignored, because it is probably a group in the wrong brackets, unless the file lists its hosts itself in `all`.
+    """
+    if name in (*OUR_GROUPS, "all") or not (isinstance(value, tuple) and len(value) >= 2 and isinstance(value[0], str)):
+        return False
+    return not value[0] or _is_data(value[1]) or _last_assignment(inventory, "all") is not None
 
 
 def check_group(inventory: Path, name: str, value: object) -> None:
-    """Raise InputError if this variable of the inventory file is meant as a group, or taken for one, and is wrong."""
-    if name.startswith("_") or not (fault := _fault(name, value)):
+    """Raise InputError if this variable of the inventory file is a malformed group, or would be taken for one."""
+    if name.startswith("_") or not (fault := _group_fault(inventory, name, value)):
         return
     what, next_step = fault
     if name not in OUR_GROUPS:
         next_step += "; if it is not a group, start its name with _"
-    raise InputError(Problem(_where(inventory, name), f"{name} {what}", next_step))
+    line = _last_assignment(inventory, name)
+    raise InputError(Problem(f"{inventory}:{line}" if line else str(inventory), f"{name} {what}", next_step))
 
 
-def _fault(name: str, value: object) -> tuple[str, str] | None:
-    ours, group = name in OUR_GROUPS, GROUP.format(name=name)
+def _group_fault(inventory: Path, name: str, value: object) -> tuple[str, str] | None:
+    """Return what is wrong with a group and how to correct it, or None."""
+    ours, group_format = name in OUR_GROUPS, GROUP_FORMAT.format(name=name)
     hosts = value
     if isinstance(value, tuple):
         hosts = value[0] if value else None
         if isinstance(hosts, str) or not isinstance(hosts, Collection):
-            return "is in round brackets, and does not begin with a list of hosts", group
+            return "is in round brackets, and does not begin with a list of hosts", group_format
     elif not isinstance(value, list):
-        return (f"is a {type(value).__name__}, not a list", group) if ours and value else None
+        return (f"is a {type(value).__name__}, not a list", group_format) if ours and value else None
     assert isinstance(hosts, Collection)
-    if strangers := [host for host in hosts if not isinstance(host, (str, tuple))]:
+    if not_hosts := [host for host in hosts if not isinstance(host, (str, tuple))]:
         if not ours:
-            return None  # pyinfra leaves it out, and says so
-        if isinstance(hosts, tuple) and isinstance(strangers[0], Mapping):
-            return "has its hosts in round brackets", group
-        return f"holds a {type(strangers[0]).__name__} where a host should be", HOST
-    if isinstance(value, tuple) and not (len(value) == 2 and isinstance(value[1], Mapping)):
-        return "is in round brackets, and is not a list of hosts with one dictionary of data", group
+            return None  # pyinfra skips the group with a warning.
+        if isinstance(hosts, tuple) and isinstance(not_hosts[0], Mapping):
+            return "has its hosts in round brackets", group_format
+        return f"holds a {type(not_hosts[0]).__name__} where a host should be", HOST_FORMAT
+    if isinstance(value, tuple) and not (len(value) == 2 and _is_group_data(inventory, name, hosts, value[1])):
+        return "is in round brackets, and is not a list of hosts with one dictionary of data", group_format
     return next(filter(None, map(_host_fault, hosts)), None)
 
 
 def _host_fault(host: str | tuple[object, ...]) -> tuple[str, str] | None:
-    """No message quotes a host's data, which may hold a password."""
+    """Return what is wrong with a host, or None. The message never quotes its data, which may hold a password."""
     name = host if isinstance(host, str) else next(iter(host), None)
     if not isinstance(name, str) or not name:
-        return "holds a host with no name", HOST
-    if isinstance(host, tuple) and not (len(host) >= 2 and isinstance(host[1], Mapping)):
-        return f"has {name} in round brackets, with no dictionary of data after it", HOST
+        return "holds a host with no name", HOST_FORMAT
+    if isinstance(host, tuple) and not (len(host) >= 2 and _is_data(host[1])):
+        return f"has {name} in round brackets, with no dictionary of data after it", HOST_FORMAT
     return None
 
 
-def _where(inventory: Path, name: str) -> str:
-    """The file, with the line that last assigns to the name, if one does."""
-    lines = [
+def _is_group_data(inventory: Path, name: str, hosts: Collection[object], data: object) -> bool:
+    """pyinfra needs a real dictionary only for `all`, and where it merges a group_data file into the data."""
+    if name == "all" or any((folder / f"group_data/{name}.py").exists() for folder in (Path(), inventory.parent)):
+        return isinstance(data, Mapping)
+    return not hosts or _is_data(data)
+
+
+def _is_data(value: object) -> bool:
+    """Whether `dict.update` accepts the value, which is how pyinfra reads data: a mapping, or key-value pairs."""
+    if not isinstance(value, Collection):
+        return False
+    try:
+        dict(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _last_assignment(inventory: Path, name: str) -> int | None:
+    """Return the number of the last line in the inventory file that assigns to this name."""
+    lines = (
         node.lineno
         for node in ast.walk(ast.parse(inventory.read_bytes()))
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name
-    ]
-    return f"{inventory}:{max(lines)}" if lines else str(inventory)
+    )
+    return max(lines, default=None)

@@ -23,7 +23,7 @@ from pyinfra.context import config, state
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import pyinfra_output
-from gaudi_fleet.remote.groups import check_group, is_one_host
+from gaudi_fleet.remote.groups import check_group, is_ignored
 from gaudi_fleet.remote.ssh_config import take_over_jumps
 from gaudi_fleet.spec import load_fleet
 from gaudi_fleet.spec.model import Fleet
@@ -91,7 +91,7 @@ def _check_groups(inventory: Path) -> None:
 
     @functools.wraps(original)
     def is_group(name: str, value: object) -> bool:
-        if is_one_host(name, value):
+        if is_ignored(inventory, name, value):
             return False
         try:
             check_group(inventory, name, value)

@@ -55,6 +55,10 @@ WRONG = {
     'gaudi = (("a", {}), ("b", {}))': "gaudi has its hosts in round brackets",
     'gaudi = (["a"],)': "is not a list of hosts with one dictionary of data",
     'gaudi = (["a"], ["b"])': "is not a list of hosts with one dictionary of data",
+    'gaudi = (["a"], None)': "is not a list of hosts with one dictionary of data",
+    'gaudi = ["a"]\nall = (gaudi + balancers, [])': "is not a list of hosts with one dictionary of data",
+    'gaudi = ["a"]\nwith_file = (gaudi, [])': "is not a list of hosts with one dictionary of data",
+    'gaudi = ["a"]\nrack = ("a1", "a2")': "rack is in round brackets",
     'gaudi = ("a")': "gaudi is a str, not a list",
     'gaudi = {"a": {}}': "gaudi is a dict, not a list",
     'gaudi = [["a", {}]]': "holds a list where a host should be",
@@ -101,6 +105,11 @@ RIGHT = {
     'gaudi = ["forwarded-a"]\nbalancers = ["gateway"]': ["forwarded-a"],
     'gaudi = ["included"]\nbalancers = []\nuse_fleet("no-balancer.yaml")': ["included"],
     'first = ("a", {"ssh_user": "ops"})\ngaudi = [first]': ["a"],
+    'gaudi = (["a"], [])': ["a"],
+    'gaudi = (["a"], [("fleet_address", "192.0.2.7")])': ["192.0.2.7"],
+    'gaudi = [("a", [["fleet_address", "192.0.2.7"]]), ("b", "")]': ["192.0.2.7", "b"],
+    'gaudi = ["a"]\np = ("x", "")\nq = ("", "y")\nspare = ([], None)': ["a"],
+    'gaudi = ["a"]\nall = gaudi + balancers\nlogin = ("ops", "key")': ["a"],
 }
 # One process reads them all, and not the tests' own, because reading an inventory patches the standard library.
 READ = """
@@ -131,6 +140,7 @@ def project(tmp_path_factory):
     write(folder / "ssh_config", CONFIG.replace("more/", f"{folder}/more/"))
     write(folder / "more/a.conf", "Host included\n  HostName 192.0.2.1\n")
     write(folder / "group_data/all.py", 'ssh_config_file = "ssh_config"\n')
+    write(folder / "group_data/with_file.py", "rack = 1\n")
     return folder
 
 
