@@ -17,6 +17,7 @@ TAKEN = [
     ["--moe-backend", "Flashinfer-Cutlass"],
     ["--lora-modules", "a=/adapters/a", '{"name": "b", "path": "/adapters/b"}'],
     ["-O3"],
+    ["--device", "0"],
 ]
 REFUSED = [
     (["--compilation-config", "3"], "--compilation-config 3 is not a JSON object"),
@@ -43,7 +44,7 @@ REFUSED = [
 # The parser lets these through, and vLLM stops when it builds its configuration.
 REFUSED_LATER = [
     (["--device", "hpu"], "--device is gone from vLLM, which would take it for --device-ids"),
-    (["--device=0"], "the planner chooses"),
+    (["--device=auto"], "the planner chooses"),
     (["--device-ids", "hpu"], "is not a list of numbers"),
     (["--max-loras", "0"], "it must be at least 1"),
     (["-O4"], "use 0, 1, 2 or 3"),

@@ -35,8 +35,7 @@ PLUGINS = {"--tool-call-parser": "--tool-parser-plugin", "--reasoning-parser": "
 PARALLELISM = tuple(f"--{kind}-parallel-size" for kind in ("tensor", "pipeline", "data", "prefill-context"))
 COUNTS = (*PARALLELISM, "--max-num-seqs", "--block-size")
 SIZES = ("--max-model-len", "--max-num-batched-tokens")
-# Flags that vLLM has dropped, and that argparse would now take for the abbreviation of another.
-GONE = {"--device": "remove it; vLLM finds the cards by itself, and the planner chooses which"}
+DEVICE_IDS = re.compile(r"[\d, ]+")
 # vLLM reads the choices of these in any case, and with - for _.
 LOOSE_CHOICES = ("--moe-backend", "--linear-backend", "--sparse-indexer-topk-backend")
 
@@ -47,9 +46,8 @@ def check_options(options: Options, table: Table, version: str, report: Report) 
             continue  # a variable that `setup` may set to a flag
         try:
             _check_form(option)
-            if option.typed in GONE and versions.order(version) >= versions.order(table.version):
-                what = f"{option.typed} is gone from vLLM, which would take it for {option.name}"
-                raise Wrong(what, GONE[option.typed])
+            if versions.order(version) >= versions.order(table.version):
+                _check_removed_device_flag(option)
             if table.version == version:
                 _check_against(table, option, options)
             if option.settled and option.values and not option.key:
@@ -107,6 +105,13 @@ def _check_form(option: Option) -> None:
         raise Wrong(f"{option.name} stops the engine, since vLLM does not know vllm-gaudi's variables", "remove it")
 
 
+def _check_removed_device_flag(option: Option) -> None:
+    """Refuse the old `--device hpu`. vLLM now reads the flag as short for --device-ids, so `--device 0` does start."""
+    if option.typed == "--device" and option.settled and not DEVICE_IDS.fullmatch(" ".join(option.values)):
+        what = f"{option.typed} is gone from vLLM, which would take it for {option.name}"
+        raise Wrong(what, "remove it; vLLM finds the cards by itself, and the planner chooses which")
+
+
 def _check_against(table: Table, option: Option, options: Options) -> None:
     found = table.matches(option.typed)
     if not found:
@@ -150,7 +155,7 @@ def _check_value(name: str, value: str) -> None:
         raise Wrong(f"{given} is not a fraction", "use more than 0 and at most 1, such as 0.9")
     if name == "--optimization-level" and value.strip() not in ("0", "1", "2", "3"):
         raise Wrong(f"{given} is not a level", "use 0, 1, 2 or 3")
-    if name == "--device-ids" and not re.fullmatch(r"[\d, ]+", value):
+    if name == "--device-ids" and not DEVICE_IDS.fullmatch(value):
         raise Wrong(f"{given} is not a list of numbers", "remove it; the planner chooses the cards")
 
 

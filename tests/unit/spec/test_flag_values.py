@@ -65,6 +65,11 @@ def test_a_service_can_drop_a_flag_that_is_gone():
     assert launched(tiny(serve_args=["--device", "hpu"]), "drop_args: [--device]") == []
 
 
+def test_device_with_a_number_still_reaches_vllm_which_reads_it_as_device_ids():
+    assert launched(tiny(serve_args=["--device", "0"])) == ["--device", "0"]
+    assert launched(tiny(), "args: [--device=0]") == ["--device=0"]
+
+
 def test_what_vllm_reads_otherwise_than_it_looks_is_noted():
     assert "takes it for short of --download-dir" in notes(tiny(serve_args=["--down", "/x"]))
     assert "vLLM drops this value" in notes(tiny(serve_args=["-cc", '{"mode": 0}', "-cc.backend", "eager"]))
