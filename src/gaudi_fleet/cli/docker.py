@@ -42,9 +42,23 @@ class Docker:
     def call(self, function: Query[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         if self.link is not None:
             return self.link.within(self.pull_timeout).call(function, *args, **kwargs)
-        try:
+        with self._reporting_errors():
             return function(*args, **kwargs)
+
+    def pin(self, ref: str) -> str:
+        """Return the reference with the digest that its tag has in the registry now."""
+        from gaudi_fleet.remote import docker_api  # Imported late, so that `--help` does not wait for the Docker SDK.
+
+        with self._reporting_errors():
+            return docker_api.pin(ref, self.login, self.link)
+
+    @contextlib.contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
         except HostError as error:
+            if self.link is not None:
+                raise FleetError(Problem(self.link.host.name, str(error))) from error
             raise FleetError(Problem("this machine", str(error), "--host NAME uses a host's Docker")) from error
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gaudi_fleet.agent.host.image_digest import _stored, repository_of
+from gaudi_fleet.agent.host.docker_login import stored_credentials
+from gaudi_fleet.remote.docker_api import repository_of
 from support.spec_project import GEMMA, fleet_text, in_project, write  # noqa: F401
 
 INVENTORY = """\
@@ -87,4 +88,4 @@ def test_tag_is_told_from_a_registrys_port(ref, repository):
 )
 def test_docker_login_is_used_and_a_damaged_one_is_none(config, credentials, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", str(write("docker/config.json", config).parent))
-    assert _stored("example.com") == credentials
+    assert stored_credentials("example.com") == credentials

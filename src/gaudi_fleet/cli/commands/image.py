@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 import click
 
-from gaudi_fleet.agent.host import cards, image_digest, images
+from gaudi_fleet.agent.host import cards, images
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.cli.connect import json_option
 from gaudi_fleet.cli.docker import Docker, docker_of
@@ -56,7 +56,7 @@ def command() -> None:
 def pin(ref: str, host: str | None, inventory: str | None, as_json: bool) -> None:
     """Print the reference, with the digest that the tag has in its registry now. Nothing is pulled."""
     with docker_of(host, inventory) as docker:
-        pinned = docker.call(image_digest.pin, ref, docker.login)
+        pinned = docker.pin(ref)
     if as_json:
         print_json({"ref": pinned})
     else:
@@ -102,7 +102,7 @@ def _read(docker: Docker, ref: str) -> Contents:
         if not re.search("[/:]", ref):  # Docker would take it for one of Docker Hub's own images
             what = "is neither a label of a fleet file nor an image that Docker has"
             raise InputError(Problem(ref, what, "give --inventory for a label, or write REGISTRY/NAME:TAG"))
-        ref = docker.call(image_digest.pin, ref, docker.login)
+        ref = docker.pin(ref)
         if not docker.call(images.is_here, ref):
             click.echo(f"pulling {ref}", err=True)
     on_record = docker.link is not None and "@" in ref  # so that `prune` can take it away again
