@@ -115,10 +115,11 @@ class World:
         for step in plan.steps:
             list(self.carry_out(step))
 
-    def roll(self, plan, choose=lambda running: running[0], fails=lambda step: False, early=(), restores=lambda: True):
+    def roll(self, plan, choose=lambda running: running[0], fails=lambda: False, early=()):
         """Runs the real rollout loop, and yields each step just after its first effect.
 
-        `choose` says which running step moves on next. The hosts in `early` get the canary's head start.
+        `choose` says which running step moves on next, and `fails` whether a start or a restore fails. The hosts in
+        `early` get the canary's head start.
         """
         self.ledger = replace(self.ledger, serial=1, placed=ledger.placement(self.observe(), plan.steps))
         self.releases |= {each.target.release.id: each.target.release for each in plan.services if each.target}
@@ -127,12 +128,12 @@ class World:
         self.results, runner = [], SimulatedSteps(self, choose)
         ahead = [step for step in first_steps(plan, self.observe(), ()) if step.host in early]
         for step in ahead:
-            runner.start(step, fails(step), restores())
+            runner.start(step, fails(), restores=not fails())
             yield step
-        if ahead and fails(ahead[0]):  # Sometimes a step ends before the loop begins.
+        if ahead and fails():  # Sometimes a step ends before the loop begins.
             runner.wait()
         for step in roll_out(plan, RolloutProgress(running={step.name for step in ahead}), runner):
-            runner.start(step, fails(step), restores())
+            runner.start(step, fails(), restores=not fails())
             yield step
         self.ledger = replace(self.ledger, placed=ledger.placement(self.observe()))
 

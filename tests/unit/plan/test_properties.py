@@ -1,4 +1,4 @@
-"""Planner and scheduler together, over thousands of random fleets, edits and faults."""
+"""The planner and the real rollout loop together, over thousands of random fleets, edits and faults."""
 
 import random
 from collections import Counter
@@ -77,6 +77,31 @@ def check_hosts(world):
             assert group[-1] < 8
 
 
+def check_halting(world, step, seen):
+    """No step starts after one that has shown its release, or any restart at all, to be unsafe."""
+    for result in world.results:
+        earlier = result.step
+        if result.lost or (result.outcome.failure and earlier.kind is StepKind.RESUME):
+            seen["went on after a lost host"] += result.lost and earlier.service == step.service
+        elif result.outcome.failure:
+            seen["went on in another service"] += 1
+            assert earlier.service != step.service, "it went on with a release that has failed"
+            assert earlier.repair or not result.outcome.restore_failure, "it went on after a failed restore"
+
+
+def check_canary(world, plan, step, earlier_steps, seen):
+    """A healthy replica is replaced beside another start only once some replica has passed on the new release."""
+    if step.kind not in (StepKind.SWAP, StepKind.SURGE) or step.repair:
+        return
+    ended = {result.step.name for result in world.results}
+    if any(each.service == step.service and each.new and each.name not in ended for each in earlier_steps):
+        seen["window"] += 1
+        known = [each.replica for replicas in world.hosts.values() for each in replicas.values()]
+        known += [each.replica for each in world.ledger.placed] + [each.old for each in plan.steps if each.old]
+        release = step.new.current.release
+        assert any(each.current.since and each.current.release == release for each in known), "no canary went first"
+
+
 def run_once(rng, world, fleet, seen):
     """Returns whether the run was free of faults."""
     plan = world.plan(fleet, remove=NAMES)
@@ -86,14 +111,22 @@ def run_once(rng, world, fleet, seen):
         s.replica.name for replicas in world.hosts.values() for s in replicas.values() if s.phase is Phase.SERVING
     }
     lowest = {each.name: each.lowest for each in plan.services}
-    started = []
+    started, steps = [], []
 
     def choose(running):
         if faulty and rng.random() < 0.05:
             world.down.add(rng.choice(list(world.hosts)))
         return rng.choice(running)
 
-    for step in world.roll(plan, choose, lambda step: faulty and rng.random() < 0.25):
+    def fails():
+        return faulty and rng.random() < 0.25
+
+    early = rng.sample(list(world.hosts), rng.randint(0, len(world.hosts))) if rng.random() < 0.5 else ()
+    for step in world.roll(plan, choose, fails, early):
+        check_halting(world, step, seen)
+        check_canary(world, plan, step, steps, seen)
+        assert step.after <= {result.step.name for result in world.results if result.succeeded}, "out of turn"
+        steps.append(step)
         started.append(step.name)
         seen[step.kind] += 1
         assert len(started) == len(set(started)) <= len(plan.steps), "it must end"
@@ -134,3 +167,5 @@ def test_cards_never_overlap_the_floor_holds_it_ends_and_a_second_plan_is_empty(
                 raise AssertionError(f"seed {seed}: {error}") from error
             services = edited
     assert min(seen[key] for key in (*StepKind, "converged")) >= 5, f"the fleets are too tame: {seen}"
+    rarer = ("window", "went on after a lost host", "went on in another service")
+    assert all(seen[key] for key in rarer), f"the rollout never did one of these: {seen}"
