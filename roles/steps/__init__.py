@@ -1,1 +1,1 @@
-"""The steps of a deploy, in a module for each line of deploy.py."""
+"""The steps of a deploy, in one module for each role that deploy.py calls."""

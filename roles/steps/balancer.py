@@ -18,8 +18,9 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @once("Configure the balancers", lambda proposal: proposal.balancers, _describe, in_rollback=True)
 def configure_balancers(run: Run) -> None:
+    """Update every balancer, and abort if one that stays outdated would lose the replicas that the rollout moves."""
     plan = run.proposal.plan
-    behind = configure(run, [step for step in plan.steps if step.host not in run.failed])
-    if behind and any(map(plan.retires, plan.steps)):
+    outdated = configure(run, [step for step in plan.steps if step.host not in run.failed])
+    if outdated and any(map(plan.retires, plan.steps)):
         what = "may be serving with an old configuration, and would lose its replicas in this rollout"
-        raise FleetError(Problem(host, what, "no replica was touched; deploy again") for host in behind)
+        raise FleetError(Problem(host, what, "no replica was touched; deploy again") for host in outdated)

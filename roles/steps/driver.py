@@ -22,10 +22,12 @@ from gaudi_fleet.plan.observed import ObservedReplica
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.roles.step import once
-from gaudi_fleet.run.provision import access, read_again
+from gaudi_fleet.run.provision import apt_access, read_again
 from gaudi_fleet.run.replicas import admit, for_each
 from gaudi_fleet.run.state import Run
 from gaudi_fleet.spec.versions import gaudi_release
+
+ANOTHER_FAILED = Fault("another host has failed", "")
 
 
 def _describe(proposal: Proposal, host: str) -> Iterator[str]:
@@ -36,7 +38,10 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @once("Change drivers", lambda proposal: proposal.setup.drivers, _describe)
 def change_drivers(run: Run) -> None:
-    """The rollout was planned for the new driver, so a host that has not got it has no part in that."""
+    """Change drivers in batches, and stop at the first failure. One host goes alone until its replicas have passed.
+
+    A host that has not got its driver is failed, because the rollout was planned for the new one.
+    """
     waiting = [host for host in run.proposal.setup.drivers if host not in run.failed]
     proven, errors = False, dict[str, FleetError]()
     while waiting and not errors:
@@ -49,49 +54,49 @@ def change_drivers(run: Run) -> None:
     for host, error in errors.items():
         run.fail(error.problems, host)
     for host in waiting:
-        faults = (
-            [Fault("another host has failed", "")] if errors else drivers.obstacles(run.fleet, run.observed, [host])
-        )
+        faults = [ANOTHER_FAILED] if errors else drivers.obstacles(run.fleet, run.observed, [host])
         run.fail((Problem(host, f"the driver stays as it is: {each.what}", each.next_step) for each in faults), host)
 
 
 def _change(run: Run, host: str) -> None:
+    """Take one host through the change, until the replicas that were serving on it are serving again."""
     change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(provision.boot_id)
     serving = [existing for existing in run.observed.replicas if existing.host == host and existing.serving]
     try:
         _install(run, host, change)
     except Lost:
-        pass  # the host goes on by itself, and may be rebooting already
+        pass  # The host goes on by itself, and may be rebooting already.
     except FleetError as error:
         run.fail(error.problems, host)
-        _serve_as_before(run, host, serving)
-    if failure := _await_reboot(run, host, boot):
-        run.fail((Problem(host, failure),), host)
+        _give_up(run, host, serving)
+    if problem := _await_reboot(run, host, boot):
+        run.fail((problem,), host)
         run.hosts.lock_again(host, run.owner, run.command)
-        _serve_as_before(run, host, serving)
-    _come_back(run, host)
+        _give_up(run, host, serving)
+    _rejoin(run, host)
     loaded = run.observed.surveys[host].cards.driver
     if gaudi_release(loaded) != gaudi_release(change.release):
         raise FleetError(Problem(host, f"it has loaded the driver {loaded}, not {change.release}", "see `dkms status`"))
     _admit_all(run, serving)
-    again = f", and {', '.join(seen.replica.name for seen in serving)} probed and serving again" if serving else ""
+    again = f", and {', '.join(each.replica.name for each in serving)} probed and serving again" if serving else ""
     run.display.say(f"{host}  driver {change.release}{again}", "green")
 
 
 def _install(run: Run, host: str, change: DriverChange) -> None:
-    source = access(run, change.release)
+    source = apt_access(run, change.release)
     with run.display.progress(host) as watch:
         if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.install_and_reboot, change.packages, source):
             run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
 
 
-def _serve_as_before(run: Run, host: str, serving: Sequence[ObservedReplica]) -> NoReturn:
+def _give_up(run: Run, host: str, serving: Sequence[ObservedReplica]) -> NoReturn:
+    """After a failed installation, put the drained replicas back into service on the driver that is still loaded."""
     _admit_all(run, serving)
-    raise FleetError(Problem(host, "not rebooted, and serving as before", "mend that before any reboot"))
+    raise FleetError(Problem(host, "not rebooted, and serving as before", "repair the driver before any reboot"))
 
 
-def _await_reboot(run: Run, host: str, boot: str) -> str:
-    """Returns the job's error, if it has failed while we were out of contact."""
+def _await_reboot(run: Run, host: str, boot: str) -> Problem | None:
+    """Wait until the host has booted anew. If the installation failed while we were out of contact, return why."""
     link, timers, failure = run.hosts[host], run.fleet.timers, ""
 
     def ended() -> bool:
@@ -110,10 +115,11 @@ def _await_reboot(run: Run, host: str, boot: str) -> str:
     if not _wait(run, host, "rebooting", ended, timers.reboot_timeout):
         what = f"it is not back after the reboot_timeout of {duration(timers.reboot_timeout)}"
         raise FleetError(Problem(host, what, "look at its console; its replicas start when it does"))
-    return failure
+    return Problem(host, failure) if failure else None
 
 
-def _come_back(run: Run, host: str) -> None:
+def _rejoin(run: Run, host: str) -> None:
+    """Lock a rebooted host again, wait for its cards, and repeat the host checks, which name any card that is late."""
     link, timers = run.hosts[host], run.fleet.timers
 
     def cards_ready() -> bool:
@@ -121,11 +127,12 @@ def _come_back(run: Run, host: str) -> None:
         return sum(card.status == OPERATIONAL and card.verbs for card in found.cards) == len(found.on_bus)
 
     run.hosts.lock_again(host, run.owner, run.command)
-    _wait(run, host, "waiting for its cards", cards_ready, timers.card_timeout)  # the checks say which is not
+    _wait(run, host, "waiting for its cards", cards_ready, timers.card_timeout)
     read_again(run, host)
 
 
 def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], seconds: float) -> bool:
+    """Poll until the condition holds or the time is up, and return whether it holds."""
     deadline = time.monotonic() + seconds
     with run.display.progress(host) as watch:
         while not (met := condition()) and time.monotonic() < deadline:

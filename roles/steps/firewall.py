@@ -19,7 +19,7 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @once("Limit engine and gate ports", lambda proposal: proposal.firewalls, _describe, in_rollback=True)
 def apply_firewalls(run: Run) -> None:
-    """A host that fails here gets no new replica, which would be open to everybody."""
+    """Load or remove each host's nftables table. A host that fails gets no new replica, which anyone could reach."""
 
     def apply(host: str) -> None:
         if table := run.proposal.firewalls[host]:

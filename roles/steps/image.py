@@ -26,14 +26,14 @@ def pull_images(run: Run, host: str) -> None:
     for ref, label in {target.release.image: target.assignment.label for target in targets}.items():
         with run.downloads:
             contents = _stage_image(run, host, ref, label)
-            if not contents.is_complete:  # We followed a job that an earlier version began, which reads less.
+            if not contents.is_complete:  # We joined a job of an older agent, which reads fewer versions.
                 contents = _stage_image(run, host, ref, label)
         for target in (target for target in targets if target.release.image == ref):
             faults = image_check.target_faults(target, contents, driver)
             problems += [fault.at(host) for fault in faults]
     if problems:
         raise FleetError(problems)
-    if host not in run.proposal.weights:  # Otherwise the next role makes this check.
+    if host not in run.proposal.weights:  # Otherwise the `weights` role makes this check.
         check_host_storage(run, host)
 
 

@@ -10,7 +10,7 @@ from gaudi_fleet.run.state import Run
 
 @on_each_host("Check hosts", lambda proposal: proposal.workers | proposal.plan.failed_hosts, in_rollback=True)
 def check_host(run: Run, host: str) -> None:
-    """The checks themselves are part of the plan, which has listed what they found."""
+    """The checks have already run, as part of the plan. This step only acts on their result."""
     if host in run.proposal.plan.failed_hosts:
         raise FleetError(problem for problem in run.proposal.plan.problems if problem.where == host)
     put_agent(run, host)

@@ -11,7 +11,7 @@ from gaudi_fleet.plan.host_settings import shortfall
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.agent import put_agent
-from gaudi_fleet.run.provision import access, read_again
+from gaudi_fleet.run.provision import apt_access, read_again
 from gaudi_fleet.run.state import Run
 
 SETTINGS = {str(LOGROTATE): "set up log rotation", str(NEEDRESTART): "keep needrestart from our units"}
@@ -31,13 +31,14 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @on_each_host("Provision hosts", lambda proposal: proposal.provisioned, _describe)
 def provision_host(run: Run, host: str) -> None:
+    """Install packages and settings, and download a new driver, which the `driver` role installs later."""
     setup, link = run.proposal.setup, run.hosts[host]
     needs, change, settings = setup.needs.get(host), setup.drivers.get(host), run.proposal.settings.get(host)
     if needs or change or (settings and settings.hugepages):
         put_agent(run, host)
     if needs:
         with run.downloads, run.display.staging(host, "packages") as watch:
-            link.job("packages", watch, install, needs.packages, needs.docker, access(run, needs.release))
+            link.job("packages", watch, install, needs.packages, needs.docker, apt_access(run, needs.release))
         read_again(run, host, check=not change)
     if settings:
         link.call(configure, settings.files, settings.hugepages)
@@ -46,4 +47,4 @@ def provision_host(run: Run, host: str) -> None:
                 run.warn(shortfall(host, count, floor))
     if change:
         with run.downloads, run.display.staging(host, f"driver {change.release}") as watch:
-            link.job("driver-download", watch, driver.download, change.packages, access(run, change.release))
+            link.job("driver-download", watch, driver.download, change.packages, apt_access(run, change.release))

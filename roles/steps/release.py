@@ -15,7 +15,7 @@ from gaudi_fleet.run.state import Run
 def write_releases(run: Run, host: str) -> None:
     for target in run.proposal.releases[host]:
         launch = target.service.launch
-        cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
+        files = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
         script = launch_script(launch, target.release.image)
         with errors_about(target.service.name), run.display.staging(host, target.service.name) as watch:
-            run.hosts[host].job(f"release-{target.release.id}", watch, stage, target.release, script, cookbook)
+            run.hosts[host].job(f"release-{target.release.id}", watch, stage, target.release, script, files)

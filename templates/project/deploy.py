@@ -1,4 +1,8 @@
-"""Bring the fleet to what its fleet file says: pyinfra inventory/prod.py deploy.py"""
+"""Bring the fleet to what its fleet file says: pyinfra inventory/prod.py deploy.py
+
+Keep every role, in this order. Your own pyinfra operations may go between them: pass `_if=roles.may_change` to keep
+them off held hosts.
+"""
 
 from gaudi_fleet import roles
 
@@ -15,6 +19,6 @@ roles.release()  # write the release, and try its fixes in a throwaway container
 roles.replica()  # the agent, the gates and the units: nothing here restarts an engine
 roles.balancer()  # HAProxy learns of new replicas; their gates keep them out until they pass
 
-roles.driver()  # where one is pinned, and with leave: drain, install, reboot, probe
-roles.rollout()  # replicas that are out, a canary, then a sliding window
-roles.finish()  # balancers forget what is gone; the ledger; the summary
+roles.driver()  # where one is pinned and a reboot is allowed: drain, install, reboot, probe
+roles.rollout()  # replicas that are out of service, a canary, then a sliding window
+roles.finish()  # remove retired replicas from the balancers, and record the run

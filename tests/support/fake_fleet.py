@@ -116,6 +116,11 @@ class FakeLink:
         return SwapOutcome()
 
 
+def lose_weights(host):
+    """A test's deploy.py calls this to change a host between the plan and the lock."""
+    SURVEYS[host] = replace(SURVEYS[host], weights=())
+
+
 def run_shell_command(connector, command, *_, **__):
     """Only the operations and facts of a deploy.py's own come here. The event is the command's first word."""
     return happens(connector.host.name, str(command).split()[0]), CommandOutput([])

@@ -128,7 +128,7 @@ def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inven
     return Problem(
         service.name,
         f"no more replicas may stop (max_unavailable is {service.budget.max_unavailable}): {names}",
-        f"mend that, or go on without it: gaudi-fleet hold {inventory} {out[0].host} --reason '...'",
+        f"repair that, or go on without it: gaudi-fleet hold {inventory} {out[0].host} --reason '...'",
     )
 
 
@@ -167,7 +167,7 @@ def _must_wait(service: ServicePlan, step: ReplicaStep, running: Sequence[Replic
 def _capacity(
     replicas: Sequence[ObservedReplica], running: Sequence[ReplicaStep]
 ) -> tuple[set[ReplicaKey], set[ReplicaKey]]:
-    """The replicas that the budget counts, and those that will go on serving whatever the running steps do."""
+    """Return the replicas that the budget counts, and those that will go on serving whatever the running steps do."""
     counted = {existing.key for existing in replicas if existing.hold is None}
     serving = {existing.key for existing in replicas if existing.serving}
     for step in running:

@@ -1,5 +1,8 @@
-"""What `use_fleet` does. The inventory file is the one place that runs after pyinfra has read its command line and
-before it connects, and so the one place to disarm the defaults that would break a guarantee."""
+"""Implements `use_fleet`: loads the fleet file, and overrides the defaults of pyinfra that would break a guarantee.
+
+This happens in the inventory file because nothing else of the user's runs after pyinfra has read its command line and
+before it connects.
+"""
 
 from __future__ import annotations
 
@@ -44,10 +47,12 @@ class Invocation:
         return self.context.params.get(name)
 
 
+# This is a global because click's context, which is local to a greenlet, cannot be reached from deploy.py.
 current: Invocation | None = None
 
 
 def use(path: Path, inventory: Path | None = None) -> None:
+    """Load the fleet file at `path` for the command line that is reading this inventory."""
     global current
     context = click.get_current_context(silent=True)
     if context is None:
@@ -63,19 +68,23 @@ def use(path: Path, inventory: Path | None = None) -> None:
             current = Invocation(load_fleet(path), context)
         except FleetError as error:
             leave(error)
-        _disarm(current)
+        _override_defaults(current)
         _hook_after_loading(current)
         pyinfra_output.install(context.params, leave)
 
 
 def required(inventory: str) -> Invocation:
+    """Return the current invocation, or raise if the inventory has not called `use_fleet`."""
     if current is None:
         raise InputError(Problem(inventory, "it names no fleet file", 'call use_fleet("FILE.yaml") in it'))
     return current
 
 
 def leave(error: FleetError) -> NoReturn:
-    """Before anything has changed. In one of pyinfra's greenlets, even SystemExit is shown with a traceback."""
+    """Print the error and end the process at once. Use it only before anything has been changed.
+
+    Raising will not do, because in one of pyinfra's greenlets even SystemExit is shown with a traceback.
+    """
     click.secho(str(error), err=True, fg="red")
     if state.initialised:
         disconnect_all(state)
@@ -84,7 +93,7 @@ def leave(error: FleetError) -> NoReturn:
 
 
 def _check_groups(inventory: Path) -> None:
-    """Have each variable checked once the file has run, at the moment when pyinfra asks whether it is a group."""
+    """Check each variable of the inventory at the moment when pyinfra asks whether it is a group."""
     import pyinfra_cli.inventory  # not at the top, because importing it patches the standard library for gevent
 
     original = inspect.unwrap(pyinfra_cli.inventory._is_inventory_group)
@@ -104,10 +113,10 @@ def _check_groups(inventory: Path) -> None:
     pyinfra_cli.inventory._is_inventory_group = is_group  # type: ignore[assignment]
 
 
-def _disarm(invocation: Invocation) -> None:
+def _override_defaults(invocation: Invocation) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # pyinfra's handler exits 0, and lets callbacks go on
-    os.environ.setdefault("PYINFRA_PROGRESS", "off")  # its spinner would garble our live lines
-    state.check_for_changes = True  # or `-y --dry` shows nothing
+    os.environ.setdefault("PYINFRA_PROGRESS", "off")  # pyinfra's spinner would garble our live lines
+    state.check_for_changes = True  # without it, `-y --dry` shows nothing
     if invocation.flag("fail_percent") is None:
         config.FAIL_PERCENT = None  # a host that fails is reported, and the others go on
         state.should_raise_failed_hosts = None

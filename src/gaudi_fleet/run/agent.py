@@ -8,6 +8,7 @@ from gaudi_fleet.run.state import Run
 
 
 def put_agent(run: Run, host: str) -> None:
+    """Copy the agent to a host that runs another version. Jobs and units need it on disk; plain calls do not."""
     agent = zipapp.build()
     if run.observed.surveys[host].agent != agent.name:
         run.hosts[host].call(install.put_agent, run.fleet.name, agent.name, agent.base64)

@@ -1,4 +1,4 @@
-"""Telling the balancers which replicas there are."""
+"""Brings HAProxy's configuration on each balancer up to date with the replicas that exist or are about to."""
 
 from __future__ import annotations
 
@@ -24,48 +24,52 @@ from gaudi_fleet.run.state import Run, RunKind
 
 
 def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
-    """Returns the balancers that were serving and could not be brought up to date."""
+    """Update the outdated balancers, and return those that are still serving with an old configuration.
+
+    Only a deploy may change what clients see (services, ports and keys). Other commands change only the servers.
+    """
     wanted = backends(run.fleet, run.observed, pending)
     configuration = haproxy.configuration(run.fleet, wanted, run.secrets.credentials)
     surveys = dict(run.observed.surveys)
 
     def apply(host: str) -> None:
-        now, link = surveys[host].balancer or Balancer(), run.hosts[host]
-        if run.kind is not RunKind.DEPLOY and now.loaded and not configuration.looks_the_same_as(now.loaded):
-            if set(now.servers) == set(configuration.servers):
+        current, link = surveys[host].balancer or Balancer(), run.hosts[host]
+        if run.kind is not RunKind.DEPLOY and current.loaded and not configuration.looks_the_same_as(current.loaded):
+            if set(current.servers) == set(configuration.servers):
                 return
             what = "needs other servers, and would also get services, ports or keys that have not been deployed"
             raise FleetError(Problem(host, what, f"undo that edit of {run.fleet.path}, or deploy it first"))
         if problems := check_balancer(run.fleet, run.observed, host):
             raise FleetError(problems)
-        link.call(network.check_reach, _newcomers(run, wanted, now), run.fleet.timers.check_timeout)
+        link.call(network.check_reach, _new_gates(run, wanted, current), run.fleet.timers.check_timeout)
         put_agent(run, host)
         link.call(host_balancer.apply, zipapp.build().name, configuration.files, configuration.description)
         surveys[host] = replace(
             surveys[host], balancer=link.call(host_balancer.survey), files=link.call(systemd.digests)
         )
 
-    stale = [
+    outdated = [
         host for host in run.topology.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)
     ]
-    _, errors = run.hosts.each([host for host in stale if host not in run.excluded], apply)
+    _, errors = run.hosts.each([host for host in outdated if host not in run.excluded], apply)
     run.update(replace(run.observed, surveys=surveys))
     for host, error in errors.items():
         run.fail(error.problems, host)
-    return [host for host in running(run) if host in errors or (host in stale and host in run.excluded)]
+    return [host for host in running(run) if host in errors or (host in outdated and host in run.excluded)]
 
 
-def _newcomers(run: Run, wanted: Sequence[Placed], now: Balancer) -> tuple[Gate, ...]:
-    """The gates that a balancer has not heard of, on hosts that answer us."""
+def _new_gates(run: Run, wanted: Sequence[Placed], current: Balancer) -> tuple[Gate, ...]:
+    """List the gates that are new to a balancer, which must prove that it can reach them. Silent hosts are left out."""
     serving = {existing.key for existing in run.observed.replicas if existing.serving}
     return tuple(
         Gate(each.address, gate_port(each.replica.slot), (each.host, each.replica.name) in serving)
         for each in wanted
-        if each.host in run.observed.surveys and haproxy.server_name(each) not in now.servers
+        if each.host in run.observed.surveys and haproxy.server_name(each) not in current.servers
     )
 
 
 def running(run: Run) -> list[str]:
+    """List the balancers that answer us and have HAProxy running."""
     surveys = run.observed.surveys
     return [
         host
@@ -75,5 +79,6 @@ def running(run: Run) -> list[str]:
 
 
 def knows(run: Run, existing: ObservedReplica) -> bool:
+    """Whether every running balancer has this replica in its configuration."""
     name = haproxy.server_name(Placed(existing.host, existing.address, existing.replica))
     return all(name in found.servers for host in running(run) if (found := run.observed.surveys[host].balancer))

@@ -1,4 +1,4 @@
-"""Reading the files that a plan would write, and the edits that it would not notice."""
+"""Finds drift: files that a deploy would rewrite, and edited launch scripts, which it would not."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gaudi_fleet.run.state import Run
 
 
 def find(run: Run) -> tuple[Drift, ...]:
-    wanted = {host: _rewritten(run, host) for host in run.observed.surveys}
+    wanted = {host: _files_to_rewrite(run, host) for host in run.observed.surveys}
     texts, errors = run.hosts.each(
         wanted, lambda host: run.hosts[host].call(host_drift.read, world_readable(wanted[host]))
     )
@@ -29,7 +29,8 @@ def find(run: Run) -> tuple[Drift, ...]:
     return drift(wanted, texts, launches)
 
 
-def _rewritten(run: Run, host: str) -> list[File]:
+def _files_to_rewrite(run: Run, host: str) -> list[File]:
+    """List the files that exist on the host and that a deploy would replace with other content."""
     proposal, survey = run.proposal, run.observed.surveys[host]
     changes = (proposal.units.get(host), proposal.settings.get(host), proposal.firewalls.get(host))
     files = [file for change in changes if change for file in change.files]

@@ -1,4 +1,4 @@
-"""Taking replicas out of traffic for a while, and letting them back."""
+"""Carries out `hold` and `unhold`: takes replicas out of traffic and deploys, and puts them back once probed."""
 
 from __future__ import annotations
 
@@ -21,24 +21,23 @@ from gaudi_fleet.run.state import Run
 
 
 def hold(run: Run, name: str, reason: str) -> None:
-    _begin(run)
+    _lock_and_read(run)
     new = Hold(*holds.find(run.observed, name), reason, run.owner, time.time())
     covered = holds.covered(run.observed, new)
     holds.check_floor(run.fleet, run.observed, new)
     run.changes.append(f"{name}: held ({reason})")
-    _record(
-        run, new.host, [*(old for old in run.observed.holds if (old.host, old.replica) != (new.host, new.replica)), new]
-    )
+    others = [old for old in run.observed.holds if (old.host, old.replica) != (new.host, new.replica)]
+    _write_holds(run, new.host, [*others, new])
     if new.host in run.observed.surveys:
         run.fail(for_each(run, covered, partial(_drain, run)))
     else:
         balancers.configure(run, pending=())
         run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and the balancers leave it out")
-    _end(run, f"{name} is held")
+    _finish(run, f"{name} is held")
 
 
 def unhold(run: Run, name: str) -> None:
-    _begin(run)
+    _lock_and_read(run)
     where = holds.find(run.observed, name)
     old = next((each for each in run.observed.holds if (each.host, each.replica) == where), None)
     if old is None:
@@ -49,23 +48,24 @@ def unhold(run: Run, name: str) -> None:
     if old.host in run.observed.unreachable:
         raise FleetError(Problem(old.host, run.observed.unreachable[old.host], "it stays held until it can be probed"))
     run.changes.append(f"{name}: no longer held")
-    _record(run, old.host, [each for each in run.observed.holds if each != old])
+    _write_holds(run, old.host, [each for each in run.observed.holds if each != old])
     if any(not balancers.knows(run, existing) for existing in holds.covered(run.observed, old)):
         balancers.configure(run, pending=())
     released = [existing for existing in holds.covered(run.observed, old) if existing.hold is None]
     run.fail(for_each(run, released, partial(_readmit, run)))
-    _end(run, f"{name} is no longer held")
+    _finish(run, f"{name} is no longer held")
 
 
-def _begin(run: Run) -> None:
+def _lock_and_read(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
     planning.read_fleet(run, wait=True)
-    # First of all: a host that is back must know of its hold before a balancer hears of it, or before the hold ends.
+    # A host that was away when it was held must learn of that before a balancer hears of it, or the hold ends.
     for host, missed in missing_holds(run.observed).items():
         run.hosts[host].call(put, missed)
 
 
-def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
+def _write_holds(run: Run, host: str, wanted: Sequence[Hold]) -> None:
+    """Write the fleet's holds to the ledger, and this host's own holds to the host if it answers."""
     surveys, own = dict(run.observed.surveys), tuple(each for each in wanted if each.host == host)
     if host in surveys:
         put_agent(run, host)
@@ -78,7 +78,7 @@ def _record(run: Run, host: str, wanted: Sequence[Hold]) -> None:
 
 
 def _drain(run: Run, existing: ObservedReplica) -> None:
-    name, subject = existing.replica.name, " ".join(existing.key)
+    name, subject = existing.replica.name, str(existing.key)
     with run.display.progress(existing.host, name) as watch:
         left = run.hosts[existing.host].job(f"drain-{name}", watch, await_drained, name)
     if left:
@@ -88,9 +88,9 @@ def _drain(run: Run, existing: ObservedReplica) -> None:
 
 def _readmit(run: Run, existing: ObservedReplica) -> None:
     admit(run, existing)
-    run.display.say(f"{' '.join(existing.key)}  probed again, and serving {existing.replica.current.label}", "green")
+    run.display.say(f"{existing.key}  probed again, and serving {existing.replica.current.label}", "green")
 
 
-def _end(run: Run, result: str) -> None:
+def _finish(run: Run, result: str) -> None:
     ledger.write(run, "failed" if run.problems else "done")
     run.display.say(result)

@@ -1,4 +1,4 @@
-"""Writing the ledger to every state host that answers."""
+"""Writes the ledger (replica placement, holds and the history of runs) to every state host that answers."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from gaudi_fleet.run.state import Run
 
 
 def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
+    """Record this run as `unfinished`, `done` or `failed`. Replicas that `pending` steps will start are listed too."""
     observed = run.observed
     entry = Entry(
         run.began, run.owner, run.command, tuple(run.changes), result, (*map(str, run.problems), *run.warnings)

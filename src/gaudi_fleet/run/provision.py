@@ -1,4 +1,4 @@
-"""What the steps that install packages and drivers have in common."""
+"""Helpers for the two steps that install software on hosts: `provision` and `driver`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from gaudi_fleet.plan.preflight import check_provisioned
 from gaudi_fleet.run.state import Run
 
 
-def access(run: Run, release: str | None) -> apt.Access:
+def apt_access(run: Run, release: str | None) -> apt.Access:
+    """Tell apt where to fetch from: Intel's repository for this release, or with None only the host's own sources."""
     wanted, timeout = run.fleet.provision, run.fleet.timers.stage_timeout
     if release is None:
         return apt.Access(timeout)
@@ -17,12 +18,9 @@ def access(run: Run, release: str | None) -> apt.Access:
 
 
 def read_again(run: Run, host: str, check: bool = True) -> None:
-    """The plan took this host for what it should have become."""
-    survey = run.hosts.survey(host)
-    run.update_survey(host, survey)
-    if (
-        check
-        and host in run.topology.gaudi
-        and (problems := check_provisioned(run.fleet, run.observed, host, run.proposal.plan))
-    ):
+    """Survey a provisioned host and repeat its checks, because the plan only assumed what it would become."""
+    run.update_survey(host, run.hosts.survey(host))
+    if not check or host not in run.topology.gaudi:
+        return
+    if problems := check_provisioned(run.fleet, run.observed, host, run.proposal.plan):
         raise FleetError(problems)

@@ -1,4 +1,4 @@
-"""Freeing what no release needs."""
+"""Carries out `prune`: deletes the images, weights, releases and caches that no replica or rollback needs."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from gaudi_fleet.plan.prune import Pruning, pruning
 from gaudi_fleet.run import ledger, planning
 from gaudi_fleet.run.state import Run
 
-LONGEST_REMOVAL = 900
+REMOVAL_TIMEOUT = 900  # seconds for one item, which may be a model of several hundred gigabytes
 
 
 def prune(run: Run, dry: bool) -> Pruning:
-    """Returns what was removed, or would be."""
+    """Delete what is unused, and return it. With `dry`, only return it."""
     if not dry:
         run.hosts.lock(run.owner, run.command)
     planning.read_fleet(run, wait=not dry)
@@ -24,12 +24,11 @@ def prune(run: Run, dry: bool) -> Pruning:
     removed = {host: list(items) if dry else [] for host, items in planned.items.items()}
 
     def clear(host: str) -> None:
-        # Not a job: that would outlive the lock, and could delete what the next deploy is staging.
-        run.hosts[host].timeout = LONGEST_REMOVAL
+        # Plain calls are used because a job would outlive the lock, and could delete what the next deploy is staging.
         for item in planned.items[host]:
             run.display.say(f"{host}  {'would remove' if dry else 'removing'} {_described(item)}")
             if not dry:
-                run.hosts[host].call(remove, item)
+                run.hosts[host].within(REMOVAL_TIMEOUT).call(remove, item)
                 removed[host].append(item)
 
     _, errors = run.hosts.each(planned.items, clear)
@@ -42,16 +41,19 @@ def prune(run: Run, dry: bool) -> Pruning:
 
 
 def summary(items: tuple[Artifact, ...]) -> str:
-    return f"{count(len(items), 'item')}, up to {size(sum(item.bytes for item in items))}"  # images share layers
+    """Count items and their size. The size is an upper bound, because images share layers."""
+    return f"{count(len(items), 'item')}, up to {size(sum(item.bytes for item in items))}"
 
 
 def _plan(run: Run) -> Pruning:
     observed = run.observed
-    silent = [Problem(host, why, "it is left alone") for host, why in observed.unreachable.items()]
+    unreachable = [Problem(host, why, "it is left alone") for host, why in observed.unreachable.items()]
     if not any(host in observed.surveys for host in run.topology.state_hosts):
-        raise FleetError([*silent, Problem(run.topology.name, "with no state host, what is in use cannot be known")])
+        raise FleetError(
+            [*unreachable, Problem(run.topology.name, "with no state host, what is in use cannot be known")]
+        )
     found, errors = run.hosts.each(observed.surveys, lambda host: run.hosts[host].call(read, run.fleet.weights.path))
-    run.fail(problem for problem in silent if problem.where not in observed.held_hosts)
+    run.fail(problem for problem in unreachable if problem.where not in observed.held_hosts)
     run.fail(problem for error in errors.values() for problem in error.problems)
     return pruning(run.fleet, observed, found)
 

@@ -72,11 +72,11 @@ def admit(run: Run, existing: ObservedReplica, next_step: str = "") -> None:
     if result.error:
         raise FleetError(Problem(existing.host, result.error))
     if lines := result.outcome.failure.splitlines():
-        raise FleetError(Problem(" ".join(existing.key), f"FAILED {line}", next_step) for line in lines)
+        raise FleetError(Problem(str(existing.key), f"FAILED {line}", next_step) for line in lines)
 
 
 def for_each(run: Run, replicas: Sequence[ObservedReplica], action: Callable[[ObservedReplica], None]) -> list[Problem]:
     """Apply the action to all of these replicas in parallel, and return the problems that it raised."""
-    by_name = {" ".join(existing.key): existing for existing in replicas}
+    by_name = {str(existing.key): existing for existing in replicas}
     _, errors = run.hosts.each(by_name, lambda name: action(by_name[name]))
     return [problem for error in errors.values() for problem in error.problems]

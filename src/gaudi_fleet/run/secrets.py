@@ -1,4 +1,4 @@
-"""A fleet's secrets, each read once, and only by a run that needs it."""
+"""Reads a fleet's secrets on the controller. Each is read once, and only by a run that needs it."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ class Secrets:
 
     @cached_property
     def ca(self) -> str | None:
-        """The certificates alone: Python's ssl takes only ASCII, which a bundle's comments need not be."""
+        """The CA bundle's certificates without its comments, which may not be the ASCII that Python's ssl requires."""
         path = self._fleet.downloads.ca_file
-        if (text := _pem(path, errors="replace")) is None:
+        if (text := _read_pem(path, errors="replace")) is None:
             return None
         if not (blocks := CERTIFICATE.findall(text)):
             raise InputError(Problem(str(path), "has no PEM certificate", "convert it with `openssl x509`"))
@@ -45,10 +45,10 @@ class Secrets:
     def credentials(self) -> Credentials:
         services = self._fleet.services.values()
         keys = {service.name: [reveal(key) for key in service.api_keys] for service in services if service.api_keys}
-        return Credentials(_pem(self._fleet.certificate), keys)
+        return Credentials(_read_pem(self._fleet.certificate), keys)
 
 
-def _pem(path: Path | None, errors: str = "strict") -> str | None:
+def _read_pem(path: Path | None, errors: str = "strict") -> str | None:
     try:
         return path.read_text(errors=errors) if path else None
     except OSError as error:

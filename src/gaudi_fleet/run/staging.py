@@ -1,4 +1,4 @@
-"""What the steps that stage images, weights and releases have in common."""
+"""Helpers for the steps that put images, weights and releases on a host before any replica needs them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gaudi_fleet.run.state import Run
 
 
 def check_host_storage(run: Run, host: str) -> None:
-    """Judge the host's disks again, now that its images have taken their room."""
+    """Check the host's free disk space again, now that its images have been pulled."""
     survey, plan = run.hosts.survey(host), run.proposal.plan
     targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in plan.targets[host]]
     facts = HostFacts(host, run.fleet, run.observed.with_survey(host, survey), targets, plan.steps_on(host))
@@ -39,6 +39,7 @@ def _with_size(run: Run, host: str, target: Target) -> Target:
 
 @contextlib.contextmanager
 def errors_about(subject: str) -> Iterator[None]:
+    """Put the name of a model or service in front of each problem that the block raises."""
     try:
         yield
     except FleetError as error:
@@ -46,5 +47,5 @@ def errors_about(subject: str) -> Iterator[None]:
 
 
 def job_name(kind: str, subject: str) -> str:
-    """Named for its work, so that a later run finds it still going and follows it."""
+    """Name a job after its work, so that a later run which needs the same work joins it instead of repeating it."""
     return f"{kind}-{hashlib.sha256(subject.encode()).hexdigest()[:12]}"

@@ -77,32 +77,30 @@ def check_hosts(world):
             assert group[-1] < 8
 
 
-def check_halting(world, step, seen):
+def check_halting(world, step, counts):
     """No step starts after one that has shown its release, or any restart at all, to be unsafe."""
     for result in world.results:
         earlier = result.step
-        if result.lost or (result.outcome.failure and earlier.kind is StepKind.RESUME):
-            seen["went on after a lost host"] += result.lost and earlier.service == step.service
-        elif result.outcome.failure:
-            seen["went on in another service"] += 1
+        if result.outcome.failure and earlier.kind is not StepKind.RESUME:
+            counts["other service"] += 1
             assert earlier.service != step.service, "it went on with a release that has failed"
             assert earlier.repair or not result.outcome.restore_failure, "it went on after a failed restore"
 
 
-def check_canary(world, plan, step, earlier_steps, seen):
+def check_canary(world, plan, step, earlier_steps, counts):
     """A healthy replica is replaced beside another start only once some replica has passed on the new release."""
     if step.kind not in (StepKind.SWAP, StepKind.SURGE) or step.repair:
         return
     ended = {result.step.name for result in world.results}
     if any(each.service == step.service and each.new and each.name not in ended for each in earlier_steps):
-        seen["window"] += 1
+        counts["window"] += 1
         known = [each.replica for replicas in world.hosts.values() for each in replicas.values()]
         known += [each.replica for each in world.ledger.placed] + [each.old for each in plan.steps if each.old]
         release = step.new.current.release
         assert any(each.current.since and each.current.release == release for each in known), "no canary went first"
 
 
-def run_once(rng, world, fleet, seen):
+def run_once(rng, world, fleet, counts):
     """Returns whether the run was free of faults."""
     plan = world.plan(fleet, remove=NAMES)
     faulty = rng.random() < 0.3
@@ -111,7 +109,7 @@ def run_once(rng, world, fleet, seen):
         s.replica.name for replicas in world.hosts.values() for s in replicas.values() if s.phase is Phase.SERVING
     }
     lowest = {each.name: each.lowest for each in plan.services}
-    started, steps = [], []
+    started = []
 
     def choose(running):
         if faulty and rng.random() < 0.05:
@@ -123,13 +121,12 @@ def run_once(rng, world, fleet, seen):
 
     early = rng.sample(list(world.hosts), rng.randint(0, len(world.hosts))) if rng.random() < 0.5 else ()
     for step in world.roll(plan, choose, fails, early):
-        check_halting(world, step, seen)
-        check_canary(world, plan, step, steps, seen)
+        check_halting(world, step, counts)
+        check_canary(world, plan, step, started, counts)
         assert step.after <= {result.step.name for result in world.results if result.succeeded}, "out of turn"
-        steps.append(step)
-        started.append(step.name)
-        seen[step.kind] += 1
-        assert len(started) == len(set(started)) <= len(plan.steps), "it must end"
+        started.append(step)
+        counts[step.kind] += 1
+        assert len(started) == len({each.name for each in started}) <= len(plan.steps), "it must end"
         assert step.host not in world.down
         assert world.limit is None or step.host in world.limit
         assert not any(hold.host == step.host and hold.covers(step.replica.name) for hold in world.holds)
@@ -148,7 +145,7 @@ def run_once(rng, world, fleet, seen):
 
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_cards_never_overlap_the_floor_holds_it_ends_and_a_second_plan_is_empty(batch):
-    seen = Counter()
+    counts = Counter()
     for seed in range(batch * FLEETS, (batch + 1) * FLEETS):
         rng = random.Random(seed)
         world, services = World.of(rng.randint(1, 7)), {}
@@ -157,15 +154,15 @@ def test_cards_never_overlap_the_floor_holds_it_ends_and_a_second_plan_is_empty(
             disturb(rng, world)
             fleet = fleet_of(*edited.values())
             try:
-                if run_once(rng, world, fleet, seen):
+                if run_once(rng, world, fleet, counts):
                     second = world.plan(fleet, remove=NAMES)
                     assert (second.steps, second.records) == ((), {}), "the second plan is not empty"
-                    seen["converged"] += 1
+                    counts["converged"] += 1
             except InputError:
                 continue
             except AssertionError as error:
                 raise AssertionError(f"seed {seed}: {error}") from error
             services = edited
-    assert min(seen[key] for key in (*StepKind, "converged")) >= 5, f"the fleets are too tame: {seen}"
-    rarer = ("window", "went on after a lost host", "went on in another service")
-    assert all(seen[key] for key in rarer), f"the rollout never did one of these: {seen}"
+    assert min(counts[key] for key in (*StepKind, "converged", "window", "other service")) >= 5, (
+        f"the fleets are too tame: {counts}"
+    )

@@ -45,6 +45,14 @@ class Project:
         assert old in self.deploy_py.read_text()
         self.deploy_py.write_text(self.deploy_py.read_text().replace(old, new, 1))
 
+    def add_operation(self, after, arguments=""):
+        """Add an operation called "Mine", whose event is `mine`, on the line of a role."""
+        self.edit("import roles", "import roles; from pyinfra.operations import server")
+        self.edit(f"roles.{after}()", f'roles.{after}(); server.shell(name="Mine", commands=["mine"], {arguments})')
+
+    def lose_weights_after_the_plan(self, host):
+        self.edit("roles.plan()", f"roles.plan(); import __main__; __main__.lose_weights({host!r})")
+
     def deploy(self, *flags, fails=(), status=0):
         """Run pyinfra. `fails` names the events that fail, such as "g2 image"."""
         (self.folder / "faults.json").write_text(json.dumps(fails))

@@ -37,21 +37,16 @@ def test_an_early_canary_that_fails_stops_the_rollout(project):
     assert "2 replicas untouched" in project.output
 
 
-def add_operation(project, after):
-    project.edit("import roles", "import roles; from pyinfra.operations import server")
-    project.edit(f"roles.{after}()", f'roles.{after}(); server.shell("mine")')
-
-
 @pytest.mark.parametrize("after", ["image", "release", "driver"])
 def test_the_canary_does_not_overtake_an_operation_of_the_users_own(project, after):
-    add_operation(project, after)
+    project.add_operation(after)
     project.deploy()
     assert {f"{host} {event}" for host in GAUDI for event in ("mine", "release")} <= before_first_swap(project)
 
 
 @pytest.mark.parametrize("after", ["firewall", "rollout"])
 def test_an_operation_before_staging_or_after_the_rollout_does_not_delay_the_canary(project, after):
-    add_operation(project, after)
+    project.add_operation(after)
     project.deploy()
     assert "g3 release" not in before_first_swap(project)
 

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from gaudi_fleet.agent.model.firewall import Firewall
 from support import REPOSITORY
 
 GAUDI = ["g1", "g2", "g3"]
@@ -56,10 +57,7 @@ def test_a_missing_role_that_has_no_work_is_accepted(project):
 
 def test_a_missing_role_that_gets_work_under_the_lock_stops_the_deploy(project):
     project.edit("roles.weights()", "")
-    lose_weights = (
-        "import __main__, dataclasses; s = __main__.SURVEYS; s['g2'] = dataclasses.replace(s['g2'], weights=())"
-    )
-    project.edit("roles.lock()", f"{lose_weights}\nroles.lock()")
+    project.lose_weights_after_the_plan("g2")
     project.deploy(status=1)
     assert "roles.weights() is not called" in project.output
     assert project.hosts_with("image") == project.upgraded() == []
@@ -112,9 +110,8 @@ def test_a_condition_that_keeps_roles_only_from_hosts_without_work_is_accepted(p
 
 
 def test_a_step_for_the_whole_fleet_runs_even_if_the_only_host_that_called_it_has_failed(project):
-    project.change_host("g1", firewall=type(project.surveys["g1"].firewall)())
+    project.change_host("g1", firewall=Firewall(), files={})
     only_if(project, "firewall", 'host.name == "g1"')
-    project.change_host("g1", files={})
     project.deploy(fails=["g1 provision"], status=1)
     assert project.hosts_with("firewall") == ["g1"]
 

@@ -4,16 +4,13 @@ import re
 
 import pytest
 
+from gaudi_fleet.agent.model.firewall import Firewall
+from gaudi_fleet.agent.model.survey import Docker
 from gaudi_fleet.roles.sequence import ROLES
 from support import REPOSITORY
 
 GAUDI = ["g1", "g2", "g3"]
 PLACES = ("plan", *ROLES)
-
-
-def add_operation(project, after, arguments=""):
-    project.edit("import roles", "import roles; from pyinfra.operations import server")
-    project.edit(f"roles.{after}()", f'roles.{after}(); server.shell(name="Mine", commands=["mine"], {arguments})')
 
 
 def events_after(project, event):
@@ -22,7 +19,7 @@ def events_after(project, event):
 
 @pytest.mark.parametrize("after", PLACES)
 def test_a_host_on_which_an_operation_fails_is_left_as_it_is_and_the_others_go_on(project, after):
-    add_operation(project, after)
+    project.add_operation(after)
     project.deploy(fails=["g1 mine"], status=1)
     assert 'g1: your operation "Mine" failed, so the deploy changes nothing more on this host' in project.output
     assert {event for event in events_after(project, "g1 mine") if event.startswith("g1")} <= {"g1 lock"}
@@ -33,7 +30,7 @@ def test_a_host_on_which_an_operation_fails_is_left_as_it_is_and_the_others_go_o
 
 @pytest.mark.parametrize("after", ["plan", "image", "driver"])
 def test_an_ignored_error_fails_nothing(project, after):
-    add_operation(project, after, "_ignore_errors=True")
+    project.add_operation(after, "_ignore_errors=True")
     project.deploy(fails=["g1 mine"])
     assert project.upgraded() == GAUDI
 
@@ -46,7 +43,7 @@ def test_ignoring_all_errors_does_not_let_a_host_go_on_after_a_step_of_ours_has_
 
 @pytest.mark.parametrize("after", ["plan", "lock", "image", "driver"])
 def test_a_failure_beyond_fail_percent_stops_everything(project, after):
-    add_operation(project, after)
+    project.add_operation(after)
     project.deploy("--fail-percent", "0", fails=["g2 mine"], status=1)
     assert "Over 0% of hosts failed" in project.output
     assert {event.split()[1] for event in events_after(project, "g2 mine")} <= {"mine", "ledger"}
@@ -55,14 +52,14 @@ def test_a_failure_beyond_fail_percent_stops_everything(project, after):
 
 
 def test_a_failure_within_fail_percent_stops_only_its_host(project):
-    add_operation(project, "image")
+    project.add_operation("image")
     project.deploy("--fail-percent", "30", fails=["g2 mine"], status=1)
     assert project.upgraded() == ["g1", "g3"]
 
 
 @pytest.mark.parametrize(("limit", "upgraded"), [("g1,g2", ["g1"]), ("g2", [])])
 def test_a_failure_inside_a_limit(project, limit, upgraded):
-    add_operation(project, "lock")
+    project.add_operation("lock")
     project.deploy(*(f"--limit={host}" for host in limit.split(",")), fails=["g2 mine"], status=1)
     assert 'g2: your operation "Mine" failed' in project.output
     assert project.hosts_with("mine") == limit.split(",")
@@ -71,7 +68,7 @@ def test_a_failure_inside_a_limit(project, limit, upgraded):
 
 
 def test_a_dry_run_names_the_operation_and_runs_nothing(project):
-    add_operation(project, "lock")
+    project.add_operation("lock")
     project.deploy("--dry", fails=["g2 mine"])
     assert 'note: the plan does not cover your own operations: "Mine"' in project.output
     assert project.events == []
@@ -86,29 +83,35 @@ def test_a_failed_fact_fails_its_host(project):
 
 
 def test_a_balancer_on_which_an_operation_fails_keeps_its_configuration(project):
-    add_operation(project, "replica")
+    project.add_operation("replica")
     project.deploy(fails=["lb mine"], status=1)
     assert project.hosts_with("balancer") == []
     assert project.upgraded() == GAUDI  # Swaps keep their ports, so the old configuration still finds them.
 
 
+def test_no_replica_moves_to_a_port_that_a_failed_balancer_does_not_know(project):
+    for host in ("g2", "g3"):
+        project.change_host(host, replicas=())
+    project.want("v0.30.0", replicas=1)  # A service's only replica is replaced from another host.
+    project.add_operation("lock")
+    project.deploy(fails=["lb mine"], status=1)
+    assert "lb: may be serving with an old configuration" in project.output
+    assert project.hosts_with("add") == project.hosts_with("remove") == []
+
+
 def test_a_host_on_which_an_operation_fails_keeps_its_firewall(project):
     for host in GAUDI:
-        project.change_host(host, firewall=type(project.surveys[host].firewall)())
-    add_operation(project, "lock")
+        project.change_host(host, firewall=Firewall())
+    project.add_operation("lock")
     project.deploy(fails=["g2 mine"], status=1)
     assert project.hosts_with("firewall") == ["g1", "g3"]
 
 
 def test_no_operation_runs_after_the_deploy_has_been_aborted(project):
-    project.want("v0.30.0", hosts=["g1", "g2", "g3"])
     project.hold("g3")  # It has no work, so pyinfra does not count it as failed.
     project.edit("roles.weights()", "")
-    lose_weights = (
-        "import __main__, dataclasses; s = __main__.SURVEYS; s['g2'] = dataclasses.replace(s['g2'], weights=())"
-    )
-    add_operation(project, "lock")
-    project.edit("roles.lock()", f"{lose_weights}\nroles.lock()")
+    project.add_operation("lock")
+    project.lose_weights_after_the_plan("g2")
     project.deploy(status=1)
     assert "remaining operations of deploy.py are not run" in project.output
     assert project.hosts_with("mine") == []
@@ -116,7 +119,7 @@ def test_no_operation_runs_after_the_deploy_has_been_aborted(project):
 
 def test_an_unguarded_operation_runs_on_a_held_host_and_the_plan_says_so(project):
     project.hold("g3")
-    add_operation(project, "lock")
+    project.add_operation("lock")
     project.deploy()
     assert 'note: "Mine" also runs on held hosts (g3); `_if=roles.may_change`' in project.output
     assert project.hosts_with("mine") == [*GAUDI, "lb"]
@@ -124,8 +127,8 @@ def test_an_unguarded_operation_runs_on_a_held_host_and_the_plan_says_so(project
 
 def test_may_change_keeps_an_operation_off_held_hosts_and_hosts_that_failed_their_checks(project):
     project.hold("g3")
-    project.change_host("g2", docker=type(project.surveys["g2"].docker)(error="no answer"))
-    add_operation(project, "lock", "_if=roles.may_change")
+    project.change_host("g2", docker=Docker(error="no answer"))
+    project.add_operation("lock", "_if=roles.may_change")
     project.deploy(status=1)
     assert project.hosts_with("mine") == ["g1", "lb"]
     assert "also runs on held" not in project.output

@@ -1,4 +1,4 @@
-"""`gaudi-fleet plan`."""
+"""`gaudi-fleet plan`: shows the plan of a deploy and the files that have drifted, without running deploy.py."""
 
 from __future__ import annotations
 

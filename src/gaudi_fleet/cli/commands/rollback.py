@@ -1,4 +1,4 @@
-"""`gaudi-fleet rollback`."""
+"""`gaudi-fleet rollback`: runs the steps of a deploy that a return to the previous release needs."""
 
 from __future__ import annotations
 
@@ -26,9 +26,7 @@ def command(inventory: str, service: str, dry: bool, as_json: bool) -> None:
     """Take a service back to its previous good release, under the same guarantees as a deploy."""
     with connect(inventory) as hosts:
         if service not in hosts.fleet.services:
-            raise InputError(
-                Problem(service, "the fleet has no such service", suggest(service, hosts.fleet.services))
-            )
+            raise InputError(Problem(service, "the fleet has no such service", suggest(service, hosts.fleet.services)))
         run = Run(hosts, Display(stderr=as_json), RunKind.ROLLBACK, service, describers=DESCRIBERS)
         read_and_plan(run, wait=not dry)
         if not dry:
