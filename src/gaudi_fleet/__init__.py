@@ -1,17 +1,43 @@
-"""Serve LLMs on bare-metal Intel Gaudi 2 hosts. The public surface is `use_fleet` and `gaudi_fleet.roles`."""
+"""Serve LLMs on bare-metal Intel Gaudi 2 hosts. The public interface is `use_fleet` and `gaudi_fleet.roles`."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 __all__ = ["use_fleet"]
 
 
 def use_fleet(path: str | os.PathLike[str]) -> None:
-    """Call this in an inventory file. A relative path starts at that file's folder."""
-    from gaudi_fleet.remote import pyinfra_setup  # not at the top: it brings in pyinfra
-
+    """Name the fleet file of an inventory. Call it in the inventory file; a relative path starts at its folder."""
     inventory = Path(sys._getframe(1).f_globals.get("__file__", ""))
-    pyinfra_setup.use(inventory.parent / path, inventory if inventory.is_file() else None)
+    with _starting_quickly():
+        # These imports are here because they bring in pyinfra, which most users of this package do not need.
+        import pyinfra
+
+        from gaudi_fleet.remote import pyinfra_setup
+
+        pyinfra_setup.use(inventory.parent / path, inventory if inventory.is_file() else None)
+        if pyinfra.is_cli and pyinfra_setup.current:
+            from gaudi_fleet import roles  # noqa: F401 (deploy.py imports it next, when bytecode is no longer saved)
+
+
+@contextlib.contextmanager
+def _starting_quickly() -> Iterator[None]:
+    """Save the bytecode of what is imported meanwhile, and keep it out of the garbage collector's passes.
+
+    pyinfra turns bytecode off to keep the user's folders clean. After an install that does not compile, such as an
+    editable one or uv's, every run would compile this package and pydantic again.
+    """
+    dont_write_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, bool(sys.flags.dont_write_bytecode)
+    gc.disable()
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = dont_write_bytecode
+        gc.freeze()
+        gc.enable()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from gaudi_fleet.agent.model.timers import Timers
@@ -21,8 +22,10 @@ from gaudi_fleet.spec.validation import Wrong, validate
 def load_fleet(path: Path) -> Fleet:
     """Raises InputError with every problem, each with its file and line."""
     report, missing = Report(), Report()
-    root = yaml_reader.read(Path(os.path.abspath(path)), report)
-    fleet = _Reader(root, report, missing).fleet() if root else None
+    with ThreadPoolExecutor(1) as pool:
+        builtin_pack = pool.submit(packs.builtin)  # Another process lists the fixes while this one parses.
+        root = yaml_reader.read(Path(os.path.abspath(path)), report)
+        fleet = _Reader(root, builtin_pack, report, missing).fleet() if root else None
     if not fleet or report.problems:
         report.problems |= missing.problems
         raise report.error()
@@ -30,10 +33,15 @@ def load_fleet(path: Path) -> Fleet:
 
 
 class _Reader:
-    """Validating the whole file reports its wrong keys. Each part is then read alone, so that none hides another."""
+    """Builds the Fleet from a parsed fleet file.
 
-    def __init__(self, root: Location, report: Report, missing: Report) -> None:
+    Validating the whole file reports its wrong keys. If that fails, each image and service is validated alone, so that
+    an error in one does not hide the deeper problems of another.
+    """
+
+    def __init__(self, root: Location, builtin_pack: Future[Pack], report: Report, missing: Report) -> None:
         self.root = root
+        self.builtin_pack = builtin_pack
         self.report = report
         self.missing = missing
         self.folders = [root.file.parent, root.file.parent.parent]  # the inventory's, then the project's
@@ -46,9 +54,12 @@ class _Reader:
     def fleet(self) -> Fleet | None:
         file = validate(FleetFile, self.root, self.report)
         for label, place in (self.root / "images").entries():
-            if image := self.image(label, place):
+            if image := self.image(label, place, file.images[label] if file else None):
                 self.images[label] = image
-        services = {name: self.service(name, place) for name, place in (self.root / "services").entries()}
+        services = {
+            name: self.service(name, place, file.services[name] if file else None)
+            for name, place in (self.root / "services").entries()
+        }
         certificate, ca_file = (
             self.file(self.root / "tls" / "certificate"),
             self.file(self.root / "downloads" / "ca_file"),
@@ -74,8 +85,8 @@ class _Reader:
             missing_files=tuple(self.missing.problems),
         )
 
-    def image(self, label: str, place: Location) -> Image | None:
-        entry = validate(ImageEntry, place, Report())
+    def image(self, label: str, place: Location, entry: ImageEntry | None) -> Image | None:
+        entry = entry or validate(ImageEntry, place, Report())
         declared = (place / "version").node.value
         version = versions.parse(str(declared)) or versions.parse(label)
         if version:
@@ -86,8 +97,8 @@ class _Reader:
             self.report.refuse(place, "the label is not a vllm-gaudi version", "write {ref: ..., version: v0.30.0}")
         return None
 
-    def service(self, name: str, place: Location) -> Service | None:
-        entry = validate(ServiceEntry, place, Report())
+    def service(self, name: str, place: Location, entry: ServiceEntry | None) -> Service | None:
+        entry = entry or validate(ServiceEntry, place, Report())
         if entry and (first := self.ports.setdefault(entry.port, place)) is not place:
             taken = f"{entry.port} is also the port of {first.keys[-1]}, on line {(first / 'port').node.line}"
             self.report.refuse(place / "port", taken, "give each service its own")
@@ -139,7 +150,9 @@ class _Reader:
     def pack(self, name: str) -> Pack | None:
         if name.lower() == "none":
             return None
-        return packs.builtin() if name == "builtin" else self.outside_pack(recipes.locate(name, self.folders))
+        return (
+            self.builtin_pack.result() if name == "builtin" else self.outside_pack(recipes.locate(name, self.folders))
+        )
 
     def file(self, place: Location) -> Path | None:
         typed = place.node.value

@@ -1,4 +1,4 @@
-"""The keys of the fleet file. The docstrings below fields are what an editor shows."""
+"""The keys of the fleet file, as pydantic models. Editors show the class docstrings and the descriptions."""
 
 from __future__ import annotations
 
@@ -148,14 +148,14 @@ class ImageEntry(Section):
 
     model_config = ConfigDict(json_schema_extra={"type": ["object", "string"]})
 
-    ref: Annotated[Text, AfterValidator(_ref)]
-    """REGISTRY/NAME@sha256:DIGEST"""
-    version: Version | None = None
-    """Of vllm-gaudi. By default, the label."""
-    allow_gaudi_sw: tuple[Filled, ...] = ()
-    """Gaudi software releases to accept in the image, whatever driver and recipe say."""
-    allow_version: tuple[Filled, ...] = ()
-    """Versions that the image may report in place of `version`."""
+    ref: Annotated[Text, AfterValidator(_ref)] = Field(description="REGISTRY/NAME@sha256:DIGEST")
+    version: Version | None = Field(default=None, description="Of vllm-gaudi. By default, the label.")
+    allow_gaudi_sw: tuple[Filled, ...] = Field(
+        default=(), description="Gaudi software releases to accept in the image, whatever driver and recipe say."
+    )
+    allow_version: tuple[Filled, ...] = Field(
+        default=(), description="Versions that the image may report in place of `version`."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -164,8 +164,7 @@ class ImageEntry(Section):
 
 
 class FixesEntry(Section):
-    pack: Filled = "builtin"
-    """builtin, none, or the path of a cookbook checkout."""
+    pack: Filled = Field(default="builtin", description="builtin, none, or the path of a cookbook checkout.")
     only: tuple[FixId, ...] | None = None
     skip: tuple[FixId, ...] = ()
 
@@ -173,44 +172,46 @@ class FixesEntry(Section):
 class Overrides(Section):
     """What a service changes in its recipe."""
 
-    env: Env = Field(default={})
-    """Added to the recipe's. null removes a variable."""
-    args: tuple[Text, ...] = ()
-    """One argument an item. A flag replaces the recipe's flag of that name."""
-    drop_args: tuple[Text, ...] = ()
-    """Flags of the recipe to leave out, without their values."""
-    mounts: Annotated[tuple[Annotated[Text, AfterValidator(_mount)], ...], AfterValidator(_distinct_targets)] = ()
-    """HOST:CONTAINER[:ro]"""
-    served_names: tuple[ServedName, ...] = ()
-    """Besides the model's id."""
+    env: Env = Field(default={}, description="Added to the recipe's. null removes a variable.")
+    args: tuple[Text, ...] = Field(
+        default=(), description="One argument an item. A flag replaces the recipe's flag of that name."
+    )
+    drop_args: tuple[Text, ...] = Field(
+        default=(), description="Flags of the recipe to leave out, without their values."
+    )
+    mounts: Annotated[tuple[Annotated[Text, AfterValidator(_mount)], ...], AfterValidator(_distinct_targets)] = Field(
+        default=(), description="HOST:CONTAINER[:ro]"
+    )
+    served_names: tuple[ServedName, ...] = Field(default=(), description="Besides the model's id.")
     fixes: FixesEntry = FixesEntry.model_construct()
-    probes: Probes = Field(default={})
-    """By probe: block, warn, off, or its settings."""
+    probes: Probes = Field(default={}, description="By probe: block, warn, off, or its settings.")
 
 
 class EngineEntry(Overrides):
     """The part of a service that decides what its engine runs."""
 
-    recipe: Filled
-    """An id under recipes/, or a path."""
-    image: Filled
-    """A label under `images`."""
+    recipe: Filled = Field(description="An id under recipes/, or a path.")
+    image: Filled = Field(description="A label under `images`.")
 
 
 class ServiceEntry(EngineEntry):
     replicas: Annotated[int, PlainValidator(whole(0, 9999)), NUMBER]
-    port: Annotated[int, PlainValidator(_port), NUMBER]
-    """On every balancer."""
-    hosts: Annotated[str | tuple[str, ...] | None, PlainValidator(_hosts), json_types("string", "array")] = None
-    """An inventory group, or a list of names."""
-    revision: Annotated[Text, matching(r"[^\s-]\S*", "a branch, a tag or a commit", "write it like main")] = "main"
-    """Of the weights. Resolved once, and kept until this line changes."""
-    extra_files: tuple[Annotated[Filled, AfterValidator(_file_pattern)], ...] = ()
-    """Files of the model's repository to download although vLLM would not load them, as patterns like original/*."""
+    port: Annotated[int, PlainValidator(_port), NUMBER] = Field(description="On every balancer.")
+    hosts: Annotated[str | tuple[str, ...] | None, PlainValidator(_hosts), json_types("string", "array")] = Field(
+        default=None, description="An inventory group, or a list of names."
+    )
+    revision: Annotated[Text, matching(r"[^\s-]\S*", "a branch, a tag or a commit", "write it like main")] = Field(
+        default="main", description="Of the weights. Resolved once, and kept until this line changes."
+    )
+    extra_files: tuple[Annotated[Filled, AfterValidator(_file_pattern)], ...] = Field(
+        default=(),
+        description="Patterns, like original/*, of the model's files to download although vLLM would not load them.",
+    )
     routing: Literal["prefix", "least-busy"] = Service.routing
     api_keys: tuple[SecretEntry, ...] = ()
-    max_unavailable: Budget = "1"
-    """Replicas that a rollout may have out at once: a count or a percentage."""
+    max_unavailable: Budget = Field(
+        default="1", description="Replicas that a rollout may have out at once: a count or a percentage."
+    )
     allow_downtime: Switch = False
     start_timeout: Duration = Service.start_timeout
     drain_timeout: Duration = Service.drain_timeout
@@ -225,8 +226,7 @@ class WeightsEntry(Section):
     path: Annotated[Text, matching("/+[^:/][^:]*", "a folder to mount", "use an absolute path with no colon")] = (
         Weights.path
     )
-    shared: Switch = False
-    """All hosts see the same files at `path`."""
+    shared: Switch = Field(default=False, description="All hosts see the same files at `path`.")
     endpoint: Url = Weights.endpoint
     token: SecretEntry | None = None
 
@@ -238,19 +238,19 @@ class DownloadsEntry(Section):
 
 
 class ProvisionEntry(Section):
-    hugepages: Annotated[int, PlainValidator(whole(0, 9_999_999)), NUMBER] = Provision.hugepages
-    """The fewest 2 MiB pages on a Gaudi host. A larger number is never lowered, and 0 sets no floor."""
-    drivers: dict[Filled, GaudiRelease] = Field(default={})
-    """Intel's driver release, by inventory group. Without it, drivers are left alone."""
-    repository: Url = Provision.repository
-    """Intel's apt repository, or a mirror."""
-    repository_key: Url = Provision.repository_key
-    """The key that signs it."""
+    hugepages: Annotated[int, PlainValidator(whole(0, 9_999_999)), NUMBER] = Field(
+        default=Provision.hugepages,
+        description="The fewest 2 MiB pages on a Gaudi host. A larger number is never lowered, and 0 sets no floor.",
+    )
+    drivers: dict[Filled, GaudiRelease] = Field(
+        default={}, description="Intel's driver release, by inventory group. Without it, drivers are left alone."
+    )
+    repository: Url = Field(default=Provision.repository, description="Intel's apt repository, or a mirror.")
+    repository_key: Url = Field(default=Provision.repository_key, description="The key that signs it.")
 
 
 class TlsEntry(Section):
-    certificate: Filled
-    """A PEM file with the chain and the key."""
+    certificate: Filled = Field(description="A PEM file with the chain and the key.")
 
 
 _TIMERS: dict[str, Any] = {timer.name: (Duration, timer.default) for timer in dataclasses.fields(Timers)}
@@ -270,10 +270,12 @@ class FleetFile(Section):
     downloads: DownloadsEntry = DownloadsEntry.model_construct()
     provision: ProvisionEntry = ProvisionEntry.model_construct()
     tls: TlsEntry | None = None
-    allow_from: tuple[Address, ...] | None = None
-    """Besides the balancers, who may reach engine and gate ports."""
-    state_hosts: tuple[Filled, ...] = ()
-    """Where lock and ledger live. By default, the balancers."""
+    allow_from: tuple[Address, ...] | None = Field(
+        default=None, description="Besides the balancers, who may reach engine and gate ports."
+    )
+    state_hosts: tuple[Filled, ...] = Field(
+        default=(), description="Where lock and ledger live. By default, the balancers."
+    )
     timers: TimersEntry = Field(default_factory=TimersEntry)
 
     @model_validator(mode="before")

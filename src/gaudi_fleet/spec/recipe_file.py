@@ -34,24 +34,20 @@ class Rule(Section):
 
     flag: Annotated[Text, matching(r"-\S+", "a flag", "write it like --max-model-len")] | None = None
     env: EnvName | None = None
-    fix: FixId | None = None
-    """Never without this fix."""
-    image_from: Version | None = None
-    """No image before this version."""
+    fix: FixId | None = Field(default=None, description="Never without this fix.")
+    image_from: Version | None = Field(default=None, description="No image before this version.")
     at_least: Bound | None = None
     at_most: Bound | None = None
-    never: Filled | None = None
-    """A pattern with * that the value must not match."""
-    with_fix: FixId | None = None
-    """The flag or variable is set if, and only if, this fix runs."""
-    default: Text | None = None
-    """The engine's value when none is set. Without it, unset breaks a bound."""
-    when: EnvName | None = None
-    """The rule holds only while this variable is true."""
-    because: Filled
-    """The harm, worded to follow the setting: "corrupts this model's output"."""
-    instead: Filled | None = None
-    """The next step, if the obvious one will not do."""
+    never: Filled | None = Field(default=None, description="A pattern with * that the value must not match.")
+    with_fix: FixId | None = Field(
+        default=None, description="The flag or variable is set if, and only if, this fix runs."
+    )
+    default: Text | None = Field(
+        default=None, description="The engine's value when none is set. Without it, unset breaks a bound."
+    )
+    when: EnvName | None = Field(default=None, description="The rule holds only while this variable is true.")
+    because: Filled = Field(description='The harm, worded to follow the setting: "corrupts this model\'s output".')
+    instead: Filled | None = Field(default=None, description="The next step, if the obvious one will not do.")
 
     @model_validator(mode="after")
     def _one_subject(self) -> Self:
@@ -66,8 +62,7 @@ class Additions(Section):
     """What gaudi-fleet adds to the format."""
 
     rules: tuple[Rule, ...] = ()
-    probes: Probes = Field(default={})
-    """By probe: block, warn, off, or its settings."""
+    probes: Probes = Field(default={}, description="By probe: block, warn, off, or its settings.")
 
 
 class CookbookSection(Section):
@@ -76,8 +71,7 @@ class CookbookSection(Section):
 
 
 class Meta(CookbookSection):
-    tasks: tuple[Text, ...] = ()
-    """text, multimodal or embedding. These choose probes."""
+    tasks: tuple[Text, ...] = Field(default=(), description="text, multimodal or embedding. These choose probes.")
 
 
 class Model(CookbookSection):
@@ -100,16 +94,17 @@ class Gaudi(CookbookSection):
     cards: Cards
     image: VerifiedOn = VerifiedOn.model_construct()
     env: Env = Field(default={})
-    setup: tuple[Text, ...] = ()
-    """Shell lines, run after the environment is set and before the fixes."""
-    serve_model: Filled | None = None
-    """What to load in place of the model's id."""
-    serve_args: tuple[Text, ...] = ()
-    """Everything after the model, one argument an item."""
-    required_fixes: tuple[FixId, ...] | None = None
-    """Besides the image's profile. An empty list leaves the image unpatched."""
-    port: Text | None = None
-    """Not a TCP port: the cookbook's folder from which this model's image is built."""
+    setup: tuple[Text, ...] = Field(
+        default=(), description="Shell lines, run after the environment is set and before the fixes."
+    )
+    serve_model: Filled | None = Field(default=None, description="What to load in place of the model's id.")
+    serve_args: tuple[Text, ...] = Field(default=(), description="Everything after the model, one argument an item.")
+    required_fixes: tuple[FixId, ...] | None = Field(
+        default=None, description="Besides the image's profile. An empty list leaves the image unpatched."
+    )
+    port: Text | None = Field(
+        default=None, description="Not a TCP port: the cookbook's folder from which this model's image is built."
+    )
 
 
 class RecipeFile(CookbookSection):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping
-from fnmatch import fnmatch
 from pathlib import Path
 
 from gaudi_fleet.spec.locations import shown
@@ -16,7 +16,9 @@ from gaudi_fleet.spec.recipes import FILE_NAME, Recipe
 from gaudi_fleet.spec.validation import Wrong
 
 MAX_BYTES = 32 * 1024**2
-NEVER = (".*", "*~", "*.md", "*.rst", "*.pyc", "__pycache__", FILE_NAME)
+EXCLUDED = re.compile(
+    "|".join(map(fnmatch.translate, (".*", "*~", "*.md", "*.rst", "*.pyc", "__pycache__", FILE_NAME)))
+)
 REFERENCE = re.compile(rf"""(?:\$COOKBOOK|\$\{{COOKBOOK\}}|{COOKBOOK})["']?/([\w.+@/-]+)([$*?{{\[])?""")
 WHOLE_FILE = re.compile(rf"{COOKBOOK}/((?:[\w.+@-]+/)*[\w ()+@-]+\.\w+)")  # its name may hold spaces
 
@@ -77,5 +79,5 @@ def _walk(path: Path, name: str, unwanted: Collection[str] = ()) -> Iterator[tup
     elif os.path.isdir(path):
         for child in path.iterdir():
             is_loop = child.is_symlink() and path.resolve().is_relative_to(os.path.realpath(child))
-            if not is_loop and child.name not in unwanted and not any(fnmatch(child.name, each) for each in NEVER):
+            if not is_loop and child.name not in unwanted and not EXCLUDED.match(child.name):
                 yield from _walk(child, f"{name}/{child.name}", unwanted)

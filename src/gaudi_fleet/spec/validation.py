@@ -30,7 +30,8 @@ class Wrong(ValueError):
 class Section(BaseModel):
     """A mapping in a file. A key with no value is a key that was not given."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True)
+    # Fields have a `description`, because `use_attribute_docstrings` parses each class's source at every start.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
