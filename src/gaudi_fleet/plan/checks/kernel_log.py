@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.diagnosis.cause import diagnose
 from gaudi_fleet.plan.checks.check import Check, Fault, Group, HostFacts, When
 
 # The options in Intel's modprobe.d file mean nothing to the module of the same name that Ubuntu ships.
@@ -14,6 +13,9 @@ IN_TREE = "the kernel's own habanalabs module was loaded in place of Intel's: ru
 
 def check(facts: HostFacts) -> Iterator[Fault]:
     """Only warn, since a log describes the past. The other checks say what is still broken."""
+    # Every deploy imports this module but never runs it, and should not pay for compiling the log signatures.
+    from gaudi_fleet.agent.diagnosis.cause import diagnose
+
     addresses: dict[str, list[str]] = {}
     for line in facts.examination.kernel.log:
         if found := IN_TREE if "habanalabs: unknown parameter" in line else diagnose(line):
