@@ -1,4 +1,4 @@
-"""The two ways in which a command fails, and the exit status of each."""
+"""The errors that a command reports, each with its exit status."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Problem:
-    """Where (file and line, or host and replica), what, and the next step."""
+    """One thing that is wrong: where (a file and line, or a host and replica), what, and the next step."""
 
     where: str
     what: str

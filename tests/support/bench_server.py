@@ -39,7 +39,7 @@ class Unwatched:
     def step(self, what, share_done):
         assert 0 <= share_done <= 1
 
-    def keep(self, results):
+    def save(self, results):
         pass
 
 

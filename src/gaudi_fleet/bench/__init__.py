@@ -1,1 +1,5 @@
-"""`gaudi-fleet bench`: `sweep` decides what `agent.load` sends; `figures`, `findings` and `compare` are pure."""
+"""`gaudi-fleet bench`: measures a server's latency and throughput over concurrencies and context lengths.
+
+A *shape* is one context length at one concurrency, and a *round* sends that many requests at once. `sweep` decides
+which rounds to send, and `agent.probes.load` sends them. `summary`, `findings` and `compare` are pure.
+"""

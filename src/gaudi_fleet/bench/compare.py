@@ -1,4 +1,4 @@
-"""Two sets of figures side by side, and whether they differ by more than their noise."""
+"""Compares two sweeps, and decides whether each difference is larger than the measurement's noise."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from gaudi_fleet.bench.model import Results, Row
 from gaudi_fleet.bench.summary import COMPARED
 
-# The rounds of one run are minutes apart at most, and so agree better than two runs would.
-LEAST_NOISE = 0.03
+# The noise has a floor, because the rounds of one run are minutes apart and agree better than two runs would.
+MIN_NOISE = 0.03
 # Student's t for 95%, two-sided, by degrees of freedom.
 STUDENT = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
 
@@ -27,13 +27,15 @@ class ComparisonVerdict(enum.Enum):
 
 @dataclass(frozen=True)
 class Difference:
+    """How one measure changed for one shape."""
+
     context: int
     concurrency: int
     measure: str
     before: float
     after: float
     change: float  # as a share of `before`
-    noise: float | None  # likewise
+    noise: float | None  # as a share of `before` too
     verdict: ComparisonVerdict
 
 
@@ -46,6 +48,7 @@ class Comparison:
 
 
 def runs(before: Results, after: Results) -> Comparison:
+    """Compare the warm rows of the shapes that both sweeps have."""
     old, new = ({(row.context, row.concurrency): row for row in each.rows if row.warm} for each in (before, after))
     shapes = sorted(old.keys() & new.keys())
     differences = tuple(
@@ -54,28 +57,29 @@ def runs(before: Results, after: Results) -> Comparison:
         for measure in COMPARED
         if old[shape].by_round.get(measure) and new[shape].by_round.get(measure)
     )
-    unlike = {
+    settings = {
         "model": (before.target.model, after.target.model),
         "--output-tokens": (before.settings.output_tokens, after.settings.output_tokens),
         "--shared-prefix": (f"{before.settings.shared_prefix:.0%}", f"{after.settings.shared_prefix:.0%}"),
         "failed requests": tuple(sum(rows[shape].errors for shape in shapes) for rows in (old, new)),
     }
     notes = [
-        f"the runs differ in {name}: {first}, then {last}" for name, (first, last) in unlike.items() if first != last
+        f"the runs differ in {name}: {first}, then {last}" for name, (first, last) in settings.items() if first != last
     ]
-    if alone := len(old.keys() ^ new.keys()):
-        notes.append(f"shapes that only one run has are left out: {alone}")
+    if unmatched := len(old.keys() ^ new.keys()):
+        notes.append(f"shapes that only one run has are left out: {unmatched}")
     return Comparison(title(before), title(after), differences, tuple(notes))
 
 
 def difference(row: Row, measure: str, earlier: Sequence[float], client_limited: bool = False) -> Difference:
+    """Compare a row's rounds with earlier values of the same measure."""
     later = row.by_round[measure]
     before, after = statistics.fmean(earlier), statistics.fmean(later)
     change, width = after / before - 1, margin(earlier, later)
-    noise = None if width is None else max(width / before, LEAST_NOISE)
+    noise = None if width is None else max(width / before, MIN_NOISE)
     if client_limited or row.client_limited:
         verdict = ComparisonVerdict.CLIENT
-    elif abs(change) <= (noise or LEAST_NOISE):
+    elif abs(change) <= (noise or MIN_NOISE):
         verdict = ComparisonVerdict.NOISE
     elif noise is None:
         verdict = ComparisonVerdict.UNKNOWN
@@ -85,7 +89,7 @@ def difference(row: Row, measure: str, earlier: Sequence[float], client_limited:
 
 
 def margin(first: Sequence[float], second: Sequence[float]) -> float | None:
-    """How far apart two means fall by chance, 19 times in 20 (Student's test).
+    """Return the 95% margin for the difference of two means (Student's t-test), or None with one value on each side.
 
     The variance is pooled, so a single measurement, such as a published one, is taken to be as noisy as the other side.
     """

@@ -1,4 +1,4 @@
-"""The search for the context at which a server starts to refuse."""
+"""Finds the longest prompt that a server accepts, by bisection."""
 
 from __future__ import annotations
 
@@ -7,24 +7,25 @@ from collections.abc import Callable
 from gaudi_fleet.bench.model import Limit
 
 PRECISION = 0.01
-LONGEST = 1 << 21
+MAX_TOKENS = 1 << 21
 
 
 def find(refusal: Callable[[int], str], accepted: int, declared: int | None) -> Limit:
-    """`refusal` sends a prompt of that many tokens, and gives the server's reason, or nothing if it was accepted.
+    """Search upwards from a length that is known to be accepted.
 
-    An accepted prompt costs a whole prefill, so the search begins on both sides of the declared limit.
+    `refusal` sends a prompt of that many tokens, and returns the server's reason, or "" if it was accepted. An accepted
+    prompt costs a whole prefill, so the search begins on both sides of the declared limit.
     """
     limit = Limit(accepted, None)
     guesses = [int(declared * (1 - PRECISION / 2)), declared + 1] if declared else []
     while limit.refused is None or limit.refused - limit.accepted > max(1, PRECISION * limit.refused):
-        guesses = [guess for guess in guesses if limit.accepted < guess < (limit.refused or LONGEST)]
+        guesses = [guess for guess in guesses if limit.accepted < guess < (limit.refused or MAX_TOKENS)]
         if guesses:
             tokens = guesses[0]
         elif limit.refused:
             tokens = (limit.accepted + limit.refused) // 2
-        elif limit.accepted < LONGEST:
-            tokens = min(2 * limit.accepted, LONGEST)
+        elif limit.accepted < MAX_TOKENS:
+            tokens = min(2 * limit.accepted, MAX_TOKENS)
         else:
             break
         reason = refusal(tokens)

@@ -1,4 +1,4 @@
-"""Finding out which of our request's parameters a server that is not vLLM will take."""
+"""Finds out which optional request parameters a server accepts, since servers other than vLLM refuse some."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ ERROR_EVENT = 200
 
 
 class Negotiator:
-    """Sends rounds, and gives up a parameter only if a round fails whole with it and is answered without it.
+    """Sends rounds, and drops a parameter only if every request fails with it and the round succeeds without it.
 
-    That is tried at the first short answer and the first long one. Later failures are the server's, and are reported.
+    This is tried for the first short answer and the first long one. Later failures are the server's, and are reported.
     """
 
     def __init__(self, send: Send) -> None:
         self._send = send
         self._left_out: tuple[str, ...] = ()
-        self._longest_answered = 0  # in the tokens asked for
+        self._longest_answered = 0  # the most output tokens that a successful round has asked for
 
     def __call__(self, load: Load) -> Round:
         left_out = self._left_out
@@ -38,7 +38,7 @@ class Negotiator:
         return self._send(replace(load, dialect=Dialect(left_out)))
 
     def _suspect(self, load: Load, failed: Round, left_out: tuple[str, ...]) -> str | None:
-        """The parameter to give up next, if any could be the cause."""
+        """Return the parameter to drop next, or None if none could have caused the failure."""
         sample, remaining = failed.samples[0], [name for name in OPTIONAL if name not in left_out]
         if sample.status in BAD_REQUEST and not self._longest_answered:
             named = [name for name in remaining if name in sample.error]

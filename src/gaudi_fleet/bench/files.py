@@ -1,4 +1,4 @@
-"""A sweep's results on disk: JSON, which `bench compare` reads back, with a CSV and a plot beside it."""
+"""Writes a sweep's results as JSON, CSV and an SVG plot, and reads the JSON back for `bench compare`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def paths(name: str) -> list[Path]:
 
 
 def check_free(name: str) -> None:
-    """Before the sweep, and not after an hour of it."""
+    """Refuse output files that exist or cannot be written. This runs first, so that no hour-long sweep is lost."""
     for path in paths(name):
         if os.path.lexists(path):
             raise InputError(Problem(str(path), "exists", "choose another --out"))
@@ -34,12 +34,13 @@ def check_free(name: str) -> None:
 
 
 def write(name: str, results: Results) -> None:
+    """Replace the three files atomically, so that an interrupted sweep leaves whole ones."""
     texts = json.dumps(codec.encode(results), indent=2) + "\n", _csv(results), plot.draw(results)
     for path, text in zip(paths(name), texts, strict=True):
-        draft = path.with_name(f".{path.name}.new")
+        temporary = path.with_name(f".{path.name}.new")
         try:
-            draft.write_text(text, encoding="utf-8", errors="replace")
-            draft.replace(path)
+            temporary.write_text(text, encoding="utf-8", errors="replace")
+            temporary.replace(path)
         except OSError as error:
             raise FleetError(Problem(str(path), f"cannot be written: {error.strerror}")) from None
 

@@ -1,4 +1,4 @@
-"""What the rows of a sweep say about the server."""
+"""Draws conclusions from a sweep's rows: where throughput saturates, and what meets the latency target."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gaudi_fleet.bench.model import Finding, Row
 
 NEAR_PEAK = 0.9
-WIDER = 1.5  # times the streams, which must have gained nothing for a plateau to be one
+PLATEAU_WIDTH = 1.5  # A plateau counts only if this many times the streams were tried.
 
 
 def findings(rows: Sequence[Row], latency_target: float) -> tuple[Finding, ...]:
@@ -16,27 +16,33 @@ def findings(rows: Sequence[Row], latency_target: float) -> tuple[Finding, ...]:
 
 
 def saturation(rows: Sequence[Row]) -> int | None:
-    """The fewest streams that come near the peak. A plateau that the client made is not the server's."""
+    """Return the fewest streams that come near the peak throughput, or None if no plateau was seen.
+
+    Rows in which the client was the limit do not count, since their plateau is not the server's.
+    """
     rates = {row.concurrency: row.throughput for row in rows if row.throughput and not row.client_limited}
     if not rates:
         return None
     peak = max(row.throughput or 0 for row in rows)
     knee = min((streams for streams, rate in rates.items() if rate >= NEAR_PEAK * peak), default=None)
-    return knee if knee and max(rates) >= WIDER * knee else None
+    return knee if knee and max(rates) >= PLATEAU_WIDTH * knee else None
 
 
-def within(row: Row, latency_target: float) -> bool:
+def meets_target(row: Row, latency_target: float) -> bool:
+    """Whether every request succeeded and the p95 time to first token meets the target."""
     return not row.errors and row.ttft_p95 is not None and row.ttft_p95 <= latency_target
 
 
-def seen_enough(rows: Sequence[Row], latency_target: float) -> bool:
+def is_past_saturation(rows: Sequence[Row], latency_target: float) -> bool:
     """Whether more streams than in these warm rows would only lengthen the queue."""
     knee, last = saturation(rows), rows[-1]
-    return knee is not None and last.concurrency >= 4 * knee and not within(last, latency_target)
+    return knee is not None and last.concurrency >= 4 * knee and not meets_target(last, latency_target)
 
 
 def _finding(rows: Sequence[Row], latency_target: float) -> Finding:
-    best = max((row for row in rows if within(row, latency_target)), key=lambda row: row.concurrency, default=None)
+    best = max(
+        (row for row in rows if meets_target(row, latency_target)), key=lambda row: row.concurrency, default=None
+    )
     return Finding(
         context=rows[0].context,
         saturation=saturation(rows),

@@ -1,4 +1,4 @@
-"""Ctrl-C as a question that can be asked, in place of an exception that can strike anywhere."""
+"""Defers Ctrl-C and termination signals, so that a sweep stops at a safe point and can clean up."""
 
 from __future__ import annotations
 
@@ -16,13 +16,16 @@ class Interrupted(FleetError):
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """Enter before any thread starts. A blocked signal waits, even when `connect` gives it its default action back."""
-    hang_up = () if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else (signal.SIGHUP,)  # nohup
+    """Block the signals inside the context. Enter it before any thread starts, since threads inherit the mask.
+
+    A blocked signal stays pending even when `connect` restores its default action.
+    """
+    hang_up = () if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else (signal.SIGHUP,)  # nohup ignores it
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, *hang_up})
     try:
         yield
     finally:
-        forget()
+        discard()
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
@@ -31,11 +34,13 @@ def pending() -> bool:
 
 
 def check() -> None:
+    """Raise Interrupted if a signal is pending."""
     if pending():
         raise Interrupted
 
 
-def forget() -> None:
+def discard() -> None:
+    """Discard the pending signals."""
     for number in _waiting():
         signal.sigwait({number})
 

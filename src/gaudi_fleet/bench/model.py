@@ -1,4 +1,4 @@
-"""What a sweep is asked for, and what it finds. `Results` is a file format: a field added later needs a default."""
+"""The settings and results of a sweep. `Results` is a file format, so a field added later needs a default."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Settings:
-    concurrency: tuple[int, ...] | None = None  # None climbs until more streams tell nothing new
-    contexts: tuple[int, ...] | None = None  # None takes the usual ones, and then looks for the limit
+    concurrency: tuple[int, ...] | None = None  # None doubles the streams until the server is saturated
+    contexts: tuple[int, ...] | None = None  # None uses the defaults, and then searches for the limit
     output_tokens: int = 128
     rounds: int = 3
     shared_prefix: float = 0
@@ -22,16 +22,21 @@ class Settings:
 
 @dataclass(frozen=True)
 class BenchTarget:
+    """The server that is measured."""
+
     name: str  # a URL, or a host and a replica
     model: str
-    context: int | None = None  # as it is declared
+    context: int | None = None  # the context length that the server declares
     release: str | None = None
-    image: str | None = None  # its label
+    image: str | None = None  # the image's label
 
 
 @dataclass(frozen=True)
 class Row:
-    """One shape, cold or warm. Rates are tokens a second and times are seconds; None could not be measured."""
+    """The figures of one shape, cold or warm.
+
+    Rates are in tokens per second and times in seconds. None means that the figure could not be measured.
+    """
 
     context: int
     concurrency: int
@@ -51,13 +56,13 @@ class Row:
     throughput: float | None = None
     tokens_per_dollar: float | None = None
     client_limited: bool = False
-    error: str = ""  # the commonest
-    by_round: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # for judging noise
+    error: str = ""  # the most frequent error
+    by_round: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # each round's values, to estimate noise
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What the warm rows of one context show. Each number but the last two is a concurrency."""
+    """The conclusions from the warm rows of one context length. The three after `context` are concurrencies."""
 
     context: int
     saturation: int | None
@@ -69,7 +74,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Limit:
-    """In prompt tokens, for an answer of one token."""
+    """The longest prompt accepted and the shortest refused, in tokens, for an answer of one token."""
 
     accepted: int
     refused: int | None  # None if the search ended without a refusal

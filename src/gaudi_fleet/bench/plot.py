@@ -1,4 +1,4 @@
-"""The warm rows as an SVG: three panels against concurrency, with a line for each context."""
+"""Draws the warm rows as an SVG: three panels against concurrency, with a line for each context length."""
 
 from __future__ import annotations
 
@@ -68,6 +68,7 @@ def draw(results: Results) -> str:
 
 
 def _from_zero(highest: float) -> tuple[list[float], Scale]:
+    """Return the ticks and the scale of a linear axis that starts at zero."""
     power = 10.0 ** math.floor(math.log10(highest / 5))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 5 >= highest)
     ticks = [step * index for index in range(math.floor(highest * 1.02 / step) + 2)]
@@ -75,6 +76,7 @@ def _from_zero(highest: float) -> tuple[list[float], Scale]:
 
 
 def _decades(values: Sequence[float]) -> tuple[list[float], Scale]:
+    """Return the ticks and the scale of a logarithmic axis that covers the values."""
     ticks = [
         10.0**power for power in range(math.floor(math.log10(min(values))), math.floor(math.log10(max(values))) + 2)
     ]
@@ -86,6 +88,7 @@ def _logarithmic(low: float, high: float, length: int) -> Scale:
 
 
 def _spaced(labels: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
+    """Drop the axis labels that would overlap the previous one."""
     kept = [labels[0]]
     for label in labels[1:]:
         kept += [label] if label[0] - kept[-1][0] >= 24 else []

@@ -1,4 +1,4 @@
-"""Following a sweep: a bar on a terminal, a line for each shape, and the files kept up to date."""
+"""Shows a sweep's progress, and saves its results as they grow."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ from gaudi_fleet.bench import files, report
 from gaudi_fleet.bench.model import Results
 
 
-class Follower:
+class ProgressReporter:
+    """Shows a bar on a terminal, prints a line for each finished shape, and keeps the output files current."""
+
     def __init__(self, out: str) -> None:
         self.out = out
-        self._told = 0
+        self._printed = 0
         console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
-        # Seldom redrawn, since it takes turns with the threads that time the streams.
+        # The bar is seldom redrawn, because drawing delays the threads that time the streams.
         self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
-        self._task = self._bar.add_task("", total=1.001)  # at its total the clock would stop
+        self._task = self._bar.add_task("", total=1.001)  # Rich stops the clock at the total, so it is above 1.
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
@@ -30,10 +32,10 @@ class Follower:
     def step(self, what: str, share_done: float) -> None:
         self._bar.update(self._task, description=what, completed=share_done)
 
-    def keep(self, results: Results) -> None:
+    def save(self, results: Results) -> None:
         if results.rows or results.limit:
             files.write(self.out, results)
         warm = [row for row in results.rows if row.warm]
-        for row in warm[self._told :]:
+        for row in warm[self._printed :]:
             self._bar.console.print(report.brief(row))
-        self._told = len(warm)
+        self._printed = len(warm)

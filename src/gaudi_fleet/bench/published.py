@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from gaudi_fleet.bench.compare import Comparison, difference, title
 from gaudi_fleet.bench.model import Results
 
-# Prompt lengths that pass for each of the cookbook's. Where it names none, any up to 1K does.
+# The prompt lengths that count as each of the cookbook's. Where it names no length, any up to 1K counts.
 SHORT, UP_TO_1K = range(1, 513), range(1, 1100)
 AT_1K, AT_8K, AT_32K = range(950, 1100), range(7800, 8400), range(31000, 33500)
 
 
 @dataclass(frozen=True)
 class Figure:
+    """One published measurement, with the settings that a sweep needs to be comparable with it."""
+
     contexts: range
     concurrency: int
     measure: str
@@ -27,6 +29,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Page:
+    """The figures on one recipe's page of the cookbook."""
+
     image: str
     reproduce: str  # options of `gaudi-fleet bench`
     figures: tuple[Figure, ...]
@@ -53,7 +57,7 @@ PAGES = {
             Figure(AT_1K, 1, "decode_stream", (53.2,)),
             Figure(AT_1K, 1, "ttft_p50", (0.15,)),
             *_series(UP_TO_1K, "decode_stream", {2: 56.2, 4: 44.7, 8: 36.7, 16: 23.2}),
-            *_series(UP_TO_1K, "throughput", {4: 167, 8: 256, 16: 308}),  # less than that product, so with the prefill
+            *_series(UP_TO_1K, "throughput", {4: 167, 8: 256, 16: 308}),  # these include the prefill
             Figure(AT_8K, 1, "ttft_p50", (1.52, 1.61)),
             Figure(AT_32K, 1, "ttft_p50", (7.79,)),
             Figure(AT_8K, 1, "ttft_p50", (0.52,), shared_prefix=7936 / 8192),
@@ -62,7 +66,8 @@ PAGES = {
 }
 
 
-def beside(recipe: str, results: Results) -> Comparison:
+def compare_with(recipe: str, results: Results) -> Comparison:
+    """Compare a sweep with those of the recipe's published figures for which it has a matching row."""
     page, settings, differences = PAGES[recipe], results.settings, []
     for figure in page.figures:
         rows = [

@@ -1,4 +1,4 @@
-"""A replica that is borrowed from its fleet: held out of traffic, loaded from its own host, and let back."""
+"""Benchmarks a fleet's replica: holds it out of traffic, sends the load from its own host, and ends the hold."""
 
 from __future__ import annotations
 
@@ -26,30 +26,33 @@ from gaudi_fleet.run.state import Run, RunKind
 R = TypeVar("R")
 Connect = Callable[[], AbstractContextManager[Hosts]]
 
-LOCK_PATIENCE, LOCK_RETRY = 3600, 2
-ROUND_SLACK = 120  # seconds to make the prompts and connect
+LOCK_TIMEOUT, LOCK_RETRY = 3600, 2
+ROUND_MARGIN = 120  # extra seconds for a round, to build its prompts and connect
 
 
 @contextlib.contextmanager
-def borrowed(connect: Connect, name: str, timeout: float) -> Iterator[tuple[BenchTarget, Send]]:
-    """Use inside `interrupts.deferred`. A hold that was there before is used, and left in place."""
+def held_replica(connect: Connect, name: str, timeout: float) -> Iterator[tuple[BenchTarget, Send]]:
+    """Hold the replica, and yield its description and a function that sends it a round.
+
+    Use this inside `interrupts.deferred`. If the replica is held already, that hold is used and left in place.
+    """
     display, reason = Display(stderr=True), f"gaudi-fleet bench, process {os.getpid()}"
-    with contextlib.ExitStack() as afterwards, connect() as hosts:
+    with contextlib.ExitStack() as cleanup, connect() as hosts:
         existing = _find(_interruptibly(hosts.observe), name)
         if existing.hold:
             display.say(f"{name} is held already ({existing.hold.owner}: {existing.hold.reason}), and will stay so")
         else:
-            afterwards.callback(_let_back, connect, display, name, reason, hosts.topology.name)
+            cleanup.callback(_unhold, connect, display, name, reason, hosts.topology.name)
             run = Run(hosts, display, RunKind.BENCH, name)
             _interruptibly(lambda: hold.hold(run, name, reason))
             if run.problems:
                 raise FleetError(Problem(name, "was not measured, since it could not be taken out of traffic"))
-        hosts.close()  # frees the lock: the hold alone keeps deploys off this replica
+        hosts.close()  # This frees the lock. The hold is enough to keep deploys off the replica.
         current, slot = existing.replica.current, existing.replica.slot
         subject = current.suite.subject
         target = BenchTarget(" ".join(existing.key), subject.model, subject.context, current.release, current.label)
         with hosts.aside(existing.host) as link:
-            call = link.within(timeout + ROUND_SLACK).call
+            call = link.within(timeout + ROUND_MARGIN).call
             yield target, lambda wanted: _interruptibly(lambda: call(load.on_replica, slot, wanted))
 
 
@@ -65,13 +68,13 @@ def _find(observed: Observed, name: str) -> ObservedReplica:
     return existing
 
 
-def _let_back(connect: Connect, display: Display, name: str, reason: str, inventory: str) -> None:
-    """Reads the fleet anew, since hours may have passed."""
+def _unhold(connect: Connect, display: Display, name: str, reason: str, inventory: str) -> None:
+    """End our hold. This connects and reads the fleet again, since hours may have passed."""
     next_step = f"if it is still held: gaudi-fleet unhold {inventory} {name}"
     try:
         with connect() as hosts:
             run = Run(hosts, display, RunKind.UNHOLD, f"{name}, after bench")
-            if _await_turn(run, name, reason):
+            if _wait_for_lock(run, name, reason):
                 display.say(f"letting {name} back")
                 hold.unhold(run, name)
     except FleetError as error:
@@ -80,9 +83,9 @@ def _let_back(connect: Connect, display: Display, name: str, reason: str, invent
         raise FleetError(Problem(name, "is no longer held, but letting it back met the problems above"))
 
 
-def _await_turn(run: Run, name: str, reason: str) -> bool:
-    """Waits out another run's lock. False if there is no hold of ours, because none was made or somebody ended it."""
-    deadline, told = time.monotonic() + LOCK_PATIENCE, False
+def _wait_for_lock(run: Run, name: str, reason: str) -> bool:
+    """Wait until no other run has the lock. Return False if our hold was never made or somebody has ended it."""
+    deadline, announced = time.monotonic() + LOCK_TIMEOUT, False
     while True:
         planning.read_fleet(run, wait=False)
         if not run.observed.surveys:
@@ -91,14 +94,16 @@ def _await_turn(run: Run, name: str, reason: str) -> bool:
             return False
         if not planning.lock_holders(run) or time.monotonic() > deadline:
             return True
-        if not told:
-            interrupts.forget()
+        if not announced:
+            interrupts.discard()
             run.display.say(f"waiting for the fleet's lock, to let {name} back; Ctrl-C leaves it held")
-            told = True
+            announced = True
         _interruptibly(lambda: time.sleep(LOCK_RETRY))
 
 
 def _interruptibly(work: Callable[[], R]) -> R:
+    """Run the work in a greenlet, and abandon it when a deferred signal arrives."""
+
     def attempt() -> R | FleetError:
         try:
             return work()

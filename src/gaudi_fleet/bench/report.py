@@ -1,4 +1,4 @@
-"""Results and comparisons as tables and sentences."""
+"""Formats results and comparisons as tables and sentences."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ FIGURES = {
 
 
 def number(value: float | None) -> str:
+    """Format a figure with about three significant digits."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:#.3g}" if value >= 0.1 else f"{value:.3f}"
@@ -40,11 +41,13 @@ def table(results: Results, *, warm: bool) -> Table:
 
 
 def brief(row: Row) -> str:
+    """Summarise a row in one line, for the progress log."""
     figures = f"{number(row.throughput)} tokens/s, first token in {number(row.ttft_p50)} s"
     return f"context {row.context:,} x {row.concurrency}: {figures}, {count(row.errors, 'error')}"
 
 
 def conclusions(results: Results) -> Iterator[str]:
+    """Yield the lines below the tables: findings, the context limit, errors and notes."""
     for finding in results.findings:
         yield f"context {finding.context:,}: {'; '.join(_clauses(finding, results.settings))}"
     if (limit := results.limit) and limit.refused:

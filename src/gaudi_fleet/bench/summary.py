@@ -1,4 +1,4 @@
-"""From the requests of some rounds to one row of figures."""
+"""Computes one row of figures from the timed requests of a shape's rounds."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from gaudi_fleet.agent.probes.load import Round, Sample
 from gaudi_fleet.bench.model import Row
 
 COMPARED = ("ttft_p50", "ttft_p95", "prefill_replica", "decode_stream", "decode_replica", "throughput")
-BUSIEST, LONGEST_LAG = 0.8, 0.05  # of a core, and of a round
+MAX_BUSY, MAX_LAG = 0.8, 0.05  # as shares of a core, and of a round's duration
 NEGLIGIBLE_LAG = 0.02  # seconds
 
 
 def row_of(context: int, rounds: Sequence[Round], *, warm: bool, price: float | None = None) -> Row:
+    """Compute the figures over all rounds together, and keep each round's own for estimating noise."""
     row, singles = _pooled(context, rounds, warm), [_pooled(context, [each], warm) for each in rounds]
     by_round = {name: tuple(_known(getattr(single, name) for single in singles)) for name in COMPARED}
     per_dollar = round(row.throughput * 3600 / price) if price and row.throughput else None
@@ -23,14 +24,15 @@ def row_of(context: int, rounds: Sequence[Round], *, warm: bool, price: float | 
 
 
 def percentile(values: Sequence[float], percent: int) -> float | None:
-    """Interpolated between neighbours, as NumPy does it."""
+    """Return a percentile, interpolated between neighbours as NumPy does, or None for no values."""
     if len(values) < 2:
         return next(iter(values), None)
     return statistics.quantiles(values, n=100, method="inclusive")[percent - 1]
 
 
 def client_limited(one: Round) -> bool:
-    return one.busy > BUSIEST or one.lag > max(LONGEST_LAG * one.seconds, NEGLIGIBLE_LAG)
+    """Whether the client was too busy or too late in this round for the timings to be the server's."""
+    return one.busy > MAX_BUSY or one.lag > max(MAX_LAG * one.seconds, NEGLIGIBLE_LAG)
 
 
 def _pooled(context: int, rounds: Sequence[Round], warm: bool) -> Row:
@@ -54,14 +56,14 @@ def _pooled(context: int, rounds: Sequence[Round], warm: bool) -> Row:
         prompt_tokens=_mean(sample.prompt_tokens for sample in good),
         cached_tokens=_mean(sample.cached_tokens for sample in good),
         output_tokens=_mean(sample.tokens for sample in good),
-        ttft_p50=_tidy(percentile(waits, 50)),
-        ttft_p95=_tidy(percentile(waits, 95)),
-        ttft_p99=_tidy(percentile(waits, 99)),
-        prefill_stream=_tidy(percentile(_known(_rate(computed(s), s.first - s.sent) for s in good), 50)),
-        prefill_replica=_tidy(_rate(sum(map(computed, good)), prefilling)),
-        decode_stream=_tidy(percentile(decodes, 50)),
-        decode_replica=_tidy(_rate(sum(sample.tokens - 1 for sample in good), decoding)) if decodes else None,
-        throughput=_tidy(_rate(sum(sample.tokens for sample in good), sum(each.seconds for each in rounds))),
+        ttft_p50=_rounded(percentile(waits, 50)),
+        ttft_p95=_rounded(percentile(waits, 95)),
+        ttft_p99=_rounded(percentile(waits, 99)),
+        prefill_stream=_rounded(percentile(_known(_rate(computed(s), s.first - s.sent) for s in good), 50)),
+        prefill_replica=_rounded(_rate(sum(map(computed, good)), prefilling)),
+        decode_stream=_rounded(percentile(decodes, 50)),
+        decode_replica=_rounded(_rate(sum(sample.tokens - 1 for sample in good), decoding)) if decodes else None,
+        throughput=_rounded(_rate(sum(sample.tokens for sample in good), sum(each.seconds for each in rounds))),
         client_limited=any(map(client_limited, rounds)),
         error=max(errors, key=errors.__getitem__, default=""),
     )
@@ -80,5 +82,6 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return round(statistics.fmean(known), 1) if known else None
 
 
-def _tidy(value: float | None) -> float | None:
+def _rounded(value: float | None) -> float | None:
+    """Round to five significant digits."""
     return None if value is None else float(f"{value:.5g}")

@@ -1,4 +1,4 @@
-"""Which rounds to send, and in what order. How they reach the server is the caller's business."""
+"""Decides which rounds a sweep sends, and in what order. The caller supplies the function that sends them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Protocol
 
 from gaudi_fleet.agent.probes.load import Load, Round, Sample
 from gaudi_fleet.bench import context_limit
-from gaudi_fleet.bench.findings import findings, seen_enough
+from gaudi_fleet.bench.findings import findings, is_past_saturation
 from gaudi_fleet.bench.model import FORMAT, BenchTarget, Results, Row, Settings
 from gaudi_fleet.bench.summary import row_of
 from gaudi_fleet.errors import FleetError, InputError, Problem
@@ -20,31 +20,34 @@ Send = Callable[[Load], Round]
 CONCURRENCY = tuple(1 << power for power in range(11))
 CONTEXTS = (128, 1024, 8192, 32768)
 TOO_LONG = (400, 413, 422)
-CALIBRATION = (16, 144)  # words
-OWN_WORDS = 8  # keep a prompt unique, however much of it is shared
-STILL_COLD, MOST_COLD = 1.5, 3  # times as long as every later round; rounds
+CALIBRATION = (16, 144)  # the lengths of the two calibration prompts, in words
+UNIQUE_WORDS = 8  # This many words keep a prompt unique, however much of it is shared.
+STILL_COLD = 1.5  # A round is still cold if it takes this many times as long as every later one.
+MAX_COLD_ROUNDS = 3
 HINTS = {401: "name its key with --api-key-env", 404: "check the URL and --model"}
 
 
-class Watcher(Protocol):
+class SweepListener(Protocol):
+    """Receives a sweep's progress and its results so far."""
+
     def step(self, what: str, share_done: float) -> None: ...
 
-    def keep(self, results: Results) -> None: ...
+    def save(self, results: Results) -> None: ...
 
 
 class Sweep:
-    """`results` always holds every row that has been finished, however `run` ends."""
+    """One run of the benchmark. `results` always holds every finished row, however `run` ends."""
 
-    def __init__(self, send: Send, target: BenchTarget, settings: Settings, watcher: Watcher) -> None:
-        self.send, self.target, self.settings, self.watcher = send, target, settings, watcher
+    def __init__(self, send: Send, target: BenchTarget, settings: Settings, listener: SweepListener) -> None:
+        self.send, self.target, self.settings, self.listener = send, target, settings, listener
         self.results = Results(FORMAT, time.time(), target, settings)
-        self.contexts, self.ladder = settings.contexts or CONTEXTS, settings.concurrency or CONCURRENCY
-        self.overhead, self.per_word = 0.0, 1.0  # tokens
+        self.contexts, self.concurrencies = settings.contexts or CONTEXTS, settings.concurrency or CONCURRENCY
+        self.overhead, self.per_word = 0.0, 1.0  # the tokens of the chat template, and of a word
         self.accepted = 0  # the longest prompt so far
 
     def run(self) -> None:
         self._calibrate()
-        refused = not all(self._climb(context) for context in self.contexts)
+        refused = not all(self._measure_context(context) for context in self.contexts)
         if refused or self.settings.contexts is None:
             self._update(
                 replace(self.results, limit=context_limit.find(self._refusal, self.accepted, self.target.context))
@@ -52,8 +55,8 @@ class Sweep:
         self._update(replace(self.results, complete=True))
 
     def _calibrate(self) -> None:
-        """Learns what the chat template and a word cost, since not every server has /tokenize."""
-        self.watcher.step("sizing the prompts", 0)
+        """Measure the tokens that the chat template and a word take, since not every server has /tokenize."""
+        self.listener.step("sizing the prompts", 0)
         short, long = (self._answered(self._ask(words)).prompt_tokens for words in CALIBRATION)
         if short and long and long > short:
             self.per_word = (long - short) / (CALIBRATION[1] - CALIBRATION[0])
@@ -61,20 +64,20 @@ class Sweep:
         else:
             self._note("the server does not count tokens, so a word of a prompt and an event are each taken for one")
         self.accepted = long or CALIBRATION[1]
-        if self._words(self.contexts[0]) < OWN_WORDS:
-            least = round(self.overhead + OWN_WORDS * self.per_word)
+        if self._words(self.contexts[0]) < UNIQUE_WORDS:
+            least = round(self.overhead + UNIQUE_WORDS * self.per_word)
             raise InputError(
                 Problem(
                     "--context", f"{self.contexts[0]} leaves no room beside the chat template", f"use {least} or more"
                 )
             )
 
-    def _climb(self, context: int) -> bool:
-        """False if the context is too long for the server."""
+    def _measure_context(self, context: int) -> bool:
+        """Measure one context length at each concurrency. Return False if it is too long for the server."""
         words, tokens, timeout = self._words(context), self.settings.output_tokens, self.settings.timeout
-        shared = min(round(words * self.settings.shared_prefix), words - OWN_WORDS)
+        shared = min(round(words * self.settings.shared_prefix), words - UNIQUE_WORDS)
         load, warm = Load(self.target.model, 1, words, tokens, timeout, shared, random.getrandbits(48)), list[Row]()
-        for streams in self.ladder:
+        for streams in self.concurrencies:
             load = replace(load, streams=streams)
             first = self._round(context, load, "cold")
             reasons = [_too_long(sample, context) for sample in first.samples]
@@ -83,22 +86,23 @@ class Sweep:
                 return False
             self._add(row_of(context, [first], warm=False, price=self.settings.price))
             if all(sample.error for sample in first.samples):
-                self._answered(self._ask(CALIBRATION[0]))  # or the server is gone, and the sweep is over
+                self._answered(self._ask(CALIBRATION[0]))  # This ends the sweep if the server is gone.
                 self._note(f"context {context:,} stopped at concurrency {streams}, where every request failed")
                 break
             self.accepted = max(self.accepted, context)
             warm.append(self._warm(context, load, first))
-            if self.settings.concurrency is None and seen_enough(warm, self.settings.latency_target):
+            if self.settings.concurrency is None and is_past_saturation(warm, self.settings.latency_target):
                 break
         return True
 
     def _warm(self, context: int, load: Load, first: Round) -> Row:
+        """Measure the warm rounds of a shape. An early round that is still much slower is counted as cold."""
         cold, warm = [first], list[Round]()
         while len(warm) < self.settings.rounds:
             warm.append(self._round(context, load, f"round {len(warm) + 1} of {self.settings.rounds}"))
             # A batch forms differently each time, and so a second round can meet another cold graph.
             slow = len(warm) > 1 and warm[0].seconds > STILL_COLD * max(each.seconds for each in warm[1:])
-            if slow and len(warm) == self.settings.rounds and len(cold) < MOST_COLD:
+            if slow and len(warm) == self.settings.rounds and len(cold) < MAX_COLD_ROUNDS:
                 cold.append(warm.pop(0))
         row = row_of(context, warm, warm=True, price=self.settings.price)
         self.results = replace(self.results, rows=self.results.rows[:-1])  # the cold row may have grown
@@ -106,9 +110,9 @@ class Sweep:
         return row
 
     def _round(self, context: int, load: Load, which: str) -> Round:
-        shapes = self.contexts.index(context) * len(self.ladder) + self.ladder.index(load.streams)
-        share = shapes / (len(self.contexts) * len(self.ladder))
-        self.watcher.step(f"context {context:,} x {load.streams}, {which}", share)
+        shapes = self.contexts.index(context) * len(self.concurrencies) + self.concurrencies.index(load.streams)
+        share = shapes / (len(self.contexts) * len(self.concurrencies))
+        self.listener.step(f"context {context:,} x {load.streams}, {which}", share)
         return self._send(load)
 
     def _send(self, load: Load) -> Round:
@@ -119,7 +123,8 @@ class Sweep:
         return done
 
     def _refusal(self, tokens: int) -> str:
-        self.watcher.step(f"the longest prompt: trying {tokens:,} tokens", 1)
+        """Send a prompt of this length, and return why it was too long, or "" if it was accepted."""
+        self.listener.step(f"the longest prompt: trying {tokens:,} tokens", 1)
         sample = self._ask(self._words(tokens))
         if reason := _too_long(sample, tokens):
             return reason
@@ -130,6 +135,7 @@ class Sweep:
         return self._send(Load(self.target.model, 1, words, 1, self.settings.timeout)).samples[0]
 
     def _answered(self, sample: Sample, request: str = "a short prompt") -> Sample:
+        """Return the sample, or raise FleetError if its request failed."""
         if sample.error:
             hint = HINTS.get(sample.status, "check that it is up, and read its log")
             raise FleetError(Problem(self.target.name, f"{request} got {sample.error}", hint))
@@ -147,10 +153,11 @@ class Sweep:
 
     def _update(self, results: Results) -> None:
         self.results = results
-        self.watcher.keep(results)
+        self.listener.save(results)
 
 
 def _too_long(sample: Sample, tokens: int) -> str:
+    """Return the evidence that the prompt was too long for the server, or "" if there is none."""
     if sample.prompt_tokens and sample.prompt_tokens < 0.9 * tokens - 16:
         return f"it silently cut the prompt to {sample.prompt_tokens:,} tokens"
     return sample.error if sample.status in TOO_LONG else ""

@@ -1,4 +1,4 @@
-"""A server that is reached directly, by its URL."""
+"""Benchmarks any OpenAI-compatible server directly, by its URL."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from gaudi_fleet.errors import FleetError, InputError, Problem
 LISTING_SECONDS = 10
 
 
-def reach(url: str, model: str | None, api_key: str | None) -> tuple[BenchTarget, Send]:
+def open_server(url: str, model: str | None, api_key: str | None) -> tuple[BenchTarget, Send]:
+    """Ask the server for its models, and return its description and a function that sends it a round."""
     _check(url)
     transport = Transport(url, api_key)
     try:
@@ -40,14 +41,14 @@ def _check(url: str) -> None:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.path.isascii()
     except ValueError:
         valid = False
-    if "@" in url or "?" in url:  # it is written into the results
+    if "@" in url or "?" in url:  # The URL is saved in the results, so it must hold no secret.
         raise InputError(Problem("--url", "must hold no login and no query", "give a key with --api-key-env"))
     if not valid:
         raise InputError(Problem("--url", f"{url} is not an HTTP address", "write it like http://host:8000"))
 
 
 def _models(transport: Transport) -> dict[str, int | None]:
-    """Each one's context, where the server gives it."""
+    """Return the server's models, each with its context length if the server gives it."""
     cards = transport.json("/v1/models", None, LISTING_SECONDS).get("data")
     return {
         card["id"]: card["max_model_len"] if isinstance(card.get("max_model_len"), int) else None

@@ -1,1 +1,1 @@
-"""The `gaudi-fleet` command: a file for each subcommand."""
+"""The `gaudi-fleet` command line. `commands` has a module for each subcommand."""

@@ -1,4 +1,4 @@
-"""What a shell offers for arguments. It reads files on this machine, and never waits for a host."""
+"""Shell completion of recipes, services, replicas and hosts. It reads local files, and never contacts a host."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ KINDS = {"RECIPE", "RECIPES", "SERVICE", "REPLICA", "HOST"}
 
 
 def attach(command: click.Command) -> click.Command:
-    """A parameter's placeholder says what it takes, so a new command needs no code to be completed."""
+    """Add completion to each parameter whose placeholder is in KINDS, so a new command needs no code for it."""
     for parameter in command.params:
         if parameter.type is click.STRING and KINDS.issuperset(_kinds(parameter)):
             parameter.type = _Name()
@@ -42,7 +42,7 @@ def _recipes() -> list[str]:
 
 
 def _in_fleet(context: click.Context, kinds: list[str]) -> list[str]:
-    """Replicas are guessed from how many there should be."""
+    """Return the fleet's names of these kinds. Replica names are derived from each service's `replicas`."""
     from gaudi_fleet.cli.connect import connect
 
     if not (inventory := context.params.get("inventory")):

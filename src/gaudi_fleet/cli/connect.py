@@ -1,4 +1,4 @@
-"""Reading an inventory as pyinfra's own command line does, for the commands that take one."""
+"""Loads an inventory as pyinfra's own command line does, for the commands that take one."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 @contextlib.contextmanager
 def connect(inventory: str) -> Iterator[Hosts]:
-    """A host is dialled only when it is first asked something."""
+    """Load the inventory and its fleet file, and yield the hosts. Each is connected to only when it is first used."""
     read = read_inventory(inventory)
     fleet = pyinfra_setup.required(inventory).fleet
     hosts = Hosts(fleet, read, topology_of(fleet, read, inventory))
@@ -43,7 +43,8 @@ def connect(inventory: str) -> Iterator[Hosts]:
 
 
 def read_inventory(path: str) -> Inventory:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # hosts finish their step, and the lock goes with the process
+    """Run the inventory file, and turn any error in it into an InputError."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is safe: hosts finish their step, and the lock is freed.
     logging.getLogger("paramiko").addHandler(logging.NullHandler())  # its tracebacks repeat what we report
     state, config = State(), Config()
     state.cwd = os.getcwd()
@@ -62,15 +63,16 @@ def read_inventory(path: str) -> Inventory:
     except UnexpectedExternalError as error:
         if isinstance(error.exception, FleetError):
             raise error.exception from None
-        raise _broken(error.filename, error.exception) from None
-    except SyntaxError as error:  # which may be in group data or in config.py
-        raise _broken(error.filename or path, error) from None
+        raise _input_error(error.filename, error.exception) from None
+    except SyntaxError as error:  # It may be in group data or in config.py.
+        raise _input_error(error.filename or path, error) from None
     except Exception as error:  # pyinfra trusts the shapes in the file, so a wrong one can raise anything
-        raise _broken(path, error) from None
+        raise _input_error(path, error) from None
     return inventory
 
 
-def _broken(path: str, error: BaseException) -> InputError:
+def _input_error(path: str, error: BaseException) -> InputError:
+    """Describe an exception from a user's Python file, with the line at which it arose."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     line = error.lineno if isinstance(error, SyntaxError) else next(reversed(lines), None)
     what = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""The Docker that the `image` commands go through: this machine's, or a host's."""
+"""Chooses the Docker that the `image` commands use: this machine's, or a host's."""
 
 from __future__ import annotations
 
@@ -27,8 +27,10 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Docker:
-    link: Link | None  # None is this machine
+class DockerTarget:
+    """Runs the agent's image calls on a host, or in this process for this machine's Docker."""
+
+    link: Link | None  # None for this machine
     fleet: Fleet | None
 
     @property
@@ -63,10 +65,13 @@ class Docker:
 
 
 @contextlib.contextmanager
-def docker_of(host: str | None, inventory: str | None) -> Iterator[Docker]:
-    """The fleet file need not be valid yet, since a digest may be the very thing that it lacks."""
+def open_docker(host: str | None, inventory: str | None) -> Iterator[DockerTarget]:
+    """Yield the Docker that --host and --inventory select.
+
+    The fleet file need not be valid yet, since the digest that it lacks may be what the user is looking up.
+    """
     if not (path := inventory or (_only_inventory() if host else None)):
-        yield Docker(None, None)
+        yield DockerTarget(None, None)
         return
     click.get_current_context().meta[pyinfra_setup.FLEET_OPTIONAL] = True
     known = {each.name: each for each in read_inventory(path)}
@@ -76,14 +81,14 @@ def docker_of(host: str | None, inventory: str | None) -> Iterator[Docker]:
             f"note: {path} has no valid fleet file yet, so its labels and `registry_login` are not used", err=True
         )
     if host is None:
-        yield Docker(None, fleet)
+        yield DockerTarget(None, fleet)
         return
     if host not in known:
         raise InputError(Problem("--host", f"{host} is not in {path}", suggest(host, known, "add it there")))
     link = Link(known[host], Timers().ssh_timeout)
     try:
-        link.call(server.heartbeat)  # a silent host is given up on now, and not after the time that a pull may take
-        yield Docker(link, fleet)
+        link.call(server.heartbeat)  # Fail on an unreachable host now, not after a pull's long timeout.
+        yield DockerTarget(link, fleet)
     finally:
         link.close()
 

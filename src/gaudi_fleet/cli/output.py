@@ -1,4 +1,4 @@
-"""JSON and tables."""
+"""Prints a command's result as JSON or as a table."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Plain columns, never wrapped or cut, so that grep and awk work on them."""
+    """Print plain columns that are never wrapped or cut, so that grep and awk work on them."""
     lines = [heading, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

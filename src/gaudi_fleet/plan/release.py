@@ -9,7 +9,7 @@ from gaudi_fleet.agent import codec
 from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.agent.paths import folder_of
 from gaudi_fleet.render.launch import command_of
-from gaudi_fleet.spec.model import Launch, Service, Weights, spell
+from gaudi_fleet.spec.model import Launch, Service, Weights, expand
 
 # `Release` had these fields in format 1. Every id that a host holds is a hash of them, so the list never changes.
 ALWAYS_HASHED = (
@@ -21,7 +21,7 @@ ALWAYS_HASHED = (
 def release_of(service: Service, weights: Weights, commit: str | None) -> Release:
     """Return a service's release at this commit of its model. The commit is None for a model in a host's folder."""
     launch, command = service.launch, command_of(service.launch)
-    folder = spell(command.folder, command.env)
+    folder = expand(command.folder, command.env)
     release = Release(
         id="",
         image=service.image.ref,
@@ -32,7 +32,7 @@ def release_of(service: Service, weights: Weights, commit: str | None) -> Releas
         cards=launch.cards,
         env=command.env,
         setup=launch.setup,
-        args=tuple(spell(word, command.env) for word in command.args),
+        args=tuple(expand(word, command.env) for word in command.args),
         mounts=(*launch.mounts, *_own_folder(launch, folder)),
         fixes=launch.fixes,
         driver_args=launch.driver_args,

@@ -8,7 +8,7 @@ from gaudi_fleet.agent.model.ledger import FileChoice
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.paths import IN_MODEL
 from gaudi_fleet.plan.model import Target
-from gaudi_fleet.spec.model import Service, spell
+from gaudi_fleet.spec.model import Service, expand
 
 AUTO = "auto"
 MISTRAL_WEIGHTS = "consolidated*.safetensors"  # The download script, which can import nothing of ours, has it too.
@@ -17,7 +17,7 @@ MISTRAL_WEIGHTS = "consolidated*.safetensors"  # The download script, which can 
 def choice_of(service: Service) -> FileChoice:
     """Return which files to download: by the load format, `extra_files`, and any that the launch command names."""
     launch = service.launch
-    arguments = " ".join(spell(word, launch.env) for word in launch.args)
+    arguments = " ".join(expand(word, launch.env) for word in launch.args)
     load_format, config_format, tokenizer_mode = (
         _value_of(flag, arguments) for flag in ("load[-_]f", "config[-_]f", "tokenizer[-_]m")
     )

@@ -1,1 +1,1 @@
-"""The inventory, and talking to its hosts."""
+"""Reads the inventory, and talks to its hosts over SSH."""

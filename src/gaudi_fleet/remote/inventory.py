@@ -1,4 +1,4 @@
-"""pyinfra's inventory, in our terms."""
+"""Converts pyinfra's inventory to the planner's Topology, and refuses hosts that cannot work."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def topology_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | None = None) -> Topology:
+    """Work out the groups and each host's address. `name` is the inventory's path, for messages."""
     groups = {group: tuple(host.name for host in hosts) for group, hosts in inventory.groups.items()}
     gaudi, balancers = groups.get("gaudi", ()), groups.get("balancers", ())
     ours = [host for host in inventory if host.name in {*gaudi, *balancers, *fleet.state_hosts}]
-    if strangers := [problem for host in ours for problem in _not_by_ssh(host, name)]:
-        raise InputError(strangers)
+    if not_ssh := [problem for host in ours for problem in _not_by_ssh(host, name)]:
+        raise InputError(not_ssh)
     routes = {host.name: _route(host, name) for host in ours}
-    if twins := list(_twins(ours, routes, name)):
-        raise InputError(twins)
+    if duplicates := list(_duplicate_machines(ours, routes, name)):
+        raise InputError(duplicates)
 
     addresses = {host.name: str(host.data.get("fleet_address") or _ssh_name(host)) for host in inventory}
     real_names = {host: hops[-1].hostname for host, hops in routes.items()}
@@ -57,7 +58,7 @@ def topology_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host]
 
 
 def _usable_by_balancers(real_names: dict[str, str]) -> dict[str, str]:
-    """Leave out the names that get only the controller to a host: a tunnel's end, a shared gateway, an IPv6 address."""
+    """Drop the addresses that only the controller can use: a tunnel's end, a shared gateway, an IPv6 address."""
     uses = Counter(real.lower() for real in real_names.values())
     return {
         host: real
@@ -79,28 +80,32 @@ def _not_by_ssh(host: Host, inventory: str) -> Iterator[Problem]:
 
 
 def _route(host: Host, inventory: str) -> list[Hop]:
+    """Return the SSH hops to a host, or raise InputError if its port or ssh_config is wrong."""
     config_file, port = host.data.get("ssh_config_file"), host.data.get("ssh_port")
     if port and not (str(port).strip().isdecimal() and int(port) < 2**16):
         raise InputError(Problem(inventory, f"the ssh_port of {host.name} is not a port", "use 1 to 65535"))
     try:
         return ssh_config.route(_ssh_name(host), port, config_file)
-    except Exception as error:  # pyinfra raises a bare one for a file that includes itself
+    except Exception as error:  # pyinfra raises a plain Exception for a file that includes itself
         what = f"cannot be used for {host.name}: {error}"
         next_step = "correct it, or name another file in the host data `ssh_config_file`"
         raise InputError(Problem(str(config_file or "~/.ssh/config"), what, next_step)) from None
 
 
-def _twins(hosts: list[Host], routes: dict[str, list[Hop]], inventory: str) -> Iterator[Problem]:
-    """Under two names, one machine would be given two machines' replicas, and a run would wait for its own lock."""
+def _duplicate_machines(hosts: list[Host], routes: dict[str, list[Hop]], inventory: str) -> Iterator[Problem]:
+    """Yield a problem for each machine that is listed under two names.
+
+    It would be given the replicas of two machines, and a run would wait for its own lock.
+    """
     first: dict[object, str] = {}
     for host in hosts:
         hops = routes[host.name]
         proxy = ssh_config.proxy_command(hops[0].alias, host.data.get("ssh_config_file"))
         if proxy or host.data.get("ssh_paramiko_connect_kwargs"):
-            continue  # either may lead anywhere
+            continue  # With either setting, the address does not identify the machine.
         # The user counts too, because a gateway may choose the machine by it.
-        way = (host.data.get("ssh_user"), *((hop.hostname.lower(), hop.port, hop.user) for hop in hops))
-        if (other := first.setdefault(way, host.name)) != host.name:
+        identity = (host.data.get("ssh_user"), *((hop.hostname.lower(), hop.port, hop.user) for hop in hops))
+        if (other := first.setdefault(identity, host.name)) != host.name:
             what = (
                 f"{other} and {host.name} are one machine, with one address: {hops[-1].hostname} port {hops[-1].port}"
             )

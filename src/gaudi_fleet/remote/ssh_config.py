@@ -1,7 +1,7 @@
-"""What the user's ssh_config says of a host: its real name, and the jump hosts on the way to it.
+"""Reads a host's real name and its jump hosts from ssh_config, and connects through those jump hosts.
 
 pyinfra 3.10 reads the file, but follows only the simplest ProxyJump. It drops the tunnel of a jump host that has a jump
-host of its own, asks one jump host for the next by its alias, and takes `none` for a host. So the jumps are made here.
+host of its own, asks one jump host for the next by its alias, and takes `none` for a host.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Hop:
 
 
 def route(alias: str, port: int | None, config_file: str | None) -> list[Hop]:
-    """The servers through which OpenSSH would reach a host, ending with the host itself."""
+    """Return the servers through which OpenSSH would reach a host, ending with the host itself."""
     hops = [_hop(alias, port, None, config_file)]
     # Of a list of jump hosts, only the first is reached as its own settings say.
     while jumps := _jumps(_settings(hops[0].alias, config_file)):
@@ -44,25 +44,27 @@ def proxy_command(alias: str, config_file: str | None) -> str | None:
 
 
 def take_over_jumps() -> None:
-    """Have every SSH connection of pyinfra's in this process follow `route`."""
+    """Make every SSH connection that pyinfra opens in this process follow `route`."""
     ssh.SSHClient = JumpingClient  # type: ignore[attr-defined]
     client.get_ssh_config = _WithoutJumps
 
 
 class JumpingClient(client.SSHClient):
+    """pyinfra's SSH client, with a tunnel through each jump host in turn."""
+
     def connect(self, hostname: str, *args: Any, **kwargs: Any) -> None:
         config_file, timeout = kwargs.get("_pyinfra_ssh_config_file"), kwargs.get("timeout")
         hops = route(hostname, kwargs.get("port"), config_file)
         tunnel: dict[str, Any] = {}
         for hop, following in pairwise(hops):
             jump = client.SSHClient()
-            patience = int(_settings(hop.alias, config_file).get("connecttimeout") or 0) or timeout
+            jump_timeout = int(_settings(hop.alias, config_file).get("connecttimeout") or 0) or timeout
             jump.connect(
                 hop.alias,
                 _pyinfra_ssh_config_file=config_file,
                 port=hop.port,
                 username=hop.user,
-                timeout=patience,
+                timeout=jump_timeout,
                 **tunnel,
             )
             tunnel = {"sock": jump.gateway(hop.hostname, hop.port, following.hostname, following.port, timeout)}
@@ -70,7 +72,7 @@ class JumpingClient(client.SSHClient):
 
 
 class _WithoutJumps:
-    """The file as pyinfra is to see it, so that it makes no jumps of its own."""
+    """ssh_config with ProxyJump hidden, so that pyinfra makes no jumps of its own."""
 
     def __init__(self, config_file: str | None = None) -> None:
         self._config_file = config_file
@@ -91,12 +93,12 @@ def _jumps(settings: dict[str, Any]) -> list[str]:
 
 
 def _parse_jump(jump: str, config_file: str | None) -> Hop:
-    """A jump host is [USER@]HOST[:PORT], which may be written as an ssh:// address."""
-    user, _, place = jump.strip().removeprefix("ssh://").rpartition("@")
-    if place.count(":") > 1 and not place.startswith("["):  # a bare IPv6 address
-        return _hop(place, None, user, config_file)
-    port = urlsplit(f"//{place}").port
-    return _hop((place.rpartition(":")[0] if port else place).strip("[]"), port, user, config_file)
+    """Parse a jump host: [USER@]HOST[:PORT], which may be written as an ssh:// address."""
+    user, _, address = jump.strip().removeprefix("ssh://").rpartition("@")
+    if address.count(":") > 1 and not address.startswith("["):  # a bare IPv6 address
+        return _hop(address, None, user, config_file)
+    port = urlsplit(f"//{address}").port
+    return _hop((address.rpartition(":")[0] if port else address).strip("[]"), port, user, config_file)
 
 
 def _hop(alias: str, port: int | None, user: str | None, config_file: str | None) -> Hop:

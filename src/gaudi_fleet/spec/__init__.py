@@ -1,4 +1,4 @@
-"""The fleet file and its recipes: text in, typed values out."""
+"""Reads and checks the fleet file and its recipes, and returns them as typed values."""
 
 from gaudi_fleet.spec.fleet import load_fleet
 from gaudi_fleet.spec.preview import recipe_suite

@@ -23,18 +23,19 @@ LONG_CONTEXT = 262144  # the longest that we assume of a model whose length is n
 CHUNK = 2048  # vLLM's default for a small device, which it takes a card for because the plugin reports no memory
 
 
-def note_large_bias(draft: MergedRecipe, fixes: Collection[str], report: Report) -> None:
-    can_tile = versions.order(draft.version) >= versions.order(TILING_FROM)
-    if FIX in fixes or (can_tile and is_true(draft.env.get(TILING))):
+def note_large_bias(merged: MergedRecipe, fixes: Collection[str], report: Report) -> None:
+    """Add a note if the flags allow a bias over the limit, and neither our fix nor the plugin's tiling is on."""
+    can_tile = versions.order(merged.version) >= versions.order(TILING_FROM)
+    if FIX in fixes or (can_tile and is_true(merged.env.get(TILING))):
         return
-    options = draft.options
+    options = merged.options
     given = [option for name in ("--max-num-batched-tokens", "--max-model-len") if (option := options.get(name))]
-    if not all(option.settled for option in given):
+    if not all(option.resolved for option in given):
         return
     width = 4 if options.value("--dtype") in ("float32", "float") else 2
     chunk, remedy = _chunk(options), f"set {TILING}=1" if can_tile else f"run the fix {FIX}"
     harm = "an attention bias of 2^31 bytes or more, for which Intel's kernel returns NaN without an error"
-    place = given[0].place if given else draft.at("args", "serve_args")
+    location = given[0].location if given else merged.at("args", "serve_args")
     if length := options.count("--max-model-len"):
         block = options.count("--block-size") or BLOCK
         context = math.ceil(length / block) * block
@@ -42,17 +43,17 @@ def note_large_bias(draft: MergedRecipe, fixes: Collection[str], report: Report)
         if chunk * context * width >= LIMIT:
             safe = 2 ** math.ceil(math.log2(LIMIT / width / context) - 1)
             what = f"chunks of {chunk} tokens in a context of {length} make {harm}"
-            report.note(place, what, f"{remedy}, or use --max-num-batched-tokens {safe}")
+            report.note(location, what, f"{remedy}, or use --max-num-batched-tokens {safe}")
     else:
         # The length is then the model's own, which is not known without its files.
         reached = math.ceil(max(LIMIT / width / (chunk or math.inf), math.sqrt(LIMIT / width)))
         if reached <= LONG_CONTEXT:
             what = f"if the model's own context is {reached} tokens or more, long prompts make {harm}"
-            report.note(place, what, f"{remedy}, or give a smaller --max-model-len")
+            report.note(location, what, f"{remedy}, or give a smaller --max-model-len")
 
 
 def _chunk(options: Options) -> int | None:
-    """The most tokens of a prompt in one step, or None if a prompt is never split."""
+    """Return the most prompt tokens that one step can hold, or None if a prompt is never split."""
     if tokens := options.count("--max-num-batched-tokens"):
         return tokens
     if not options.is_on("--enable-chunked-prefill", default=True):

@@ -1,4 +1,4 @@
-"""The engine's environment: what may not be in it, and what does nothing."""
+"""Checks the engine's environment variables: refuses reserved names and secrets, and notes those with no effect."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gaudi_fleet.spec.locations import Location, Report
 from gaudi_fleet.spec.model import COOKBOOK
 
 OURS, SECRET = "is set by gaudi-fleet", "is a secret, and would be written to the hosts as plain text"
-SHELLS_OWN = (
+BASH_VARIABLES = (
     *("BASH(OPTS|PID|_.*)?", "DIRSTACK", "EPOCH(REALTIME|SECONDS)", "E?UID", "FUNCNAME", "GROUPS", "HISTCMD", "IFS"),
     *("LINENO", "(OLD)?PWD", "OPTIND", "PIPESTATUS", "PPID", "S?RANDOM", "SECONDS", "SHELLOPTS", "SHLVL", "_"),
 )
@@ -17,7 +17,10 @@ REFUSED = {
     "HABANA_VISIBLE_.*": (OURS, "remove it; the planner chooses cards, and `hosts` says on which hosts"),
     "VLLM_PORT": (OURS, "remove it; clients use the service's `port`"),
     "GAUDI_FLEET_PORT": (OURS, "remove it; clients use the service's `port`"),
-    "|".join(SHELLS_OWN): ("belongs to bash, which starts the engine and would not pass it on as written", "rename it"),
+    "|".join(BASH_VARIABLES): (
+        "belongs to bash, which starts the engine and would not pass it on as written",
+        "rename it",
+    ),
     "COOKBOOK": (OURS, "remove it; `fixes.pack` names another checkout"),
     "VLLM_API_KEY": (SECRET, "use the service's `api_keys`"),
     "(HF|HUGGING_?FACE)(_.*)?_TOKEN": (SECRET, "use `weights.token`"),
@@ -25,33 +28,37 @@ REFUSED = {
 }
 HUB_TOKEN = re.compile("hf_[A-Za-z0-9]{30,}")
 
-# Read from the source of vLLM and vllm-gaudi at this version. Later ones have not been checked.
+# The two patterns below come from the source of vLLM and vllm-gaudi at this version.
+# Later versions have not been checked.
 CHECKED = "v0.26.0"
-DEAD = re.compile("VLLM_(GRAPH_(PROMPT_RATIO|PROMPT_STRATEGY|DECODE_STRATEGY)|RPC_TIMEOUT|ENGINE_ITERATION_TIMEOUT_S)")
+UNREAD = re.compile(
+    "VLLM_(GRAPH_(PROMPT_RATIO|PROMPT_STRATEGY|DECODE_STRATEGY)|RPC_TIMEOUT|ENGINE_ITERATION_TIMEOUT_S)"
+)
 LINEAR_ONLY = re.compile("VLLM_(?!PROMPT_(BS|CTX)_BUCKET_MAX)(PROMPT|DECODE)_[A-Z]+_BUCKET_(MIN|STEP|MAX)")
 
 
 def is_true(value: str | None) -> bool:
-    """As vllm-gaudi reads a switch."""
+    """Read a boolean variable as vllm-gaudi does."""
     return (value or "").lower() in ("true", "t", "1", "yes", "y", "on")
 
 
-def check_env(env: Mapping[str, str], places: Mapping[str, Location], report: Report) -> None:
+def check_env(env: Mapping[str, str], locations: Mapping[str, Location], report: Report) -> None:
+    """Refuse variables that gaudi-fleet or bash sets, and any that look like a secret."""
     for name, value in env.items():
         if refusal := next((REFUSED[pattern] for pattern in REFUSED if re.fullmatch(pattern, name)), None):
-            report.refuse(places[name], *refusal)
+            report.refuse(locations[name], *refusal)
         elif HUB_TOKEN.fullmatch(value):
-            report.refuse(places[name], SECRET, "use `weights.token`")
+            report.refuse(locations[name], SECRET, "use `weights.token`")
         elif re.search(r"\$\{?COOKBOOK\b", value):
-            report.note(places[name], "$COOKBOOK is not expanded in `env`", f"write {COOKBOOK}")
+            report.note(locations[name], "$COOKBOOK is not expanded in `env`", f"write {COOKBOOK}")
 
 
-def note_idle(env: Mapping[str, str], places: Mapping[str, Location], report: Report) -> None:
-    """Of the variables in `places`, those that the engine gets and does not act on."""
+def note_unused(env: Mapping[str, str], locations: Mapping[str, Location], report: Report) -> None:
+    """Note the variables in `locations` that the engine receives but ignores."""
     legacy = env.get("VLLM_EXPONENTIAL_BUCKETING")
     exponential = env.get("VLLM_BUCKETING_STRATEGY", "exp") == "exp" if legacy is None else is_true(legacy)
-    idle = {DEAD: "read by nothing"} | ({LINEAR_ONLY: "ignored with exponential buckets"} if exponential else {})
-    for pattern, why in idle.items():
-        if names := [name for name in places if name in env and pattern.fullmatch(name)]:
+    unused = {UNREAD: "read by nothing"} | ({LINEAR_ONLY: "ignored with exponential buckets"} if exponential else {})
+    for pattern, why in unused.items():
+        if names := [name for name in locations if name in env and pattern.fullmatch(name)]:
             likewise = f"so are {', '.join(names[1:])}" if names[1:] else ""
-            report.note(places[names[0]], f"{why}, as of {CHECKED}", likewise)
+            report.note(locations[names[0]], f"{why}, as of {CHECKED}", likewise)

@@ -1,4 +1,4 @@
-"""Which fixes of a pack run, for a recipe on an image version."""
+"""Chooses which fixes of a pack run, for a recipe on an image version."""
 
 from __future__ import annotations
 
@@ -13,56 +13,69 @@ from gaudi_fleet.spec.packs import BOS_STEP, Pack
 
 
 @dataclass(frozen=True)
-class Selection:
+class FixSelection:
+    """The fixes chosen for a service, and the arguments that make the pack's driver apply them."""
+
     profile: str | None = None
     fixes: tuple[str, ...] = ()
     driver_args: tuple[str, ...] = ()
-    missing: tuple[str, ...] = ()  # wanted, and not in the pack
-    upstream: tuple[str, ...] = ()  # for other profiles only: this version has the repair
+    missing: tuple[str, ...] = ()  # required by the recipe, but not in the pack
+    upstream: tuple[str, ...] = ()  # not needed, because this image version already has the repair
 
 
 def select(
-    pack: Pack | None, required: Sequence[str] | None, entry: FixesEntry, version: str, place: Location, report: Report
-) -> Selection:
-    """`place` is the service's `fixes`. A recipe that requires none was verified on an unpatched image."""
-    selection = Selection()
+    pack: Pack | None,
+    required: Sequence[str] | None,
+    entry: FixesEntry,
+    version: str,
+    location: Location,
+    report: Report,
+) -> FixSelection:
+    """Choose the fixes from the image's profile, the recipe's `required` ones and the service's `fixes` entry.
+
+    `location` is that entry's. A recipe whose list of required fixes is empty was verified on an unpatched image, and
+    gets none by default.
+    """
+    selection = FixSelection()
     if pack:
-        _check_ids(pack, required or (), entry, place, report)
+        _check_ids(pack, required or (), entry, location, report)
         if entry.only or (entry.only is None and required != ()):
-            selection = _select(pack, required or (), entry, version, place, report)
+            selection = _select(pack, required or (), entry, version, location, report)
     accounted = {*selection.fixes, *selection.missing, *selection.upstream}
     if left_out := [each for each in required or () if each not in accounted]:
-        report.note(place, f"leaves out {', '.join(left_out)}, which the recipe requires")
+        report.note(location, f"leaves out {', '.join(left_out)}, which the recipe requires")
     return selection
 
 
 def _select(
-    pack: Pack, required: Sequence[str], entry: FixesEntry, version: str, place: Location, report: Report
-) -> Selection:
+    pack: Pack, required: Sequence[str], entry: FixesEntry, version: str, location: Location, report: Report
+) -> FixSelection:
     profile = versions.newest_up_to(version, {each for fix in pack.fixes.values() for each in fix.profiles})
     if profile != version:
         fallback = f"{profile} is used" if profile else "only the fixes that are named will run"
-        report.note(place, f"{pack.name} has no profile for {version}, so {fallback}", "staging tries whether they fit")
+        report.note(
+            location, f"{pack.name} has no profile for {version}, so {fallback}", "staging tries whether they fit"
+        )
     members = [fix.id for fix in pack.fixes.values() if profile in fix.profiles]
     upstream = [fix.id for fix in pack.fixes.values() if profile and fix.profiles and fix.id not in members]
 
     named = [*members, *required] if entry.only is None else [*entry.only]
     wanted = [each for each in dict.fromkeys(named) if each not in (*entry.skip, *upstream)]
-    chosen = _with_needs(pack, wanted)
+    chosen = _with_dependencies(pack, wanted)
     for skipped in (each for each in entry.skip if each in chosen):
-        needers = ", ".join(each for each in wanted if skipped in _with_needs(pack, [each]))
-        report.refuse(place / "skip", f"{skipped} is needed by {needers}", "keep it, or skip those too")
+        dependents = ", ".join(each for each in wanted if skipped in _with_dependencies(pack, [each]))
+        report.refuse(location / "skip", f"{skipped} is needed by {dependents}", "keep it, or skip those too")
     chosen -= set(entry.skip)
 
     fixes = [pack.fixes[each] for each in pack.fixes if each in chosen]
     for fix in fixes:
         if fix.kind == "standalone" and fix.id != BOS_STEP:
             own_step = f"{fix.id} is a step of its own, whose arguments only its page gives"
-            report.refuse(place, own_step, "run it in the recipe's `setup`, and name it in `fixes.skip`")
+            report.refuse(location, own_step, "run it in the recipe's `setup`, and name it in `fixes.skip`")
     patches = [fix.id for fix in fixes if fix.kind != "standalone"]
-    # An outside driver has all of its folders, so its --profile would bring back what was left out.
+    # An external pack is copied whole, so passing it --profile would apply the fixes that were left out.
     with_profile = ("--profile", profile) if profile and (pack.builtin or chosen.issuperset(members)) else ()
-    return Selection(
+    return FixSelection(
         profile=profile,
         fixes=tuple(fix.id for fix in fixes),
         driver_args=(*with_profile, *patches) if patches else (),
@@ -71,7 +84,8 @@ def _select(
     )
 
 
-def _with_needs(pack: Pack, ids: Iterable[str]) -> set[str]:
+def _with_dependencies(pack: Pack, ids: Iterable[str]) -> set[str]:
+    """Return these fixes together with all that they depend on."""
     chosen: set[str] = set()
     waiting = list(ids)
     while waiting:
@@ -81,9 +95,10 @@ def _with_needs(pack: Pack, ids: Iterable[str]) -> set[str]:
     return chosen
 
 
-def _check_ids(pack: Pack, required: Sequence[str], entry: FixesEntry, place: Location, report: Report) -> None:
+def _check_ids(pack: Pack, required: Sequence[str], entry: FixesEntry, location: Location, report: Report) -> None:
+    """Refuse ids under `only` and `skip` that neither the pack nor the recipe knows."""
     known = [*pack.fixes, *required]
     for key, ids in (("only", entry.only or ()), ("skip", entry.skip)):
         for index, each in enumerate(ids):
             if each not in known:
-                report.refuse(place / key / index, f"{pack.name} has no fix {each}", suggest(each, known))
+                report.refuse(location / key / index, f"{pack.name} has no fix {each}", suggest(each, known))

@@ -19,10 +19,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from gaudi_fleet.errors import suggest
-from gaudi_fleet.spec.flags import FOLDER, Table, size
+from gaudi_fleet.spec.flags import FOLDER, FlagTable, parse_size
 from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.options import Option
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 
 Shape = Sequence[str | Mapping[str, Any]]
 
@@ -42,6 +42,8 @@ SUFFIXED = r"\d+(?:\.\d+)?[kmgt]|\d+[KMGT]"
 
 @dataclass(frozen=True)
 class ValueType:
+    """What the value of one flag may be. The module's docstring describes `kind` and `shape`."""
+
     kind: str
     optional: bool = False  # `None` and the empty string mean that the flag is not set
     bounds: Mapping[str, float] = field(default_factory=dict)
@@ -54,15 +56,17 @@ def value_types(version: str) -> dict[str, ValueType]:
     return {name: ValueType(**row) for name, row in rows.items()}
 
 
-def check_values(option: Option, table: Table, exact: bool) -> None:
-    """Raise Wrong for a value that vLLM would refuse.
+def check_values(option: Option, table: FlagTable, exact: bool) -> None:
+    """Raise InvalidValue for a value that vLLM would refuse.
 
-    Unless the table is `exact`ly that of the image, fields and bounds are not judged, since they change with versions.
+    Fields and bounds change between versions, so they are checked only if the table is `exact`ly that of the image.
     """
     wanted = value_types(table.version).get(option.name)
     if option.key and not (wanted and wanted.shape):
-        if exact and option.name != "--lora-modules":  # which reads JSON with code of its own
-            raise Wrong(f"{option.name} does not take JSON, so it has no field {quoted(option.key)}", "give it a value")
+        if exact and option.name != "--lora-modules":  # That flag parses its JSON itself.
+            raise InvalidValue(
+                f"{option.name} does not take JSON, so it has no field {quoted(option.key)}", "give it a value"
+            )
     elif wanted and option.key:
         if exact:
             _check_fields(option.name, json_of(option), wanted.shape)
@@ -77,11 +81,11 @@ def check_values(option: Option, table: Table, exact: bool) -> None:
 
 
 def json_of(option: Option) -> Any:
-    """What a flag holds as JSON, or None. `--flag.a.b 1` is {"a": {"b": 1}}, and `--flag.a+ x,y` makes a list."""
+    """Return a flag's value as JSON, or None. `--flag.a.b 1` is {"a": {"b": 1}}, and `--flag.a+ x,y` is a list."""
     text = option.values[0] if option.values else ""
     if not option.key:
         return _loads(text, None)
-    value = _loads(text, size(text) if re.fullmatch(SUFFIXED, text) else text)
+    value = _loads(text, parse_size(text) if re.fullmatch(SUFFIXED, text) else text)
     if option.key.endswith("+"):
         value = text.split(",")
     for key in reversed(option.key.removesuffix("+").split(".")):
@@ -100,37 +104,37 @@ def _check_number(name: str, text: str, wanted: ValueType, exact: bool) -> None:
     if name == "--max-model-len" and text.strip().lower() == "auto":
         return
     try:
-        suffixed = size(text) if wanted.kind == "size" and re.fullmatch(SUFFIXED, text.strip()) else None
+        suffixed = parse_size(text) if wanted.kind == "size" and re.fullmatch(SUFFIXED, text.strip()) else None
         number = suffixed if suffixed is not None else float(text) if wanted.kind == "float" else int(text)
     except ValueError:
         noun = "a number" if wanted.kind == "float" else "a whole number"
         example = "write it like 4096, 4K or 1.5g" if wanted.kind == "size" else ""
-        raise Wrong(f"{name} {quoted(text)} is not {noun}", example) from None
+        raise InvalidValue(f"{name} {quoted(text)} is not {noun}", example) from None
     if exact and not all(getattr(operator, test)(number, limit) for test, limit in wanted.bounds.items()):
         limits = " and ".join(f"{BOUNDS[test]} {limit:g}" for test, limit in wanted.bounds.items())
-        raise Wrong(f"{name} {quoted(text)} is out of range", f"it must be {limits}")
+        raise InvalidValue(f"{name} {quoted(text)} is out of range", f"it must be {limits}")
 
 
 def _check_json(name: str, text: str, wanted: ValueType, exact: bool) -> None:
     expanded = text
-    if wanted.kind == "config":  # a size outside quotes stands for its number
+    if wanted.kind == "config":  # vLLM replaces an unquoted size, such as 4k, with its number.
         sizes = re.compile(rf'("(?:[^"\\]|\\.)*")|\b(?:{SUFFIXED})\b')
-        expanded = sizes.sub(lambda match: match[1] or str(size(match[0])), text)
+        expanded = sizes.sub(lambda match: match[1] or str(parse_size(match[0])), text)
     value = _loads(expanded, text)
     if value is None and wanted.kind == "json":
         return
     if "list" in wanted.shape:
-        # The server only asks whether "*" is in it, which holds for that text too.
+        # The server only tests `"*" in value`, which is also true of the string "*".
         if not isinstance(value, list) and text.strip() != '"*"':
-            raise Wrong(f"{name} {quoted(text)} is not a JSON list", """write it like '["a", "b"]'""")
+            raise InvalidValue(f"{name} {quoted(text)} is not a JSON list", """write it like '["a", "b"]'""")
     elif not isinstance(value, dict):
-        raise Wrong(f"{name} {quoted(text)} is not a JSON object", """write it like '{"key": 1}'""")
+        raise InvalidValue(f"{name} {quoted(text)} is not a JSON object", """write it like '{"key": 1}'""")
     elif exact:
         _check_fields(name, value, wanted.shape)
 
 
 def _check_fields(path: str, value: Any, shape: Shape) -> None:
-    """`path` names the value in vLLM's dotted form."""
+    """Check a JSON value and its fields against a shape. `path` names the value in vLLM's dotted form."""
     choices = [choice for each in shape if isinstance(each, Mapping) for choice in each.get("choices", ())]
     if value in choices or any(_is_of_type(value, each) for each in shape if isinstance(each, str)):
         return
@@ -138,17 +142,17 @@ def _check_fields(path: str, value: Any, shape: Shape) -> None:
     if not (objects and isinstance(value, dict)):
         shown = quoted(value if isinstance(value, str) else json.dumps(value))
         if choices:
-            raise Wrong(f"{path} cannot be {shown}", suggest(str(value), map(str, choices)))
-        raise Wrong(f"{path} {shown} is not {' or '.join(_nouns(shape))}")
+            raise InvalidValue(f"{path} cannot be {shown}", suggest(str(value), map(str, choices)))
+        raise InvalidValue(f"{path} {shown} is not {' or '.join(_nouns(shape))}")
     fields = objects[0].get("fields")
     for key, each in value.items():
         if fields is not None and key not in fields:
-            raise Wrong(f"{path} has no field {quoted(key)}", suggest(key, fields, "remove it"))
+            raise InvalidValue(f"{path} has no field {quoted(key)}", suggest(key, fields, "remove it"))
         _check_fields(f"{path}.{quoted(key)}", each, fields[key] if fields else objects[0]["values"])
 
 
 def _is_of_type(value: object, name: str) -> bool:
-    """vLLM validates with pydantic too, so the two agree on what converts, such as "3" to a number."""
+    """Whether the value converts to the type, as "3" does to a number. vLLM decides this with pydantic too."""
     try:
         TypeAdapter(TYPES[name][0]).validate_python(value)
     except ValidationError:
@@ -157,4 +161,5 @@ def _is_of_type(value: object, name: str) -> bool:
 
 
 def _nouns(shape: Shape) -> Iterable[str]:
+    """Describe each type that a shape allows, for a message."""
     return dict.fromkeys(TYPES[each if isinstance(each, str) else "dict"][1] for each in shape if each != "null")

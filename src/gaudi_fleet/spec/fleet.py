@@ -12,15 +12,15 @@ from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import packs, recipes, versions, yaml_reader
 from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry
 from gaudi_fleet.spec.launch import Engine, resolve
-from gaudi_fleet.spec.locations import Location, Report, quoted, shown
+from gaudi_fleet.spec.locations import Location, Report, display_path, quoted
 from gaudi_fleet.spec.model import Downloads, Fleet, Image, Provision, RegistryLogin, Secret, Service, Verified, Weights
 from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.packs import Pack
-from gaudi_fleet.spec.validation import Wrong, validate
+from gaudi_fleet.spec.validation import InvalidValue, validate
 
 
 def load_fleet(path: Path) -> Fleet:
-    """Raises InputError with every problem, each with its file and line."""
+    """Read a fleet file and its recipes. Raise InputError with every problem, each with its file and line."""
     report, missing = Report(), Report()
     with ThreadPoolExecutor(1) as pool:
         builtin_pack = pool.submit(packs.builtin)  # Another process lists the fixes while this one parses.
@@ -46,19 +46,19 @@ class _Reader:
         self.missing = missing
         self.folders = [root.file.parent, root.file.parent.parent]  # the inventory's, then the project's
         self.read_recipe = functools.cache(lambda path: recipes.read(path, report))
-        self.outside_pack = functools.cache(packs.outside)
+        self.external_pack = functools.cache(packs.external)
         self.labels = [label for label, _ in (root / "images").entries()]
         self.images: dict[str, Image] = {}
         self.ports: dict[int, Location] = {}
 
     def fleet(self) -> Fleet | None:
         file = validate(FleetFile, self.root, self.report)
-        for label, place in (self.root / "images").entries():
-            if image := self.image(label, place, file.images[label] if file else None):
+        for label, location in (self.root / "images").entries():
+            if image := self.image(label, location, file.images[label] if file else None):
                 self.images[label] = image
         services = {
-            name: self.service(name, place, file.services[name] if file else None)
-            for name, place in (self.root / "services").entries()
+            name: self.service(name, location, file.services[name] if file else None)
+            for name, location in (self.root / "services").entries()
         }
         certificate, ca_file = (
             self.file(self.root / "tls" / "certificate"),
@@ -85,31 +85,31 @@ class _Reader:
             missing_files=tuple(self.missing.problems),
         )
 
-    def image(self, label: str, place: Location, entry: ImageEntry | None) -> Image | None:
-        entry = entry or validate(ImageEntry, place, Report())
-        declared = (place / "version").node.value
+    def image(self, label: str, location: Location, entry: ImageEntry | None) -> Image | None:
+        entry = entry or validate(ImageEntry, location, Report())
+        declared = (location / "version").node.value
         version = versions.parse(str(declared)) or versions.parse(label)
         if version:
-            # With a wrong reference, which is reported, the version still lets its services be checked.
+            # A wrong reference has been reported already. The version is enough to check the image's services.
             entry = entry or ImageEntry.model_construct(ref="")
             return Image(label, entry.ref, version, entry.allow_gaudi_sw, entry.allow_version)
         if not declared or isinstance(declared, yaml_reader.Null):
-            self.report.refuse(place, "the label is not a vllm-gaudi version", "write {ref: ..., version: v0.30.0}")
+            self.report.refuse(location, "the label is not a vllm-gaudi version", "write {ref: ..., version: v0.30.0}")
         return None
 
-    def service(self, name: str, place: Location, entry: ServiceEntry | None) -> Service | None:
-        entry = entry or validate(ServiceEntry, place, Report())
-        if entry and (first := self.ports.setdefault(entry.port, place)) is not place:
+    def service(self, name: str, location: Location, entry: ServiceEntry | None) -> Service | None:
+        entry = entry or validate(ServiceEntry, location, Report())
+        if entry and (first := self.ports.setdefault(entry.port, location)) is not location:
             taken = f"{entry.port} is also the port of {first.keys[-1]}, on line {(first / 'port').node.line}"
-            self.report.refuse(place / "port", taken, "give each service its own")
-        engine_entry = entry or validate(EngineEntry, place, Report())
-        resolved = self.engine(engine_entry, place) if engine_entry else None
+            self.report.refuse(location / "port", taken, "give each service its own")
+        engine_entry = entry or validate(EngineEntry, location, Report())
+        resolved = self.engine(engine_entry, location) if engine_entry else None
         if not entry or not resolved:
             return None
         engine, verified = resolved
         return Service(
             name=name,
-            where=place.where,
+            where=location.where,
             recipe=entry.recipe,
             verified=verified,
             image=self.images[entry.image],
@@ -121,49 +121,54 @@ class _Reader:
             revision=entry.revision,
             routing=entry.routing,
             api_keys=tuple(map(self.secret, entry.api_keys)),
-            max_unavailable=_budget(entry.max_unavailable, entry.replicas),
+            max_unavailable=_max_unavailable(entry.max_unavailable, entry.replicas),
             allow_downtime=entry.allow_downtime,
             start_timeout=entry.start_timeout,
             drain_timeout=entry.drain_timeout,
             extra_files=entry.extra_files,
         )
 
-    def engine(self, entry: EngineEntry, place: Location) -> tuple[Engine, Verified] | None:
+    def engine(self, entry: EngineEntry, location: Location) -> tuple[Engine, Verified] | None:
+        """Resolve what a service's engine runs, from its recipe, its image, its fix pack and its overrides."""
         if entry.image not in self.labels:
             next_step = suggest(entry.image, self.labels) if self.labels else "add it there"
-            self.report.refuse(place / "image", f"{quoted(entry.image)} is not a label under `images`", next_step)
+            self.report.refuse(location / "image", f"{quoted(entry.image)} is not a label under `images`", next_step)
         try:
             recipe = self.read_recipe(recipes.find(entry.recipe, self.folders))
-        except Wrong as wrong:
-            self.report.refuse(place / "recipe", *wrong.args)
+        except InvalidValue as wrong:
+            self.report.refuse(location / "recipe", *wrong.args)
             recipe = None
         try:
             pack = self.pack(entry.fixes.pack)
-        except Wrong as wrong:
-            self.report.refuse(place / "fixes" / "pack", *wrong.args)
+        except InvalidValue as wrong:
+            self.report.refuse(location / "fixes" / "pack", *wrong.args)
             return None
         if not recipe or entry.image not in self.images:
             return None
-        draft = overlay(recipe, entry, place, self.images[entry.image].version, self.report)
-        return resolve(draft, pack, self.report, lacking=self.report), recipe.verified
+        merged = overlay(recipe, entry, location, self.images[entry.image].version, self.report)
+        return resolve(merged, pack, self.report, pack_report=self.report), recipe.verified
 
     def pack(self, name: str) -> Pack | None:
         if name.lower() == "none":
             return None
         return (
-            self.builtin_pack.result() if name == "builtin" else self.outside_pack(recipes.locate(name, self.folders))
+            self.builtin_pack.result() if name == "builtin" else self.external_pack(recipes.locate(name, self.folders))
         )
 
-    def file(self, place: Location) -> Path | None:
-        typed = place.node.value
+    def file(self, location: Location) -> Path | None:
+        """Resolve a path on the controller. A missing file is recorded apart, since most commands do not need it."""
+        typed = location.node.value
         if not isinstance(typed, str) or not typed or isinstance(typed, yaml_reader.Null) or "\0" in typed:
             return None
         path = recipes.locate(typed, self.folders)
         if not os.path.isfile(path):
-            self.missing.refuse(place, f"there is no file {quoted(shown(path))}", "paths start at this file's folder")
+            self.missing.refuse(
+                location, f"there is no file {quoted(display_path(path))}", "paths start at this file's folder"
+            )
         return path
 
     def secret(self, entry: SecretEntry) -> Secret:
+        """Resolve the paths in a secret's source. The secret itself is not read."""
         if entry.command:
             program, *arguments = entry.command
             return Secret(
@@ -172,5 +177,6 @@ class _Reader:
         return Secret(file=recipes.locate(entry.file, self.folders)) if entry.file else Secret(env=entry.env)
 
 
-def _budget(typed: str, replicas: int) -> int:
+def _max_unavailable(typed: str, replicas: int) -> int:
+    """Convert `max_unavailable` to a number of replicas. A percentage is rounded down, to at least 1."""
     return max(1, replicas * int(typed[:-1]) // 100) if typed.endswith("%") else int(typed)

@@ -18,8 +18,8 @@ from gaudi_fleet.spec.model import COOKBOOK, Downloads, Provision, Service, Weig
 from gaudi_fleet.spec.scalars import (
     Duration,
     Env,
-    Filled,
     FixId,
+    NonEmptyText,
     Probes,
     Switch,
     Text,
@@ -27,18 +27,20 @@ from gaudi_fleet.spec.scalars import (
     json_types,
     matching,
     text,
-    whole,
+    whole_number,
 )
-from gaudi_fleet.spec.validation import Section, Wrong
+from gaudi_fleet.spec.validation import InvalidValue, Section
 
 OUR_PORTS = range(20000, 30000)
 NUMBER = json_types("integer", "string")
 
 
 def _port(value: Any) -> int:
-    port = whole(1, 65535)(value)
+    port = whole_number(1, 65535)(value)
     if port in OUR_PORTS:
-        raise Wrong(f"{port} is kept for engines and gates", f"choose one outside {OUR_PORTS[0]}-{OUR_PORTS[-1]}")
+        raise InvalidValue(
+            f"{port} is kept for engines and gates", f"choose one outside {OUR_PORTS[0]}-{OUR_PORTS[-1]}"
+        )
     return port
 
 
@@ -47,15 +49,15 @@ def _ref(ref: str) -> str:
     check_image_name(name)
     if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
         lacks = "a digest that is not sha256: and 64 hex digits" if digest else "no digest, and a tag can move"
-        raise Wrong(f"{name} has {lacks}", f"`gaudi-fleet image pin {name}` prints the reference to use")
+        raise InvalidValue(f"{name} has {lacks}", f"`gaudi-fleet image pin {name}` prints the reference to use")
     return ref
 
 
 def _url(url: str) -> str:
     if "@" in url:
-        raise Wrong("holds a login, and secrets never go in this file", "remove it from the address")
+        raise InvalidValue("holds a login, and secrets never go in this file", "remove it from the address")
     if not re.fullmatch(r"https?://[^\s/]+\S*", url):
-        raise Wrong(f"{quoted(url)} is not a URL", "start it with http:// or https://")
+        raise InvalidValue(f"{quoted(url)} is not a URL", "start it with http:// or https://")
     return url.rstrip("/")
 
 
@@ -65,45 +67,47 @@ def _address(address: str) -> str:
     try:
         network = ipaddress.ip_network(address.replace("%", "?"), strict=False)
     except ValueError:
-        raise Wrong(f"{quoted(address)} is not a host name, an address or a network", "give one each") from None
+        raise InvalidValue(f"{quoted(address)} is not a host name, an address or a network", "give one each") from None
     if network.network_address != ipaddress.ip_interface(address).ip:
-        raise Wrong(f"{address} is neither one address nor a network", f"write {network}, or leave out the /")
+        raise InvalidValue(f"{address} is neither one address nor a network", f"write {network}, or leave out the /")
     return address
 
 
 def _variable(name: str) -> str:
-    # Not repeated in the message: it may be the secret itself.
+    # The message does not quote the name, because the user may have written the secret itself here.
     if not (name.isascii() and name.isidentifier()) or HUB_TOKEN.fullmatch(name):
-        raise Wrong("must be the name of an environment variable", "write it like HF_TOKEN, with no $")
+        raise InvalidValue("must be the name of an environment variable", "write it like HF_TOKEN, with no $")
     return name
 
 
 def _mount(mount: str) -> str:
     match = re.fullmatch("(/[^:]*):(/[^:]*)(?:(:ro)|:rw)?", mount)
     if not match:
-        raise Wrong(f"{quoted(mount)} is not HOST:CONTAINER[:ro]", "use two absolute paths with no colon in them")
+        raise InvalidValue(
+            f"{quoted(mount)} is not HOST:CONTAINER[:ro]", "use two absolute paths with no colon in them"
+        )
     if posixpath.normpath(match[2]) in ("/", "//", COOKBOOK):
-        raise Wrong(f"{quoted(mount)} would hide {match[2]} in the container", "mount it somewhere else")
+        raise InvalidValue(f"{quoted(mount)} would hide {match[2]} in the container", "mount it somewhere else")
     return f"{match[1]}:{match[2]}{match[3] or ''}"
 
 
 def _distinct_targets(mounts: tuple[str, ...]) -> tuple[str, ...]:
     targets = [posixpath.normpath(mount.split(":")[1]) for mount in mounts]
     if twice := [target for target in targets if targets.count(target) > 1]:
-        raise Wrong(f"{quoted(twice[0])} is mounted twice", "keep one")
+        raise InvalidValue(f"{quoted(twice[0])} is mounted twice", "keep one")
     return mounts
 
 
 def _file_pattern(pattern: str) -> str:
     if pattern.startswith("/") or ".." in pattern.split("/"):
-        raise Wrong(f"{quoted(pattern)} is not a path inside the model's repository", "write it like original/*")
+        raise InvalidValue(f"{quoted(pattern)} is not a path inside the model's repository", "write it like original/*")
     pattern = pattern.removeprefix("./")
     return f"{pattern}*" if pattern.endswith("/") else pattern
 
 
 def _hosts(value: Any) -> str | tuple[str, ...]:
     if not value or isinstance(value, dict):
-        raise Wrong("must be an inventory group or a list of host names", "remove the key to use every host")
+        raise InvalidValue("must be an inventory group or a list of host names", "remove the key to use every host")
     return tuple(dict.fromkeys(map(text, value))) if isinstance(value, list) else text(value)
 
 
@@ -123,37 +127,39 @@ Budget = Annotated[Text, matching("[1-9][0-9]{0,3}|([1-9][0-9]?|100) ?%", "a cou
 
 
 class SecretEntry(Section):
-    """Where a secret comes from: exactly one of these."""
+    """Where a secret comes from. Give exactly one of these keys."""
 
     env: Annotated[Text, AfterValidator(_variable)] | None = None
-    file: Filled | None = None
+    file: NonEmptyText | None = None
     command: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _not_the_value(cls, data: Any) -> Any:
         if not isinstance(data, dict):
-            raise Wrong("a secret never goes in this file", "write {env: NAME}, {file: PATH} or {command: [...]}")
+            raise InvalidValue(
+                "a secret never goes in this file", "write {env: NAME}, {file: PATH} or {command: [...]}"
+            )
         return data
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if len(self.model_fields_set) != 1:
-            raise Wrong("a secret has exactly one source", "give one of env, file and command")
+            raise InvalidValue("a secret has exactly one source", "give one of env, file and command")
         return self
 
 
 class ImageEntry(Section):
-    """An image, or just its `ref` when the label is its version."""
+    """A container image. If the label is the image's version, the `ref` alone is enough."""
 
     model_config = ConfigDict(json_schema_extra={"type": ["object", "string"]})
 
     ref: Annotated[Text, AfterValidator(_ref)] = Field(description="REGISTRY/NAME@sha256:DIGEST")
-    version: Version | None = Field(default=None, description="Of vllm-gaudi. By default, the label.")
-    allow_gaudi_sw: tuple[Filled, ...] = Field(
-        default=(), description="Gaudi software releases to accept in the image, whatever driver and recipe say."
+    version: Version | None = Field(default=None, description="The version of vllm-gaudi. By default, the label.")
+    allow_gaudi_sw: tuple[NonEmptyText, ...] = Field(
+        default=(), description="Gaudi software releases to accept in the image, even if driver or recipe differ."
     )
-    allow_version: tuple[Filled, ...] = Field(
+    allow_version: tuple[NonEmptyText, ...] = Field(
         default=(), description="Versions that the image may report in place of `version`."
     )
 
@@ -164,7 +170,9 @@ class ImageEntry(Section):
 
 
 class FixesEntry(Section):
-    pack: Filled = Field(default="builtin", description="builtin, none, or the path of a cookbook checkout.")
+    """Which engine fixes to apply, and from which pack."""
+
+    pack: NonEmptyText = Field(default="builtin", description="builtin, none, or the path of a cookbook checkout.")
     only: tuple[FixId, ...] | None = None
     skip: tuple[FixId, ...] = ()
 
@@ -172,9 +180,10 @@ class FixesEntry(Section):
 class Overrides(Section):
     """What a service changes in its recipe."""
 
-    env: Env = Field(default={}, description="Added to the recipe's. null removes a variable.")
+    env: Env = Field(default={}, description="Variables added to the recipe's. null removes a variable.")
     args: tuple[Text, ...] = Field(
-        default=(), description="One argument an item. A flag replaces the recipe's flag of that name."
+        default=(),
+        description="Arguments of `vllm serve`, one per item. A flag replaces the recipe's flag of that name.",
     )
     drop_args: tuple[Text, ...] = Field(
         default=(), description="Flags of the recipe to leave out, without their values."
@@ -182,28 +191,31 @@ class Overrides(Section):
     mounts: Annotated[tuple[Annotated[Text, AfterValidator(_mount)], ...], AfterValidator(_distinct_targets)] = Field(
         default=(), description="HOST:CONTAINER[:ro]"
     )
-    served_names: tuple[ServedName, ...] = Field(default=(), description="Besides the model's id.")
+    served_names: tuple[ServedName, ...] = Field(default=(), description="Names to serve besides the model's id.")
     fixes: FixesEntry = FixesEntry.model_construct()
-    probes: Probes = Field(default={}, description="By probe: block, warn, off, or its settings.")
+    probes: Probes = Field(default={}, description="For each probe: block, warn, off, or its settings.")
 
 
 class EngineEntry(Overrides):
     """The part of a service that decides what its engine runs."""
 
-    recipe: Filled = Field(description="An id under recipes/, or a path.")
-    image: Filled = Field(description="A label under `images`.")
+    recipe: NonEmptyText = Field(description="An id under recipes/, or a path.")
+    image: NonEmptyText = Field(description="A label under `images`.")
 
 
 class ServiceEntry(EngineEntry):
-    replicas: Annotated[int, PlainValidator(whole(0, 9999)), NUMBER]
-    port: Annotated[int, PlainValidator(_port), NUMBER] = Field(description="On every balancer.")
+    """A model that is served by some replicas, behind one port of the balancers."""
+
+    replicas: Annotated[int, PlainValidator(whole_number(0, 9999)), NUMBER]
+    port: Annotated[int, PlainValidator(_port), NUMBER] = Field(description="The port for clients, on every balancer.")
     hosts: Annotated[str | tuple[str, ...] | None, PlainValidator(_hosts), json_types("string", "array")] = Field(
         default=None, description="An inventory group, or a list of names."
     )
     revision: Annotated[Text, matching(r"[^\s-]\S*", "a branch, a tag or a commit", "write it like main")] = Field(
-        default="main", description="Of the weights. Resolved once, and kept until this line changes."
+        default="main",
+        description="The revision of the weights. It is resolved once, and kept until this line changes.",
     )
-    extra_files: tuple[Annotated[Filled, AfterValidator(_file_pattern)], ...] = Field(
+    extra_files: tuple[Annotated[NonEmptyText, AfterValidator(_file_pattern)], ...] = Field(
         default=(),
         description="Patterns, like original/*, of the model's files to download although vLLM would not load them.",
     )
@@ -218,11 +230,15 @@ class ServiceEntry(EngineEntry):
 
 
 class LoginEntry(Section):
-    user: Filled
+    """The login for the image registry."""
+
+    user: NonEmptyText
     password: SecretEntry
 
 
 class WeightsEntry(Section):
+    """Where model weights come from, and where hosts keep them."""
+
     path: Annotated[Text, matching("/+[^:/][^:]*", "a folder to mount", "use an absolute path with no colon")] = (
         Weights.path
     )
@@ -232,25 +248,31 @@ class WeightsEntry(Section):
 
 
 class DownloadsEntry(Section):
-    parallel: Annotated[int, PlainValidator(whole(1, 999)), NUMBER] = Downloads.parallel
+    """How hosts download."""
+
+    parallel: Annotated[int, PlainValidator(whole_number(1, 999)), NUMBER] = Downloads.parallel
     proxy: Url | None = None
-    ca_file: Filled | None = None
+    ca_file: NonEmptyText | None = None
 
 
 class ProvisionEntry(Section):
-    hugepages: Annotated[int, PlainValidator(whole(0, 9_999_999)), NUMBER] = Field(
+    """What is set up on the hosts themselves."""
+
+    hugepages: Annotated[int, PlainValidator(whole_number(0, 9_999_999)), NUMBER] = Field(
         default=Provision.hugepages,
         description="The fewest 2 MiB pages on a Gaudi host. A larger number is never lowered, and 0 sets no floor.",
     )
-    drivers: dict[Filled, GaudiRelease] = Field(
+    drivers: dict[NonEmptyText, GaudiRelease] = Field(
         default={}, description="Intel's driver release, by inventory group. Without it, drivers are left alone."
     )
     repository: Url = Field(default=Provision.repository, description="Intel's apt repository, or a mirror.")
-    repository_key: Url = Field(default=Provision.repository_key, description="The key that signs it.")
+    repository_key: Url = Field(default=Provision.repository_key, description="The key that signs the repository.")
 
 
 class TlsEntry(Section):
-    certificate: Filled = Field(description="A PEM file with the chain and the key.")
+    """TLS on the balancers."""
+
+    certificate: NonEmptyText = Field(description="A PEM file with the chain and the key.")
 
 
 _TIMERS: dict[str, Any] = {timer.name: (Duration, timer.default) for timer in dataclasses.fields(Timers)}
@@ -263,7 +285,7 @@ class FleetFile(Section):
     model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
 
     name: Name
-    images: dict[Filled, ImageEntry]
+    images: dict[NonEmptyText, ImageEntry]
     services: dict[Name, ServiceEntry]
     registry_login: LoginEntry | None = None
     weights: WeightsEntry = WeightsEntry.model_construct()
@@ -273,12 +295,12 @@ class FleetFile(Section):
     allow_from: tuple[Address, ...] | None = Field(
         default=None, description="Besides the balancers, who may reach engine and gate ports."
     )
-    state_hosts: tuple[Filled, ...] = Field(
-        default=(), description="Where lock and ledger live. By default, the balancers."
+    state_hosts: tuple[NonEmptyText, ...] = Field(
+        default=(), description="The hosts that keep the lock and the ledger. By default, the balancers."
     )
     timers: TimersEntry = Field(default_factory=TimersEntry)
 
     @model_validator(mode="before")
     @classmethod
-    def _without_anchor_holders(cls, data: dict[str, Any]) -> dict[str, Any]:
+    def _without_extension_keys(cls, data: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in data.items() if not key.startswith("x-")}

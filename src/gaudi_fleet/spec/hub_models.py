@@ -1,4 +1,7 @@
-"""The flags that name a model on the hub. The engine runs offline, and only the service's own model is fetched."""
+"""Handles flags whose value is a model on the hub, such as --tokenizer.
+
+The engine runs offline and only the service's own model is downloaded, so the engine could not find another.
+"""
 
 from __future__ import annotations
 
@@ -18,38 +21,38 @@ from gaudi_fleet.spec.options import Option, Options
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.recipe_file import HUB_ID
 
-# Flags whose value is a model, each with the words that mean something else to it.
+# Flags whose value is a model, each with its special values that are not models.
 PLAIN = {"--tokenizer": (), "--hf-config-path": (), "--generation-config": ("auto", "vllm")}
 DRAFT = ("--spec-model", "--speculative-config")
 ADAPTERS = ("--lora-modules", "--default-mm-loras")
-# Ways to speculate that load no draft model. vLLM lets some of them stand as the model's name too.
+# Ways to speculate that load no draft model. vLLM also accepts some of them as the model's name.
 DRAFTLESS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states", "custom_class")
-CLASS_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")  # of a custom proposer
+CLASS_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")  # names a custom proposer's class
 
 
-def with_own_folder(
-    draft: MergedRecipe, model: str, source: Word | None, report: Report, leave: Collection[str]
+def resolve_hub_models(
+    merged: MergedRecipe, model: str, source: Word | None, report: Report, skip: Collection[str]
 ) -> Options:
-    """The options, with the folder of the weights wherever a flag names the service's own model by its id.
+    """Return the options, with the weights' folder wherever a flag names the service's own model by its id.
 
-    Any other id is refused, since the engine would stop on it. Where the recipe or the service has given the engine a
-    way to find an id, the flag stays as it is. So do those in `leave`.
+    Any other id is refused, since the engine would stop on it. A flag is left unchanged if it is in `skip`, or if the
+    recipe or the service has given the engine a way to find the id.
     """
-    options = list(draft.options)
-    for index, option in enumerate(draft.options):
-        models = [] if option.name in leave else _models_in(option, draft.options)
+    options = list(merged.options)
+    for index, option in enumerate(merged.options):
+        models = [] if option.name in skip else _models_in(option, merged.options)
         for name in filter(re.compile(HUB_ID).fullmatch, models):
             names = f"{option.name} names {name}"
-            if way := _way_to_find(name, draft):
-                report.note(option.place, f"{names}, which gaudi-fleet does not fetch for that flag", way)
+            if way := _other_source(name, merged):
+                report.note(option.location, f"{names}, which gaudi-fleet does not fetch for that flag", way)
             elif name.lower() == model.lower() and option.name not in ADAPTERS:
                 report.note(
-                    option.place, f"{names}, the model itself, so the engine is given the folder of its weights"
+                    option.location, f"{names}, the model itself, so the engine is given the folder of its weights"
                 )
                 options[index] = _with_folder(option, name, source or (paths.IN_MODEL,))
             else:
                 report.refuse(
-                    option.place,
+                    option.location,
                     f"{names}, which is not fetched from the hub, and the engine runs offline",
                     "download it to a folder on the hosts, add that to the service's `mounts`, and name its path here",
                 )
@@ -57,7 +60,8 @@ def with_own_folder(
 
 
 def _models_in(option: Option, options: Options) -> list[str]:
-    if not option.settled or not option.values:
+    """Return the model names and paths in an option's value."""
+    if not option.resolved or not option.values:
         return []
     held = json_of(option)
     fields = held if isinstance(held, dict) else {}
@@ -80,10 +84,10 @@ def _speculation_method(options: Options) -> object:
     return methods[-1] if methods else options.value("--spec-method")
 
 
-def _way_to_find(name: str, draft: MergedRecipe) -> str | None:
+def _other_source(name: str, merged: MergedRecipe) -> str | None:
     """Say how the engine could find this model though gaudi-fleet does not fetch it, or return None."""
-    env, setup = draft.env, "\n".join(draft.recipe.file.gaudi.setup)
-    offline = "HF_HUB_OFFLINE" not in draft.removed_env and is_true(env.get("HF_HUB_OFFLINE", "1"))
+    env, setup = merged.env, "\n".join(merged.recipe.file.gaudi.setup)
+    offline = "HF_HUB_OFFLINE" not in merged.removed_env and is_true(env.get("HF_HUB_OFFLINE", "1"))
     if not offline or "HF_HUB_OFFLINE" in setup:
         return "the engine will ask the hub for it at every start"
     if name in setup or re.search(r"\bHF_(HOME|HUB_CACHE)=|\bcd\s", setup):
@@ -91,7 +95,7 @@ def _way_to_find(name: str, draft: MergedRecipe) -> str | None:
     home = env.get("HF_HOME", f"{env.get('XDG_CACHE_HOME', env.get('HOME', '/root') + '/.cache')}/huggingface")
     cache = posixpath.normpath(env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub") + "/"
     as_relative_path = (f"/{name}/", f"/{name.partition('/')[0]}/")  # vLLM tries it as a folder first
-    for mount in draft.overrides.mounts:
+    for mount in merged.overrides.mounts:
         target = posixpath.normpath(mount.split(":")[1]) + "/"
         if cache.startswith(target) or target.startswith(cache) or target.endswith(as_relative_path):
             return f"the mount at {target[:-1]} must hold it"
@@ -99,7 +103,7 @@ def _way_to_find(name: str, draft: MergedRecipe) -> str | None:
 
 
 def _with_folder(option: Option, name: str, folder: Word) -> Option:
-    """Only the id is replaced, so that the flag keeps the form in which it was written."""
+    """Replace the model's id with the folder, and keep the rest of the flag as it was written."""
     value = option.values[0]
     if option.name == "--speculative-config" and not option.key:
         field = f'"model": "{name}"'

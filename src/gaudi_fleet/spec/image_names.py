@@ -1,11 +1,11 @@
-"""The name of an image, by the grammar of Docker's `distribution/reference`: [REGISTRY[:PORT]/]PATH[:TAG]."""
+"""Checks an image's name by the grammar of Docker's `distribution/reference`: [REGISTRY[:PORT]/]PATH[:TAG]."""
 
 from __future__ import annotations
 
 import re
 
 from gaudi_fleet.spec.locations import quoted
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 
 LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 REGISTRY = re.compile(rf"(?:{LABEL}(?:\.{LABEL})*|\[[0-9A-Fa-f:]+\])(?::[0-9]+)?")
@@ -15,22 +15,26 @@ LONGEST = 255
 
 
 def check_image_name(name: str) -> None:
-    """Raise Wrong for a name, without its digest, that `docker pull` would refuse."""
+    """Raise InvalidValue for a name, without its digest, that `docker pull` would refuse."""
     wrong = f"{quoted(name)} is not the name of an image"
     if not name or "//" in name:
-        raise Wrong(wrong, "write REGISTRY/NAME@sha256:DIGEST")
+        raise InvalidValue(wrong, "write REGISTRY/NAME@sha256:DIGEST")
     first, slash, rest = name.partition("/")
     # Any other first part is a name on Docker Hub. A recent Docker would look up one with capitals as a host, in vain.
     has_registry = slash and (re.search("[.:]", first) or first == "localhost")
     registry, (path, colon, tag) = (first, rest.partition(":")) if has_registry else ("", name.partition(":"))
     if registry and not (REGISTRY.fullmatch(registry) or COMPONENT.fullmatch(registry)):
-        raise Wrong(f"{wrong}: {quoted(registry)} is not a registry", "write HOST or HOST:PORT")
+        raise InvalidValue(f"{wrong}: {quoted(registry)} is not a registry", "write HOST or HOST:PORT")
     if path != path.lower():
         lowered = f"{registry}{'/' if registry else ''}{path.lower()}{colon}{tag}"
-        raise Wrong(f"{wrong}: the part after the registry must be in lower case", f"write {quoted(lowered)}")
+        raise InvalidValue(f"{wrong}: the part after the registry must be in lower case", f"write {quoted(lowered)}")
     if not all(COMPONENT.fullmatch(component) for component in path.split("/")):
-        raise Wrong(wrong, "between slashes use a-z and 0-9, joined by one dot, one or two underscores, or hyphens")
+        raise InvalidValue(
+            wrong, "between slashes use a-z and 0-9, joined by one dot, one or two underscores, or hyphens"
+        )
     if colon and not TAG.fullmatch(tag):
-        raise Wrong(f"{wrong}: {quoted(tag)} is not a tag", "use up to 128 letters, digits and _ . -, or leave it out")
+        raise InvalidValue(
+            f"{wrong}: {quoted(tag)} is not a tag", "use up to 128 letters, digits and _ . -, or leave it out"
+        )
     if len(path) > LONGEST:
-        raise Wrong(f"{wrong}: it is longer than {LONGEST} characters", "shorten it")
+        raise InvalidValue(f"{wrong}: it is longer than {LONGEST} characters", "shorten it")

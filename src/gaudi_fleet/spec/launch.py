@@ -1,4 +1,4 @@
-"""From a draft to what the container runs, with every check on the way."""
+"""Turns a recipe and a service's overrides into what the container runs, and runs every check on them."""
 
 from __future__ import annotations
 
@@ -8,127 +8,138 @@ from dataclasses import dataclass
 from gaudi_fleet.agent.model.probes import Suite
 from gaudi_fleet.spec import release_files, rules, variables
 from gaudi_fleet.spec.attention_bias import note_large_bias
-from gaudi_fleet.spec.environment import check_env, note_idle
-from gaudi_fleet.spec.fix_selection import Selection, select
-from gaudi_fleet.spec.hub_models import with_own_folder
+from gaudi_fleet.spec.environment import check_env, note_unused
+from gaudi_fleet.spec.fix_selection import FixSelection, select
+from gaudi_fleet.spec.hub_models import resolve_hub_models
 from gaudi_fleet.spec.locations import Report, quoted
-from gaudi_fleet.spec.model import COOKBOOK, Launch, Word, spell
+from gaudi_fleet.spec.model import COOKBOOK, Launch, Word, expand
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 from gaudi_fleet.spec.probe_selection import choose_suite
 from gaudi_fleet.spec.recipe_file import HUB_ID
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 
 
 @dataclass(frozen=True)
 class Engine:
+    """What an engine runs, and the probes that it must pass."""
+
     launch: Launch
     suite: Suite
     missing_fixes: tuple[str, ...]
 
 
-def resolve(draft: MergedRecipe, pack: Pack | None, report: Report, lacking: Report) -> Engine:
-    """What only another pack could supply goes to `lacking`, which `recipe show` can overlook."""
-    gaudi, place = draft.recipe.file.gaudi, draft.at("fixes", "required_fixes")
-    selection = select(pack, gaudi.required_fixes, draft.overrides.fixes, draft.version, place, report)
+def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report: Report) -> Engine:
+    """Build and check the launch and its probes.
+
+    A fix or a file that only another pack could supply is reported to `pack_report`, so that `recipe show` can ignore
+    it.
+    """
+    gaudi, location = merged.recipe.file.gaudi, merged.at("fixes", "required_fixes")
+    selection = select(pack, gaudi.required_fixes, merged.overrides.fixes, merged.version, location, report)
     if pack and selection.missing:
-        lacking.refuse(
-            place,
+        pack_report.refuse(
+            location,
             f"the recipe needs {', '.join(selection.missing)}, which {pack.name} lacks",
             "give the service `fixes: {pack: PATH}`, with the path of a cookbook checkout that has them",
         )
-    broken_flags = _check(draft, selection, report)
-    model, source = _model(draft, report)
+    broken_flags = _check(merged, selection, report)
+    model, source = _model(merged, report)
     # The BOS step writes to the folder of --tokenizer, so an id there has a refusal of its own.
     writes_tokenizer = BOS_STEP in selection.fixes or "--tokenizer" in broken_flags
-    options = with_own_folder(draft, model, source, report, leave=("--tokenizer",) if writes_tokenizer else ())
+    options = resolve_hub_models(merged, model, source, report, skip=("--tokenizer",) if writes_tokenizer else ())
     launch = Launch(
         model=model,
         source=source,
         cards=gaudi.cards.total,
-        env=draft.env,
+        env=merged.env,
         setup=gaudi.setup,
         args=tuple(word for option in options for word in option.words),
         served_names=_distinct(
-            model, draft.recipe.file.model.model_id, *draft.recipe_names, *draft.overrides.served_names
+            model, merged.recipe.file.model.model_id, *merged.recipe_names, *merged.overrides.served_names
         ),
-        mounts=draft.overrides.mounts,
+        mounts=merged.overrides.mounts,
         profile=selection.profile,
         fixes=selection.fixes,
         driver_args=selection.driver_args,
-        bos_tokenizer=_bos_tokenizer(draft, selection, report) if "--tokenizer" not in broken_flags else None,
-        files=_files(draft, pack, selection, report, lacking),
-        removed_env=draft.removed_env,
+        bos_tokenizer=_bos_tokenizer(merged, selection, report) if "--tokenizer" not in broken_flags else None,
+        files=_files(merged, pack, selection, report, pack_report),
+        removed_env=merged.removed_env,
     )
-    return Engine(launch, choose_suite(draft, launch, report), selection.missing)
+    return Engine(launch, choose_suite(merged, launch, report), selection.missing)
 
 
 def _distinct(*names: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _check(draft: MergedRecipe, selection: Selection, report: Report) -> set[str]:
-    """A flag that broke a rule of the recipe has had the better message, and gets no second one."""
-    gaudi = draft.recipe.file.gaudi
-    broken = rules.enforce(draft, selection, report)
+def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set[str]:
+    """Check the rules, flags and environment, and return the flags that broke a rule of the recipe.
+
+    The rule's message is the more useful one, so such a flag gets no second message from the general checks.
+    """
+    gaudi = merged.recipe.file.gaudi
+    broken = rules.enforce(merged, selection, report)
     others = Report()
-    check_options(draft.options, draft.table, draft.version, others)
-    spoken_for = [option.place for option in draft.options if option.name in broken]
-    report.problems |= {problem: at for problem, at in others.problems.items() if at not in spoken_for}
+    check_options(merged.options, merged.table, merged.version, others)
+    already_reported = [option.location for option in merged.options if option.name in broken]
+    report.problems |= {problem: at for problem, at in others.problems.items() if at not in already_reported}
     report.notes |= others.notes
     if broken.isdisjoint(PARALLELISM):
-        check_cards(draft.options, gaudi.cards.total, draft.at("drop_args", "serve_args"), report)
-    check_env(draft.env, draft.env_places, report)
-    _check_variables(draft, report)
-    note_large_bias(draft, selection.fixes, report)
+        check_cards(merged.options, gaudi.cards.total, merged.at("drop_args", "serve_args"), report)
+    check_env(merged.env, merged.env_locations, report)
+    _check_variables(merged, report)
+    note_large_bias(merged, selection.fixes, report)
 
-    # An operator cannot act on what a shipped recipe sets, so a deploy does not say it.
-    own = draft.overrides.env if draft.service and draft.recipe.shipped else draft.env
-    note_idle(draft.env, {name: draft.env_places[name] for name in own}, report)
-    if draft.table.version != draft.version:
-        unchecked = f"there is no table of flags for {draft.version}, so their names are not checked"
-        report.note(draft.at("image", "image"), unchecked)
+    # An operator cannot act on what a shipped recipe sets, so a deploy does not mention it.
+    own = merged.overrides.env if merged.service and merged.recipe.shipped else merged.env
+    note_unused(merged.env, {name: merged.env_locations[name] for name in own}, report)
+    if merged.table.version != merged.version:
+        unchecked = f"there is no table of flags for {merged.version}, so their names are not checked"
+        report.note(merged.at("image", "image"), unchecked)
     if gaudi.port:
         ported = f"this model needs an image built from the cookbook's ports/{gaudi.port}, not a stock one"
-        report.note(draft.at("image", "port"), ported)
+        report.note(merged.at("image", "port"), ported)
     return broken
 
 
-def _check_variables(draft: MergedRecipe, report: Report) -> None:
-    gaudi, in_recipe = draft.recipe.file.gaudi, draft.recipe.place / "gaudi"
+def _check_variables(merged: MergedRecipe, report: Report) -> None:
+    """Refuse shell syntax in the recipe's arguments, and note the variables there that nothing sets."""
+    gaudi, in_recipe = merged.recipe.file.gaudi, merged.recipe.location / "gaudi"
     texts = [(in_recipe / "serve_args" / index, text) for index, text in enumerate(gaudi.serve_args)]
-    kept = [word for option in draft.options for word in option.words]
-    texts = [(place, text) for place, text in texts if variables.split(text, gaudi.env) in kept]
-    defined = {"COOKBOOK", "HOME", *draft.env, *re.findall(r"\w+", "\n".join(gaudi.setup))}
-    for place, text in [*texts, (in_recipe / "serve_model", gaudi.serve_model or "")]:
+    kept = [word for option in merged.options for word in option.words]
+    texts = [(location, text) for location, text in texts if variables.split(text, gaudi.env) in kept]
+    defined = {"COOKBOOK", "HOME", *merged.env, *re.findall(r"\w+", "\n".join(gaudi.setup))}
+    for location, text in [*texts, (in_recipe / "serve_model", gaudi.serve_model or "")]:
         if variables.has_shell_syntax(text):
-            report.refuse(place, "only $NAME and ${NAME} are expanded here", "work the value out in `setup`")
+            report.refuse(location, "only $NAME and ${NAME} are expanded here", "work the value out in `setup`")
         for name in variables.variables(variables.split(text, gaudi.env)):
             if name not in defined:
-                report.note(place, f"neither `env` nor `setup` sets ${name}, so the image must")
+                report.note(location, f"neither `env` nor `setup` sets ${name}, so the image must")
 
 
-def _model(draft: MergedRecipe, report: Report) -> tuple[str, Word | None]:
-    """The id, and the folder to load if the weights are not the hub's."""
-    model, gaudi = draft.recipe.file.model.model_id, draft.recipe.file.gaudi
+def _model(merged: MergedRecipe, report: Report) -> tuple[str, Word | None]:
+    """Return the model's id, and the folder to load if the weights do not come from the hub."""
+    model, gaudi = merged.recipe.file.model.model_id, merged.recipe.file.gaudi
     source = variables.split(gaudi.serve_model, gaudi.env) if gaudi.serve_model else (model,)
-    spelt = spell(source, draft.env)
-    if spelt.startswith(("/", "$")):
+    expanded = expand(source, merged.env)
+    if expanded.startswith(("/", "$")):
         return model, source
-    if not re.fullmatch(HUB_ID, spelt):
-        place = draft.recipe.place / "gaudi" / "serve_model"
-        report.refuse(place, f"{quoted(spelt)} is neither a model's id nor a folder", "use an absolute path")
-    return spelt, None
+    if not re.fullmatch(HUB_ID, expanded):
+        location = merged.recipe.location / "gaudi" / "serve_model"
+        report.refuse(location, f"{quoted(expanded)} is neither a model's id nor a folder", "use an absolute path")
+    return expanded, None
 
 
-def _bos_tokenizer(draft: MergedRecipe, selection: Selection, report: Report) -> Word | None:
+def _bos_tokenizer(merged: MergedRecipe, selection: FixSelection, report: Report) -> Word | None:
+    """Return the folder to which the BOS fix writes its tokenizer, or None if that fix does not run."""
     if BOS_STEP not in selection.fixes:
         return None
-    option = draft.options.get("--tokenizer")
+    option = merged.options.get("--tokenizer")
     if not option or not option.values or not option.values[0].startswith(("/", "$")):
         report.refuse(
-            option.place if option else draft.at("drop_args", "serve_args"),
+            option.location if option else merged.at("drop_args", "serve_args"),
             f"{BOS_STEP} writes a tokenizer to the folder given to --tokenizer",
             "give that flag an absolute path, or skip the fix",
         )
@@ -140,32 +151,33 @@ def _bos_tokenizer(draft: MergedRecipe, selection: Selection, report: Report) ->
 
 
 def _files(
-    draft: MergedRecipe, pack: Pack | None, selection: Selection, report: Report, lacking: Report
+    merged: MergedRecipe, pack: Pack | None, selection: FixSelection, report: Report, pack_report: Report
 ) -> dict[str, bytes]:
-    gaudi, in_recipe = draft.recipe.file.gaudi, draft.recipe.place / "gaudi"
-    arguments = [(option.place, value) for option in draft.options for value in option.values]
-    others = [(draft.env_places[name], value) for name, value in draft.env.items()]
+    """Collect the files to mount at $COOKBOOK, and report any reference to a file that is not among them."""
+    gaudi, in_recipe = merged.recipe.file.gaudi, merged.recipe.location / "gaudi"
+    arguments = [(option.location, value) for option in merged.options for value in option.values]
+    others = [(merged.env_locations[name], value) for name, value in merged.env.items()]
     others += [(in_recipe / "setup" / index, line) for index, line in enumerate(gaudi.setup)]
     others += [(in_recipe / "serve_model", gaudi.serve_model or "")]
     referred = {path for _, text in arguments + others for path in release_files.references(text)}
     try:
-        files = release_files.gather(draft.recipe, pack, selection.fixes, referred)
-    except Wrong as wrong:
-        report.refuse(draft.service or draft.recipe.place, *wrong.args)
+        files = release_files.gather(merged.recipe, pack, selection.fixes, referred)
+    except InvalidValue as wrong:
+        report.refuse(merged.service or merged.recipe.location, *wrong.args)
         return {}
 
-    targets = tuple(mount.split(":")[1] for mount in draft.overrides.mounts)
+    targets = tuple(mount.split(":")[1] for mount in merged.overrides.mounts)
     absent = {
         path
         for path in referred
-        if not release_files.holds(files, path) and not f"{COOKBOOK}/{path}".startswith(targets)
+        if not release_files.contains(files, path) and not f"{COOKBOOK}/{path}".startswith(targets)
     }
     # A missing argument stops the engine. The rest may name what `setup` makes, or may never be read.
-    for tell, texts in ((lacking.refuse, arguments), (report.note, others)):
-        for place, text in texts:
+    for add, texts in ((pack_report.refuse, arguments), (report.note, others)):
+        for location, text in texts:
             for path in sorted(absent.intersection(release_files.references(text))):
-                tell(
-                    place,
+                add(
+                    location,
                     f"$COOKBOOK/{path} is neither beside the recipe nor in the pack",
                     "add it, or name a checkout that has it in `fixes.pack`",
                 )

@@ -1,4 +1,4 @@
-"""Places in a file, and the problems and notes found at them."""
+"""Locations in a YAML file, and the report that collects the problems and notes found at them."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from gaudi_fleet.errors import InputError, Problem
 
 @dataclass(frozen=True)
 class Node:
-    """A YAML value and its line. Scalars are the text that was typed."""
+    """A YAML value and its line. A scalar is kept as the text that was typed."""
 
     value: str | list[Node] | dict[str, Node]
     line: int
-    size: int = 0  # with aliases expanded
+    size: int = 0  # roughly in bytes, with aliases expanded
     depth: int = 0
 
     def plain(self) -> Any:
+        """Return the value as ordinary dictionaries, lists and strings."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
@@ -26,7 +27,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Location:
-    """A key path in a file. A key that is not there stands at the line of the nearest one that is."""
+    """A key path in a file. `location / key` descends, and an absent key gets the line of its nearest parent."""
 
     file: Path
     node: Node
@@ -43,7 +44,7 @@ class Location:
 
     @property
     def where(self) -> str:
-        return f"{shown(self.file)}:{self.node.line}"
+        return f"{display_path(self.file)}:{self.node.line}"
 
     def problem(self, what: str, next_step: str = "") -> Problem:
         path = ".".join(map(quoted, self.keys))
@@ -52,29 +53,32 @@ class Location:
 
 @dataclass
 class Report:
-    """Collects, so that one run shows everything. What two services both find is said once."""
+    """Collects problems and notes, so that one run shows them all. Duplicates are kept once."""
 
     problems: dict[Problem, Location] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
 
-    def refuse(self, place: Location, what: str, next_step: str = "") -> None:
-        self.problems[place.problem(what, next_step)] = place
+    def refuse(self, location: Location, what: str, next_step: str = "") -> None:
+        """Record a problem that makes the input invalid."""
+        self.problems[location.problem(what, next_step)] = location
 
-    def note(self, place: Location, what: str, next_step: str = "") -> None:
-        self.notes[str(place.problem(what, next_step))] = None
+    def note(self, location: Location, what: str, next_step: str = "") -> None:
+        """Record a warning that does not stop the command."""
+        self.notes[str(location.problem(what, next_step))] = None
 
     def error(self) -> InputError:
-        """Every problem, in the order of the files' lines."""
+        """Return an error that holds every problem, sorted by file and line."""
         return InputError(sorted(self.problems, key=lambda p: (self.problems[p].file, self.problems[p].node.line)))
 
 
-def shown(path: Path) -> str:
+def display_path(path: Path) -> str:
+    """Format a path for a message, relative to the working directory if it is below it."""
     path, here = path.absolute(), Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def quoted(text: str) -> str:
-    """The user's text in a message: bare if that is unmistakable, and never more than a line."""
+    """Format the user's text for a message: shortened to one line, and in quotes only where it needs them."""
     if len(text) > 120:
         text = text[:117] + "..."
     return text if text and text.isprintable() and " " not in text else repr(text)

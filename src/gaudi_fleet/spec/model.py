@@ -1,4 +1,4 @@
-"""A fleet file and its recipes, once read and checked."""
+"""The typed values that a fleet file and its recipes become once they are read and checked."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ COOKBOOK = "/opt/gaudi-cookbook"  # $COOKBOOK, inside the container
 
 @dataclass(frozen=True)
 class Secret:
-    """Where a secret comes from, never its value. Exactly one field is set."""
+    """The source of a secret, never its value. Exactly one field is set."""
 
     env: str | None = None
     file: Path | None = None
@@ -30,11 +30,11 @@ class Variable:
     name: str
 
 
-Word = tuple[str | Variable, ...]  # one argument; its strings are literal
+Word = tuple[str | Variable, ...]  # One command-line argument, as literal text and variables.
 
 
-def spell(word: Word, env: Mapping[str, str]) -> str:
-    """A word as far as it is known before the container runs: other variables stay as `$NAME`."""
+def expand(word: Word, env: Mapping[str, str]) -> str:
+    """Expand the variables that are known before the container runs. The others stay as `$NAME`."""
     known = {"COOKBOOK": COOKBOOK, **env}
     return "".join(part if isinstance(part, str) else known.get(part.name, f"${part.name}") for part in word)
 
@@ -50,7 +50,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Verified:
-    """What a recipe was verified on."""
+    """The software versions on which a recipe was verified."""
 
     version: str | None = None  # of vllm-gaudi, as vX.Y.Z
     commit: str | None = None  # of vllm-gaudi, abbreviated
@@ -59,7 +59,7 @@ class Verified:
 
 @dataclass(frozen=True)
 class Launch:
-    """A recipe after a service's overrides, for one image version."""
+    """Everything that an engine's container runs: a recipe with a service's overrides, for one image version."""
 
     model: str  # the id that clients ask for
     source: Word | None  # a folder to load in place of the hub's weights
@@ -73,7 +73,7 @@ class Launch:
     fixes: tuple[str, ...]  # all that will run, in order, the BOS step included
     driver_args: tuple[str, ...]  # for fixes/apply_all.py; empty when it is not to run
     bos_tokenizer: Word | None  # where the BOS step writes, when it runs
-    files: Mapping[str, bytes] = field(repr=False)  # by path below $COOKBOOK: the pack, and what lies beside the recipe
+    files: Mapping[str, bytes] = field(repr=False)  # the pack's and the recipe's files, by path below $COOKBOOK
     removed_env: frozenset[str] = frozenset()  # the variables that the service sets to null, which get no default
 
 
@@ -153,5 +153,5 @@ class Fleet:
     allow_from: tuple[str, ...] | None = None
     state_hosts: tuple[str, ...] = ()
     timers: Timers = field(default_factory=Timers)
-    notes: tuple[str, ...] = ()  # worth saying, and no reason to stop
-    missing_files: tuple[Problem, ...] = ()  # which stop only the commands that need those files
+    notes: tuple[str, ...] = ()  # warnings that do not stop a command
+    missing_files: tuple[Problem, ...] = ()  # these stop only the commands that need the files

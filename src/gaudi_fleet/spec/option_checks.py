@@ -1,4 +1,7 @@
-"""What would stop `vllm serve`, or get in our way, found before a host is touched."""
+"""Checks the flags of `vllm serve` before any host is touched.
+
+It refuses those that would stop the engine, and those that conflict with what gaudi-fleet sets itself.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,10 @@ import re
 from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import variables, versions
 from gaudi_fleet.spec.flag_values import check_values
-from gaudi_fleet.spec.flags import Flag, Table, size
+from gaudi_fleet.spec.flags import Flag, FlagTable, parse_size
 from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.options import Option, Options
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 
 OURS, NO_GATE = "is set by gaudi-fleet", "leaves no plain HTTP server for the gate to probe"
 REFUSED = {
@@ -40,40 +43,42 @@ DEVICE_IDS = re.compile(r"[\d, ]+")
 LOOSE_CHOICES = ("--moe-backend", "--linear-backend", "--sparse-indexer-topk-backend")
 
 
-def check_options(options: Options, table: Table, version: str, report: Report) -> None:
+def check_options(options: Options, table: FlagTable, version: str, report: Report) -> None:
+    """Check each option's form and value, and its name too if the table is that of the image's version."""
     for option in options:
-        if not option.name and not option.settled:
-            continue  # a variable that `setup` may set to a flag
+        if not option.name and not option.resolved:
+            continue  # It is a variable, which `setup` may set to a flag.
         try:
             _check_form(option)
             if versions.order(version) >= versions.order(table.version):
                 _check_removed_device_flag(option)
             if table.version == version:
                 _check_against(table, option, options)
-            if option.settled and option.values and not option.key:
+            if option.resolved and option.values and not option.key:
                 _check_value(option.name, option.values[0])
-            if option.settled and option.values and not variables.has_shell_syntax(option.values[0]):
+            if option.resolved and option.values and not variables.has_shell_syntax(option.values[0]):
                 check_values(option, table, exact=table.version == version)
-        except Wrong as wrong:
-            report.refuse(option.place, *wrong.args)
+        except InvalidValue as wrong:
+            report.refuse(option.location, *wrong.args)
         else:
-            _note_surprises(option, options, table, report)
+            _note_misreadings(option, options, table, report)
     auto = options.get("--enable-auto-tool-choice")
     if auto and not auto.negated and not options.get("--tool-call-parser"):
-        report.refuse(auto.place, f"{auto.name} needs --tool-call-parser", "give both or neither")
+        report.refuse(auto.location, f"{auto.name} needs --tool-call-parser", "give both or neither")
     if config := options.get("--config"):
-        report.note(config.place, "the flags in the file of --config are not checked, and choose no probes")
+        report.note(config.location, "the flags in the file of --config are not checked, and choose no probes")
 
 
 def check_cards(options: Options, cards: int, dropped_at: Location, report: Report) -> None:
+    """Refuse parallel sizes whose product is not the recipe's number of cards."""
     given = [option for name in PARALLELISM if (option := options.get(name))]
     counts = [options.count(option.name) for option in given]
     ranks = math.prod(count or 0 for count in counts)
-    if ranks not in (0, cards):  # 0: no number, which has its own message
+    if ranks not in (0, cards):  # 0 means that a size is not a number, which is reported elsewhere.
         flags = " with ".join(f"{option.name} {option.values[0]}" for option in given)
         report.refuse(
-            next((option.place for option in given if option.place.file == dropped_at.file), None)
-            or (given[0].place if given else dropped_at),
+            next((option.location for option in given if option.location.file == dropped_at.file), None)
+            or (given[0].location if given else dropped_at),
             f"{flags or f'without {PARALLELISM[0]} the engine'} uses {ranks} of the recipe's {cards} cards"
             if ranks < cards
             else f"{flags} needs {ranks} cards, and the recipe has {cards}",
@@ -81,82 +86,91 @@ def check_cards(options: Options, cards: int, dropped_at: Location, report: Repo
         )
 
 
-def _note_surprises(option: Option, options: Options, table: Table, report: Report) -> None:
+def _note_misreadings(option: Option, options: Options, table: FlagTable, report: Report) -> None:
     """Note what vLLM accepts, but may not read as its author meant."""
     if option.name in table.flags and option.typed.replace("_", "-") not in table.flags:
         what = f"vLLM {table.version} has no flag {option.typed}, and takes it for short of {option.name}"
-        report.note(option.place, what, "write it in full if that is what you mean, or else remove it")
+        report.note(option.location, what, "write it in full if that is what you mean, or else remove it")
     if not option.key and any(other.key for other in options if other.name == option.name):
         what = f"vLLM drops this value, because {option.name} is also given in the dotted form"
-        report.note(option.place, what, "use one of the two forms")
+        report.note(option.location, what, "use one of the two forms")
 
 
 def _check_form(option: Option) -> None:
+    """Refuse an argument that follows no flag, and the flags that gaudi-fleet cannot allow."""
     if not option.name:
-        # Only the first word: the rest may be a key.
+        # Only the first word is quoted, because the rest may be an API key.
         first, *rest = option.typed.split() or [""]
         if rest and first.startswith("-"):
-            raise Wrong(f"{quoted(first)} and its value are one item", "give each argument an item of its own")
-        raise Wrong(f"{quoted(first)} follows no flag", "start with a flag; the model is not an argument")
+            raise InvalidValue(f"{quoted(first)} and its value are one item", "give each argument an item of its own")
+        raise InvalidValue(f"{quoted(first)} follows no flag", "start with a flag; the model is not an argument")
     if option.name in REFUSED:
         why, next_step = REFUSED[option.name]
-        raise Wrong(f"{option.name} {why}", next_step)
+        raise InvalidValue(f"{option.name} {why}", next_step)
     if option.name == "--fail-on-environ-validation" and not option.negated:
-        raise Wrong(f"{option.name} stops the engine, since vLLM does not know vllm-gaudi's variables", "remove it")
+        raise InvalidValue(
+            f"{option.name} stops the engine, since vLLM does not know vllm-gaudi's variables", "remove it"
+        )
 
 
 def _check_removed_device_flag(option: Option) -> None:
     """Refuse the old `--device hpu`. vLLM now reads the flag as short for --device-ids, so `--device 0` does start."""
-    if option.typed == "--device" and option.settled and not DEVICE_IDS.fullmatch(" ".join(option.values)):
+    if option.typed == "--device" and option.resolved and not DEVICE_IDS.fullmatch(" ".join(option.values)):
         what = f"{option.typed} is gone from vLLM, which would take it for {option.name}"
-        raise Wrong(what, "remove it; vLLM finds the cards by itself, and the planner chooses which")
+        raise InvalidValue(what, "remove it; vLLM finds the cards by itself, and the planner chooses which")
 
 
-def _check_against(table: Table, option: Option, options: Options) -> None:
+def _check_against(table: FlagTable, option: Option, options: Options) -> None:
+    """Check a flag's name, number of values and choices against vLLM's own table."""
     found = table.matches(option.typed)
     if not found:
         next_step = suggest(option.typed, table.flags, "remove it, or name it in the service's `drop_args`")
-        raise Wrong(f"vLLM {table.version} has no flag {quoted(option.typed)}", next_step)
+        raise InvalidValue(f"vLLM {table.version} has no flag {quoted(option.typed)}", next_step)
     if len(found) > 1:
-        raise Wrong(f"{option.typed} could be {' or '.join(found[:3])}", "write it in full")
+        raise InvalidValue(f"{option.typed} could be {' or '.join(found[:3])}", "write it in full")
     flag = table.flags[found[0]]
-    if not option.settled:
+    if not option.resolved:
         return
     _check_value_count(flag, option)
     for adapter in option.values if flag.name == "--lora-modules" and not option.key else ():
         if not re.fullmatch("|None|[^=,]*=[^=,]*", adapter) and not {"name", "path"} <= set(json_object(adapter) or ()):
-            raise Wrong(f"{flag.name} {quoted(adapter)} is not an adapter", "write NAME=PATH, or JSON with those two")
+            raise InvalidValue(
+                f"{flag.name} {quoted(adapter)} is not an adapter", "write NAME=PATH, or JSON with those two"
+            )
     # A plugin registers parsers of its own.
     if flag.choices and not options.get(PLUGINS.get(flag.name, "no plugin")):
         for value in option.values:
             if (value.lower().replace("-", "_") if flag.name in LOOSE_CHOICES else value) not in flag.choices:
                 wrong = f"vLLM {table.version} has no {flag.name} {quoted(value)}"
-                raise Wrong(wrong, suggest(re.sub(r"^(b?)fp?(16|32)$", r"\1float\2", value), flag.choices))
+                raise InvalidValue(wrong, suggest(re.sub(r"^(b?)fp?(16|32)$", r"\1float\2", value), flag.choices))
 
 
 def _check_value_count(flag: Flag, option: Option) -> None:
     if flag.values == "0" and option.values:
         off = [alias for alias in flag.aliases if alias.startswith("--no-")]
-        raise Wrong(f"{option.typed} takes no value", f"give it alone, or {off[0]}" if off else "give it alone")
+        raise InvalidValue(f"{option.typed} takes no value", f"give it alone, or {off[0]}" if off else "give it alone")
     if flag.values in "1+" and not option.values:
-        raise Wrong(f"{option.typed} needs a value", f"if the value starts with -, write {option.typed}=VALUE")
+        raise InvalidValue(f"{option.typed} needs a value", f"if the value starts with -, write {option.typed}=VALUE")
     if flag.values in "1?" and len(option.values) > 1:
-        raise Wrong(f"{option.typed} takes one value, not {len(option.values)}", "put a value with commas in quotes")
+        raise InvalidValue(
+            f"{option.typed} takes one value, not {len(option.values)}", "put a value with commas in quotes"
+        )
 
 
 def _check_value(name: str, value: str) -> None:
+    """Check the values that vLLM's parser accepts, but on which the engine would stop later."""
     given = f"{name} {quoted(value)}"
-    if name in COUNTS and not (value.strip().isdecimal() and size(value)):
-        raise Wrong(f"{given} is not a whole number above 0")
+    if name in COUNTS and not (value.strip().isdecimal() and parse_size(value)):
+        raise InvalidValue(f"{given} is not a whole number above 0")
     automatic = name == "--max-model-len" and value.lower() in ("auto", "-1")
-    if name in SIZES and not automatic and not (size(value) and re.fullmatch(r"[\d_ +]+|.*[a-zA-Z]", value)):
-        raise Wrong(f"{given} is not a number of tokens", "write it like 131072 or 128K")
-    if name == "--gpu-memory-utilization" and not 0 < (size(value) or 0) <= 1:
-        raise Wrong(f"{given} is not a fraction", "use more than 0 and at most 1, such as 0.9")
+    if name in SIZES and not automatic and not (parse_size(value) and re.fullmatch(r"[\d_ +]+|.*[a-zA-Z]", value)):
+        raise InvalidValue(f"{given} is not a number of tokens", "write it like 131072 or 128K")
+    if name == "--gpu-memory-utilization" and not 0 < (parse_size(value) or 0) <= 1:
+        raise InvalidValue(f"{given} is not a fraction", "use more than 0 and at most 1, such as 0.9")
     if name == "--optimization-level" and value.strip() not in ("0", "1", "2", "3"):
-        raise Wrong(f"{given} is not a level", "use 0, 1, 2 or 3")
+        raise InvalidValue(f"{given} is not a level", "use 0, 1, 2 or 3")
     if name == "--device-ids" and not DEVICE_IDS.fullmatch(value):
-        raise Wrong(f"{given} is not a list of numbers", "remove it; the planner chooses the cards")
+        raise InvalidValue(f"{given} is not a list of numbers", "remove it; the planner chooses the cards")
 
 
 def json_object(text: str) -> dict[str, object] | None:

@@ -1,4 +1,4 @@
-"""A list of arguments, grouped as vLLM's parser would group it."""
+"""Groups a list of arguments into flags with their values, as vLLM's parser would."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gaudi_fleet.spec import variables
-from gaudi_fleet.spec.flags import Table, size
+from gaudi_fleet.spec.flags import FlagTable, parse_size
 from gaudi_fleet.spec.locations import Location
-from gaudi_fleet.spec.model import Word, spell
+from gaudi_fleet.spec.model import Word, expand
 
 # To argparse, a negative number and text with a space in it are values.
 FLAG = re.compile(r"(--[^\s=.]*|-[A-Za-z][^\s=.]*)(?:\.([^\s=]+))?(?:=(.*))?", re.DOTALL)
@@ -19,25 +19,27 @@ FLAG = re.compile(r"(--[^\s=.]*|-[A-Za-z][^\s=.]*)(?:\.([^\s=]+))?(?:=(.*))?", r
 class Option:
     """A flag with its values. Words that follow no flag make an option with no name."""
 
-    name: str  # the same for every spelling
-    typed: str
-    place: Location
+    name: str  # the canonical name, the same for every spelling
+    typed: str  # the spelling that the user wrote
+    location: Location
     words: tuple[Word, ...]  # what reaches the engine
     values: tuple[str, ...] = ()
     key: str | None = None  # the `image` of `--limit-mm-per-prompt.image 4`
     negated: bool = False
-    settled: bool = True  # no variable in it waits for the container's shell
+    resolved: bool = True  # False if it holds a variable that only the container's shell can expand
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options of one command line, in order."""
+
     all: tuple[Option, ...]
 
     def __iter__(self) -> Iterator[Option]:
         return iter(self.all)
 
     def get(self, name: str) -> Option | None:
-        """Of several, the last wins."""
+        """Return the last option of this name, which is the one that vLLM uses."""
         return next((option for option in reversed(self.all) if option.name == name), None)
 
     def value(self, name: str) -> str | None:
@@ -45,7 +47,8 @@ class Options:
         return option.values[0] if option and option.values else None
 
     def count(self, name: str) -> int | None:
-        number = size(self.value(name) or "")
+        """Return the option's value as a whole number, or None if it is absent or not a number."""
+        number = parse_size(self.value(name) or "")
         return None if number is None else int(number)
 
     def is_on(self, name: str, default: bool = False) -> bool:
@@ -56,7 +59,7 @@ class Options:
         return Options(tuple(option for option in self.all if option.name not in names))
 
     def overridden(self, by: Options) -> Options:
-        """A replaced flag keeps its position, so that restating a recipe's value changes no release."""
+        """Merge in other options. A replaced flag keeps its position, so restating a value changes no release."""
         waiting = list(by)
         merged: list[Option] = []
         for option in self.all:
@@ -65,23 +68,23 @@ class Options:
         return Options((*merged, *waiting))
 
 
-def parse(arguments: Sequence[Word], env: Mapping[str, str], table: Table, place: Location) -> Options:
+def parse(arguments: Sequence[Word], env: Mapping[str, str], table: FlagTable, location: Location) -> Options:
     options: list[Option] = []
     for index, word in enumerate(arguments):
-        text = spell(word, env)
-        settled = set(variables.variables(word)) <= {"COOKBOOK", *env}
+        text = expand(word, env)
+        resolved = set(variables.variables(word)) <= {"COOKBOOK", *env}
         if match := FLAG.fullmatch(text):
-            options.append(replace(_flag(match, table, place / index), words=(word,), settled=settled))
+            options.append(replace(_flag(match, table, location / index), words=(word,), resolved=resolved))
         elif options and not re.match(r"--[\w-]+\s", text):
             last = options[-1]
-            settled = settled and last.settled
-            options[-1] = replace(last, words=(*last.words, word), values=(*last.values, text), settled=settled)
+            resolved = resolved and last.resolved
+            options[-1] = replace(last, words=(*last.words, word), values=(*last.values, text), resolved=resolved)
         else:
-            options.append(Option("", text, place / index, (word,), settled=settled))
+            options.append(Option("", text, location / index, (word,), resolved=resolved))
     return Options(tuple(options))
 
 
-def _flag(match: re.Match[str], table: Table, place: Location) -> Option:
+def _flag(match: re.Match[str], table: FlagTable, location: Location) -> Option:
     typed, key, value = match.groups()
     if typed.startswith("-O"):
         typed, value = "--optimization-level", typed[2:] or value
@@ -89,4 +92,4 @@ def _flag(match: re.Match[str], table: Table, place: Location) -> Option:
         typed, value = typed[:2], typed[2:]
     name = table.name_of(typed)
     negated = typed.replace("_", "-").startswith("--no-") and not name.startswith("--no-")
-    return Option(name, typed, place, (), () if value is None else (value,), key, negated)
+    return Option(name, typed, location, (), () if value is None else (value,), key, negated)

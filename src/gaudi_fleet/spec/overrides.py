@@ -1,4 +1,4 @@
-"""A recipe with a service's overrides laid over it, each value still knowing where it was written."""
+"""Applies a service's overrides to its recipe."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import options, variables
-from gaudi_fleet.spec.flags import Table, nearest_table
+from gaudi_fleet.spec.flags import FlagTable, nearest_table
 from gaudi_fleet.spec.fleet_file import Overrides
 from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.options import Options
@@ -16,33 +16,36 @@ from gaudi_fleet.spec.recipes import Recipe
 
 @dataclass(frozen=True)
 class MergedRecipe:
+    """A recipe with a service's overrides applied. Each value keeps the location at which it was written."""
+
     recipe: Recipe
     overrides: Overrides
     service: Location | None  # None for a recipe on its own
     version: str
-    table: Table
+    table: FlagTable
     env: Mapping[str, str]
-    env_places: Mapping[str, Location]  # of removed variables too
+    env_locations: Mapping[str, Location]  # includes the variables that the service removes
     options: Options
-    recipe_names: tuple[str, ...]  # from its --served-model-name
+    recipe_names: tuple[str, ...]  # the values of the recipe's --served-model-name
 
     @property
     def removed_env(self) -> frozenset[str]:
         return frozenset(name for name, value in self.overrides.env.items() if value is None)
 
     def at(self, service_key: str, recipe_key: str) -> Location:
-        """Where to point for something that is absent: at the service if there is one."""
-        return self.service / service_key if self.service else self.recipe.place / "gaudi" / recipe_key
+        """Return where to report a setting that is absent: in the service if there is one, else in the recipe."""
+        return self.service / service_key if self.service else self.recipe.location / "gaudi" / recipe_key
 
 
 def overlay(
     recipe: Recipe, overrides: Overrides, service: Location | None, version: str, report: Report
 ) -> MergedRecipe:
-    gaudi, in_recipe, in_service = recipe.file.gaudi, recipe.place / "gaudi", service or recipe.place
+    """Apply the service's `env`, `drop_args` and `args` to the recipe's own."""
+    gaudi, in_recipe, in_service = recipe.file.gaudi, recipe.location / "gaudi", service or recipe.location
     table = nearest_table(version)
     env = {name: value for name, value in {**gaudi.env, **overrides.env}.items() if value is not None}
-    env_places = {name: in_recipe / "env" / name for name in gaudi.env}
-    env_places |= {name: in_service / "env" / name for name in overrides.env}
+    env_locations = {name: in_recipe / "env" / name for name in gaudi.env}
+    env_locations |= {name: in_service / "env" / name for name in overrides.env}
 
     given = [variables.split(text, gaudi.env) for text in gaudi.serve_args]
     kept = options.parse(given, env, table, in_recipe / "serve_args")
@@ -54,12 +57,12 @@ def overlay(
     kept = kept.without(*map(table.name_of, overrides.drop_args))
 
     names = kept.get("--served-model-name")
-    if names and not names.settled:
-        report.refuse(names.place, "a served name must be known before the container starts", "set it in `env`")
+    if names and not names.resolved:
+        report.refuse(names.location, "a served name must be known before the container starts", "set it in `env`")
     if names and not (names.values and all(name[:1] not in ("", "-") for name in names.values)):
-        report.refuse(names.place, f"{names.name} needs names that do not start with -", "correct or remove it")
+        report.refuse(names.location, f"{names.name} needs names that do not start with -", "correct or remove it")
     added = options.parse([(text,) for text in overrides.args], env, table, in_service / "args")
     merged = kept.without("--served-model-name").overridden(added)
     return MergedRecipe(
-        recipe, overrides, service, version, table, env, env_places, merged, names.values if names else ()
+        recipe, overrides, service, version, table, env, env_locations, merged, names.values if names else ()
     )

@@ -1,4 +1,4 @@
-"""A fix pack, as its own driver lists it."""
+"""Lists the fixes in a pack, by running the pack's own `apply_all.py --list`."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaudi_fleet.spec.locations import shown
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.locations import display_path
+from gaudi_fleet.spec.validation import InvalidValue
 
 BOS_STEP = "gemma4-bos-tokenizer"
 LIST_TIMEOUT = 30
@@ -29,6 +29,8 @@ class Fix:
 
 @dataclass(frozen=True)
 class Pack:
+    """A folder of engine fixes, with the driver that applies them."""
+
     name: str  # for messages
     folder: Path  # fixes/
     fixes: Mapping[str, Fix]  # in application order
@@ -37,22 +39,25 @@ class Pack:
 
 @functools.cache
 def builtin() -> Pack:
+    """List the pack that comes with gaudi-fleet."""
     folder = Path(str(importlib.resources.files("gaudi_fleet") / "fixes")).resolve()
     rows = json.loads(_list(folder, "--json"))["fixes"]
     fixes = {row["id"]: Fix(row["id"], row["profiles"], row["kind"], row["needs"]) for row in rows}
     return Pack("the builtin pack", folder, fixes, builtin=True)
 
 
-def outside(checkout: Path) -> Pack:
-    """The operator's own checkout of the cookbook."""
+def external(checkout: Path) -> Pack:
+    """List the pack in the operator's own checkout of the cookbook."""
     folder = checkout / "fixes"
     fixes = {}
     for fix_id, rest in re.findall(r"^(\S+) +(opt-in|standalone|v[0-9].*)", _list(folder), re.MULTILINE):
         profiles = re.findall(r"v[0-9]+\.[0-9]+\.[0-9]+", rest)
         fixes[fix_id] = Fix(fix_id, profiles, "profile" if profiles else rest)
     if not fixes:
-        raise Wrong(f"{shown(folder)}/apply_all.py --list names no fix", "check that this is a cookbook checkout")
-    return Pack(f"the pack in {shown(checkout)}", folder, fixes, builtin=False)
+        raise InvalidValue(
+            f"{display_path(folder)}/apply_all.py --list names no fix", "check that this is a cookbook checkout"
+        )
+    return Pack(f"the pack in {display_path(checkout)}", folder, fixes, builtin=False)
 
 
 def _list(folder: Path, *options: str) -> str:
@@ -60,13 +65,17 @@ def _list(folder: Path, *options: str) -> str:
     try:
         driver.stat()
     except OSError:
-        raise Wrong(f"there is no {shown(driver)}", "use builtin, none, or the path of a cookbook checkout") from None
+        raise InvalidValue(
+            f"there is no {display_path(driver)}", "use builtin, none, or the path of a cookbook checkout"
+        ) from None
     command = [sys.executable, "-B", str(driver), "--list", *options]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=LIST_TIMEOUT)
     except subprocess.TimeoutExpired:
-        raise Wrong(f"{shown(driver)} --list did not end in {LIST_TIMEOUT} s", "run it to see why") from None
+        raise InvalidValue(
+            f"{display_path(driver)} --list did not end in {LIST_TIMEOUT} s", "run it to see why"
+        ) from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        raise Wrong(f"{shown(driver)} --list failed: {said}", "run it to see why")
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise InvalidValue(f"{display_path(driver)} --list failed: {reason}", "run it to see why")
     return done.stdout.decode(errors="replace")

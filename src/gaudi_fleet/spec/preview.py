@@ -1,4 +1,4 @@
-"""A recipe on its own, with no fleet around it: for the `recipe` and `probe` commands."""
+"""Resolves a recipe on its own, with no fleet file, for the `recipe`, `probe` and `image` commands."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from gaudi_fleet.spec.locations import Report, quoted
 from gaudi_fleet.spec.model import Word
 from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.recipes import Recipe
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 
 
 @dataclass(frozen=True)
 class Preview:
+    """What a recipe would run on one image version."""
+
     recipe: Recipe
     version: str
     engine: Engine
@@ -30,7 +32,7 @@ class Preview:
         gaudi, launch = self.recipe.file.gaudi, self.engine.launch
         written = [variables.split(text, gaudi.env) for text in gaudi.serve_args]
         parsed = options.parse(
-            written, launch.env, flags.nearest_table(self.version), self.recipe.place / "gaudi" / "serve_args"
+            written, launch.env, flags.nearest_table(self.version), self.recipe.location / "gaudi" / "serve_args"
         )
         launched = iter(launch.args)
         return [
@@ -41,14 +43,17 @@ class Preview:
 
 
 def preview(name: str, image_version: str | None = None, *, must_run: bool = False) -> Preview:
-    """By default on the version that it was verified on. Unless it must run, it may need what our pack lacks."""
+    """Resolve a recipe, by default for the version on which it was verified.
+
+    Fixes and files that the builtin pack lacks are errors only with `must_run`.
+    """
     version = versions.parse(image_version or "")
     if image_version is not None and not version:
         wrong = f"{quoted(image_version)} is not a vllm-gaudi version"
         raise InputError(Problem("--image-version", wrong, "write it like v0.30.0"))
     try:
         path, pack = recipes.find(name, [Path.cwd()]), packs.builtin()
-    except Wrong as error:
+    except InvalidValue as error:
         raise InputError(Problem("", *error.args)) from None
 
     report = Report()
@@ -56,12 +61,13 @@ def preview(name: str, image_version: str | None = None, *, must_run: bool = Fal
     if not recipe:
         raise report.error()
     version = version or recipe.verified.version or flags.VERSIONS[-1]
-    draft = overlay(recipe, Overrides.model_construct(), None, version, report)
-    engine = resolve(draft, pack, report, lacking=report if must_run else Report())
+    merged = overlay(recipe, Overrides.model_construct(), None, version, report)
+    engine = resolve(merged, pack, report, pack_report=report if must_run else Report())
     if report.problems:
         raise report.error()
     return Preview(recipe, version, engine, tuple(report.notes))
 
 
 def recipe_suite(recipe: str, image_version: str | None = None) -> Suite:
+    """Return the probes that a service with this recipe and no overrides would have."""
     return preview(recipe, image_version).engine.suite

@@ -6,23 +6,34 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, PlainValidator, model_validator
 
-from gaudi_fleet.spec.flags import size
+from gaudi_fleet.spec.flags import parse_size
 from gaudi_fleet.spec.locations import quoted
-from gaudi_fleet.spec.scalars import Env, EnvName, Filled, FixId, Probes, Text, Version, json_types, matching, text
-from gaudi_fleet.spec.validation import Section, Wrong
+from gaudi_fleet.spec.scalars import (
+    Env,
+    EnvName,
+    FixId,
+    NonEmptyText,
+    Probes,
+    Text,
+    Version,
+    json_types,
+    matching,
+    text,
+)
+from gaudi_fleet.spec.validation import InvalidValue, Section
 
 HUB_ID = r"\w[\w.-]*(/\w[\w.-]*)?"
 
 
 def _cards(value: Any) -> int:
     if text(value) not in ("1", "2", "4", "8"):
-        raise Wrong(f"a replica cannot have {quoted(value)} cards", "use 1, 2, 4 or 8")
+        raise InvalidValue(f"a replica cannot have {quoted(value)} cards", "use 1, 2, 4 or 8")
     return int(value)
 
 
 def _bound(value: Any) -> float:
-    if (number := size(text(value))) is None:
-        raise Wrong(f"{quoted(value)} is not a number")
+    if (number := parse_size(text(value))) is None:
+        raise InvalidValue(f"{quoted(value)} is not a number")
     return number
 
 
@@ -30,15 +41,15 @@ Bound = Annotated[float, PlainValidator(_bound), json_types("number", "string")]
 
 
 class Rule(Section):
-    """Something not to do with this model. It is about one flag, variable or fix, or the image's version."""
+    """A setting that is known to harm this model. It is about one flag, variable or fix, or the image's version."""
 
     flag: Annotated[Text, matching(r"-\S+", "a flag", "write it like --max-model-len")] | None = None
     env: EnvName | None = None
-    fix: FixId | None = Field(default=None, description="Never without this fix.")
-    image_from: Version | None = Field(default=None, description="No image before this version.")
+    fix: FixId | None = Field(default=None, description="A fix that must run.")
+    image_from: Version | None = Field(default=None, description="The earliest image version that is allowed.")
     at_least: Bound | None = None
     at_most: Bound | None = None
-    never: Filled | None = Field(default=None, description="A pattern with * that the value must not match.")
+    never: NonEmptyText | None = Field(default=None, description="A pattern with * that the value must not match.")
     with_fix: FixId | None = Field(
         default=None, description="The flag or variable is set if, and only if, this fix runs."
     )
@@ -46,27 +57,29 @@ class Rule(Section):
         default=None, description="The engine's value when none is set. Without it, unset breaks a bound."
     )
     when: EnvName | None = Field(default=None, description="The rule holds only while this variable is true.")
-    because: Filled = Field(description='The harm, worded to follow the setting: "corrupts this model\'s output".')
-    instead: Filled | None = Field(default=None, description="The next step, if the obvious one will not do.")
+    because: NonEmptyText = Field(
+        description='The harm, worded to follow the setting: "corrupts this model\'s output".'
+    )
+    instead: NonEmptyText | None = Field(default=None, description="The next step, if the obvious one will not do.")
 
     @model_validator(mode="after")
     def _one_subject(self) -> Self:
         if len(self.model_fields_set & {"flag", "env", "fix", "image_from"}) != 1:
-            raise Wrong("a rule is about one thing", "give one of flag, env, fix and image_from")
+            raise InvalidValue("a rule is about one thing", "give one of flag, env, fix and image_from")
         if bool(self.model_fields_set & {"at_least", "at_most", "never", "with_fix"}) != bool(self.flag or self.env):
-            raise Wrong("at_least, at_most, never and with_fix go with flag or env, and each of those needs one")
+            raise InvalidValue("at_least, at_most, never and with_fix go with flag or env, and each of those needs one")
         return self
 
 
 class Additions(Section):
-    """What gaudi-fleet adds to the format."""
+    """What gaudi-fleet adds to the cookbook's format."""
 
     rules: tuple[Rule, ...] = ()
-    probes: Probes = Field(default={}, description="By probe: block, warn, off, or its settings.")
+    probes: Probes = Field(default={}, description="For each probe: block, warn, off, or its settings.")
 
 
 class CookbookSection(Section):
-    # The format has no version, and grows.
+    # The cookbook's format has no version and gains keys, so unknown ones are ignored.
     model_config = ConfigDict(extra="ignore")
 
 
@@ -97,10 +110,10 @@ class Gaudi(CookbookSection):
     setup: tuple[Text, ...] = Field(
         default=(), description="Shell lines, run after the environment is set and before the fixes."
     )
-    serve_model: Filled | None = Field(default=None, description="What to load in place of the model's id.")
-    serve_args: tuple[Text, ...] = Field(default=(), description="Everything after the model, one argument an item.")
+    serve_model: NonEmptyText | None = Field(default=None, description="What to load in place of the model's id.")
+    serve_args: tuple[Text, ...] = Field(default=(), description="Everything after the model, one argument per item.")
     required_fixes: tuple[FixId, ...] | None = Field(
-        default=None, description="Besides the image's profile. An empty list leaves the image unpatched."
+        default=None, description="Fixes to run besides the image's profile. An empty list leaves the image unpatched."
     )
     port: Text | None = Field(
         default=None, description="Not a TCP port: the cookbook's folder from which this model's image is built."

@@ -1,4 +1,7 @@
-"""The files that a container finds below $COOKBOOK. They are hashed into the release, so prose stays out."""
+"""Collects the files that a container finds below $COOKBOOK.
+
+They are hashed into the release id, so documentation is left out: editing it must not restart an engine.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from gaudi_fleet.spec.locations import shown
+from gaudi_fleet.spec.locations import display_path
 from gaudi_fleet.spec.model import COOKBOOK
 from gaudi_fleet.spec.packs import Pack
 from gaudi_fleet.spec.recipes import FILE_NAME, Recipe
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 
 MAX_BYTES = 32 * 1024**2
 EXCLUDED = re.compile(
@@ -24,29 +27,31 @@ WHOLE_FILE = re.compile(rf"{COOKBOOK}/((?:[\w.+@-]+/)*[\w ()+@-]+\.\w+)")  # its
 
 
 def references(text: str) -> list[str]:
-    """The paths below $COOKBOOK that a text names. One with a wildcard or a variable stands for its folder."""
+    """Return the paths below $COOKBOOK in a text. For a path with a wildcard or a variable, return its folder."""
     paths = [posixpath.dirname(path) if cut else path for path, cut in REFERENCE.findall(text)]
     if whole := WHOLE_FILE.fullmatch(text):
         paths = [whole[1]]
     return [path for each in paths if not (path := posixpath.normpath(each.lstrip("/"))).startswith(".")]
 
 
-def holds(files: Collection[str], path: str) -> bool:
+def contains(files: Collection[str], path: str) -> bool:
+    """Whether the path is one of these files, or a folder that contains one."""
     return any(f"{name}/".startswith(f"{path}/") for name in files)
 
 
 def gather(recipe: Recipe, pack: Pack | None, fixes: Collection[str], referred: Collection[str]) -> dict[str, bytes]:
+    """Read the pack's and the recipe's files, and return their contents by path below $COOKBOOK."""
     try:
         paths = {**_of_pack(pack, fixes, referred), **_of_recipe(recipe, referred)}
         if sum(path.stat().st_size for path in paths.values()) > MAX_BYTES:
             largest = max(paths.values(), key=lambda path: path.stat().st_size)
-            raise Wrong(
+            raise InvalidValue(
                 f"the files for $COOKBOOK are over the limit of {MAX_BYTES // 1024**2} MiB",
-                f"move large ones, such as {shown(largest)}, to a folder under `mounts`",
+                f"move large ones, such as {display_path(largest)}, to a folder under `mounts`",
             )
         return {name: paths[name].read_bytes() for name in sorted(paths)}
     except OSError as error:
-        raise Wrong(f"{error.filename} cannot be read: {error.strerror}", "repair or remove it") from None
+        raise InvalidValue(f"{error.filename} cannot be read: {error.strerror}", "repair or remove it") from None
 
 
 def _of_pack(pack: Pack | None, fixes: Collection[str], referred: Collection[str]) -> Mapping[str, Path]:
@@ -60,17 +65,17 @@ def _of_pack(pack: Pack | None, fixes: Collection[str], referred: Collection[str
 
 
 def _of_recipe(recipe: Recipe, referred: Collection[str]) -> Mapping[str, Path]:
-    folder, model = recipe.place.file.parent, recipe.file.model.model_id
+    folder, model = recipe.location.file.parent, recipe.file.model.model_id
     own_name = f"recipes/{folder.parent.name}/{folder.name}"
     home = own_name if model.startswith("/") else f"recipes/{model}"
-    # A recipe given by path may lie among anything, keys included. From there, only what it names is taken.
+    # A recipe given by path may share its folder with anything, even keys. Then only the files that it names are taken.
     has_own_folder = folder.name == posixpath.basename(model) or folder.parent.parent.name == "recipes"
     paths = dict(_walk(folder, home)) if has_own_folder else {}
     for each in referred:
         for prefix in (home, own_name):
             if each.startswith(f"{prefix}/"):
                 paths.update(_walk(folder / each.removeprefix(f"{prefix}/"), each))
-    return {name: path for name, path in paths.items() if path != recipe.place.file}
+    return {name: path for name, path in paths.items() if path != recipe.location.file}
 
 
 def _walk(path: Path, name: str, unwanted: Collection[str] = ()) -> Iterator[tuple[str, Path]]:

@@ -1,4 +1,4 @@
-"""JSON Schemas for the two kinds of file. They guide an editor; only `check` knows flags and rules."""
+"""JSON Schemas of fleet files and recipes, for editors. Only `gaudi-fleet check` also checks flags and rules."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from gaudi_fleet.spec.validation import Section
 MODELS: dict[str, type[Section]] = {"fleet": FleetFile, "recipe": RecipeFile}
 
 
-class _AsWritten(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
+    """Generates a schema for the files as people write them."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """Every optional key may be left with no value."""
+        """Allow null for every optional key, since a key may be left with no value."""
         given = self.generate_inner(schema["schema"])
         described = given if {"type": "null"} in given.get("anyOf", ()) else {"anyOf": [given, {"type": "null"}]}
         default = schema.get("default")
@@ -27,4 +29,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def schema(kind: str) -> dict[str, Any]:
-    return {"$schema": _AsWritten.schema_dialect, **MODELS[kind].model_json_schema(schema_generator=_AsWritten)}
+    return {
+        "$schema": _SchemaGenerator.schema_dialect,
+        **MODELS[kind].model_json_schema(schema_generator=_SchemaGenerator),
+    }

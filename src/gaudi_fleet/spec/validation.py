@@ -1,4 +1,4 @@
-"""Runs a pydantic model over a place in a file, and says what is wrong in our words."""
+"""Validates part of a YAML file with a pydantic model, and turns pydantic's errors into our messages."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ WORDING = {
 }
 
 
-class Wrong(ValueError):
-    """Raised by a validator: what, and the next step."""
+class InvalidValue(ValueError):
+    """A value is not acceptable. The arguments are what is wrong and, optionally, the next step."""
 
 
 class Section(BaseModel):
-    """A mapping in a file. A key with no value is a key that was not given."""
+    """The base of every mapping in a file. A key with no value counts as not given."""
 
     # Fields have a `description`, because `use_attribute_docstrings` parses each class's source at every start.
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
@@ -44,15 +44,15 @@ class Section(BaseModel):
 Model = TypeVar("Model", bound=Section)
 
 
-def validate(model: type[Model], place: Location, report: Report) -> Model | None:
-    """Report every wrong key, then go on without those, so that the checks that follow have their say too."""
-    data = place.node.plain()
+def validate(model: type[Model], location: Location, report: Report) -> Model | None:
+    """Report every wrong key, then validate again without those keys, so that later checks can still run."""
+    data = location.node.plain()
     try:
         return model.model_validate(data)
     except ValidationError as failure:
         errors = failure.errors()
     for error in errors:
-        _report(error, model, place, report)
+        _report(error, model, location, report)
     if not isinstance(data, dict):
         return None
     wrong = {key for error in errors for key in error["loc"][:1]}
@@ -66,22 +66,22 @@ def _report(error: ErrorDetails, model: type[Section], root: Location, report: R
     steps = list(error["loc"])
     if steps[-1:] == ["[key]"] and error["type"] != "extra_forbidden":  # pydantic's mark for a wrong key
         steps.pop()
-    place: Location = functools.reduce(operator.truediv, steps, root)
+    location: Location = functools.reduce(operator.truediv, steps, root)
     cause = error.get("ctx", {}).get("error")
-    if isinstance(cause, Wrong):
-        report.refuse(place, *cause.args)
+    if isinstance(cause, InvalidValue):
+        report.refuse(location, *cause.args)
     elif error["type"] == "extra_forbidden":
-        report.refuse(place, "unknown key", suggest(str(steps[-1]), _keys(model, steps[:-1])))
+        report.refuse(location, "unknown key", suggest(str(steps[-1]), _keys(model, steps[:-1])))
     elif error["type"] == "missing":
-        report.refuse(place, "is missing", "add it")
+        report.refuse(location, "is missing", "add it")
     elif error["type"] == "literal_error" and isinstance(error["input"], str):
-        report.refuse(place, f"{quoted(error['input'])} is not known", f"use {error['ctx']['expected']}")
+        report.refuse(location, f"{quoted(error['input'])} is not known", f"use {error['ctx']['expected']}")
     else:
-        report.refuse(place, *WORDING.get(error["type"], (error["msg"].replace("Input should", "must"),)))
+        report.refuse(location, *WORDING.get(error["type"], (error["msg"].replace("Input should", "must"),)))
 
 
 def _keys(model: type[Section], steps: list[str | int]) -> list[str]:
-    """The keys of the section that these steps lead to."""
+    """Return the keys of the section that these steps lead to."""
     for step in steps:
         if isinstance(step, str) and step in model.model_fields:
             model = _section_in(model.model_fields[step].annotation) or model

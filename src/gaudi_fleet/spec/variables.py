@@ -12,7 +12,10 @@ JSON = re.compile(r"(-[^=\s]+=)?\s*[{\[]")
 
 
 def split(text: str, defined: Collection[str]) -> Word:
-    """In JSON only the names that the recipe defines are variables, so that `$ref` stays whole."""
+    """Split an argument into literal text and variables.
+
+    Inside JSON, only the names that the recipe defines are variables, so that `$ref` stays as it is.
+    """
     parts: list[str | Variable] = []
     done = 0
     for match in VARIABLE.finditer(text):
@@ -28,5 +31,5 @@ def variables(word: Word) -> list[str]:
 
 
 def has_shell_syntax(text: str) -> bool:
-    """Whether it holds `${NAME:-default}` or `$(command)`, which only a shell could expand."""
+    """Whether the text holds `${NAME:-default}` or `$(command)`, which only a shell could expand."""
     return not JSON.match(text) and re.search(r"\$[{(]", VARIABLE.sub("", text)) is not None

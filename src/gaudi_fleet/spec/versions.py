@@ -1,4 +1,4 @@
-"""Versions of vllm-gaudi, written vX.Y.Z."""
+"""Parses and compares versions of vllm-gaudi, written vX.Y.Z, and of the Gaudi software."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Iterable
 
 
 def parse(text: str) -> str | None:
-    """The version that a tag, a release branch or a bare number names."""
+    """Return the version that a tag, a release branch or a bare number names, or None."""
     match = re.fullmatch(r"(?:releases/)?v?([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})", text)
     return f"v{match[1]}" if match else None
 
 
 def order(version: str) -> tuple[int, ...]:
+    """Return a key by which versions sort."""
     return tuple(map(int, version.removeprefix("v").split(".")))
 
 

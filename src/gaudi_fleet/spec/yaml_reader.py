@@ -1,4 +1,4 @@
-"""Reads YAML as people save it. Scalars stay the text that was typed, so `010` and `0.90` survive."""
+"""Reads a YAML file into nodes with line numbers. Scalars stay as typed, so `010` and `0.90` are not changed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.spec.locations import Location, Node, Report, quoted, shown
+from gaudi_fleet.spec.locations import Location, Node, Report, display_path, quoted
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -18,8 +18,8 @@ MAX_EXPANDED = 1024 * 1024
 VALUE_SIZE = 16  # what a value counts for beyond its text, so that empty ones are not free
 
 STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
-# The mark of little-endian UTF-32 begins with that of UTF-16.
-MARKS = {
+# The byte order mark of little-endian UTF-32 begins with that of UTF-16.
+BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -29,18 +29,18 @@ NO_BREAK_SPACE = ("this has a no-break space (U+00A0), as text pasted from a web
 
 
 class Null(str):
-    """An unquoted `null`, `~` or nothing: "no value" after a key, and plain text in a list of arguments."""
+    """An unquoted `null`, `~` or nothing. After a key it means no value, and in a list of arguments it is text."""
 
     __slots__ = ()
 
 
 def read(path: Path, report: Report) -> Location | None:
-    """The file's top-level mapping, or None once the reason is reported."""
+    """Return the file's top-level mapping, or report why it cannot be parsed and return None."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(Problem(shown(path), f"cannot be read: {error.strerror}", "check the path")) from None
+        raise InputError(Problem(display_path(path), f"cannot be read: {error.strerror}", "check the path")) from None
     try:
         return Location(path, _parse(_decode(data), path, report))
     except _Unreadable as error:
@@ -50,14 +50,14 @@ def read(path: Path, report: Report) -> Location | None:
 
 
 class _Unreadable(Exception):
-    """Line, what, next step."""
+    """The file cannot be parsed. The arguments are the line, what is wrong, and the next step."""
 
 
 def _decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise _Unreadable(1, f"the file is over the limit of {MAX_BYTES // 1024} KiB", "check that it is the right one")
     unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8")
-    encoding = next((name for mark, name in MARKS.items() if data.startswith(mark)), unmarked)
+    encoding = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), unmarked)
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
@@ -87,7 +87,7 @@ def _parse(text: str, path: Path, report: Report) -> Node:
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> _Unreadable:
-    """Without PyYAML's excerpt, since the line may hold a secret."""
+    """Reword a PyYAML error. Its excerpt of the file is left out, since the line may hold a secret."""
     mark, start = error.problem_mark, error.context_mark
     assert mark is not None
     if text[mark.index : mark.index + 1] == "\t":
@@ -151,7 +151,7 @@ class _Builder:
         for key, node in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key.value, str):
                 raise _Unreadable(key.line, "a key must be text", "put text that holds brackets in quotes")
-            if "\xa0" in key.value:  # or a recipe would ignore it as a key that we do not know
+            if "\xa0" in key.value:  # A recipe would silently ignore such a key as unknown.
                 raise _Unreadable(key.line, *NO_BREAK_SPACE)
             if re.search("[\ud800-\udfff]", key.value):
                 raise _Unreadable(key.line, f"the key {quoted(key.value)} holds a lone surrogate", "remove it")

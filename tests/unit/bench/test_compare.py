@@ -65,9 +65,11 @@ def test_the_suggested_sweep_meets_the_published_figures(recipe, left_over):
     page = published.PAGES[recipe]
     given = command.make_context("bench", shlex.split(page.reproduce)).params
     results = swept(Paper(), **{name: value for name, value in given.items() if value})
-    assert len(published.beside(recipe, results).differences) == len(page.figures) - left_over
+    assert len(published.compare_with(recipe, results).differences) == len(page.figures) - left_over
 
 
 def test_a_cached_prompt_is_set_only_beside_the_cached_figure():
     results = swept(Paper(), contexts=(1024, 8192), concurrency=(1,), shared_prefix=0.97)
-    assert [(each.context, each.before) for each in published.beside(LAGUNA, results).differences] == [(8192, 0.52)]
+    assert [(each.context, each.before) for each in published.compare_with(LAGUNA, results).differences] == [
+        (8192, 0.52)
+    ]

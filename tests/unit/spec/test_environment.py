@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from gaudi_fleet.render.launch import launch_script
-from gaudi_fleet.spec.environment import SHELLS_OWN
+from gaudi_fleet.spec.environment import BASH_VARIABLES
 from support.spec_project import GEMMA, REF, fleet_text, in_project, load, refusal, service, tiny, write  # noqa: F401
 
 
 def test_every_variable_that_bash_knows_reaches_the_engine_as_written_or_is_refused():
     known = subprocess.run(["bash", "-c", "cd /; f() { compgen -v; }; true | true; f"], env={}, capture_output=True)
-    names = [name for name in known.stdout.decode().split() if not re.fullmatch("|".join(SHELLS_OWN), name)]
+    names = [name for name in known.stdout.decode().split() if not re.fullmatch("|".join(BASH_VARIABLES), name)]
     assert "HOSTNAME" in names
     launch = replace(service().launch, setup=("true | true", "cd /"), driver_args=(), bos_tokenizer=None)
     for name in names:

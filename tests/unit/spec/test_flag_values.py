@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gaudi_fleet.agent.paths import IN_MODEL
-from gaudi_fleet.spec.model import spell
+from gaudi_fleet.spec.model import expand
 from gaudi_fleet.spec.preview import preview
 from support.flag_cases import REFUSED, REFUSED_LATER, TAKEN
 from support.spec_project import GEMMA, TINY, fleet_text, in_project, load, refusal, service, tiny
@@ -37,7 +37,7 @@ def naming(model, arguments):
 
 
 def launched(*args, **kwargs):
-    return [spell(word, {}) for word in service(*args, **kwargs).launch.args]
+    return [expand(word, {}) for word in service(*args, **kwargs).launch.args]
 
 
 def notes(*args, **kwargs):
@@ -110,7 +110,7 @@ def test_a_word_that_is_no_model_is_left_alone(config):
 
 def test_recipe_show_gives_the_folder_and_leaves_the_served_name():
     found = preview(tiny(serve_args=["--served-model-name", TINY, "--tokenizer", TINY]))
-    assert [spell(word, {}) for word in found.args] == ["--served-model-name", TINY, "--tokenizer", IN_MODEL]
+    assert [expand(word, {}) for word in found.args] == ["--served-model-name", TINY, "--tokenizer", IN_MODEL]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from gaudi_fleet.spec.image_names import check_image_name
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 from support.image_name_cases import REFUSED, TAKEN
 
 
@@ -12,6 +12,6 @@ def test_a_name_that_docker_takes_is_taken(name):
 
 @pytest.mark.parametrize(("name", "message"), REFUSED)
 def test_a_name_that_docker_refuses_is_refused_with_the_reason(name, message):
-    with pytest.raises(Wrong) as caught:
+    with pytest.raises(InvalidValue) as caught:
         check_image_name(name)
     assert message in "; ".join(caught.value.args)

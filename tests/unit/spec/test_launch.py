@@ -4,7 +4,7 @@ import pytest
 
 from gaudi_fleet.agent.model.probes import Subject
 from gaudi_fleet.spec import recipe_suite
-from gaudi_fleet.spec.model import Variable, Verified, spell
+from gaudi_fleet.spec.model import Variable, Verified, expand
 from support.spec_project import (
     GEMMA,
     LAGUNA,
@@ -23,7 +23,7 @@ __all__ = ["in_project"]
 
 
 def args_of(each):
-    return [spell(word, each.launch.env) for word in each.launch.args]
+    return [expand(word, each.launch.env) for word in each.launch.args]
 
 
 def notes(*args, **kwargs):

@@ -1,4 +1,4 @@
-"""`gaudi-fleet bench` and `gaudi-fleet bench compare`."""
+"""`gaudi-fleet bench` measures a server, and `gaudi-fleet bench compare` compares two measurements."""
 
 from __future__ import annotations
 
@@ -16,19 +16,21 @@ import click
 from gaudi_fleet.agent.probes import settings as values
 from gaudi_fleet.bench import compare, files, interrupts, published, report
 from gaudi_fleet.bench.model import BenchTarget, Results, Settings
-from gaudi_fleet.bench.progress import Follower
+from gaudi_fleet.bench.progress import ProgressReporter
 from gaudi_fleet.bench.sweep import Send, Sweep
-from gaudi_fleet.bench.url import reach
+from gaudi_fleet.bench.url import open_server
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
 Server = AbstractContextManager[tuple[BenchTarget, Send]]
 
-# Not that of cli.connect, whose import has gevent patch the threads that time a URL.
+# This repeats cli.connect's option, because importing that module makes gevent patch the threads that time a URL.
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _reading(read: Callable[[str], object]) -> Callable[[str], object]:
+def _option_type(read: Callable[[str], object]) -> Callable[[str], object]:
+    """Wrap a parser as a click type. The parser's ValueError says what was wanted."""
+
     def convert(text: str) -> object:
         try:
             return read(text)
@@ -45,7 +47,7 @@ def _counts(most: int) -> Callable[[str], object]:
             raise ValueError(f"at most {most:,}")
         return tuple(counts)
 
-    return _reading(read)
+    return _option_type(read)
 
 
 def _percentage(text: str) -> float:
@@ -61,7 +63,7 @@ def _dollars(text: str) -> float:
 
 
 class SweepOrCompare(click.Command):
-    """A group would take the inventory for the name of a subcommand."""
+    """Dispatches `bench compare` by hand, because a click group would take the inventory for a subcommand."""
 
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
@@ -85,12 +87,18 @@ class SweepOrCompare(click.Command):
     metavar="N,N",
     help="Prompt tokens.  [default: 128,1K,8K,32K, and then the search for the limit]",
 )
-@click.option("--output-tokens", type=click.IntRange(2, 32768), metavar="N", help="In each answer.  [default: 128]")
-@click.option("--rounds", type=click.IntRange(1, 100), metavar="N", help="Warm rounds of each shape.  [default: 3]")
-@click.option("--shared-prefix", type=_reading(_percentage), metavar="N%", help="How much of the prompts is common.")
-@click.option("--latency-target", type=_reading(values.seconds), metavar="TIME", help="For p95 TTFT.  [default: 2s]")
-@click.option("--price", type=_reading(_dollars), metavar="DOLLARS", help="Of the replica, for an hour.")
-@click.option("--timeout", type=_reading(values.seconds), metavar="TIME", help="For one request.  [default: 15m]")
+@click.option(
+    "--output-tokens", type=click.IntRange(2, 32768), metavar="N", help="Tokens in each answer.  [default: 128]"
+)
+@click.option("--rounds", type=click.IntRange(1, 100), metavar="N", help="Warm rounds for each row.  [default: 3]")
+@click.option(
+    "--shared-prefix", type=_option_type(_percentage), metavar="N%", help="The share of a prompt that all have."
+)
+@click.option(
+    "--latency-target", type=_option_type(values.seconds), metavar="TIME", help="Target p95 TTFT.  [default: 2s]"
+)
+@click.option("--price", type=_option_type(_dollars), metavar="DOLLARS", help="The replica's cost per hour.")
+@click.option("--timeout", type=_option_type(values.seconds), metavar="TIME", help="Request timeout.  [default: 15m]")
 @click.option("--out", metavar="NAME", help="Write NAME.json, NAME.csv and NAME.svg.  [default: bench-DATE-TIME]")
 @json_option
 def command(
@@ -103,7 +111,10 @@ def command(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Sweep concurrency against context length, on a URL or on a replica, which is held out of traffic meanwhile."""
+    """Measure latency and throughput over a range of concurrencies and context lengths.
+
+    The target is a URL, or a replica, which is held out of traffic meanwhile.
+    """
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     out = out or time.strftime("bench-%Y%m%d-%H%M%S")
     files.check_free(out)
@@ -111,9 +122,9 @@ def command(
         if url and not inventory:
             if api_key_env and api_key_env not in os.environ:
                 raise InputError(Problem("--api-key-env", f"{api_key_env} is not set"))
-            server: Server = contextlib.nullcontext(reach(url, model, os.environ.get(api_key_env or "")))
+            server: Server = contextlib.nullcontext(open_server(url, model, os.environ.get(api_key_env or "")))
         elif inventory and replica and not (url or model or api_key_env):
-            server = _borrow(inventory, replica, settings.timeout)
+            server = _hold_replica(inventory, replica, settings.timeout)
         else:
             raise click.UsageError("give either INVENTORY and REPLICA, or --url")
         results, problems = _sweep(server, settings, out)
@@ -126,19 +137,19 @@ def command(
     sys.exit(1 if problems or any(row.errors for row in results.rows) else 0)
 
 
-def _borrow(inventory: str, replica: str, timeout: float) -> Server:
+def _hold_replica(inventory: str, replica: str, timeout: float) -> Server:
     from gaudi_fleet.cli.connect import connect  # isort: skip (first, for gevent's patches)
-    from gaudi_fleet.bench.replica import borrowed
+    from gaudi_fleet.bench.replica import held_replica
 
-    return borrowed(lambda: connect(inventory), replica, timeout)
+    return held_replica(lambda: connect(inventory), replica, timeout)
 
 
 def _sweep(server: Server, settings: Settings, out: str) -> tuple[Results, tuple[Problem, ...]]:
-    """Once there are rows, an error must not keep them from being shown."""
-    sweep, follower = None, Follower(out)
+    """Run the sweep. An error after the first row is returned with the rows, so that they are still shown."""
+    sweep, reporter = None, ProgressReporter(out)
     try:
-        with server as (target, send), follower.showing():
-            sweep = Sweep(send, target, settings, follower)
+        with server as (target, send), reporter.showing():
+            sweep = Sweep(send, target, settings, reporter)
             sweep.run()
     except FleetError as error:
         if sweep is None or not sweep.results.rows:
@@ -149,7 +160,7 @@ def _sweep(server: Server, settings: Settings, out: str) -> tuple[Results, tuple
 
 def _show(results: Results, out: str) -> None:
     click.echo(f"{compare.title(results)}; {results.settings.output_tokens} tokens an answer")
-    for warm, heading in ((False, "Cold: the first sight of each shape"), (True, "Warm")):
+    for warm, heading in ((False, "Cold: the first round of each shape"), (True, "Warm")):
         columns, rows = report.table(results, warm=warm)
         if rows:
             click.echo(f"\n{heading} (seconds, and tokens a second)")
@@ -163,14 +174,15 @@ def _show(results: Results, out: str) -> None:
 @click.argument("second", metavar="AFTER", required=False)
 @json_option
 def compare_command(first: str, second: str | None, as_json: bool) -> None:
-    """Set the .json files of two sweeps side by side, and say which differences are within noise.
+    """Compare the .json files of two sweeps, and say which differences are within noise.
 
-    BEFORE may be a recipe's id, for the figures published with it. A single file is set beside those of its model.
+    BEFORE may be a recipe's id, for the figures published with it. A single file is compared with the published figures
+    of its model.
     """
     after = files.read(second or first)
     before = first if second else after.target.model
     if before in published.PAGES:
-        comparison = published.beside(before, after)
+        comparison = published.compare_with(before, after)
     elif second and (os.path.exists(before) or before.endswith(".json")):
         comparison = compare.runs(files.read(before), after)
     else:

@@ -1,4 +1,4 @@
-"""`gaudi-fleet check`."""
+"""`gaudi-fleet check`: validates the input files without contacting a host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet doctor`."""
+"""`gaudi-fleet doctor`: runs every host check, and prints the problems and warnings."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from gaudi_fleet.run.state import Run, RunKind
 @inventory_argument
 @json_option
 def command(inventory: str, as_json: bool) -> None:
-    """Name every problem on every host, each with its remedy. Warnings alone exit 0."""
+    """Check every host, and list each problem with its remedy. Exits 0 if there are only warnings."""
     with connect(inventory) as hosts:
         found = examine(Run(hosts, Display(stderr=True), RunKind.DOCTOR))
     problems, warnings = [each for each in found if not each.warning], [each for each in found if each.warning]
     if as_json:
-        print_json({"problems": list(map(_described, problems)), "warnings": list(map(_described, warnings))})
+        print_json({"problems": list(map(_as_json, problems)), "warnings": list(map(_as_json, warnings))})
     else:
         _show(problems, "", "red")
         _show(warnings, "warning: ", "yellow")
@@ -34,14 +34,14 @@ def command(inventory: str, as_json: bool) -> None:
     sys.exit(1 if problems else 0)
 
 
-def _described(complaint: CheckResult) -> dict[str, str]:
-    return {key: getattr(complaint, key) for key in ("check", "where", "what", "next_step")}
+def _as_json(result: CheckResult) -> dict[str, str]:
+    return {key: getattr(result, key) for key in ("check", "where", "what", "next_step")}
 
 
-def _show(complaints: Sequence[CheckResult], prefix: str, colour: str) -> None:
-    """Forty hosts that were set up alike have the same faults, which are said once."""
+def _show(results: Sequence[CheckResult], prefix: str, colour: str) -> None:
+    """Print each distinct problem once with all its hosts, since hosts that are set up alike have the same ones."""
     places: dict[tuple[str, str], list[str]] = {}
-    for each in complaints:
+    for each in results:
         places.setdefault((each.what, each.next_step), []).append(each.where)
     for (what, next_step), where in places.items():
         click.secho(f"{prefix}{', '.join(where)}: {what}", fg=colour)

@@ -1,4 +1,4 @@
-"""`gaudi-fleet explain`."""
+"""`gaudi-fleet explain`: finds the cause of a failure in a vLLM log."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def command(log: str, as_json: bool) -> None:
 
 
 def _lines(file: BinaryIO) -> io.TextIOWrapper:
-    """Only a line feed ends a line, so that progress bars do not shift the numbers from those of an editor."""
+    """Split at line feeds only, so that progress bars do not make line numbers differ from an editor's."""
     return io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline="\n")
 
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet history`."""
+"""`gaudi-fleet history`: prints the ledger's record of past runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet hold`."""
+"""`gaudi-fleet hold`: takes a replica or a host out of traffic and deploys."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from gaudi_fleet.run.state import Run, RunKind
 @click.command("hold")
 @inventory_argument
 @click.argument("name", metavar="REPLICA|HOST")
-@click.option("--reason", required=True, help="Shown to whoever meets the hold.")
-@click.option("--owner", help="By default, your user and machine.")
+@click.option("--reason", required=True, help="Why it is held. `status` and deploys show this.")
+@click.option("--owner", help="Who holds it. By default, your user and machine.")
 @json_option
 def command(inventory: str, name: str, reason: str, owner: str | None, as_json: bool) -> None:
     """Drain a replica or a host, and keep it out of traffic and deploys. Its engines go on running."""

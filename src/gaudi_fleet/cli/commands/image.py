@@ -1,4 +1,4 @@
-"""`gaudi-fleet image`: pin a tag, or look inside an image."""
+"""`gaudi-fleet image`: resolves a tag to a digest, or shows what an image contains."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ import click
 from gaudi_fleet.agent.host import cards, images
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.cli.connect import json_option
-from gaudi_fleet.cli.docker import Docker, docker_of
+from gaudi_fleet.cli.docker import DockerTarget, open_docker
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.checks.image import faults, has_lazy_mode, version_of
 from gaudi_fleet.spec.image_names import check_image_name
 from gaudi_fleet.spec.model import Image, Verified
 from gaudi_fleet.spec.preview import preview
-from gaudi_fleet.spec.validation import Wrong
+from gaudi_fleet.spec.validation import InvalidValue
 
 REFERENCE = r"[A-Za-z0-9][A-Za-z0-9._:/-]*(@sha256:[0-9a-f]{64})?"
 
@@ -33,12 +33,13 @@ inventory_option = click.option(
 
 
 def _reference(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    """Validate an argument that names an image."""
     if not re.fullmatch(REFERENCE, text) or "://" in text:
         raise InputError(Problem("", f"{text!r} is not the name of an image", "write REGISTRY/NAME:TAG"))
-    if re.search("[/:]", text):  # A bare word may be a label of the fleet file, which Docker's grammar does not bind.
+    if re.search("[/:]", text):  # A bare word may be a label of the fleet file, which need not be a valid image name.
         try:
             check_image_name(text.partition("@")[0])
-        except Wrong as wrong:
+        except InvalidValue as wrong:
             raise InputError(Problem("", *wrong.args)) from None
     return text
 
@@ -55,7 +56,7 @@ def command() -> None:
 @json_option
 def pin(ref: str, host: str | None, inventory: str | None, as_json: bool) -> None:
     """Print the reference, with the digest that the tag has in its registry now. Nothing is pulled."""
-    with docker_of(host, inventory) as docker:
+    with open_docker(host, inventory) as docker:
         pinned = docker.pin(ref)
     if as_json:
         print_json({"ref": pinned})
@@ -65,21 +66,21 @@ def pin(ref: str, host: str | None, inventory: str | None, as_json: bool) -> Non
 
 @command.command()
 @click.argument("name", metavar="IMAGE", callback=_reference)
-@click.option("--recipe", "recipes", multiple=True, metavar="RECIPE", help="Say whether it can run this.")
+@click.option("--recipe", "recipes", multiple=True, metavar="RECIPE", help="Check that the image can run this.")
 @host_option
 @inventory_option
 @json_option
 def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: str | None, as_json: bool) -> None:
     """Show what an image holds, pulling it if need be. IMAGE is a reference, or a label of the fleet file."""
     for recipe in recipes:
-        preview(recipe)  # a slip here should not wait for a pull
-    with docker_of(host, inventory) as docker:
+        preview(recipe)  # Report a mistake in a recipe before the long pull.
+    with open_docker(host, inventory) as docker:
         declared = docker.fleet.images.get(name) if docker.fleet else None
         contents = _read(docker, declared.ref if declared else name)
         image = declared or Image(name, contents.ref, version_of(contents) or "")
         driver = docker.call(cards.loaded_driver) if host else ""
         general = [fault.at(name) for fault in faults(image, Verified(), {}, contents, driver)]
-        verdicts = {recipe: list(_obstacles(docker, image, contents, driver, recipe)) for recipe in recipes}
+        verdicts = {recipe: list(_recipe_problems(docker, image, contents, driver, recipe)) for recipe in recipes}
     problems = [problem for found in verdicts.values() for problem in found] if recipes else general
     facts = {**asdict(contents), "version": version_of(contents), "lazy_mode": has_lazy_mode(contents)}
     del facts["pulled"]
@@ -96,8 +97,12 @@ def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: st
     sys.exit(1 if problems else 0)
 
 
-def _read(docker: Docker, ref: str) -> Contents:
-    """A tag that Docker has already is read as it is there, so that a build can be looked at before it is pushed."""
+def _read(docker: DockerTarget, ref: str) -> Contents:
+    """Read an image's versions, pulling it if Docker lacks it.
+
+    A tag that Docker already has is not looked up in the registry, so that a build can be inspected before it is
+    pushed.
+    """
     if not docker.call(images.is_here, ref):
         if not re.search("[/:]", ref):  # Docker would take it for one of Docker Hub's own images
             what = "is neither a label of a fleet file nor an image that Docker has"
@@ -105,11 +110,14 @@ def _read(docker: Docker, ref: str) -> Contents:
         ref = docker.pin(ref)
         if not docker.call(images.is_here, ref):
             click.echo(f"pulling {ref}", err=True)
-    on_record = docker.link is not None and "@" in ref  # so that `prune` can take it away again
-    return docker.call(images.read_and_record if on_record else images.read, ref, docker.login, docker.pull_timeout)
+    recorded = docker.link is not None and "@" in ref  # The record lets `prune` remove the image later.
+    return docker.call(images.read_and_record if recorded else images.read, ref, docker.login, docker.pull_timeout)
 
 
-def _obstacles(docker: Docker, image: Image, contents: Contents, driver: str, recipe: str) -> Iterator[Problem]:
+def _recipe_problems(
+    docker: DockerTarget, image: Image, contents: Contents, driver: str, recipe: str
+) -> Iterator[Problem]:
+    """Yield the reasons why a recipe cannot run on the image."""
     try:
         found = preview(recipe, image.version or None, must_run=True)
     except InputError as error:

@@ -1,4 +1,4 @@
-"""`gaudi-fleet init`: a new project."""
+"""`gaudi-fleet init`: writes the files of a new project."""
 
 from __future__ import annotations
 

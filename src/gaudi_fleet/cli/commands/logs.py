@@ -1,4 +1,4 @@
-"""`gaudi-fleet logs`."""
+"""`gaudi-fleet logs`: prints the log of a replica's current or previous engine."""
 
 from __future__ import annotations
 
@@ -18,11 +18,9 @@ from gaudi_fleet.remote.hosts import Hosts
 @click.command("logs")
 @inventory_argument
 @click.argument("replica")
-@click.option(
-    "--previous", is_flag=True, help="The last run that has ended, with its receipt. The replica may be gone."
-)
-@click.option("--follow/--no-follow", "-f", default=None, help="By default, it follows on a terminal.")
-@click.option("--lines", "-n", type=click.IntRange(min=1), default=200, show_default=True)
+@click.option("--previous", is_flag=True, help="Show the last run that has ended, even of a removed replica.")
+@click.option("--follow/--no-follow", "-f", default=None, help="Keep printing new lines. On by default on a terminal.")
+@click.option("--lines", "-n", type=click.IntRange(min=1), default=200, show_default=True, help="Lines to show.")
 @json_option
 def command(inventory: str, replica: str, previous: bool, follow: bool | None, lines: int, as_json: bool) -> None:
     """Show the log of a replica's engine and gate."""
@@ -65,5 +63,6 @@ def _previous(hosts: Hosts, replica: str, lines: int, as_json: bool) -> None:
 
 
 def _not_found(replica: str, what: str, next_step: str, errors: dict[str, FleetError]) -> FleetError:
+    """Build the error for a missing replica. It is an input error only if every host answered."""
     unreachable = [problem for error in errors.values() for problem in error.problems]
     return (FleetError if unreachable else InputError)([Problem(replica, what, next_step), *unreachable])

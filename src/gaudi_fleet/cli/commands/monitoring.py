@@ -1,4 +1,4 @@
-"""`gaudi-fleet monitoring`."""
+"""`gaudi-fleet monitoring`: writes a Prometheus configuration for the fleet."""
 
 from __future__ import annotations
 
@@ -23,16 +23,16 @@ def command(inventory: str, folder: Path, as_json: bool) -> None:
     """Write Prometheus's targets, alert rules and a configuration in DIR. Run it after each deploy."""
     with connect(inventory) as hosts:
         observed, _ = glancing.look(hosts)
-    silent = [Problem(host, why) for host, why in observed.unreachable.items()]
-    if silent and not any(host in observed.surveys for host in hosts.topology.state_hosts):
+    unreachable = [Problem(host, why) for host, why in observed.unreachable.items()]
+    if unreachable and not any(host in observed.surveys for host in hosts.topology.state_hosts):
         raise FleetError(
-            [*silent, Problem(inventory, "with no state host, targets could be lost; nothing was written")]
+            [*unreachable, Problem(inventory, "with no state host, targets could be lost; nothing was written")]
         )
     try:
         changed = _write(folder, prometheus.files(hosts.fleet, observed, folder))
     except OSError as error:
         raise InputError(Problem(str(error.filename or folder), f"cannot be written: {error.strerror}")) from None
-    for problem in silent:
+    for problem in unreachable:
         click.echo(f"note: {problem}", err=True)
     if as_json:
         print_json({"changed": changed})
@@ -41,12 +41,12 @@ def command(inventory: str, folder: Path, as_json: bool) -> None:
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> list[str]:
-    """Atomically, since Prometheus watches the targets."""
-    there = {name: (folder / name).read_text(errors="replace") for name in files if (folder / name).exists()}
-    if foreign := [name for name, text in there.items() if not text.startswith(prometheus.HEADER)]:
+    """Write the files that differ, and return their paths. Each write is atomic, since Prometheus watches them."""
+    existing = {name: (folder / name).read_text(errors="replace") for name in files if (folder / name).exists()}
+    if foreign := [name for name, text in existing.items() if not text.startswith(prometheus.HEADER)]:
         what = "is not a file that this command wrote"
         raise InputError(Problem(str(folder / name), what, "name a folder of its own") for name in foreign)
-    changed = [name for name, text in files.items() if there.get(name) != text]
+    changed = [name for name, text in files.items() if existing.get(name) != text]
     for name in changed:
         store.write(folder / name, files[name].encode())
     return [str(folder / name) for name in changed]

@@ -1,4 +1,4 @@
-"""`gaudi-fleet probe`."""
+"""`gaudi-fleet probe`: runs the probes on demand, against a fleet's replicas or a URL."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ RUNNING = (Phase.SERVING, Phase.HELD, Phase.FAILED, Phase.STALLED, Phase.PROBING
 @click.option("--recipe", help="With --url: what the server is meant to run.")
 @click.option("--model", help="With --url: the name to ask for, if not the recipe's.")
 @click.option("--api-key-env", metavar="NAME", help="With --url: the environment variable that holds its key.")
-@click.option("--only", metavar="A,B", help="Just these probes.")
+@click.option("--only", metavar="A,B", help="Run only these probes.")
 @click.option("--fatal", is_flag=True, help="Also run the probes that can kill an unfixed engine.")
 @json_option
 def command(
@@ -44,10 +44,10 @@ def command(
 ) -> None:
     """Run the gate's probes against the live replicas, or a URL. Any failure exits 1, even one that only warns."""
     names = [name.strip() for name in only.split(",")] if only else None
-    live = not (fatal or names)  # a URL may have users too
+    live = not (fatal or names)  # Assume that the server has users, even when it is given by URL.
     problems: list[Problem] = []
     if url and recipe and not inventory:
-        found = {url: _probe_url(url, _narrow(recipe_suite(recipe), names), model, api_key_env, live)}
+        found = {url: _probe_url(url, _select_probes(recipe_suite(recipe), names), model, api_key_env, live)}
     elif inventory and not (url or recipe or model or api_key_env):
         found, problems = _probe_fleet(inventory, service, names, live)
     else:
@@ -83,7 +83,7 @@ def _probe_fleet(
         }
         if not replicas:
             raise FleetError(Problem(service or inventory, "has no replica to probe", "deploy first"))
-        suites = {name: _narrow(existing.replica.current.suite, names) for name, existing in replicas.items()}
+        suites = {name: _select_probes(existing.replica.current.suite, names) for name, existing in replicas.items()}
 
         def probe(name: str) -> tuple[Result, ...]:
             existing = replicas[name]
@@ -96,8 +96,8 @@ def _probe_fleet(
     return found, [problem for error in errors.values() for problem in error.problems]
 
 
-def _narrow(suite: Suite, names: list[str] | None) -> Suite:
-    """A probe that is asked for by name runs even if it is set to off."""
+def _select_probes(suite: Suite, names: list[str] | None) -> Suite:
+    """Keep only the probes that --only names. Such a probe runs even if it is set to off."""
     if names is None:
         return suite
     choices = {choice.name: choice for choice in suite.choices}

@@ -1,4 +1,4 @@
-"""`gaudi-fleet prune`."""
+"""`gaudi-fleet prune`: frees disk space on the hosts."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from gaudi_fleet.run.state import Run, RunKind
 
 @click.command("prune")
 @inventory_argument
-@click.option("--dry", is_flag=True, help="Show what would go, and change nothing.")
+@click.option("--dry", is_flag=True, help="Show what would be removed, and change nothing.")
 @json_option
 def command(inventory: str, dry: bool, as_json: bool) -> None:
-    """Free the images, weights and caches that we put on hosts and that no current or previous release uses."""
+    """Remove the images, weights and caches that gaudi-fleet put on hosts and no current or previous release uses."""
     with connect(inventory) as hosts:
         run = Run(hosts, Display(stderr=as_json), RunKind.PRUNE)
         done = prune(run, dry)

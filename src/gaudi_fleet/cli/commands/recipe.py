@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from gaudi_fleet.spec import recipes, variables
-from gaudi_fleet.spec.locations import Report, shown
-from gaudi_fleet.spec.model import Word, spell
+from gaudi_fleet.spec.locations import Report, display_path
+from gaudi_fleet.spec.model import Word, expand
 from gaudi_fleet.spec.packs import BOS_STEP
 from gaudi_fleet.spec.preview import Preview, preview
 
@@ -23,7 +23,9 @@ def _complete(context: click.Context, parameter: click.Parameter, typed: str) ->
 
 
 recipe_argument = click.argument("recipe", shell_complete=_complete)
-version_option = click.option("--image-version", metavar="V", help="By default, the one that it was verified on.")
+version_option = click.option(
+    "--image-version", metavar="V", help="By default, the version that the recipe was verified on."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -70,7 +72,7 @@ def check(recipe: str, image_version: str | None, as_json: bool) -> None:
 def show(recipe: str, image_version: str | None, as_json: bool) -> None:
     """Print the launch: environment, setup, fixes and flags."""
     found = preview(recipe, image_version)
-    click.echo(json.dumps(_described(found), indent=2) if as_json else "\n".join(_script(found)))
+    click.echo(json.dumps(_as_json(found), indent=2) if as_json else "\n".join(_script(found)))
 
 
 def _row(name: str, path: Path) -> dict[str, Any]:
@@ -78,7 +80,7 @@ def _row(name: str, path: Path) -> dict[str, Any]:
     recipe = recipes.read(path, report)
     return {
         "id": name,
-        "path": shown(path),
+        "path": display_path(path),
         "shipped": path.is_relative_to(recipes.SHIPPED) or bool(recipe and recipe.shipped),
         "readable": not report.problems,
         "cards": recipe.file.gaudi.cards.total if recipe else None,
@@ -86,17 +88,17 @@ def _row(name: str, path: Path) -> dict[str, Any]:
     }
 
 
-def _described(found: Preview) -> dict[str, Any]:
+def _as_json(found: Preview) -> dict[str, Any]:
     launch = found.engine.launch
     return {
         "model": launch.model,
-        "source": spell(launch.source, launch.env) if launch.source else None,
+        "source": expand(launch.source, launch.env) if launch.source else None,
         "served_names": launch.served_names,
         "cards": launch.cards,
         "image_version": found.version,
         "env": launch.env,
         "setup": launch.setup,
-        "args": [spell(word, launch.env) for word in found.args],
+        "args": [expand(word, launch.env) for word in found.args],
         "profile": launch.profile,
         "fixes": launch.fixes,
         "missing_fixes": found.engine.missing_fixes,
@@ -105,13 +107,13 @@ def _described(found: Preview) -> dict[str, Any]:
 
 
 def _script(found: Preview) -> Iterator[str]:
-    """For reading. A deploy adds the port, the cards and the place of the weights."""
+    """Yield the launch as a shell script for people to read. A deploy adds the port, cards and weights' folder."""
     launch = found.engine.launch
 
     def written(word: Word) -> str:
         unknown = set(variables.variables(word)) - {"COOKBOOK", *launch.env}
         if not unknown:
-            return shlex.quote(spell(word, launch.env))
+            return shlex.quote(expand(word, launch.env))
         return "".join(shlex.quote(part) if isinstance(part, str) else f'"${{{part.name}}}"' for part in word)
 
     model = written(launch.source or (launch.model,))

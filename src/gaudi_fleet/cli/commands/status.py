@@ -1,4 +1,4 @@
-"""`gaudi-fleet status`."""
+"""`gaudi-fleet status`: prints the state of each replica and service."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row
     default=glancing.PATIENCE,
     show_default=True,
     metavar="SECONDS",
-    help="For a host that is slower than all the others.",
+    help="How long to wait for a host after the others have answered.",
 )
 @json_option
 def command(inventory: str, wait: int, as_json: bool) -> None:

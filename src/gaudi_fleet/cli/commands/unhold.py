@@ -1,4 +1,4 @@
-"""`gaudi-fleet unhold`."""
+"""`gaudi-fleet unhold`: returns a held replica or host to service."""
 
 from __future__ import annotations
 
