@@ -6,7 +6,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from gaudi_fleet.agent.probes import load
-from gaudi_fleet.agent.probes.failures import Broken
+from gaudi_fleet.agent.probes.failures import InvalidReply
 from gaudi_fleet.agent.probes.http import Transport
 from gaudi_fleet.agent.probes.load import Load, Round
 from gaudi_fleet.bench import interrupts
@@ -24,7 +24,7 @@ def open_server(url: str, model: str | None, api_key: str | None) -> tuple[Bench
     transport = Transport(url, api_key)
     try:
         listed = _models(transport)
-    except Broken as failure:
+    except InvalidReply as failure:
         if model is None:
             hint = f"check {failure.suspect or 'the URL'}; if it only lacks this list, give --model"
             raise FleetError(Problem(url, f"GET /v1/models got {failure.got}", hint)) from None

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gaudi_fleet.agent.probes import timing
-from gaudi_fleet.agent.probes.failures import Broken
+from gaudi_fleet.agent.probes.failures import InvalidReply
 from gaudi_fleet.agent.probes.http import Transport
 from gaudi_fleet.cli.main import main
 from support.scripted import OK, scripted
@@ -154,5 +154,5 @@ def test_a_stream_that_is_really_cut_or_refused_still_fails_by_name(bench, scrip
 
 @pytest.mark.parametrize("ending", [lambda *n: delta("length") + usage(*n), lambda *n: usage(*n) + DONE])
 def test_the_gate_allows_for_none_of_this(ending):
-    with scripted(server(ending)) as url, pytest.raises(Broken, match="a cut stream"):
+    with scripted(server(ending)) as url, pytest.raises(InvalidReply, match="a cut stream"):
         timing.time_answer(Transport(url), "example/chat-8b", "Hello", TOKENS, 30)

@@ -1,7 +1,7 @@
-"""From an engine's log to the root cause of its failure, and the remedy.
+"""Finds the root cause of an engine's failure in its log, and the remedy.
 
-When one process of vLLM fails, all the others fail after it, so the end of a log names nothing. The root cause is the
-first error of the failed start that the engine did not outlive, and that does not merely report another.
+When one process of vLLM fails, all the others fail after it, so the end of a log rarely shows the cause. The root cause
+is the first error of the failed start that the engine did not recover from, and that does not merely report another.
 """
 
 from __future__ import annotations
@@ -12,23 +12,23 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..text import last_lines
-from .errors import Error, died_of, signal_of
+from .errors import LoggedError, died_of, signal_of
 from .lines import read_lines
-from .signatures import NOT_WARMED_UP, SIGNATURES, Signature, Stage, recognise
+from .signatures import NOT_WARMED_UP, SIGNATURES, EngineStage, Signature, recognise
 from .starts import LoggedStart, read_starts
 
 __all__ = ["SIGNATURES", "Explanation", "cause_of_death", "diagnose", "explain"]
 
 NEARBY = 1000  # lines; a signature further back than this from a failure is no longer taken for its cause
-# A traceback says what the engine was doing more surely than the lines before it, which may be cut or another rank's.
-# Warm-up and profiling run the model too, so the order matters.
+# The functions in a traceback show the stage more reliably than the lines before it, which may be cut off or come from
+# another rank. The first match wins, and serving is last because warm-up and profiling run the model too.
 STAGE_FUNCTIONS = {
-    Stage.LOADING: {"load_model", "load_weights", "initialize_model"},
-    Stage.WARM_UP: {"compile_or_warm_up_model", "warmup_model"},
-    Stage.CACHE: {"determine_available_memory", "initialize_kv_cache", "get_kv_cache_configs"},
-    Stage.SERVING: {"execute_model", "sample_tokens", "run_busy_loop"},
+    EngineStage.LOADING: {"load_model", "load_weights", "initialize_model"},
+    EngineStage.WARM_UP: {"compile_or_warm_up_model", "warmup_model"},
+    EngineStage.CACHE: {"determine_available_memory", "initialize_kv_cache", "get_kv_cache_configs"},
+    EngineStage.SERVING: {"execute_model", "sample_tokens", "run_busy_loop"},
 }
-KILLED = "by hand or by the kernel for want of memory"
+KILLED = "by hand or by the kernel for lack of memory"
 CRASH = ("native code crashed", "read HABANA_LOGS and the kernel log, and check that the driver suits the image")
 SIGNALS = {
     signal.SIGKILL: (f"it was killed, {KILLED}", "see with journalctl -k whether the host ran out of memory"),
@@ -47,15 +47,15 @@ NOT_SHOWN = (
     "get the whole log, with its standard error; if that has no more, read HABANA_LOGS and the kernel log",
 )
 
-Outcome = Literal["failed", "stopped", "serving", "unfinished", "unrecognised", "empty"]
+StartOutcome = Literal["failed", "stopped", "serving", "unfinished", "unrecognised", "empty"]
 
 
 @dataclass(frozen=True)
 class Explanation:
     """What a log says of one start of an engine. Cause and remedy are empty for an error that we do not know."""
 
-    outcome: Outcome
-    stage: Stage = Stage.UNKNOWN
+    outcome: StartOutcome
+    stage: EngineStage = EngineStage.UNKNOWN
     error: str = ""  # in the engine's own words, with any advice that it gave
     cause: str = ""
     remedy: str = ""
@@ -63,7 +63,7 @@ class Explanation:
     process: str = ""
     start: int = 1  # which of the log's starts this is about
     starts: int = 1
-    last_outcome: Outcome | None = None  # of the log's last start, if this is about an earlier one
+    last_outcome: StartOutcome | None = None  # of the log's last start, if this is about an earlier one
 
 
 def explain(log: Iterable[str]) -> Explanation:
@@ -79,15 +79,15 @@ def explain(log: Iterable[str]) -> Explanation:
 
 
 def diagnose(log: str) -> str | None:
-    """One line, `cause: remedy`, for the first signature anywhere in the text, or None. It suits a kernel log too."""
+    """Return `cause: remedy` for the first signature that matches the text, or None. It also reads a kernel log."""
     signature = recognise(log)
     return f"{signature.cause}: {signature.remedy}" if signature else None
 
 
 def cause_of_death(log: str, status: str, killed: str = "") -> str:
-    """One line with what ended an engine, and then the cause and remedy if we know them.
+    """Say in one line what ended an engine, followed by the cause and remedy if we know them.
 
-    `status` is the exit status or the name of the signal, and `killed` is the gate's reason, if it was the gate.
+    `status` is the exit status or the name of the signal. `killed` is the gate's reason, if the gate killed the engine.
     """
     *_, start = read_starts(read_lines(log.split("\n")))
     found, root, number = _explain_start(start), _root_error(start), signal_of(status)
@@ -100,9 +100,9 @@ def cause_of_death(log: str, status: str, killed: str = "") -> str:
     elif number == signal.SIGKILL:
         ending, advice = f"it was killed, {KILLED}", None if root else advice
     elif number:
-        ending, advice = died_of("it", number), advice if advice and not root else ": ".join(_of_signal(number))
+        ending, advice = died_of("it", number), advice if advice and not root else ": ".join(_signal_advice(number))
     elif start.stopped:
-        ending, advice = f"status {status}", ": ".join(_of_signal(signal.SIGTERM))
+        ending, advice = f"status {status}", ": ".join(_signal_advice(signal.SIGTERM))
     else:
         ending = f"status {status}" if advice else f"status {status}: {last_lines(log, 2)}"
     return f"{ending}; {advice}" if advice else ending
@@ -120,22 +120,22 @@ def _explain_start(start: LoggedStart) -> Explanation:
         )
     if start.stopped:
         return Explanation("stopped", start.stage)
-    if start.stage is Stage.UNKNOWN:
+    if start.stage is EngineStage.UNKNOWN:
         return Explanation("unrecognised" if start.last_line else "empty")
-    return Explanation("serving" if start.stage is Stage.SERVING else "unfinished", start.stage)
+    return Explanation("serving" if start.stage is EngineStage.SERVING else "unfinished", start.stage)
 
 
-def _root_error(start: LoggedStart) -> tuple[Stage, Error] | None:
-    """The first error that is a cause, preferring one that was not caught, with the stage in which it came."""
+def _root_error(start: LoggedStart) -> tuple[EngineStage, LoggedError] | None:
+    """Return the first error that is a cause, preferring one that was not caught, with the stage in which it came."""
 
-    def rank(error: Error) -> tuple[bool, bool, bool]:
-        # An announcement says less than the error that follows it, but a vanished process at least has a name.
-        return not error.causes, not error.fatal, error.blank and " died " not in error.messages[0]
+    def rank(error: LoggedError) -> tuple[bool, bool, bool]:
+        # Of errors that give no reason, prefer one that names a dead process to vLLM's bare announcement of a failure.
+        return not error.causes, not error.fatal, error.gives_no_reason and " died " not in error.messages[0]
 
     return None if start.stopped else min(start.errors, key=lambda each: rank(each[1]), default=None)
 
 
-def _explain_error(start: LoggedStart, stage: Stage, error: Error) -> Explanation:
+def _explain_error(start: LoggedStart, stage: EngineStage, error: LoggedError) -> Explanation:
     stage = next(
         (each for each, names in STAGE_FUNCTIONS.items() if any(_mentions(error, name) for name in names)), stage
     )
@@ -143,18 +143,18 @@ def _explain_error(start: LoggedStart, stage: Stage, error: Error) -> Explanatio
     if known := _signature(start, stage, error, text):
         cause, remedy = known.cause, known.remedy
     elif error.signal:
-        cause, remedy = _of_signal(error.signal)
+        cause, remedy = _signal_advice(error.signal)
     else:
         cause, remedy = ("", "") if error.causes else NOT_SHOWN
     return Explanation("failed", stage, text, cause, remedy, error.line.number, error.line.process)
 
 
-def _mentions(error: Error, function: str) -> bool:
+def _mentions(error: LoggedError, function: str) -> bool:
     return function in error.functions or f"{function}(" in error.statement
 
 
-def _describe(error: Error, start: LoggedStart) -> str:
-    """The first and the last exception of a chain, since either may be the one that explains."""
+def _describe(error: LoggedError, start: LoggedStart) -> str:
+    """Quote an error. Of a chain of exceptions, give the first and the last, since either may explain it."""
     first, *later = dict.fromkeys(error.causes or error.messages)
     if error.statement and first == error.messages[0] and first.count(" ") < 2:  # such as a bare AssertionError
         first += f" at `{error.statement}`" + (f" ({error.location})" if error.location else "")
@@ -165,13 +165,17 @@ def _describe(error: Error, start: LoggedStart) -> str:
     return f"{first}, which led to {later[-1]}" if later else first
 
 
-def _signature(start: LoggedStart, stage: Stage, error: Error, text: str) -> Signature | None:
-    """Later lines may sharpen an error that we know or that names nothing, but never one that we do not know."""
+def _signature(start: LoggedStart, stage: EngineStage, error: LoggedError, text: str) -> Signature | None:
+    """Match an error, together with the lines near it, against the known signatures.
+
+    Later lines count only if the error is a known one or gives no reason. After an unknown error they are probably its
+    effects, and would hide it.
+    """
     own = "\n".join((*error.messages, text))
     end = error.line.number + (NEARBY if recognise(own, stage) or not error.causes else 0)
     nearby = [line.text for line in start.evidence if error.line.number - NEARBY < line.number <= end]
     return recognise("\n".join((*nearby, own)), stage)
 
 
-def _of_signal(number: int) -> tuple[str, str]:
+def _signal_advice(number: int) -> tuple[str, str]:
     return SIGNALS.get(signal.Signals(number), CRASH)

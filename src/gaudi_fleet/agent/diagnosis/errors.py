@@ -1,4 +1,4 @@
-"""Assembles the errors that one process logged, and tells those that cause a failure from those that follow it."""
+"""Assembles log lines into errors, and tells an error that causes a failure from one that only follows from it."""
 
 from __future__ import annotations
 
@@ -6,20 +6,21 @@ import re
 import signal
 from dataclasses import dataclass, field
 
-from .lines import LONGEST, Line
+from .lines import MAX_LINE_LENGTH, LogLine
 
 TRACEBACK = "Traceback (most recent call last):"
 FRAME = re.compile(r'\s+File "(?:.*/)?([^"/]+)", line (\d+), in (\S+)')
 EXCEPTION = re.compile(r"(?:[A-Za-z_]\w*\.)*((?:[A-Z]\w*)?(?:Error|Exception|Interrupt))(?:(:) ?(.*))?")
-ANY_CLASS = re.compile(r"(?:[A-Za-z_]\w*\.)*([A-Z][a-z]\w*)(?:(:) ?(.*))?")  # which only the end of a traceback can be
+# At the end of a traceback, a class of any name is an exception.
+ANY_CLASS = re.compile(r"(?:[A-Za-z_]\w*\.)*([A-Z][a-z]\w*)(?:(:) ?(.*))?")
 CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 GROUP_MARGIN = re.compile(r"^ +[|+] ")  # Python draws this beside the members of an exception group
 # What vLLM logs just before a traceback from which the engine does not recover.
 ANNOUNCEMENT = re.compile(r"(?:WorkerProc|EngineCore) (?:hit an exception|encountered a fatal error|failed)")
-# What Python and uvicorn log just before one that ends nothing.
+# What Python and uvicorn log just before a traceback that does not stop the process.
 HARMLESS = ("Exception ignored ", "Exception in ASGI application", "--- Logging error ---")
 # Programs that end with one line and no traceback: argparse, Docker, and the steps of our launch script.
-REFUSAL = re.compile(r"[\w.]+(?: serve)?: error: |docker: |this step failed with status |apply_all\.py: ")
+ONE_LINE_ERROR = re.compile(r"[\w.]+(?: serve)?: error: |docker: |this step failed with status |apply_all\.py: ")
 NOT_A_CONTINUATION = re.compile(r"\S*Warning: |Process \S+:$|\[[A-Z]\d|\[Rank:")
 PROGRESS_BAR = re.compile(r"\d%(?: Completed )?\|.*\]$")
 # Errors that only say that another process, or an earlier step, has failed.
@@ -34,7 +35,7 @@ DEATH = re.compile(
 FAILED_CORE = re.compile(r"Failed core proc\(s\): \{'(\w+)': (-\d+)")
 UNIT_EXIT = re.compile(r"Main process exited, code=(\w+), status=(\d+)|exited with code (\d+)$")
 # What the kernel, a shell, Python, C++ and Habana's bridge print when a process dies of a signal.
-LAST_WORDS = {
+SIGNAL_MESSAGES = {
     signal.SIGSEGV: r"Segfault encountered|Segmentation fault|segfault at [0-9a-f]+ ip",
     signal.SIGBUS: r"Bus error",
     signal.SIGILL: r"Illegal instruction",
@@ -42,44 +43,45 @@ LAST_WORDS = {
     signal.SIGKILL: r"[Oo]ut of memory: Killed process|OOMKilled$|killed by the OOM killer|^Killed$|\d Killed  ",
 }
 UNCAUGHT_IN_CPP = "  what():"  # the message of an exception with which C++ aborts the process
-ANY_LAST_WORDS = re.compile("|".join(LAST_WORDS.values()))
+ANY_SIGNAL_MESSAGE = re.compile("|".join(SIGNAL_MESSAGES.values()))
 
 
 @dataclass
-class Error:
-    """An exception with those that it was raised from, or the death of a process."""
+class LoggedError:
+    """An error in a log: an exception with those that it was raised from, or the death of a process."""
 
-    line: Line
+    line: LogLine
     messages: list[str]  # the earliest first
     fatal: bool  # False if the process caught and logged it, and so may have gone on
     announced: bool = False  # True if vLLM itself said that the engine does not recover from it
     statement: str = ""  # the source line that raised the first exception
     location: str = ""  # its file and line
-    functions: set[str] = field(default_factory=set)  # all that the tracebacks passed through
-    signal: int = 0
-    blank: bool = False  # True if it says that something failed, and not why
+    functions: set[str] = field(default_factory=set)  # the name of every function in the tracebacks
+    signal: int = 0  # the signal that ended the process, if one did
+    gives_no_reason: bool = False  # True if it says that something failed, and not why
 
     @property
     def causes(self) -> list[str]:
-        return [] if self.blank else [message for message in self.messages if not CONSEQUENCE.search(message)]
+        """The messages that give a reason, leaving out those that only report an earlier failure."""
+        return [] if self.gives_no_reason else [message for message in self.messages if not CONSEQUENCE.search(message)]
 
 
 class ErrorReader:
-    """Follows one process, because the lines of several ranks are interleaved in a log."""
+    """Assembles the errors of one process. Each process has its own, because their lines are interleaved in a log."""
 
     def __init__(self) -> None:
         self._announced = self._harmless = self._chained = self._in_traceback = False
         self._statement = self._location = ""
         self._functions: set[str] = set()
-        self._last: Error | None = None
-        self._open: Line | None = None  # the line of an exception whose message may go on
+        self._last: LoggedError | None = None
+        self._open: LogLine | None = None  # the line of an exception whose message may go on
 
-    def read(self, line: Line) -> Error | None:
+    def read(self, line: LogLine) -> LoggedError | None:
         """Return the error that this line begins, if any. Later lines may still add to that error."""
         if PROGRESS_BAR.search(line.text):
             return None
         text = GROUP_MARGIN.sub("", line.text)
-        if error := _death(line) or self._announcement(line):
+        if error := _process_death(line) or self._announcement(line):
             self._open = None
             return error
         if text.endswith(TRACEBACK):
@@ -94,24 +96,24 @@ class ErrorReader:
             self._functions.add(frame[3])
         elif raised := (ANY_CLASS if self._in_traceback else EXCEPTION).fullmatch(text) or EXCEPTION.fullmatch(text):
             return self._exception(line, raised)
-        elif REFUSAL.match(text):
-            self._last, self._open = Error(line, [text], fatal=True), line
+        elif ONE_LINE_ERROR.match(text):
+            self._last, self._open = LoggedError(line, [text], fatal=True), line
             return self._last
         elif self._last and self._continues(line):
-            self._last.messages[-1] = f"{self._last.messages[-1]} {text.strip()}".rstrip()[:LONGEST]
+            self._last.messages[-1] = f"{self._last.messages[-1]} {text.strip()}".rstrip()[:MAX_LINE_LENGTH]
         else:
             self._open = None
             if text.startswith(" ") and not (self._location and self._statement) and text.strip(" ^~"):
                 self._statement = text.strip() if self._in_traceback or line.source else ""
         return None
 
-    def _announcement(self, line: Line) -> Error | None:
+    def _announcement(self, line: LogLine) -> LoggedError | None:
         if not ANNOUNCEMENT.match(line.text):
             return None
         self._announced, self._harmless, self._statement = True, False, ""
-        return Error(line, [line.text], fatal=True, announced=True, blank=True)
+        return LoggedError(line, [line.text], fatal=True, announced=True, gives_no_reason=True)
 
-    def _exception(self, line: Line, raised: re.Match[str]) -> Error | None:
+    def _exception(self, line: LogLine, raised: re.Match[str]) -> LoggedError | None:
         message = f"{raised[1]}{raised[2] or ''} {raised[3] or ''}".rstrip()
         error = None
         if self._chained:
@@ -122,13 +124,15 @@ class ErrorReader:
             self._last = None
         else:
             fatal = self._announced or not line.level
-            error = Error(line, [message], fatal, self._announced, self._statement, self._location, self._functions)
+            error = LoggedError(
+                line, [message], fatal, self._announced, self._statement, self._location, self._functions
+            )
             self._last = error
         self._announced = self._harmless = self._chained = self._in_traceback = False
         self._statement, self._location, self._functions, self._open = "", "", set(), line
         return error
 
-    def _continues(self, line: Line) -> bool:
+    def _continues(self, line: LogLine) -> bool:
         """Whether this line belongs to the message of the last exception, as pydantic's and transformers' do."""
         first = self._open
         if not first or not self._last or (line.level, line.source) != (first.level, first.source):
@@ -137,12 +141,12 @@ class ErrorReader:
             return True
         if NOT_A_CONTINUATION.search(line.text) or line.number > first.number + 20:
             return False
-        # With no prefix at all, the next line may be anybody's.
+        # With no prefix at all, the next line could come from any process.
         return bool(line.process) or line.text.startswith(" ") or self._last.messages[-1].endswith(":")
 
 
 def signal_of(status: str) -> int:
-    """The signal in an exit status as systemd (KILL), a shell or Docker (137), or Python (-9) gives it, or else 0."""
+    """Return the signal in an exit status from systemd (KILL), a shell or Docker (137) or Python (-9), or else 0."""
     if f"SIG{status}" in signal.Signals.__members__:
         return signal.Signals[f"SIG{status}"]
     code = int(status) if re.fullmatch(r"-?\d{1,3}", status) else 0
@@ -154,8 +158,8 @@ def died_of(who: str, number: int) -> str:
     return f"{who} died of signal {number}, {signal.Signals(number).name} ({str(signal.strsignal(number)).lower()})"
 
 
-def _death(line: Line) -> Error | None:
-    """The error in a line which says that a process has ended with no exception."""
+def _process_death(line: LogLine) -> LoggedError | None:
+    """Return an error if this line says that a process ended without a Python exception."""
     if died := DEATH.search(line.text) or FAILED_CORE.search(line.text):
         who, number = re.sub(r"^VllmWorker-", "worker ", died[1]), signal_of(died[2] or "")
     elif exited := UNIT_EXIT.search(line.text):
@@ -164,12 +168,14 @@ def _death(line: Line) -> Error | None:
             return None
     elif line.text.startswith(UNCAUGHT_IN_CPP):
         message = line.text.removeprefix(UNCAUGHT_IN_CPP).strip()
-        return Error(line, [message, died_of(line.process or "a process", signal.SIGABRT)], True, signal=signal.SIGABRT)
-    elif ANY_LAST_WORDS.search(line.text) and not EXCEPTION.fullmatch(line.text):
+        return LoggedError(
+            line, [message, died_of(line.process or "a process", signal.SIGABRT)], True, signal=signal.SIGABRT
+        )
+    elif ANY_SIGNAL_MESSAGE.search(line.text) and not EXCEPTION.fullmatch(line.text):
         who = line.process or "a process"
-        number = next(number for number, words in LAST_WORDS.items() if re.search(words, line.text))
+        number = next(number for number, words in SIGNAL_MESSAGES.items() if re.search(words, line.text))
     else:
         return None
     if not number:
-        return Error(line, [f"{who} died unexpectedly"], fatal=True, announced=True, blank=True)
-    return Error(line, [died_of(who, number)], fatal=True, signal=number)
+        return LoggedError(line, [f"{who} died unexpectedly"], fatal=True, announced=True, gives_no_reason=True)
+    return LoggedError(line, [died_of(who, number)], fatal=True, signal=number)

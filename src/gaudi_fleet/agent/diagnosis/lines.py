@@ -1,4 +1,4 @@
-"""Takes the lines of a vLLM log out of whatever saved them: Docker, the journal, Kubernetes or a terminal."""
+"""Parses the lines of a vLLM log, and strips what Docker, the journal, Kubernetes or a terminal added to them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-LONGEST = 4000  # characters kept of a line; vLLM's longest advice has about 700, and its dumps have no limit
+MAX_LINE_LENGTH = 4000  # characters kept of a line; vLLM's longest advice has about 700, and its dumps have no limit
 
 # Colours, also as syslog and `script` spell them, and control characters other than tab and carriage return.
 UNPRINTABLE = re.compile(r"(?:\x1b|#033|\^\[)\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x0c\x0e-\x1f\x7f]")
@@ -28,25 +28,27 @@ WRAPPERS = re.compile(
 )
 
 
-class Line(NamedTuple):
-    number: int  # as an editor counts
+class LogLine(NamedTuple):
+    """One line of a log, split into vLLM's prefixes and the message."""
+
+    number: int  # counted from 1
     process: str  # such as APIServer or Worker_TP1; empty if the line names none
     level: str  # empty if the line did not go through a logger
     source: str  # the file and line of the logging call, which every line of one message repeats
     text: str  # with its indentation
 
 
-def read_lines(saved: Iterable[str]) -> Iterator[Line]:
+def read_lines(saved: Iterable[str]) -> Iterator[LogLine]:
     """Parse a log one line at a time, so that its size does not matter."""
     for number, raw in enumerate(saved, start=1):
-        text = UNPRINTABLE.sub("", _out_of_json(raw)).replace("\N{NO-BREAK SPACE}", " ")  # as a web page has them
+        text = UNPRINTABLE.sub("", _unwrap_json(raw)).replace("\N{NO-BREAK SPACE}", " ")  # Web pages add these.
         # A progress bar redraws itself after a carriage return, and another process may write in the middle of it.
         for part in text.rstrip("\r").split("\r"):
-            yield _parse(number, part[:LONGEST].rstrip())
+            yield _parse(number, part[:MAX_LINE_LENGTH].rstrip())
 
 
-def _out_of_json(raw: str) -> str:
-    """The message in a record of Docker's json-file driver or of `journalctl -o json`. Other lines stay as they are."""
+def _unwrap_json(raw: str) -> str:
+    """Return the message in a record of Docker's json-file driver or `journalctl -o json`. Other lines are kept."""
     if not raw.startswith("{"):
         return raw
     try:
@@ -58,8 +60,8 @@ def _out_of_json(raw: str) -> str:
         return raw
 
 
-def _parse(number: int, text: str) -> Line:
-    """vLLM's own prefixes are searched for, so that they are found behind any wrapper, known or not."""
+def _parse(number: int, text: str) -> LogLine:
+    """Split a line into its parts. vLLM's prefixes are searched for, so that an unknown wrapper cannot hide them."""
     process = ""
     if named := list(PROCESS.finditer(text)):
         process, text = named[-1][1], text[named[-1].end() :]
@@ -68,5 +70,5 @@ def _parse(number: int, text: str) -> Line:
         text = WRAPPERS.sub("", text, count=1)
         header = SHORT_HEADER.match(text)
     if header is None:
-        return Line(number, process, "", "", text)
-    return Line(number, process, header[1], header[2], text[header.end() :])
+        return LogLine(number, process, "", "", text)
+    return LogLine(number, process, header[1], header[2], text[header.end() :])

@@ -1,4 +1,4 @@
-"""The errors that we know in the logs of an engine and of the kernel, each with its cause and remedy."""
+"""The known errors in the logs of an engine and of the kernel, each with its pattern, cause and remedy."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from enum import Enum
 from typing import NamedTuple
 
 
-class Stage(Enum):
+class EngineStage(Enum):
     """What an engine is doing, in the order of a start. The same error can need another remedy in each."""
 
     UNKNOWN = "unknown"
@@ -19,10 +19,12 @@ class Stage(Enum):
 
 
 class Signature(NamedTuple):
+    """A known error: the regular expression that finds it in a log, what it means, and what to do."""
+
     pattern: str
     cause: str
     remedy: str  # may quote the pattern's groups
-    stage: Stage | None = None  # the only one in which it holds
+    stage: EngineStage | None = None  # if set, the signature applies only in this stage
 
 
 CARD_IS_FULL = r"(?i:PT_DEVMEM.{0,200}(?:alloc.{0,40}fail|fail.{0,40}alloc))"
@@ -80,19 +82,19 @@ SIGNATURES = (
         CARD_IS_FULL,
         "the card ran out of memory (PT_DEVMEM) while the weights were loading",
         "the model needs more cards, or a smaller type such as an FP8 checkpoint",
-        Stage.LOADING,
+        EngineStage.LOADING,
     ),
     Signature(
         CARD_IS_FULL,
         "the card ran out of memory (PT_DEVMEM) while the KV cache was being set up",
         "lower --gpu-memory-utilization or --max-num-batched-tokens, or give the model more cards",
-        Stage.CACHE,
+        EngineStage.CACHE,
     ),
     Signature(
         CARD_IS_FULL,
         "the card ran out of memory (PT_DEVMEM) during warm-up",
         "raise VLLM_GRAPH_RESERVED_MEM, or lower --gpu-memory-utilization or --max-num-seqs",
-        Stage.WARM_UP,
+        EngineStage.WARM_UP,
     ),
     Signature(
         CARD_IS_FULL,
@@ -199,7 +201,7 @@ SIGNATURES = (
     Signature(
         r"WorkerProc hit an exception",
         "a rank failed, after which output can be garbage while /health is 200",
-        "mend what its error names, and keep the fix rank-exception-fatal on",
+        "correct what its error names, and keep the fix rank-exception-fatal on",
     ),
     Signature(
         r"RPC call to \S+ timed out",
@@ -218,12 +220,12 @@ SIGNATURES = (
         "if the engine stalled, add those shapes to the warm-up probe",
     ),
 )
-# The lines that are worth keeping while a log is read: a signature's, and the first half of one that spans two.
+# Matches the lines to keep while a log is read: those of any signature, and the first line of the one that spans two.
 EVIDENCE = re.compile("|".join([*dict.fromkeys(each.pattern for each in SIGNATURES), r"Exception in \w+ thread"]))
 
 
-def recognise(text: str, stage: Stage = Stage.UNKNOWN) -> Signature | None:
-    """The first signature that the text matches, with the figures from the text filled into its remedy."""
+def recognise(text: str, stage: EngineStage = EngineStage.UNKNOWN) -> Signature | None:
+    """Return the first signature that the text matches, with the figures from the text filled into its remedy."""
     for signature in SIGNATURES:
         if signature.stage in (None, stage) and (match := re.search(signature.pattern, text)):
             return signature._replace(remedy=match.expand(signature.remedy))

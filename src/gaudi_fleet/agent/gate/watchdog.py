@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from ..model.probes import Suite
 from ..model.timers import Timers
-from ..probes.failures import Broken, Late
+from ..probes.failures import InvalidReply, ReplyTimeout
 from ..probes.http import Transport
 from ..probes.recheck import RecheckResult, RecheckVerdict, recheck
 
@@ -153,8 +153,8 @@ class Watchdog:
     def _read(self) -> EngineCounters:
         try:
             return parse_metrics(self._transport.text("/metrics", None, METRICS_SECONDS))
-        except Broken as failure:
-            return EngineCounters(problem=str(failure), silent=isinstance(failure, Late))
+        except InvalidReply as failure:
+            return EngineCounters(problem=str(failure), silent=isinstance(failure, ReplyTimeout))
 
     def _ask(self) -> None:
         self._outcomes.put(recheck(self._transport, self._suite, self._timers.stall_timeout))

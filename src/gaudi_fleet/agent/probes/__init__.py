@@ -1,4 +1,4 @@
-"""Questions with known answers, put to an engine: `choose` picks them and `run` asks them."""
+"""Probes are questions with known answers that show whether an engine works. `choose` picks them; `run` asks them."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """On demand, since every command of the agent needs `model`, and only the gate needs the probes."""
+        """Import on first use, so that importing one module of this package does not load every probe."""
         module = {"choose": ".selection", "run": ".runner", "SettingError": ".settings"}.get(name)
         if module is None:
             raise AttributeError(name)

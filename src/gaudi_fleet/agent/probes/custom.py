@@ -1,4 +1,4 @@
-"""The operator's own probes: a question with its answer, or a command."""
+"""Probes that the operator defines in a fleet file or recipe: a question with its answer, or a command to run."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..model.probes import Subject
-from .failures import Failure, Miss, excerpt
-from .probe import Probe, Trial
-from .retries import settle
+from .failures import ProbeFailure, WrongAnswer, excerpt
+from .probe import Probe, ProbeClient
+from .retries import with_retries
 from .settings import Setting, SettingError, list_of, text
 
-OUTPUT_TAIL = 4096
+OUTPUT_TAIL = 4096  # bytes kept from the end of a command's output
 
 
 def validate(name: str, given: Mapping[str, Any], subject: Subject) -> None:
+    """Raise `SettingError` unless the settings hold either a command, or both a question and its answer."""
     if "command" in given:
         if given.keys() & {"question", "answer"}:
             raise SettingError(name, "command", "a probe is a command or a question, not both; make two of it")
@@ -31,34 +32,36 @@ def validate(name: str, given: Mapping[str, Any], subject: Subject) -> None:
         raise SettingError(name, "question", "an embedding model answers no question; use command")
 
 
-def check(trial: Trial) -> str:
-    if trial.settings["command"]:
-        return _command(trial)
-    if not trial.settings["question"]:
-        raise Failure("", "a probe that this version knows", "an unknown one", "a suite from a newer gaudi-fleet")
-    return settle(lambda: _question(trial))
+def check(client: ProbeClient) -> str:
+    if client.settings["command"]:
+        return _command(client)
+    if not client.settings["question"]:
+        raise ProbeFailure("", "a probe that this version knows", "an unknown one", "a suite from a newer gaudi-fleet")
+    return with_retries(lambda: _question(client))
 
 
-def _question(trial: Trial) -> str:
-    question, answer = trial.settings["question"], trial.settings["answer"].strip()
-    content = trial.answer(excerpt(question), question).content
+def _question(client: ProbeClient) -> str:
+    """Ask the operator's question, and look for the answer as whole words, so that 14 does not match 144 or 14.5."""
+    question, answer = client.settings["question"], client.settings["answer"].strip()
+    content = client.answer(excerpt(question), question).content
     if not re.search(rf"(?<!\w)(?<!\d[.,]){re.escape(answer)}(?!\w|[.,]\d)", content, re.IGNORECASE):
-        raise Miss(excerpt(question), excerpt(answer), excerpt(content))
+        raise WrongAnswer(excerpt(question), excerpt(answer), excerpt(content))
     return excerpt(content)
 
 
-def _command(trial: Trial) -> str:
+def _command(client: ProbeClient) -> str:
+    """Run the operator's command with the engine's address in its environment. It passes with exit status 0."""
     import shlex
     import subprocess
     import tempfile
 
-    command, timeout, transport = trial.settings["command"], trial.settings["timeout"], trial.transport
+    command, timeout, transport = client.settings["command"], client.settings["timeout"], client.transport
     request, deadline = shlex.join(command), time.monotonic() + timeout
     env = {
         **os.environ,
         "OPENAI_BASE_URL": f"{transport.url}/v1",
         "OPENAI_API_KEY": transport.api_key or "none",
-        "OPENAI_MODEL": trial.subject.model,
+        "OPENAI_MODEL": client.subject.model,
     }
     with tempfile.TemporaryFile() as output:
         try:
@@ -66,7 +69,7 @@ def _command(trial: Trial) -> str:
                 command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
             )
         except OSError as error:
-            raise Failure(request, "exit status 0", f"no start: {error.strerror}", "the command's path") from None
+            raise ProbeFailure(request, "exit status 0", f"no start: {error.strerror}", "the command's path") from None
         while process.poll() is None and time.monotonic() < deadline and not transport.aborted.wait(0.02):
             pass
         status = process.poll()
@@ -75,11 +78,11 @@ def _command(trial: Trial) -> str:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         output.seek(max(0, output.seek(0, os.SEEK_END) - OUTPUT_TAIL))
-        said = excerpt(transport.redact(output.read().decode(errors="replace")))
+        printed = excerpt(transport.redact(output.read().decode(errors="replace")))
     if status != 0:
         got = f"a timeout after {timeout:g} s" if status is None else f"exit status {status}"
-        raise Failure(request, "exit status 0", f"{got}; it printed {said}")
-    return f"exit status 0; it printed {said}"
+        raise ProbeFailure(request, "exit status 0", f"{got}; it printed {printed}")
+    return f"exit status 0; it printed {printed}"
 
 
 PROBE = Probe(

@@ -1,4 +1,7 @@
-"""One round of `gaudi-fleet bench`: streams that start together. For a replica it runs on the replica's own host."""
+"""Generates the load for one round of `gaudi-fleet bench`: a number of streamed requests that start together.
+
+For a replica, this runs on the replica's own host.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +17,11 @@ from dataclasses import dataclass
 
 from .. import paths
 from ..rpc.calls import query
-from .failures import ErrorEvent, Refused, failure_of
+from .failures import ErrorEvent, HttpError, failure_of
 from .http import Transport
 from .timing import Dialect, time_answer
 
-TICK = 0.02
+TICK = 0.02  # seconds between checks for the end of a round
 # Each is one token in the common tokenizers, so a prompt's length follows from its number of words.
 WORDS = (
     "air book box boy car cat child city cold day dog door end eye fire fish food game girl glass green hand head hill "
@@ -29,6 +32,8 @@ WORDS = (
 
 @dataclass(frozen=True)
 class Load:
+    """The requests of one round."""
+
     model: str
     streams: int
     words: int  # in each prompt
@@ -41,11 +46,11 @@ class Load:
 
 @dataclass(frozen=True)
 class Sample:
-    """One request. Times are in seconds from the start of its round."""
+    """The measurements of one request. Times are in seconds from the start of its round."""
 
     sent: float = 0
-    first: float = 0
-    last: float = 0
+    first: float = 0  # when the first token arrived
+    last: float = 0  # when the last token, or the error, arrived
     tokens: int = 0
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
@@ -56,15 +61,17 @@ class Sample:
 
 @dataclass(frozen=True)
 class Round:
+    """The measurements of one round, with two figures that show whether the client was the bottleneck."""
+
     samples: tuple[Sample, ...]
     seconds: float
-    busy: float = 0  # the client's share of one core, which is all that its threads can use
-    lag: float = 0  # the longest that the client kept a thread waiting
+    busy: float = 0  # the fraction of one core that the client used; its threads cannot use more than one
+    lag: float = 0  # the longest time for which one of the client's threads waited to run
 
 
 def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> Round:
-    """Whatever the server does, nothing is raised. Once `cancelled`, the transport is aborted."""
-    _allow_files(load.streams + 256)
+    """Run one round. A failed request becomes a sample with an error, and `cancelled` is polled to abort the round."""
+    _raise_open_file_limit(load.streams + 256)
     go, samples = threading.Event(), list[Sample]()
 
     def stream(prompt: str) -> None:
@@ -80,7 +87,7 @@ def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> Roun
             transport.abort()
         due = time.monotonic() + TICK
         time.sleep(TICK)
-        lag = max(lag, time.monotonic() - due)  # the readers wait their turn for as long as this thread does
+        lag = max(lag, time.monotonic() - due)  # The reading threads are delayed as much as this one is.
     waited = time.monotonic() - started
     seconds = max(sample.last for sample in samples)
     return Round(
@@ -90,13 +97,14 @@ def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> Roun
 
 @query
 def on_replica(slot: int, load: Load) -> Round:
+    """Run one round against the engine in this slot of this host."""
     # The controller sends nothing during a call, so input means that it has hung up, and the load must stop.
     transport = Transport(f"http://127.0.0.1:{paths.engine_port(slot)}")
     return run(transport, load, lambda: bool(select.select([sys.stdin], [], [], 0)[0]))
 
 
 def prompts(load: Load) -> Iterator[str]:
-    """They part at the first word after the shared ones, and a prefix cache reuses nothing past a difference."""
+    """Yield one prompt for each stream: the shared words, then random ones, which a prefix cache cannot reuse."""
     words, own = WORDS.split(), load.words - load.shared
     shared = random.Random(load.seed).choices(words, k=load.shared)
     for _ in range(load.streams):
@@ -109,15 +117,15 @@ def _sample(transport: Transport, load: Load, prompt: str, started: float) -> Sa
         timing = time_answer(transport, load.model, prompt, load.tokens, load.timeout, load.dialect)
     except Exception as error:
         failure = failure_of(error)
-        status = failure.status if isinstance(failure, (Refused, ErrorEvent)) else 0
+        status = failure.status if isinstance(failure, (HttpError, ErrorEvent)) else 0
         return Sample(sent, last=time.monotonic() - started, error=failure.got, status=status)
-    arrivals = timing.arrivals or (time.monotonic(),)  # a parser may keep a short answer to itself
+    arrivals = timing.arrivals or (time.monotonic(),)  # A parser may hold back all of a short answer.
     counts = timing.tokens, timing.prompt_tokens, timing.cached_tokens
     return Sample(sent, arrivals[0] - started, arrivals[-1] - started, *counts, notes=timing.notes)
 
 
-def _allow_files(wanted: int) -> None:
-    """The usual limit, 1,024, is just short of the widest round."""
+def _raise_open_file_limit(wanted: int) -> None:
+    """Allow enough sockets for the round. The usual limit, 1,024, is just too low for the widest one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with contextlib.suppress(ValueError, OSError):

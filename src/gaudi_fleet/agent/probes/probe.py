@@ -1,4 +1,4 @@
-"""What a probe is, and what it is given to work with."""
+"""`Probe`, which declares a probe, and `ProbeClient`, through which its check talks to the engine."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.probes import Mode, Reading, Subject
-from .failures import Broken, Miss, Refused, Unsure, excerpt
+from .failures import HttpError, Inconclusive, InvalidReply, WrongAnswer, excerpt
 from .http import Transport
 from .reply import Reply, from_document, from_events
 from .settings import COMMON, Setting
 
 CHAT = "/v1/chat/completions"
-# For requests that are judged by their first tokens. A template without this switch ignores it.
+# Turns thinking off, for a request that is judged by its first tokens. A template without this switch ignores it.
 NO_THINKING: Mapping[str, Any] = {"chat_template_kwargs": {"enable_thinking": False}}
-OWN_SAMPLING: Mapping[str, Any] = {"temperature": None}  # leaves the choice to the model's generation config
+MODEL_SAMPLING: Mapping[str, Any] = {"temperature": None}  # leaves the choice to the model's generation config
 NOT_ROUTED = (403, 404, 405)  # how a proxy that passes only OpenAI's routes answers /tokenize and /detokenize
 FILLER = "The grass is green. The sky is blue. The sun is yellow. Here we go. There and back again. "
 FILLER_TOKENS = 24  # roughly, in any tokenizer
@@ -26,17 +26,17 @@ Prompt = str | list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One probe's turn at one engine."""
+class ProbeClient:
+    """What a probe's check is given: a connection to the engine, the engine's description and the probe's settings."""
 
     transport: Transport
     subject: Subject
     settings: Mapping[str, Any]
-    live: bool = False
+    live: bool = False  # True if the engine has users, so that a probe must not risk crashing it
 
     @property
-    def budget(self) -> int:
-        """The tokens that an answer may take."""
+    def max_tokens(self) -> int:
+        """The most tokens that an answer may take: the probe's setting or a default, and at most half the context."""
         wanted: int = self.settings["max_tokens"] or (8192 if self.subject.reasoning else 1024)
         return min(wanted, self.subject.context // 2) if self.subject.context else wanted
 
@@ -47,68 +47,80 @@ class Trial:
         return list(self.post("/tokenize", prompt=text, add_special_tokens=False)["tokens"])
 
     def raw_text(self, reply: Reply) -> str | None:
-        """What the model wrote before any parser read it, if the server tells. Ask with `return_token_ids`."""
+        """Return what the model wrote before any parser read it, or None if the server does not reveal that.
+
+        The request must have set `return_token_ids`.
+        """
         if not reply.token_ids:
             return None
         try:
             return str(self.post("/detokenize", tokens=list(reply.token_ids))["prompt"])
-        except Refused as refusal:
-            if refusal.status not in NOT_ROUTED:
+        except HttpError as error:
+            if error.status not in NOT_ROUTED:
                 raise
             return None
 
     def chat(self, prompt: Prompt, *, stream: bool = False, **options: Any) -> Reply:
+        """Send one user message. `options` go into the request's body, and a value of None removes that key."""
         # A thinking model can loop for ever at temperature 0, so it keeps its own sampling defaults.
         sampling = {} if self.subject.reasoning else {"temperature": 0}
-        body = {"messages": messages(prompt), "max_tokens": self.budget, **sampling, **options}
+        body = {"messages": messages(prompt), "max_tokens": self.max_tokens, **sampling, **options}
         body = {key: value for key, value in body.items() if value is not None}
         if not stream:
             return from_document(self.post(CHAT, **body))
         body |= {"model": self.subject.model, "stream": True, "stream_options": {"include_usage": True}}
         reply = from_events(self.transport.events(CHAT, body, self.settings["timeout"], 4 * body["max_tokens"] + 64))
         if reply.finish is None:
-            raise Broken(f"POST {CHAT}, streamed", "a finish_reason", "a cut stream: [DONE] came without one")
+            raise InvalidReply(f"POST {CHAT}, streamed", "a finish_reason", "a cut stream: [DONE] came without one")
         return reply
 
     def answer(self, request: str, prompt: Prompt, **options: Any) -> Reply:
-        """A reply that came to its end. `request` names it in the evidence."""
-        return self.ended(request, self.chat(prompt, **options), self.budget)
+        """Send one user message, and require the reply to finish. `request` describes it in a failure's message."""
+        return self.require_finished(request, self.chat(prompt, **options), self.max_tokens)
 
     def thinks(self, reply: Reply) -> bool:
+        """Whether the model reasons before it answers, going by its flags or by this reply."""
         return bool(self.subject.reasoning or reply.reasoning or "<think>" in reply.content)
 
-    def ended(self, request: str, reply: Reply, tokens: int) -> Reply:
+    def require_finished(self, request: str, reply: Reply, tokens: int) -> Reply:
+        """Return the reply unless it hit the token limit, which is inconclusive while thinking and otherwise wrong."""
         if reply.finish != "length":
             return reply
         if self.thinks(reply):
             got = f"{tokens} tokens spent while thinking: {excerpt(reply.text)}"
-            raise Unsure(request, "an answer", got, "a reasoning loop, or too low a max_tokens")
-        raise Miss(request, f"an answer within {tokens} tokens", excerpt(reply.text), "the weights or the tokenizer")
+            raise Inconclusive(request, "an answer", got, "a reasoning loop, or too low a max_tokens")
+        raise WrongAnswer(
+            request, f"an answer within {tokens} tokens", excerpt(reply.text), "the weights or the tokenizer"
+        )
 
 
-class Turn(enum.Enum):
-    FIRST = enum.auto()  # the rest are pointless if this one gets no reply
-    TOGETHER = enum.auto()
-    ALONE = enum.auto()  # fills the engine, or is disturbed by neighbours
+class Scheduling(enum.Enum):
+    """When a probe runs, relative to the others of its suite."""
+
+    FIRST = enum.auto()  # before all others, which are skipped if it gets no valid reply
+    TOGETHER = enum.auto()  # at the same time as the other probes of this kind
+    ALONE = enum.auto()  # by itself, because it fills the engine or other requests would disturb it
 
 
-def generates(subject: Subject, settings: Mapping[str, Any]) -> bool:
+def generates_text(subject: Subject, settings: Mapping[str, Any]) -> bool:
     return not subject.embedding
 
 
 @dataclass(frozen=True)
 class Probe:
+    """A probe's declaration: its check, the engines that it applies to, its settings and how it is run."""
+
     name: str
-    limit: str
-    check: Callable[[Trial], str | Reading]  # returns what it measured, or raises a Failure
-    applies: Callable[[Subject, Mapping[str, Any]], bool] = generates
+    limit: str  # what the probe requires, in the words that a passing result shows
+    check: Callable[[ProbeClient], str | Reading]  # returns what it measured, or raises a Failure
+    applies: Callable[[Subject, Mapping[str, Any]], bool] = generates_text
     mode: Mode = Mode.WARN
     settings: Mapping[str, Setting] = field(default_factory=dict)
-    turn: Turn = Turn.TOGETHER
-    fatal: bool = False  # can kill an engine that lacks a fix, and so is left out on one that has users
-    kills_without: tuple[str, ...] = ()  # the fixes to name if the engine dies in this probe
-    second_run: bool = True  # False if a miss points to a fault that comes and goes, which another run could hide
-    # Given the settings, those to change once the release has passed this probe at full length on the host.
+    scheduling: Scheduling = Scheduling.TOGETHER
+    fatal: bool = False  # True if it can crash an engine that lacks a fix; it is then skipped on one that has users
+    crashes_without: tuple[str, ...] = ()  # the fixes to name if the engine dies in this probe
+    second_run: bool = True  # False if a wrong answer points to an intermittent fault, which a second run could hide
+    # Returns the settings that make the probe cheaper. They apply once the release has passed it in full on the host.
     short_form: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda settings: {}
 
     @property
@@ -124,8 +136,9 @@ def messages(prompt: Prompt) -> list[dict[str, Any]]:
 
 
 def fresh_code() -> str:
+    """Return a random six-digit number, which neither the model nor the prefix cache can already know."""
     return str(random.SystemRandom().randrange(100_000, 1_000_000))
 
 
-def manner(stream: bool) -> str:
+def stream_label(stream: bool) -> str:
     return "streamed" if stream else "not streamed"

@@ -1,28 +1,29 @@
-"""The simplest question with a known answer: to repeat a code from a prompt of two sentences."""
+"""The simplest question with a known answer: the model must repeat a code from a prompt of two sentences."""
 
 from __future__ import annotations
 
-from .failures import Miss, Unsure, excerpt
-from .probe import NO_THINKING, Trial, fresh_code
-from .retries import settle
+from .failures import Inconclusive, WrongAnswer, excerpt
+from .probe import NO_THINKING, ProbeClient, fresh_code
+from .retries import with_retries
 
 NO_RECALL = "the weights, the tokenizer or the chat template: the model does not even repeat a code from a short prompt"
 
 
-def ask(trial: Trial) -> None:
+def ask(client: ProbeClient) -> None:
+    """Ask for the code once, and raise a `ProbeFailure` unless the reply holds it."""
     code, request = fresh_code(), "a code in a short prompt"
-    reply = trial.chat(f"The secret code is {code}.\n\nWhat is the secret code?", **NO_THINKING)
+    reply = client.chat(f"The secret code is {code}.\n\nWhat is the secret code?", **NO_THINKING)
     if code not in reply.content.replace(",", ""):
-        # Thinking is off, so content that runs to the limit is garbage, and no reasoning loop.
+        # Thinking is off, so content that runs to the limit is garbage and not a reasoning loop.
         if reply.reasoning or not reply.content or "<think>" in reply.content:
-            trial.ended(request, reply, trial.budget)
-        raise Miss(request, code, excerpt(reply.content))
+            client.require_finished(request, reply, client.max_tokens)
+        raise WrongAnswer(request, code, excerpt(reply.content))
 
 
-def works(trial: Trial) -> bool:
-    """The control for harder questions: if the model fails this one too, no particular fix is to blame."""
+def works(client: ProbeClient) -> bool:
+    """Whether the model can repeat a code. If it cannot, a harder question's failure points to no particular fix."""
     try:
-        settle(lambda: ask(trial))
-    except (Miss, Unsure):
+        with_retries(lambda: ask(client))
+    except (WrongAnswer, Inconclusive):
         return False
     return True

@@ -1,4 +1,4 @@
-"""The watchdog's known-answer question: the cheapest part of the probes that admitted the engine."""
+"""The questions that the watchdog asks a serving engine: the cheapest part of the probes that admitted it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from ..model.probes import Mode, Suite
 from . import recall
 from .builtin import embedding, exact, health
-from .failures import Broken, Failure, Late, Unsure
+from .failures import Inconclusive, InvalidReply, ProbeFailure, ReplyTimeout
 from .http import Transport
-from .probe import Trial
+from .probe import ProbeClient
 
 THINKING_TOKENS = 2048
 
@@ -30,30 +30,32 @@ class RecheckResult:
 
 
 def recheck(transport: Transport, suite: Suite, timeout: float) -> RecheckResult:
-    """Only a probe that blocks can be WRONG: what did not keep an engine out must not throw it out."""
+    """Ask one short question for each of the needle, exact and embedding probes that is on, or else check health.
+
+    Only a blocking probe can give WRONG, since a failure that did not keep an engine out must not take it out.
+    """
     modes = {choice.name: choice.mode for choice in suite.choices if choice.mode is not Mode.OFF}
     names = sorted(QUESTIONS.keys() & modes.keys(), key=lambda name: (modes[name] is not Mode.BLOCK, name))
     tokens = THINKING_TOKENS if suite.subject.reasoning and names else None
-    trial = Trial(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens}, live=True)
+    client = ProbeClient(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens}, live=True)
     outcome = RecheckResult(RecheckVerdict.RIGHT)
     for name in names or ["health"]:
         try:
-            QUESTIONS.get(name, health.check)(trial)
-        except Late as late:
+            QUESTIONS.get(name, health.check)(client)
+        except ReplyTimeout as late:
             return RecheckResult(RecheckVerdict.LATE, f"{name}: {late}")
-        except Failure as failure:
-            if modes.get(name) is Mode.BLOCK and not isinstance(failure, (Unsure, Broken)):
+        except ProbeFailure as failure:
+            if modes.get(name) is Mode.BLOCK and not isinstance(failure, (Inconclusive, InvalidReply)):
                 return RecheckResult(RecheckVerdict.WRONG, f"{name}: {failure}")
-            outcome = RecheckResult(
-                RecheckVerdict.UNCLEAR, f"{name}: {failure}"
-            )  # the next question may still give proof
+            # Go on, because the next question may still prove the engine wrong.
+            outcome = RecheckResult(RecheckVerdict.UNCLEAR, f"{name}: {failure}")
         except Exception as error:
             return RecheckResult(RecheckVerdict.UNCLEAR, f"{name}: a reply of another shape ({type(error).__name__})")
     return outcome
 
 
-QUESTIONS: dict[str, Callable[[Trial], object]] = {
+QUESTIONS: dict[str, Callable[[ProbeClient], object]] = {
     "needle": recall.ask,
-    "exact": lambda trial: exact.ask(trial, exact.QUESTIONS[0]),
+    "exact": lambda client: exact.ask(client, exact.QUESTIONS[0]),
     "embedding": embedding.check,
 }

@@ -1,4 +1,4 @@
-"""A chat reply, the same whether it came whole or as a stream."""
+"""Parses a chat completion into a `Reply`, which is the same whether or not the response was streamed."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ class Reply:
     content: str
     reasoning: str
     calls: tuple[ToolCall, ...]
-    finish: str | None
+    finish: str | None  # the finish_reason
     prompt_tokens: int | None
-    choice: Mapping[str, Any] = field(default_factory=dict)  # as it came, if it came whole
+    choice: Mapping[str, Any] = field(default_factory=dict)  # the raw `choices[0]`; empty for a streamed reply
     token_ids: tuple[int, ...] = ()  # all that the model wrote, if the request set `return_token_ids`
 
     @property
@@ -29,6 +29,7 @@ class Reply:
 
 
 def from_document(document: Mapping[str, Any]) -> Reply:
+    """Parse a response that was not streamed."""
     choice = document["choices"][0]
     message = choice["message"]
     functions = [call["function"] for call in message.get("tool_calls") or ()]
@@ -39,6 +40,7 @@ def from_document(document: Mapping[str, Any]) -> Reply:
 
 
 def from_events(events: Sequence[Mapping[str, Any]]) -> Reply:
+    """Assemble a reply from the events of a stream."""
     choices = [choice for event in events for choice in event["choices"]]
     deltas = [choice.get("delta") or {} for choice in choices]
     parts: dict[int, list[Mapping[str, Any]]] = {}

@@ -1,4 +1,4 @@
-"""Asking again, and asking at once."""
+"""The rules for retrying a wrong answer, and a helper that sends requests in parallel."""
 
 from __future__ import annotations
 
@@ -6,30 +6,30 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from .failures import Failure, Miss, Unsure
+from .failures import Inconclusive, ProbeFailure, WrongAnswer
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-UNSURE_TRIES = 3
+INCONCLUSIVE_TRIES = 3
 
 
-def settle(attempt: Callable[[], R]) -> R:
-    """The rule for repeats: a miss is forgiven only if the next two answers are right.
+def with_retries(attempt: Callable[[], R]) -> R:
+    """Ask one question until it is decided. A wrong answer is forgiven only if the next two are right.
 
-    An inconclusive try counts for neither side. Any other failure is final.
+    An inconclusive try counts as neither right nor wrong, and the third is raised. Any other failure is final.
     """
-    needed, missed, unsure = 1, False, 0
+    needed, was_wrong, inconclusive = 1, False, 0
     while True:
         try:
             outcome = attempt()
-        except Miss:
-            if missed:
+        except WrongAnswer:
+            if was_wrong:
                 raise
-            needed, missed = 2, True
-        except Unsure:
-            unsure += 1
-            if unsure == UNSURE_TRIES:
+            needed, was_wrong = 2, True
+        except Inconclusive:
+            inconclusive += 1
+            if inconclusive == INCONCLUSIVE_TRIES:
                 raise
         else:
             needed -= 1
@@ -38,21 +38,24 @@ def settle(attempt: Callable[[], R]) -> R:
 
 
 def with_second_run(check: Callable[[], R]) -> R:
-    """Run a whole check once more if it failed by wrong or missing answers alone, and let that run decide.
+    """Run a whole check once more if it failed only by wrong or missing answers, and let that run decide.
 
-    Among some twenty sampled questions, `settle` alone would refuse several healthy starts in a hundred.
+    A suite has some twenty sampled questions, so `with_retries` alone would refuse several healthy starts in a hundred.
     """
     try:
         return check()
-    except (Miss, Unsure) as first:
+    except (WrongAnswer, Inconclusive) as first:
         try:
             return check()
-        except (Miss, Unsure):
-            raise first from None  # Its evidence is the better, since the first run may have damaged the engine.
+        except (WrongAnswer, Inconclusive):
+            raise first from None  # The first failure says more, since the first run may have damaged the engine.
 
 
-def together(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`map`, with a thread for each item. Of several failures, the most telling one is raised."""
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Call `work` on each item in a thread of its own, and return the results in order.
+
+    If several calls fail, the strongest evidence is raised: proof of a fault, then a wrong answer, then no answer.
+    """
     results: dict[int, R] = {}
     errors: dict[int, Exception] = {}
 
@@ -68,9 +71,9 @@ def together(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     for thread in threads:
         thread.join()
     if errors:
-        raise min((errors[index] for index in sorted(errors)), key=_weakness)
+        raise min((errors[index] for index in sorted(errors)), key=_weakest_last)
     return [results[index] for index in sorted(results)]
 
 
-def _weakness(error: Exception) -> tuple[bool, ...]:
-    return isinstance(error, Unsure), isinstance(error, Miss), not isinstance(error, Failure)
+def _weakest_last(error: Exception) -> tuple[bool, ...]:
+    return isinstance(error, Inconclusive), isinstance(error, WrongAnswer), not isinstance(error, ProbeFailure)

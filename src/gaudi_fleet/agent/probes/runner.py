@@ -1,4 +1,4 @@
-"""Running a suite in stages: health, then the independent probes at once, then each that needs the engine alone."""
+"""Runs a suite in stages: health, then the independent probes together, then each one that needs the engine alone."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import TypeVar
 
 from ..model.probes import Choice, Mode, Reading, Result, Subject, Suite, Verdict
 from .builtin import probe_for
-from .failures import Broken, Caveat, Failure, Unsure, failure_of
+from .failures import Inconclusive, InvalidReply, MinorFailure, ProbeFailure, failure_of
 from .http import Transport
-from .probe import Trial, Turn
-from .pulse import Pulse, blame, is_silence
-from .retries import together, with_second_run
+from .liveness import LivenessCheck, blame, may_be_dead
+from .probe import ProbeClient, Scheduling
+from .retries import in_parallel, with_second_run
 
 CANCEL_POLL_SECONDS = 0.1
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 class _Attempt:
     choice: Choice
     result: Result
-    failure: Failure | None = None
+    failure: ProbeFailure | None = None
 
 
 def run(
@@ -39,9 +39,9 @@ def run(
     cancelled: Callable[[], bool] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> tuple[Result, ...]:
-    """One result for each probe that is on, in the suite's order. Whatever the server does, nothing is raised.
+    """Run the suite, and return one result for each probe that is on, in the suite's order. No server makes it raise.
 
-    `live` leaves out the probes that can kill an engine which lacks a fix. `report` gets each result when its stage has
+    `live` skips the probes that can crash an engine which lacks a fix. `report` gets each result when its stage has
     ended, and `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is
     inconclusive. If the engine dies or hangs, the result of the probe that was running blocks, whatever its mode.
 
@@ -49,23 +49,23 @@ def run(
     """
     transport = Transport(url, api_key)
     choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
-    pulse = Pulse(transport, suite)
+    liveness = LivenessCheck(transport, suite)
     results: dict[str, Result] = {}
-    obstacle = ""
+    skip_reason = ""
 
     def run_stage(stage: Sequence[Choice]) -> tuple[list[Result], str]:
-        attempts = together(lambda choice: _attempt(transport, suite.subject, choice, live), stage)
-        concluded = _conclude(attempts, pulse)
+        attempts = in_parallel(lambda choice: _attempt(transport, suite.subject, choice, live), stage)
+        concluded = _conclude(attempts, liveness)
         return _skip(stage, "cancelled") if transport.aborted.is_set() else concluded
 
     try:
         for stage in _stages(choices):
-            if obstacle:
-                found, _ = _skip(stage, obstacle)
+            if skip_reason:
+                found, _ = _skip(stage, skip_reason)
             else:
                 if progress:
                     progress(f"{len(results)} of {len(choices)} done, running {', '.join(c.name for c in stage)}")
-                found, obstacle = _watching(functools.partial(run_stage, stage), transport, cancelled)
+                found, skip_reason = _run_cancellable(functools.partial(run_stage, stage), transport, cancelled)
             for result in found:
                 results[result.probe] = result
                 if report:
@@ -76,12 +76,13 @@ def run(
 
 
 def _stages(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
-    for turn in Turn:
-        members = [choice for choice in choices if probe_for(choice.name).turn is turn]
-        yield from filter(None, [[choice] for choice in members] if turn is Turn.ALONE else [members])
+    """Group the probes into stages. The probes of one stage run at the same time."""
+    for turn in Scheduling:
+        members = [choice for choice in choices if probe_for(choice.name).scheduling is turn]
+        yield from filter(None, [[choice] for choice in members] if turn is Scheduling.ALONE else [members])
 
 
-def _watching(work: Callable[[], T], transport: Transport, cancelled: Callable[[], bool] | None) -> T:
+def _run_cancellable(work: Callable[[], T], transport: Transport, cancelled: Callable[[], bool] | None) -> T:
     """Do the work on another thread, and end its requests once the caller has cancelled."""
     outcome: list[T] = []
     worker = threading.Thread(target=lambda: outcome.append(work()), daemon=True)
@@ -94,14 +95,15 @@ def _watching(work: Callable[[], T], transport: Transport, cancelled: Callable[[
 
 
 def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool) -> _Attempt:
+    """Run one probe, and turn its return value or its exception into a result."""
     probe, started = probe_for(choice.name), time.monotonic()
-    check = functools.partial(probe.check, Trial(transport, subject, probe.with_defaults(choice.settings), live))
+    check = functools.partial(probe.check, ProbeClient(transport, subject, probe.with_defaults(choice.settings), live))
     try:
         measured = with_second_run(check) if choice.mode is Mode.BLOCK and probe.second_run else check()
     except Exception as error:
         failure = failure_of(error)
-        minor = isinstance(failure, Caveat)
-        verdict = Verdict.INCONCLUSIVE if isinstance(failure, Unsure) else Verdict.FAIL
+        minor = isinstance(failure, MinorFailure)
+        verdict = Verdict.INCONCLUSIVE if isinstance(failure, Inconclusive) else Verdict.FAIL
         evidence = (failure.wanted, failure.got, _since(started), failure.request, failure.suspect)
         result = Result(choice.name, Mode.WARN if minor else choice.mode, verdict, *evidence, minor=minor)
         return _Attempt(choice, result, failure)
@@ -110,23 +112,23 @@ def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool)
     return _Attempt(choice, result)
 
 
-def _conclude(attempts: Sequence[_Attempt], pulse: Pulse) -> tuple[list[Result], str]:
-    """A stage's results, and the reason why no later stage can run, if there is one."""
+def _conclude(attempts: Sequence[_Attempt], liveness: LivenessCheck) -> tuple[list[Result], str]:
+    """Check that the engine survived a stage. Return the results, and any reason to skip the later stages."""
     results, first = [attempt.result for attempt in attempts], attempts[0]
-    if probe_for(first.choice.name).turn is Turn.FIRST and isinstance(first.failure, Broken):
-        mode = Mode.BLOCK if is_silence(first.failure) else first.result.mode
+    if probe_for(first.choice.name).scheduling is Scheduling.FIRST and isinstance(first.failure, InvalidReply):
+        mode = Mode.BLOCK if may_be_dead(first.failure) else first.result.mode
         return [replace(first.result, mode=mode)], f"{first.choice.name} got no valid reply"
-    if (loss := pulse.take()) is None:
+    if (loss := liveness.run()) is None:
         return results, ""
-    culprits = [attempt for attempt in attempts if is_silence(attempt.failure)] or attempts
+    culprits = [attempt for attempt in attempts if may_be_dead(attempt.failure)] or attempts
     names = [culprit.choice.name for culprit in culprits]
     blamed = blame(culprits[0].result, loss, names)
-    obstacle = f"the engine was lost in {' or '.join(names)}"
-    return [blamed if result.probe == blamed.probe else result for result in results], obstacle
+    skip_reason = f"the engine was lost in {' or '.join(names)}"
+    return [blamed if result.probe == blamed.probe else result for result in results], skip_reason
 
 
 def _skip(stage: Sequence[Choice], reason: str) -> tuple[list[Result], str]:
-    """Inconclusive results for a stage that was cancelled or never started, and the reason, as from `_conclude`."""
+    """Return inconclusive results for a stage that was cancelled or never started, and the reason, like `_conclude`."""
     got = f"no verdict: {reason}"
     return [Result(c.name, c.mode, Verdict.INCONCLUSIVE, probe_for(c.name).limit, got, 0.0) for c in stage], reason
 

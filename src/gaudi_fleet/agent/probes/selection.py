@@ -1,4 +1,4 @@
-"""From what an engine is declared to be, and what recipe and service say, to a suite."""
+"""Chooses the probes for an engine, from its description and the `probes:` settings of its recipe and service."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from . import custom, settings
 from .builtin import PROBES, probe_for
 from .settings import SettingError
 
-OWN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+CUSTOM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 def choose(subject: Subject, *layers: Mapping[str, Any]) -> Suite:
-    """Each layer maps a probe's name to a mode or to settings; later layers win, setting by setting.
+    """Build the suite. Each layer maps a probe's name to a mode or to settings, and later layers win, key by key.
 
-    A probe that does not apply to the subject is left out, whatever its mode. Raises SettingError.
+    A probe that does not apply to the engine is left out, whatever its mode. A bad entry raises `SettingError`.
     """
     entries: dict[str, dict[str, Any]] = {name: {} for name in PROBES}
     for layer in layers:
@@ -25,7 +25,7 @@ def choose(subject: Subject, *layers: Mapping[str, Any]) -> Suite:
             given = entry if isinstance(entry, Mapping) else {"mode": entry}
             if name not in entries:
                 _check_new_name(str(name), given, entries)
-            entries.setdefault(str(name), {}).update(_read(str(name), given, whole=given is not entry))
+            entries.setdefault(str(name), {}).update(_read(str(name), given, mode_only=given is not entry))
     choices = []
     for name, values in entries.items():
         probe = probe_for(name)
@@ -38,14 +38,16 @@ def choose(subject: Subject, *layers: Mapping[str, Any]) -> Suite:
 
 
 def _check_new_name(name: str, given: Mapping[str, Any], known: Iterable[str]) -> None:
+    """Accept a name that is not built in only for a custom probe, so that a misspelling is an error."""
     if not given.keys() & custom.PROBE.settings.keys():
         advice = "a probe of your own needs question and answer, or command"
         raise SettingError(name, None, f"no probe is called {name!r}; {_suggest(name, known)} ({advice})")
-    if not OWN_NAME.fullmatch(name):
+    if not CUSTOM_NAME.fullmatch(name):
         raise SettingError(name, None, f"{name!r} cannot name a probe; use up to 64 letters, digits and - _ .")
 
 
-def _read(name: str, given: Mapping[str, Any], *, whole: bool) -> dict[str, Any]:
+def _read(name: str, given: Mapping[str, Any], *, mode_only: bool) -> dict[str, Any]:
+    """Parse one probe's entry. `mode_only` means that it was written as a bare mode, such as `vision: warn`."""
     readers: dict[str, Callable[[Any], Any]] = {"mode": settings.mode}
     readers |= {key: setting.read for key, setting in probe_for(name).all_settings.items()}
     values = {}
@@ -57,7 +59,7 @@ def _read(name: str, given: Mapping[str, Any], *, whole: bool) -> dict[str, Any]
         except ValueError as error:
             near = _nearest(str(value), ("block", "warn", "off")) if key == "mode" else None
             problem = f"wanted {error}, got {value!r}" + (f"; did you mean {near}?" if near else "")
-            raise SettingError(name, None if whole else key, problem) from None
+            raise SettingError(name, None if mode_only else key, problem) from None
     return values
 
 

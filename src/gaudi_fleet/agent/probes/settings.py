@@ -1,4 +1,4 @@
-"""The kinds of value that a probe's setting can have. A scalar may arrive as text or as a YAML value."""
+"""Parsers for the values of probes' settings. Each takes text or a YAML value, and raises `ValueError` if it is bad."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..model.probes import Mode
 
 
 class SettingError(ValueError):
-    """`setting` is None when the fault is in the probe's name or its whole entry."""
+    """A probe's entry is invalid. `setting` is None if the mistake is in the probe's name or in the whole entry."""
 
     def __init__(self, probe: str, setting: str | None, problem: str) -> None:
         super().__init__(problem)
@@ -20,7 +20,9 @@ class SettingError(ValueError):
 
 @dataclass(frozen=True)
 class Setting:
-    read: Callable[[Any], Any]  # raises ValueError with what it wanted
+    """One setting of a probe: its parser and its default."""
+
+    read: Callable[[Any], Any]  # raises a ValueError that describes a valid value
     default: Any = None
 
 
@@ -41,6 +43,7 @@ def switch(value: object) -> bool:
 
 
 def count(value: object) -> int:
+    """Parse a positive whole number. As in vLLM's flags, `k` means 1,000 and `K` means 1,024."""
     match = re.fullmatch(r"([0-9]{1,9})([kK]?)", str(value).replace("_", ""))
     if not match or not int(match[1]):
         raise ValueError("a whole number above 0")
@@ -77,5 +80,5 @@ def list_of(read: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     return read_all
 
 
-# Every probe has these. The deadline is for one request, and must outlast the compilation of a cold graph.
+# Every probe has these settings. The timeout is for one request, and must outlast the compilation of a cold graph.
 COMMON = {"timeout": Setting(seconds, 900.0), "max_tokens": Setting(count)}

@@ -1,4 +1,4 @@
-"""One streamed answer against the clock. The speed probe and `gaudi-fleet bench` both measure with this."""
+"""Times one streamed answer. The speed probe and `gaudi-fleet bench` both measure with this."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .failures import Broken, Unterminated
+from .failures import InvalidReply, UnterminatedStream
 from .http import Transport
 from .probe import CHAT, messages
 
-# The parameters that a server may refuse, in the order in which they are given up, each with what that costs.
+# The parameters that a server may refuse, in the order in which they are dropped, each with the note that says so.
 OPTIONAL = {
     "ignore_eos": "the server fails with ignore_eos, so it was left out, and answers may end early",
     "stream_options": "the server refuses stream_options, so it was left out",
@@ -26,13 +26,15 @@ Event = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Dialect:
-    """Allows for a server that is not vLLM. Without one, a stream needs both its finish_reason and [DONE]."""
+    """The allowances for a server that is not vLLM. Without them, a stream needs both its finish_reason and [DONE]."""
 
-    left_out: tuple[str, ...] = ()  # of OPTIONAL
+    left_out: tuple[str, ...] = ()  # the parameters in OPTIONAL that are not sent
 
 
 @dataclass(frozen=True)
 class Timing:
+    """When a request was sent and its tokens arrived, with the server's token counts."""
+
     sent: float  # on the monotonic clock
     arrivals: tuple[float, ...]  # of the events that carried tokens; one event may carry several
     tokens: int
@@ -44,7 +46,7 @@ class Timing:
 def time_answer(
     transport: Transport, model: str, prompt: str, tokens: int, timeout: float, dialect: Dialect | None = None
 ) -> Timing:
-    """Asks for exactly `tokens` tokens, whatever the model would like to say."""
+    """Ask for exactly `tokens` tokens, ignoring the end of the model's answer, and record when they arrive."""
     left_out = dialect.left_out if dialect else ()
     body, notes = _body(model, prompt, tokens, left_out), [OPTIONAL[name] for name in left_out]
     counts: dict[str, int] = {}
@@ -58,9 +60,10 @@ def time_answer(
                 delta = choice.get("delta") or {}
                 finished = finished or bool(choice.get("finish_reason"))
                 has_text = any(value for key, value in delta.items() if key != "role")
-                if has_text or (delta and "role" not in delta):  # Some announce the role before they read the prompt.
+                # A delta with only the role is not a token: some servers send it before they read the prompt.
+                if has_text or (delta and "role" not in delta):
                     deltas.append((now, has_text))
-    except Unterminated:
+    except UnterminatedStream:
         if not (dialect and finished):
             raise
         notes.append(NO_DONE)
@@ -68,7 +71,7 @@ def time_answer(
     arrivals = _arrivals(deltas, counted or tokens)
     if not finished:
         if not (dialect and (counted or len(arrivals)) >= tokens):
-            raise Broken(f"POST {CHAT}, streamed", "a finish_reason", "a cut stream: [DONE] came without one")
+            raise InvalidReply(f"POST {CHAT}, streamed", "a finish_reason", "a cut stream: [DONE] came without one")
         notes.append(NO_FINISH)
     return Timing(
         sent, arrivals, counted or len(arrivals), counts.get("read") or None, counts.get("cached"), tuple(notes)
@@ -83,12 +86,15 @@ def _body(model: str, prompt: str, tokens: int, left_out: Sequence[str]) -> dict
 
 
 def _arrivals(deltas: Sequence[tuple[float, bool]], tokens: int) -> tuple[float, ...]:
-    """When tokens came. Empty text is a special token, unless there are more deltas than tokens: then it is padding."""
+    """Return the times at which tokens arrived.
+
+    A delta with no text is a special token, unless there are more deltas than tokens, in which case it is padding.
+    """
     return tuple(at for at, has_text in deltas if has_text or len(deltas) <= tokens)
 
 
 def _counts(event: Event) -> dict[str, int]:
-    """The tokens read, cached and written, as far as this event tells, wherever the server puts them."""
+    """Return the counts of tokens read, cached and written that this event holds, wherever the server puts them."""
     holders = (event, *(event.get("choices") or ()), event.get("x_groq") or {})
     if usage := next((holder["usage"] for holder in holders if holder.get("usage")), None):
         details = usage.get("prompt_tokens_details") or {}
@@ -97,7 +103,7 @@ def _counts(event: Event) -> dict[str, int]:
             "cached": details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
             "written": usage.get("completion_tokens", usage.get("output_tokens")),
         }
-    elif timings := event.get("timings"):  # llama.cpp's, whose prompt_n leaves out what was cached
+    elif timings := event.get("timings"):  # This is llama.cpp's form, whose prompt_n excludes cached tokens.
         read = (timings.get("prompt_n") or 0) + (timings.get("cache_n") or 0)
         found = {"read": read, "cached": timings.get("cache_n"), "written": timings.get("predicted_n")}
     else:

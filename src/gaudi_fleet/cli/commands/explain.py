@@ -10,7 +10,7 @@ from typing import BinaryIO
 import click
 
 from gaudi_fleet.agent.diagnosis.cause import Explanation, explain
-from gaudi_fleet.agent.diagnosis.signatures import Stage
+from gaudi_fleet.agent.diagnosis.signatures import EngineStage
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
 
@@ -58,7 +58,7 @@ def _report(name: str, found: Explanation) -> Iterator[str]:
             yield f"  stage   {found.stage.value}"
         return
     which = f"start {found.start} of {found.starts}" if found.starts > 1 else "the engine"
-    when = "" if found.stage is Stage.UNKNOWN else f" while {found.stage.value}"
+    when = "" if found.stage is EngineStage.UNKNOWN else f" while {found.stage.value}"
     yield f"{name}:{found.line}: {which} failed{when}"
     yield f"  error   {f'({found.process}) ' if found.process else ''}{found.error}"
     if found.cause != found.error:

@@ -9,16 +9,20 @@ from pathlib import Path
 import pytest
 
 from gaudi_fleet.agent.diagnosis.cause import cause_of_death, explain
-from gaudi_fleet.agent.diagnosis.signatures import Stage
+from gaudi_fleet.agent.diagnosis.signatures import EngineStage
 from support import DATA
 
 LOGS = DATA / "logs"
 REAL = {
-    "cache-too-small": (Stage.CACHE, "for more details.", "lower --max-model-len to 1024 or less"),
-    "heads-not-divisible": (Stage.STARTING, "attention heads (9) must be divisible", "--tensor-parallel-size"),
-    "context-too-long": (Stage.STARTING, "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1", "lower --max-model-len to 8192 or less"),
-    "tokenizer-offline": (Stage.STARTING, "LocalEntryNotFoundError: Cannot find", "--tokenizer a mounted folder"),
-    "worker-segfault": (Stage.SERVING, "worker 1 died of signal 11, SIGSEGV", "HABANA_LOGS"),
+    "cache-too-small": (EngineStage.CACHE, "for more details.", "lower --max-model-len to 1024 or less"),
+    "heads-not-divisible": (EngineStage.STARTING, "attention heads (9) must be divisible", "--tensor-parallel-size"),
+    "context-too-long": (
+        EngineStage.STARTING,
+        "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1",
+        "lower --max-model-len to 8192 or less",
+    ),
+    "tokenizer-offline": (EngineStage.STARTING, "LocalEntryNotFoundError: Cannot find", "--tokenizer a mounted folder"),
+    "worker-segfault": (EngineStage.SERVING, "worker 1 died of signal 11, SIGSEGV", "HABANA_LOGS"),
 }
 SAVED_BY = {
     "a redirection": lambda line: line,
@@ -172,7 +176,7 @@ def test_an_empty_tensor_after_a_failed_launch_is_put_down_to_memory():
             "0",
             "worker 2 died of signal 11",
         ),
-        ("Worker proc VllmWorker-0 died unexpectedly (exit code: -9), shutting down", "0", "for want of memory"),
+        ("Worker proc VllmWorker-0 died unexpectedly (exit code: -9), shutting down", "0", "for lack of memory"),
         ("Worker proc VllmWorker-0 died unexpectedly (exit code: -7), shutting down", "0", "/dev/shm"),
         ("Worker proc VllmWorker-3 died unexpectedly (exit code: None), shutting", "0", "worker 3 died unexpectedly"),
         (GAVE_UP.partition(") ")[2].replace("{}", "{'EngineCore': -6}"), "1", "EngineCore died of signal 6, SIGABRT"),
@@ -234,7 +238,7 @@ def test_a_stop_on_request_and_a_start_under_way_are_no_failures():
     assert explain([*healthy(), *asked, *logged("EngineCore", "RuntimeError: cancelled")]).outcome == "stopped"
     lines = real("cache-too-small")
     found = explain(lines[: next(index for index, line in enumerate(lines) if "Loading weights took" in line)])
-    assert (found.outcome, found.stage) == ("unfinished", Stage.LOADING)
+    assert (found.outcome, found.stage) == ("unfinished", EngineStage.LOADING)
 
 
 def test_a_log_cut_after_its_cause_says_so():

@@ -12,8 +12,8 @@ from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.probes import run
 from gaudi_fleet.agent.probes.builtin import tools
 from gaudi_fleet.agent.probes.builtin.tools import NOTE
-from gaudi_fleet.agent.probes.failures import Miss
-from gaudi_fleet.agent.probes.probe import CHAT, Trial, messages
+from gaudi_fleet.agent.probes.failures import WrongAnswer
+from gaudi_fleet.agent.probes.probe import CHAT, ProbeClient, messages
 from support.scripted import OK, relayed, scripted
 from support.standin import GEMMA, LAGUNA, PLAIN, events, serving, suite_with
 
@@ -60,7 +60,7 @@ def test_a_model_that_mixes_up_its_own_two_codes_passes_isolation(engine):
     assert "6 missed by the model itself" in result.measured
 
 
-def test_an_answer_that_is_wrong_only_in_company_blames_prompt_order(engine):
+def test_an_answer_that_is_wrong_only_in_a_batch_blames_prompt_order(engine):
     def wrong_in_a_batch(body, text):
         return saying(text, "grass") if "What is the door code" in question(body) and "cache_salt" not in body else text
 
@@ -198,8 +198,8 @@ def in_lagunas_syntax(arguments):
     return f"I call save_note with {' '.join(NOTE.values())}</think><tool_call>save_note{pairs}</tool_call>"
 
 
-def copy_trial(raw, streamed, unstreamed, subject=LAGUNA.subject):
-    """A trial whose model wrote `raw`, of which the parser made `streamed`. Without `raw`, no token ids come."""
+def copying_client(raw, streamed, unstreamed, subject=LAGUNA.subject):
+    """A client whose model wrote `raw`, of which the parser made `streamed`. Without `raw`, no token ids come."""
 
     def choice(arguments):
         said = {"tool_calls": [{"index": 0, "function": {"name": "save_note", "arguments": arguments}}]}
@@ -209,7 +209,7 @@ def copy_trial(raw, streamed, unstreamed, subject=LAGUNA.subject):
         events=lambda *_: [choice(streamed)],
         json=lambda path, *_: {"prompt": raw} if path == "/detokenize" else choice(unstreamed),
     )
-    return Trial(transport, subject, {"timeout": 1, "max_tokens": None})
+    return ProbeClient(transport, subject, {"timeout": 1, "max_tokens": None})
 
 
 MISCOPIES = [
@@ -226,15 +226,15 @@ MISCOPIES = [
 
 @pytest.mark.parametrize("copy", MISCOPIES)
 def test_a_bad_copy_is_never_blamed_on_the_engine_even_if_the_next_draw_would_be_right(copy):
-    trial = copy_trial(in_lagunas_syntax(copy), json.dumps(copy), json.dumps(NOTE))
-    assert "no better in its own tokens" in tools._keeps_escapes(trial)
+    client = copying_client(in_lagunas_syntax(copy), json.dumps(copy), json.dumps(NOTE))
+    assert "no better in its own tokens" in tools._check_escapes(client)
 
 
 @pytest.mark.parametrize("raw", [in_lagunas_syntax(NOTE), json.dumps({"name": "save_note", "arguments": NOTE})])
 @pytest.mark.parametrize("damage", [{"path": "C:datalogs"}, {"body": "first line"}, {"title": "She said "}])
 def test_damage_to_what_the_model_wrote_rightly_is_blamed_even_if_the_next_draw_would_be_wrong(raw, damage):
-    with pytest.raises(Miss) as caught:
-        tools._keeps_escapes(copy_trial(raw, json.dumps({**NOTE, **damage}), "{}"))
+    with pytest.raises(WrongAnswer) as caught:
+        tools._check_escapes(copying_client(raw, json.dumps({**NOTE, **damage}), "{}"))
     assert caught.value.suspect == tools.ESCAPES
 
 
@@ -249,13 +249,13 @@ def test_damage_to_what_the_model_wrote_rightly_is_blamed_even_if_the_next_draw_
     ],
 )
 def test_a_parser_that_escapes_twice_or_adds_to_a_value_is_blamed(raw, damage):
-    with pytest.raises(Miss) as caught:
-        tools._keeps_escapes(copy_trial(raw, json.dumps({**NOTE, **damage}), "{}"))
+    with pytest.raises(WrongAnswer) as caught:
+        tools._check_escapes(copying_client(raw, json.dumps({**NOTE, **damage}), "{}"))
     assert caught.value.suspect == tools.ESCAPES
 
 
 def test_without_token_ids_the_unstreamed_reply_is_the_control():
     bad, subject = json.dumps(MISCOPIES[0]), replace(PLAIN.subject, tools=True)
-    assert tools._keeps_escapes(copy_trial(None, bad, bad, subject)) == "the model copies path no better unstreamed"
-    with pytest.raises(Miss):
-        tools._keeps_escapes(copy_trial(None, bad, json.dumps(NOTE), subject))
+    assert tools._check_escapes(copying_client(None, bad, bad, subject)) == "the model copies path no better unstreamed"
+    with pytest.raises(WrongAnswer):
+        tools._check_escapes(copying_client(None, bad, json.dumps(NOTE), subject))

@@ -7,14 +7,14 @@ import pytest
 
 from gaudi_fleet.agent.probes import choose
 from gaudi_fleet.agent.probes.builtin import exact, logprobs, sampling, tools
-from gaudi_fleet.agent.probes.failures import Broken, Failure, Miss, Unsure
-from gaudi_fleet.agent.probes.probe import Trial
+from gaudi_fleet.agent.probes.failures import Inconclusive, InvalidReply, ProbeFailure, WrongAnswer
+from gaudi_fleet.agent.probes.probe import ProbeClient
 from gaudi_fleet.agent.probes.recheck import RecheckVerdict, recheck
 from gaudi_fleet.agent.probes.reply import ToolCall, from_document, from_events
-from gaudi_fleet.agent.probes.retries import settle, together
+from gaudi_fleet.agent.probes.retries import in_parallel, with_retries
 from support.standin import LAGUNA, PLAIN, VERSIONS, events, recording
 
-FAILURES = {"m": Miss, "u": Unsure, "f": Failure, "b": Broken}
+FAILURES = {"m": WrongAnswer, "u": Inconclusive, "f": ProbeFailure, "b": InvalidReply}
 
 
 def real(version, name):
@@ -23,10 +23,10 @@ def real(version, name):
 
 
 def answering(document, subject=PLAIN.subject):
-    """A trial at a server that has one reply, and the requests that it gets."""
+    """A client at a server that has one reply, and the requests that it gets."""
     sent = []
     transport = SimpleNamespace(json=lambda path, body, timeout: sent.append(body) or document)
-    return Trial(transport, subject, {"timeout": 1, "max_tokens": None}), sent
+    return ProbeClient(transport, subject, {"timeout": 1, "max_tokens": None}), sent
 
 
 def said(content, finish="stop", **message):
@@ -46,26 +46,26 @@ class TestOnRecordings:
         assert (reply.reasoning, reply.content, reply.finish, reply.prompt_tokens) == ("A", "B", "length", 38)
 
     def test_an_answer_cut_off_while_thinking_is_inconclusive(self, version):
-        trial, _ = answering(json.loads(recording(version, "reasoning_cut_off")["response"]["body"]))
-        with pytest.raises(Unsure):
-            exact.ask(trial, exact.QUESTIONS[0])
+        client, _ = answering(json.loads(recording(version, "reasoning_cut_off")["response"]["body"]))
+        with pytest.raises(Inconclusive):
+            exact.ask(client, exact.QUESTIONS[0])
 
     def test_the_small_models_arithmetic_fails_with_its_answer(self, version):
         text = recording(version, "quality_135M")["What is 17 x 20?"]
-        with pytest.raises(Miss, match=text):
+        with pytest.raises(WrongAnswer, match=text):
             exact.ask(answering(said(text, "length"))[0], exact.QUESTIONS[1])
 
-    def test_real_logprobs_are_sound(self, version, monkeypatch):
+    def test_real_logprobs_are_valid(self, version, monkeypatch):
         monkeypatch.setattr(logprobs, "TOP", 2)
         positions = real(version, "logprobs_as_ids").choice["logprobs"]["content"]
         assert [logprobs.flaw(position) for position in positions] == [None, None]
 
     def test_a_real_structured_answer_passes_and_a_plain_one_does_not(self, version):
         def check(name):
-            sampling._structured(answering(json.loads(recording(version, name)["response"]["body"]))[0])
+            sampling._check_schema(answering(json.loads(recording(version, name)["response"]["body"]))[0])
 
         check("json_schema")
-        with pytest.raises(Failure):
+        with pytest.raises(ProbeFailure):
             check("chat")
 
 
@@ -118,35 +118,35 @@ def test_only_the_final_answer_counts(content, numbers):
 
 def test_the_questions_own_numbers_are_no_answer():
     exact.ask(answering(said("Answer: 53, 59, 61, and 67 are the primes between 50 and 70."))[0], exact.QUESTIONS[2])
-    with pytest.raises(Miss):
+    with pytest.raises(WrongAnswer):
         exact.ask(answering(said("Answer: 53 and 57 are the primes between 50 and 70."))[0], exact.QUESTIONS[2])
 
 
 def test_escapes_are_not_passed_by_a_model_that_never_left_its_reasoning():
-    trial, _ = answering(said("", "length", reasoning="Hmm"), LAGUNA.subject)
+    client, _ = answering(said("", "length", reasoning="Hmm"), LAGUNA.subject)
     looping = {"choices": [{"delta": {"reasoning": "Hmm"}, "finish_reason": "length"}]}
-    trial.transport.events = lambda *_: [looping]
-    with pytest.raises(Unsure):
-        tools._keeps_escapes(trial)
+    client.transport.events = lambda *_: [looping]
+    with pytest.raises(Inconclusive):
+        tools._check_escapes(client)
 
 
 @pytest.mark.parametrize(
     ("content", "kind"),
     [("!" * 2048, RecheckVerdict.WRONG), ("<think>Hmm", RecheckVerdict.UNCLEAR), ("", RecheckVerdict.UNCLEAR)],
 )
-def test_endless_garbage_from_a_thinking_model_is_wrong_and_endless_thought_is_doubt(content, kind):
-    trial, _ = answering(said(content, "length"))
-    assert recheck(trial.transport, choose(LAGUNA.subject, {"exact": "block"}), 1).kind is kind
+def test_endless_garbage_from_a_thinking_model_is_wrong_and_endless_thought_is_unclear(content, kind):
+    client, _ = answering(said(content, "length"))
+    assert recheck(client.transport, choose(LAGUNA.subject, {"exact": "block"}), 1).kind is kind
 
 
 def test_the_right_number_in_the_reasoning_earns_nothing():
-    with pytest.raises(Miss, match="23 x 17: wanted 391, got 381"):
+    with pytest.raises(WrongAnswer, match="23 x 17: wanted 391, got 381"):
         exact.ask(answering(said("Answer: 381", reasoning="Answer: 391"))[0], exact.QUESTIONS[0])
 
 
 def test_a_thinking_model_keeps_its_own_temperature_and_gets_room():
-    trial, sent = answering(said("Answer: 391"), LAGUNA.subject)
-    exact.ask(trial, exact.QUESTIONS[0])
+    client, sent = answering(said("Answer: 391"), LAGUNA.subject)
+    exact.ask(client, exact.QUESTIONS[0])
     assert "temperature" not in sent[0]
     assert sent[0]["max_tokens"] == LAGUNA.subject.context // 2
 
@@ -164,26 +164,26 @@ def outcome_of(letter):
         ("mpp", None),
         ("uup", None),
         ("mupup", None),
-        ("mm", Miss),
-        ("mpm", Miss),
-        ("uuu", Unsure),
-        ("mpuuu", Unsure),
-        ("f", Failure),
-        ("mb", Broken),
+        ("mm", WrongAnswer),
+        ("mpm", WrongAnswer),
+        ("uuu", Inconclusive),
+        ("mpuuu", Inconclusive),
+        ("f", ProbeFailure),
+        ("mb", InvalidReply),
     ],
 )
 def test_the_rule_for_repeats(tries, raised):
-    """p: pass, m: miss, u: unsure, f: proof of a fault, b: no valid reply."""
+    """p: pass, m: wrong answer, u: inconclusive, f: proof of a fault, b: no valid reply."""
     left, ended = iter(tries), None
     try:
-        settle(lambda: outcome_of(next(left)))
-    except Failure as failure:
+        with_retries(lambda: outcome_of(next(left)))
+    except ProbeFailure as failure:
         ended = type(failure)
     assert (ended, list(left)) == (raised, [])
 
 
-@pytest.mark.parametrize(("letters", "raised"), [("umf", Failure), ("upm", Miss), ("pu", Unsure)])
-def test_doubt_never_hides_proof(letters, raised):
-    with pytest.raises(Failure) as caught:
-        together(outcome_of, letters)
+@pytest.mark.parametrize(("letters", "raised"), [("umf", ProbeFailure), ("upm", WrongAnswer), ("pu", Inconclusive)])
+def test_an_inconclusive_answer_never_hides_a_proven_fault(letters, raised):
+    with pytest.raises(ProbeFailure) as caught:
+        in_parallel(outcome_of, letters)
     assert caught.type is raised

@@ -6,18 +6,25 @@ from collections import Counter
 
 import pytest
 
-from gaudi_fleet.agent.probes import choose, pulse, run
+from gaudi_fleet.agent.probes import choose, liveness, run
 from gaudi_fleet.agent.probes.builtin import PROBES, exact, needle, reasoning, tools, vision
-from gaudi_fleet.agent.probes.failures import Miss
-from gaudi_fleet.agent.probes.retries import UNSURE_TRIES, settle, with_second_run
+from gaudi_fleet.agent.probes.failures import WrongAnswer
+from gaudi_fleet.agent.probes.retries import INCONCLUSIVE_TRIES, with_retries, with_second_run
 from support import REPOSITORY
 from support.scripted import relayed, scripted
 from support.standin import GEMMA, LAGUNA, serving, suite_with
 
 PAGE = (REPOSITORY / "docs/probes.md").read_text()
 SKIPS_THINKING = 0.08  # Laguna on sums: 8 of 100 in a public study
-# Isolation and sampling are left out. They compare greedy or seeded answers with a control, and draw no lots.
-BY_CHANCE = {"tools": tools, "needle": needle, "exact": exact, "reasoning": reasoning, "vision": vision, "pulse": pulse}
+# Isolation and sampling are left out. They compare greedy or seeded answers with a control, not by chance.
+BY_CHANCE = {
+    "tools": tools,
+    "needle": needle,
+    "exact": exact,
+    "reasoning": reasoning,
+    "vision": vision,
+    "liveness": liveness,
+}
 
 
 def chance_of_failing(rule, miss, history=()):
@@ -26,11 +33,11 @@ def chance_of_failing(rule, miss, history=()):
 
     def attempt():
         if not next(answers):
-            raise Miss("request", "wanted", "got")
+            raise WrongAnswer("request", "wanted", "got")
 
     try:
         rule(attempt)
-    except Miss:
+    except WrongAnswer:
         return 1
     except StopIteration:
         right, wrong = (chance_of_failing(rule, miss, (*history, answer)) for answer in (True, False))
@@ -43,12 +50,12 @@ def any_of(chances):
 
 
 def chance_of_refusal(questions, miss):
-    each = chance_of_failing(settle, miss)
-    first_runs = {name: [each] * count for name, count in questions.items() if name != "pulse"}
+    each = chance_of_failing(with_retries, miss)
+    first_runs = {name: [each] * count for name, count in questions.items() if name != "liveness"}
     if "reasoning" in questions:  # Two of its questions also need some reasoning in one of their replies.
-        first_runs["reasoning"] += [SKIPS_THINKING**UNSURE_TRIES] * 2
+        first_runs["reasoning"] += [SKIPS_THINKING**INCONCLUSIVE_TRIES] * 2
     assert all(PROBES[name].second_run for name in first_runs)
-    runs = [*map(any_of, first_runs.values()), *[each] * questions["pulse"]]
+    runs = [*map(any_of, first_runs.values()), *[each] * questions["liveness"]]
     return any_of(chance_of_failing(with_second_run, failing) for failing in runs)
 
 
@@ -58,7 +65,9 @@ def test_fewer_than_1_in_200_healthy_starts_are_refused_even_when_every_probe_bl
 ):
     asked = []
     for name, module in BY_CHANCE.items():
-        monkeypatch.setattr(module, "settle", lambda attempt, name=name: asked.append(name) or settle(attempt))
+        monkeypatch.setattr(
+            module, "with_retries", lambda attempt, name=name: asked.append(name) or with_retries(attempt)
+        )
     with serving(tmp_path, kind) as engine:
         assert not any(
             result.blocks for result in run(engine.url, choose(kind.subject, dict.fromkeys(PROBES, "block")))

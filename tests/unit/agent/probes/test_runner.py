@@ -160,7 +160,7 @@ def test_the_operators_own_probe(engine, entry, verdict, measured):
 
 
 def test_importing_the_probes_loads_nothing_heavy():
-    code = "import sys, gaudi_fleet.agent.watchdog, gaudi_fleet.agent.probes.running; print(*sys.modules)"
+    code = "import sys, gaudi_fleet.agent.gate.watchdog, gaudi_fleet.agent.probes.runner; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "gaudi_fleet.agent.probes.builtin.vision" in loaded
     assert not {"ssl", "subprocess", "difflib", "http.client"} & set(loaded)

@@ -43,7 +43,7 @@ def test_off_is_off_however_yaml_read_it(off):
     assert chosen(PLAIN.subject, {"exact": off})["exact"].mode is Mode.OFF
 
 
-def test_a_probe_leaves_with_the_flag_that_brought_it():
+def test_a_probe_is_left_out_once_its_flag_is_removed():
     assert "reasoning" not in chosen(replace(LAGUNA.subject, reasoning=False), {"reasoning": "block"})
 
 
@@ -80,7 +80,7 @@ def test_a_mistake_says_where_it_is_and_what_was_meant(layer, probe, setting, te
     assert (raised.value.probe, raised.value.setting) == (probe, setting)
 
 
-def test_the_documented_example_is_valid_and_crosses_the_wire():
+def test_the_documented_example_is_valid_and_survives_encoding():
     example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])["services"]["gemma"]["probes"]
     suite = choose(GEMMA.subject, example)
     assert example.keys() <= {choice.name for choice in suite.choices}

@@ -1,4 +1,4 @@
-"""The probe half of the performance gate."""
+"""The speed probe, which refuses a release that is slower than the one before it."""
 
 import pytest
 
@@ -35,7 +35,7 @@ def probe(engine, live=False, **settings):
     return run(engine.url, suite, live=live)[0]
 
 
-def test_without_a_baseline_it_records_a_figure_that_crosses_the_wire(previous):
+def test_without_a_baseline_it_records_a_figure_that_survives_encoding(previous):
     assert previous.verdict is Verdict.PASS
     assert previous.measured == f"{previous.figure:.1f} tokens/s per stream"
     assert codec.loads(Result, codec.dumps(previous)) == previous
@@ -72,7 +72,7 @@ def test_an_equal_engine_passes(engine, previous, turn):
 )
 def test_a_slow_reading_is_taken_again(engine, monkeypatch, readings, settings, figure):
     left = list(readings)
-    monkeypatch.setattr(speed, "steady", lambda _: left.pop(0))
+    monkeypatch.setattr(speed, "steady_rate", lambda _: left.pop(0))
     result = probe(engine, baseline=100, max_tokens=4, **settings)
     assert (result.figure, result.blocks, left) == (figure, figure is None, [])
 
@@ -82,7 +82,7 @@ def test_a_slow_reading_is_taken_again(engine, monkeypatch, readings, settings, 
 )
 def test_noisy_rounds_are_repeated_until_two_agree(rounds, figure):
     left = list(rounds)
-    assert (speed.steady(lambda: left.pop(0)), left) == (figure, [])
+    assert (speed.steady_rate(lambda: left.pop(0)), left) == (figure, [])
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,8 @@ def test_noisy_rounds_are_repeated_until_two_agree(rounds, figure):
         ([n / 25 for n in range(8)], 16),  # two tokens to an event
     ],
 )
-def test_the_pace_shrugs_off_a_few_disturbed_events(arrivals, tokens):
-    assert speed.pace(Timing(0, tuple(arrivals), tokens, None, None)) == pytest.approx(50)
+def test_the_rate_ignores_a_few_disturbed_events(arrivals, tokens):
+    assert speed.decode_rate(Timing(0, tuple(arrivals), tokens, None, None)) == pytest.approx(50)
 
 
 def test_an_answer_that_cannot_be_timed_blocks_only_against_a_baseline(engine, monkeypatch):

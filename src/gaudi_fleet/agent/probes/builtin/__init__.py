@@ -1,4 +1,4 @@
-"""Every built-in probe, in the order in which results are shown."""
+"""The list of built-in probes, in the order in which their results are shown. Each has a module in this package."""
 
 from .. import custom
 from ..probe import Probe
@@ -39,5 +39,5 @@ PROBES = {
 
 
 def probe_for(name: str) -> Probe:
-    """The built-in probe of this name. Any other name is a probe of the operator's own."""
+    """Return the built-in probe of this name. Any other name is that of a custom probe, which the operator defined."""
     return PROBES.get(name, custom.PROBE)

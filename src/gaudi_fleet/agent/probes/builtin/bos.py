@@ -1,24 +1,24 @@
-"""A raw prompt and a chat prompt each begin with exactly one BOS token."""
+"""The `bos` probe: a raw prompt and a chat prompt must each begin with exactly one beginning-of-sequence token."""
 
 from __future__ import annotations
 
-from ..failures import Failure
-from ..probe import Probe, Trial, messages
+from ..failures import ProbeFailure
+from ..probe import Probe, ProbeClient, messages
 from ..settings import Setting, text
 
 SUSPECT = "gemma4-bos-tokenizer, or --tokenizer"
 
 
-def check(trial: Trial) -> str:
-    name = trial.settings["token"]
-    ids = trial.tokenize(name)
+def check(client: ProbeClient) -> str:
+    name = client.settings["token"]
+    ids = client.tokenize(name)
     if len(ids) != 1:
-        raise Failure(f"/tokenize of {name} without special tokens", "one token", str(ids), SUSPECT)
+        raise ProbeFailure(f"/tokenize of {name} without special tokens", "one token", str(ids), SUSPECT)
     for kind, body in (("raw", {"prompt": "Hello world"}), ("chat", {"messages": messages("Hello world")})):
-        tokens = trial.post("/tokenize", **body)["tokens"]
+        tokens = client.post("/tokenize", **body)["tokens"]
         if tokens.count(ids[0]) != 1 or tokens[0] != ids[0]:
             got = f"{tokens.count(ids[0])}, in a prompt that begins {tokens[:4]}"
-            raise Failure(f"/tokenize of a {kind} prompt", f"one leading {name} (id {ids[0]})", got, SUSPECT)
+            raise ProbeFailure(f"/tokenize of a {kind} prompt", f"one leading {name} (id {ids[0]})", got, SUSPECT)
     return f"one {name} in each"
 
 

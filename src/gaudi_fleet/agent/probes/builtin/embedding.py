@@ -1,4 +1,4 @@
-"""Vectors are finite and of one length, and a paraphrase is nearer than an unrelated text."""
+"""The `embedding` probe: vectors must be finite and of one length, with a paraphrase nearer than an unrelated text."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from ...model.probes import Mode
-from ..failures import Failure
-from ..probe import Probe, Trial
+from ..failures import ProbeFailure
+from ..probe import Probe, ProbeClient
 
 # The paraphrase comes last, so that vectors in the wrong order do not pass.
 TEXTS = (
@@ -20,19 +20,19 @@ REQUEST = f"embeddings of {len(TEXTS)} sentences"
 SUSPECT = "the pooling settings, or the weights"
 
 
-def check(trial: Trial) -> str:
-    data = trial.post("/v1/embeddings", input=list(TEXTS), encoding_format="float")["data"]
+def check(client: ProbeClient) -> str:
+    data = client.post("/v1/embeddings", input=list(TEXTS), encoding_format="float")["data"]
     vectors = [entry["embedding"] for entry in sorted(data, key=lambda entry: entry["index"])]
     lengths = [len(vector) for vector in vectors]
     if len(vectors) != len(TEXTS) or len(set(lengths)) != 1:
-        raise Failure(REQUEST, f"{len(TEXTS)} vectors of one length", f"lengths {lengths}", SUSPECT)
+        raise ProbeFailure(REQUEST, f"{len(TEXTS)} vectors of one length", f"lengths {lengths}", SUSPECT)
     for vector in vectors:
         if not all(isinstance(value, (int, float)) and math.isfinite(value) for value in vector) or not any(vector):
-            raise Failure(REQUEST, "finite vectors that are not zero", f"one that begins {vector[:4]}", SUSPECT)
+            raise ProbeFailure(REQUEST, "finite vectors that are not zero", f"one that begins {vector[:4]}", SUSPECT)
     far, near = (_cosine(vectors[0], other) for other in vectors[1:])
     measured = f"cosine {near:.3f} for the paraphrase and {far:.3f} for the unrelated text"
     if near < far + MARGIN:
-        raise Failure(REQUEST, "the paraphrase nearer", measured, SUSPECT)
+        raise ProbeFailure(REQUEST, "the paraphrase nearer", measured, SUSPECT)
     return f"{lengths[0]} dimensions; {measured}"
 
 

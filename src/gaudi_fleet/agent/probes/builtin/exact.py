@@ -1,4 +1,7 @@
-"""Arithmetic and counting are right. With the wrong experts, prose stays fluent and these collapse."""
+"""The `exact` probe: arithmetic and counting must be right.
+
+A mixture-of-experts model that routes to the wrong experts still writes fluent prose, but fails these questions.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +11,21 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from .. import recall
-from ..failures import Miss, excerpt
-from ..probe import Probe, Trial
-from ..retries import settle, together
+from ..failures import WrongAnswer, excerpt
+from ..probe import Probe, ProbeClient
+from ..retries import in_parallel, with_retries
 
-FORM = 'Be brief, and end with a line of the form "Answer: ...".'
+ANSWER_FORMAT = 'Be brief, and end with a line of the form "Answer: ...".'
 SUSPECT = "the model's own limits; if it is known to get this right, the weights or the parallelism"
 ROUTING = (
     "the choice of experts, since a code is repeated rightly: "
     "laguna-moe-sigmoid-routing or moe-router-bias-load; else the parallelism"
 )
-# What follows one of these in an answer explains it, as in "3 times, at positions 3, 8 and 9".
-ASIDE = re.compile(r"\b(?:(?:at|in) (?:the )?(?:positions?|places?|index|indexes|indices)|because|since|namely)\b")
-WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+# These words begin an explanation, whose numbers are not part of the answer: "3 times, at positions 3, 8 and 9".
+EXPLANATION = re.compile(
+    r"\b(?:(?:at|in) (?:the )?(?:positions?|places?|index|indexes|indices)|because|since|namely)\b"
+)
+NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Question:
     numbers: tuple[int, ...]
 
 
-# Fixed, and of the kinds that Laguna is known to get right: a random one could be too hard for a sound model.
+# The questions are fixed, and of kinds that Laguna is known to get right. Random ones could be too hard for a model.
 QUESTIONS = (
     Question("23 x 17", "What is 23 x 17?", (391,)),
     Question("17 x 20", "What is 17 x 20?", (340,)),
@@ -40,33 +45,34 @@ QUESTIONS = (
 )
 
 
-def check(trial: Trial) -> str:
+def check(client: ProbeClient) -> str:
     try:
-        together(lambda question: settle(lambda: ask(trial, question)), QUESTIONS)
-    except Miss as miss:
-        # Only Laguna is known to get these right on a sound engine, so only there does a miss point to a fix.
-        if "laguna" not in trial.subject.model.lower():
+        in_parallel(lambda question: with_retries(lambda: ask(client, question)), QUESTIONS)
+    except WrongAnswer as wrong:
+        # Only Laguna is known to get these right on a healthy engine, so only its mistakes point to a fix.
+        if "laguna" not in client.subject.model.lower():
             raise
-        raise miss.blaming(ROUTING if recall.works(trial) else recall.NO_RECALL) from None
+        raise wrong.with_suspect(ROUTING if recall.works(client) else recall.NO_RECALL) from None
     return f"{len(QUESTIONS)} of {len(QUESTIONS)} right"
 
 
-def ask(trial: Trial, question: Question) -> None:
-    final = final_answer(trial.answer(question.name, f"{question.text} {FORM}").content)
+def ask(client: ProbeClient, question: Question) -> None:
+    """Ask one question once, and raise `WrongAnswer` unless the final answer has exactly the right numbers."""
+    final = final_answer(client.answer(question.name, f"{question.text} {ANSWER_FORMAT}").content)
     numbers = stated_numbers(final, given={int(number) for number in re.findall(r"\d+", question.text)})
     if numbers != question.numbers:
         got = _listed(numbers) if final == _listed(numbers) and final else excerpt(final)
-        raise Miss(question.name, _listed(question.numbers), got, SUSPECT)
+        raise WrongAnswer(question.name, _listed(question.numbers), got, SUSPECT)
 
 
 def final_answer(content: str) -> str:
-    """What follows the last "Answer:", or else the last box, or else the last line."""
+    """Extract the final answer: what follows the last "Answer:", or else the last LaTeX box, or else the last line."""
     text = re.sub(r"\*\*|[_`$]|\\[][()]", "", content.rpartition("</think>")[2])
     text = _without_numbering(re.sub(r"\.{2,}", " ", text)).strip()
     marked = re.split(r"(?i)\banswer\s*:", text)
     if len(marked) > 1:
         first, *rest = marked[-1].strip().split("\n\n")[0].split("\n")
-        if stated_numbers(first):  # a list may go on, but a line of checking is no part of the answer
+        if stated_numbers(first):  # A list may continue on later lines, but a line that checks the answer does not.
             rest = list(itertools.takewhile(re.compile(r"[-*\s\d,.]+").fullmatch, rest))
         return "\n".join([first, *rest]).strip()
     boxes: list[str] = re.findall(r"\\boxed\{([^{}]*)\}", text)
@@ -79,12 +85,12 @@ def _without_numbering(text: str) -> str:
 
 
 def stated_numbers(final: str, given: Set[int] = frozenset()) -> tuple[int | float, ...]:
-    """The numbers that a final answer asserts, in order of size: "23 x 17 = 391" asserts 391 alone.
+    """Return the numbers that a final answer asserts, in order of size: "23 x 17 = 391" asserts only 391.
 
-    A clause with only the numbers `given` in the question repeats the question.
+    A clause that has only the numbers `given` in the question is skipped, since it repeats the question.
     """
     claim = re.sub(r"\([^()]*\)\W*$", "", final.lower()) or final.lower()
-    statement = ASIDE.split(claim)[0]
+    statement = EXPLANATION.split(claim)[0]
     if statement != claim and (numbers := stated_numbers(statement, given)):
         return numbers
     if re.search(r"\bnot\b|n't\b", claim):
@@ -94,7 +100,7 @@ def stated_numbers(final: str, given: Set[int] = frozenset()) -> tuple[int | flo
         digits = re.findall(r"(?<![\w.])-?\d{1,18}(?:\.\d+)?", clause)
         if not set(map(float, digits)) <= given:
             return tuple(sorted(float(number) if "." in number else int(number) for number in digits))
-        if words := [WORDS.index(word) for word in re.findall(r"[a-z]+", clause) if word in WORDS]:
+        if words := [NUMBER_WORDS.index(word) for word in re.findall(r"[a-z]+", clause) if word in NUMBER_WORDS]:
             return tuple(sorted(words))
     return ()
 

@@ -1,34 +1,38 @@
-"""The model is listed with the declared context, and a request finishes."""
+"""The `health` probe: the server must list the model with the declared context length, and finish a request."""
 
 from __future__ import annotations
 
 from ...model.probes import Mode
-from ..failures import Failure, excerpt
-from ..probe import Probe, Trial, Turn, manner
+from ..failures import ProbeFailure, excerpt
+from ..probe import Probe, ProbeClient, Scheduling, stream_label
 
-LISTING_SECONDS = 30  # the API server answers this itself, whatever the engine is compiling
+LISTING_SECONDS = 30  # This can be short, since the API server lists its models even while the engine compiles.
 TOKENS = 16
 QUESTION = "What is the capital of France?"
 
 
-def check(trial: Trial) -> str:
-    model, declared = trial.subject.model, trial.subject.context
-    listing = trial.transport.json("/v1/models", None, min(trial.settings["timeout"], LISTING_SECONDS))
+def check(client: ProbeClient) -> str:
+    model, declared = client.subject.model, client.subject.context
+    listing = client.transport.json("/v1/models", None, min(client.settings["timeout"], LISTING_SECONDS))
     contexts = {entry["id"]: entry.get("max_model_len") for entry in listing["data"]}
     if model not in contexts:
-        raise Failure("GET /v1/models", model, excerpt(", ".join(contexts)), "--served-model-name, or another engine")
+        raise ProbeFailure(
+            "GET /v1/models", model, excerpt(", ".join(contexts)), "--served-model-name, or another engine"
+        )
     served = contexts[model]
     if declared and served and served != declared:
-        raise Failure("GET /v1/models", f"a context of {declared} tokens", str(served), "--max-model-len")
-    if trial.subject.embedding:
-        if not trial.post("/v1/embeddings", input=QUESTION)["data"][0]["embedding"]:
-            raise Failure("POST /v1/embeddings", "a vector", "an empty one")
+        raise ProbeFailure("GET /v1/models", f"a context of {declared} tokens", str(served), "--max-model-len")
+    if client.subject.embedding:
+        if not client.post("/v1/embeddings", input=QUESTION)["data"][0]["embedding"]:
+            raise ProbeFailure("POST /v1/embeddings", "a vector", "an empty one")
     else:
         for stream in (False, True):
-            reply = trial.chat(QUESTION, stream=stream, max_tokens=trial.settings["max_tokens"] or TOKENS)
+            reply = client.chat(QUESTION, stream=stream, max_tokens=client.settings["max_tokens"] or TOKENS)
             if reply.finish not in ("stop", "length") or not reply.text.strip():
                 got = f"{excerpt(reply.text)} with finish_reason {reply.finish}"
-                raise Failure(f"{QUESTION} ({manner(stream)})", "some text", got, "the weights or the chat template")
+                raise ProbeFailure(
+                    f"{QUESTION} ({stream_label(stream)})", "some text", got, "the weights or the chat template"
+                )
     return f"{model} answers" + (f", with a context of {served} tokens" if served else "")
 
 
@@ -38,5 +42,5 @@ PROBE = Probe(
     check,
     applies=lambda subject, settings: True,
     mode=Mode.BLOCK,
-    turn=Turn.FIRST,
+    scheduling=Scheduling.FIRST,
 )

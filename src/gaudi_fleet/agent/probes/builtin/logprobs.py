@@ -1,4 +1,7 @@
-"""Logprobs are whole and consistent under concurrent load. No model can excuse a bad list, so one is a failure."""
+"""The `logprobs` probe: lists of logprobs must be complete and consistent under concurrent load.
+
+No model can cause a malformed list, so a single one fails the probe.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..failures import Caveat, Failure, Late, Refused, excerpt
-from ..probe import NO_THINKING, Probe, Trial, Turn, fresh_code
-from ..retries import together
+from ..failures import HttpError, MinorFailure, ProbeFailure, ReplyTimeout, excerpt
+from ..probe import NO_THINKING, Probe, ProbeClient, Scheduling, fresh_code
+from ..retries import in_parallel
 from ..settings import Setting, count
 
 TOP = 20
@@ -22,56 +25,61 @@ GATHER = "gather-logprobs-int32"
 CHOSEN_IDS = "logprob-token-ids"
 
 
-def check(trial: Trial) -> str:
-    total, lanes = trial.settings["requests"], trial.settings["concurrency"]
-    by_lane = together(lambda first: _flaws(trial, len(range(first, total, lanes))), range(min(lanes, total)))
-    if flaws := [found for lane in by_lane for found in lane]:
-        under_load = lanes > 1 and not _flaws(trial, CONTROLS)
+def check(client: ProbeClient) -> str:
+    total, concurrency = client.settings["requests"], client.settings["concurrency"]
+    by_thread = in_parallel(
+        lambda first: _flaws(client, len(range(first, total, concurrency))), range(min(concurrency, total))
+    )
+    if flaws := [found for thread in by_thread for found in thread]:
+        under_load = concurrency > 1 and not _flaws(client, CONTROLS)
         suspect = (
             f"{GATHER} or sampling-rows-refresh, since {CONTROLS} lists were sound alone" if under_load else GATHER
         )
         wanted = f"{TOP} finite, ordered logprobs led by the chosen token"
         got = f"{len(flaws)} bad, the first with {flaws[0]}"
-        raise Failure(f"{total} lists (top_logprobs {TOP}), {lanes} at a time", wanted, got, suspect)
-    # Without our fix, vllm-gaudi answers with an HTTP error, which misleads nobody. A reply with other ids does.
-    caveat = without_chosen_ids(trial, "Name any animal.", [1000, 1001, 1002], tolerated=Refused)
-    _prompt(trial)
-    if caveat:
-        raise caveat
+        raise ProbeFailure(f"{total} lists (top_logprobs {TOP}), {concurrency} at a time", wanted, got, suspect)
+    # Without our fix, vllm-gaudi answers with an HTTP error. That misleads no client, so it only warns.
+    minor_failure = check_token_ids(client, "Name any animal.", [1000, 1001, 1002], tolerated=HttpError)
+    _check_prompt_logprobs(client)
+    if minor_failure:
+        raise minor_failure
     return f"{total} sound lists of {TOP}; prompt_logprobs works; logprob_token_ids works"
 
 
-def without_chosen_ids(trial: Trial, prompt: str, ids: list[int], tolerated: type[Failure]) -> Caveat | None:
-    """The warning to give if `logprob_token_ids` fails in the `tolerated` way. Any other failure is raised."""
+def check_token_ids(
+    client: ProbeClient, prompt: str, ids: list[int], tolerated: type[ProbeFailure]
+) -> MinorFailure | None:
+    """Try `logprob_token_ids`. Return a warning if it fails in the `tolerated` way, and raise any other failure."""
     try:
-        by_id(first_position(trial, prompt, logprob_token_ids=ids)[0], ids)
-    except Late:
+        by_id(first_position(client, prompt, logprob_token_ids=ids)[0], ids)
+    except ReplyTimeout:
         raise
     except tolerated as failure:
-        return Caveat("logprob_token_ids", "a logprob for each id", f"{failure.got}; all else works", CHOSEN_IDS)
+        return MinorFailure("logprob_token_ids", "a logprob for each id", f"{failure.got}; all else works", CHOSEN_IDS)
     return None
 
 
-def first_position(trial: Trial, prompt: Any, **options: Any) -> tuple[Mapping[str, Any], int]:
-    """The logprobs of one greedy token, with tokens named by id, and the size of the prompt."""
+def first_position(client: ProbeClient, prompt: Any, **options: Any) -> tuple[Mapping[str, Any], int]:
+    """Generate one greedy token. Return its logprobs, with tokens named by id, and the number of prompt tokens."""
     greedy = {"max_tokens": 1, "temperature": 0, "repetition_penalty": 1.0, **NO_THINKING}
-    reply = trial.chat(prompt, logprobs=True, return_tokens_as_token_ids=True, **greedy, **options)
+    reply = client.chat(prompt, logprobs=True, return_tokens_as_token_ids=True, **greedy, **options)
     positions = (reply.choice.get("logprobs") or {}).get("content")
     if not positions:
-        raise Failure("one token with logprobs", "its logprobs", "none", "a server that ignores logprobs")
+        raise ProbeFailure("one token with logprobs", "its logprobs", "none", "a server that ignores logprobs")
     return positions[0], reply.prompt_tokens or 0
 
 
 def by_id(position: Mapping[str, Any], ids: list[int]) -> dict[int, float]:
+    """Return the logprob of each of these token ids, and fail if one is missing or impossible."""
     found = {entry["token"]: entry["logprob"] for entry in position["top_logprobs"]}
     values = {token: found.get(f"token_id:{token}", math.nan) for token in ids}
     if not all(isinstance(value, (int, float)) and value <= ROUNDING for value in values.values()):
-        raise Failure(f"logprob_token_ids {ids}", "a logprob for each id", excerpt(found), CHOSEN_IDS)
+        raise ProbeFailure(f"logprob_token_ids {ids}", "a logprob for each id", excerpt(found), CHOSEN_IDS)
     return values
 
 
 def flaw(position: Mapping[str, Any]) -> str | None:
-    """What is wrong with the list of a greedy token."""
+    """Say what is wrong with the top logprobs of a greedy token, or return None if they are valid."""
     tokens = [entry["token"] for entry in position["top_logprobs"]]
     values = [entry["logprob"] for entry in position["top_logprobs"]]
     if len(tokens) != TOP or len(set(tokens)) != TOP:
@@ -95,20 +103,21 @@ def _is_logprob(value: object) -> bool:
     return isinstance(value, (int, float)) and FLOOR < value <= ROUNDING
 
 
-def _flaws(trial: Trial, requests: int) -> list[str]:
+def _flaws(client: ProbeClient, requests: int) -> list[str]:
     """Ask for this many lists, one after another, and say what is wrong with each bad one."""
     prompts = (f"Ticket {fresh_code()}. Name any animal." for _ in range(requests))
-    return [found for prompt in prompts if (found := flaw(first_position(trial, prompt, top_logprobs=TOP)[0]))]
+    return [found for prompt in prompts if (found := flaw(first_position(client, prompt, top_logprobs=TOP)[0]))]
 
 
-def _prompt(trial: Trial) -> None:
+def _check_prompt_logprobs(client: ProbeClient) -> None:
+    """Check that `prompt_logprobs` gives a finite value for every token of a prompt but the first."""
     prompt = f"Ticket {fresh_code()}. The sky is blue"
-    document = trial.post("/v1/completions", prompt=prompt, max_tokens=1, temperature=0, prompt_logprobs=1)
+    document = client.post("/v1/completions", prompt=prompt, max_tokens=1, temperature=0, prompt_logprobs=1)
     rows, tokens = document["choices"][0].get("prompt_logprobs") or [], document["usage"]["prompt_tokens"]
-    sound = [row for row in rows[1:] if row and all(_is_logprob(entry["logprob"]) for entry in row.values())]
-    if len(sound) != tokens - 1:
+    valid = [row for row in rows[1:] if row and all(_is_logprob(entry["logprob"]) for entry in row.values())]
+    if len(valid) != tokens - 1:
         wanted = f"a finite logprob for each of {tokens - 1} tokens"
-        raise Failure(f"{prompt} (prompt_logprobs 1)", wanted, f"one for {len(sound)}", "prompt-logprobs")
+        raise ProbeFailure(f"{prompt} (prompt_logprobs 1)", wanted, f"one for {len(valid)}", "prompt-logprobs")
 
 
 PROBE = Probe(
@@ -116,7 +125,8 @@ PROBE = Probe(
     "every list complete, finite, ordered and consistent",
     check,
     settings={"requests": Setting(count, 96), "concurrency": Setting(count, 8)},
-    turn=Turn.ALONE,  # where logprob_token_ids is unsupported, a neighbour's logprobs can come back in its place
+    # Where logprob_token_ids is unsupported, another request's logprobs can come back in its place.
+    scheduling=Scheduling.ALONE,
     fatal=True,
-    kills_without=("prompt-logprobs", "logprobs-decode-guard"),
+    crashes_without=("prompt-logprobs", "logprobs-decode-guard"),
 )

@@ -1,4 +1,4 @@
-"""A fresh code is found in a prompt that fills nearly the whole context."""
+"""The `needle` probe: the model must find a random code in a prompt that fills nearly the whole context."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import Any
 
 from ...model.probes import Mode, Subject
 from .. import recall, sizing
-from ..failures import Failure, Miss, Refused, excerpt
-from ..probe import FILLER, Probe, Trial, Turn, fresh_code
-from ..retries import settle
+from ..failures import HttpError, ProbeFailure, WrongAnswer, excerpt
+from ..probe import FILLER, Probe, ProbeClient, Scheduling, fresh_code
+from ..retries import with_retries
 from ..settings import Setting, count, fraction, list_of
 
-SLACK = 32  # tokens: codes differ in length, and so do the joins around them
-# A prompt that is prefilled in several chunks kills an engine that lacks logits-empty-guard.
+SLACK = 32  # spare tokens, because codes and the text around them do not always tokenize to the same length
+# The longest prompt for an engine that has users. A prefill in several chunks crashes one without logits-empty-guard.
 LIVE_TOKENS = 1024
 LONG_CONTEXT = (
     "attention at long context, since a short prompt works: attention-query-split, without which a bias of 2^31 bytes "
@@ -24,55 +24,62 @@ LONG_CONTEXT = (
 )
 
 
-def check(trial: Trial) -> str:
-    scale = sizing.measure(trial, lambda paragraphs: _prompt(paragraphs, 0, "123456").split(". ", 1)[1])
-    served = scale.server_limit
-    context = trial.subject.context or served
-    wanted = trial.settings["tokens"] or context
+def check(client: ProbeClient) -> str:
+    prompt_size = sizing.measure(client, lambda paragraphs: _prompt(paragraphs, 0, "123456").split(". ", 1)[1])
+    served = prompt_size.server_limit
+    context = client.subject.context or served
+    wanted = client.settings["tokens"] or context
     if not wanted:
-        raise Failure("POST /tokenize", "the served context", "none", "a server that is not vLLM: set needle.tokens")
+        raise ProbeFailure(
+            "POST /tokenize", "the served context", "none", "a server that is not vLLM: set needle.tokens"
+        )
     context = context or 2 * wanted
     if served and served < min(wanted, context):
-        raise Failure("POST /tokenize", f"a context of {context} tokens", f"a limit of {served}", "--max-model-len")
-    room = min(answer_room(trial.subject, trial.settings), context // 4)
-    size = min(wanted, min(context, served or context) - room, LIVE_TOKENS if trial.live else wanted)
-    paragraphs = scale.paragraphs_within(size - SLACK)
-    tokens, depths = scale.tokens(paragraphs), trial.settings["depths"]
-    # The control goes first, because a long prompt that leaves NaN in the KV cache can spoil short ones after it.
-    recalls = recall.works(replace(trial, settings={**trial.settings, "max_tokens": room}))
+        raise ProbeFailure(
+            "POST /tokenize", f"a context of {context} tokens", f"a limit of {served}", "--max-model-len"
+        )
+    reserved = min(answer_tokens(client.subject, client.settings), context // 4)
+    size = min(wanted, min(context, served or context) - reserved, LIVE_TOKENS if client.live else wanted)
+    paragraphs = prompt_size.paragraphs_within(size - SLACK)
+    tokens, depths = prompt_size.tokens(paragraphs), client.settings["depths"]
+    # The short control question goes first, because a long prompt can leave NaN in the KV cache and spoil later ones.
+    recalls = recall.works(replace(client, settings={**client.settings, "max_tokens": reserved}))
     try:
-        read = [settle(functools.partial(_find, trial, paragraphs, depth, tokens, room)) for depth in depths]
-    except Miss as miss:
-        raise miss.blaming(LONG_CONTEXT if recalls else recall.NO_RECALL) from None
+        read = [with_retries(functools.partial(_find, client, paragraphs, depth, tokens, reserved)) for depth in depths]
+    except WrongAnswer as wrong:
+        raise wrong.with_suspect(LONG_CONTEXT if recalls else recall.NO_RECALL) from None
     return f"found at {', '.join(f'{depth:.0%}' for depth in depths)} of {min(read)} tokens"
 
 
-def answer_room(subject: Subject, settings: Mapping[str, Any]) -> int:
-    """The tokens that the model may take to state a code."""
+def answer_tokens(subject: Subject, settings: Mapping[str, Any]) -> int:
+    """Return how many tokens the model may take to state a code."""
     return settings.get("max_tokens") or (2048 if subject.reasoning else 128)
 
 
 def _prompt(paragraphs: int, depth: float, code: str) -> str:
     before = round(paragraphs * depth)
-    # Letters of its own at the start keep the prompt out of the prefix cache, and cannot be taken for the code.
+    # A random title keeps the prompt out of the prefix cache. It is in letters, so that it is not taken for the code.
     title = fresh_code().translate(str.maketrans("0123456789", "bcdfghjklm"))
     haystack = f"{FILLER * before}The secret code is {code}. {FILLER * (paragraphs - before)}"
     return f"Text {title}. {haystack}\n\nWhat is the secret code?"
 
 
-def _find(trial: Trial, paragraphs: int, depth: float, tokens: int, room: int) -> int:
+def _find(client: ProbeClient, paragraphs: int, depth: float, tokens: int, reserved: int) -> int:
+    """Ask for a code hidden at this depth, and return the number of prompt tokens that the engine read."""
     code, request = fresh_code(), f"a code at {depth:.0%} of {tokens} tokens"
     try:
-        reply = trial.chat(_prompt(paragraphs, depth, code), max_tokens=room)
-    except Refused as refusal:
-        suspect = "--max-model-len" if refusal.status == 400 else refusal.suspect
-        raise Failure(request, code, refusal.got, suspect) from None
+        reply = client.chat(_prompt(paragraphs, depth, code), max_tokens=reserved)
+    except HttpError as error:
+        suspect = "--max-model-len" if error.status == 400 else error.suspect
+        raise ProbeFailure(request, code, error.got, suspect) from None
     read = reply.prompt_tokens or tokens
     if read < 0.95 * tokens - SLACK:
-        raise Failure(request, "the whole prompt read", f"a limit of {read} tokens", "a server that truncates prompts")
+        raise ProbeFailure(
+            request, "the whole prompt read", f"a limit of {read} tokens", "a server that truncates prompts"
+        )
     if code not in reply.content.replace(",", ""):
-        trial.ended(request, reply, room)
-        raise Miss(request, code, excerpt(reply.content))
+        client.require_finished(request, reply, reserved)
+        raise WrongAnswer(request, code, excerpt(reply.content))
     return read
 
 
@@ -82,7 +89,7 @@ PROBE = Probe(
     check,
     mode=Mode.BLOCK,
     settings={"tokens": Setting(count), "depths": Setting(list_of(fraction), (0.1, 0.5, 0.9))},
-    turn=Turn.ALONE,
-    kills_without=("logits-empty-guard",),
+    scheduling=Scheduling.ALONE,
+    crashes_without=("logits-empty-guard",),
     short_form=lambda settings: {"depths": [statistics.median_low(settings["depths"])]},
 )

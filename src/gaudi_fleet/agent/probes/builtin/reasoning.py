@@ -1,59 +1,62 @@
-"""Reasoning arrives apart from the content, and no marker of it leaks."""
+"""The `reasoning` probe: reasoning must arrive apart from the content, with no marker such as <think> in either."""
 
 from __future__ import annotations
 
 import itertools
 import re
 
-from ..failures import Miss, Unsure, excerpt
-from ..probe import Probe, Trial, manner
+from ..failures import Inconclusive, WrongAnswer, excerpt
+from ..probe import Probe, ProbeClient, stream_label
 from ..reply import Reply
-from ..retries import UNSURE_TRIES, settle, together
+from ..retries import INCONCLUSIVE_TRIES, in_parallel, with_retries
 
-# Hard enough that a model which may skip its thinking does not.
+# The question is hard enough that a model will think about it even if it may skip thinking.
 QUESTION = "What is the sum of the prime numbers between 50 and 70? Think it through, then answer briefly."
 MARKER = re.compile(r"</?think>|<\|channel\|?>|<channel\|>|\[/?THINK\]|</?seed:think>")
 THINKING = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
 SUSPECT = "--reasoning-parser, or --default-chat-template-kwargs"
 
 
-def check(trial: Trial) -> str:
-    # A request that says nothing of thinking is what users send, and is where template and parser can disagree.
-    def ask(asked: bool, stream: bool) -> Reply:
-        return _thinks(trial, stream) if asked else _answers(trial, stream)
+def check(client: ProbeClient) -> str:
+    # Users' requests usually leave thinking at its default, and that is where template and parser can disagree.
+    def ask(thinking_on: bool, stream: bool) -> Reply:
+        return _check_with_thinking(client, stream) if thinking_on else _check_answer(client, stream)
 
-    together(lambda case: ask(*case), itertools.product((True, False), (False, True)))
+    in_parallel(lambda case: ask(*case), itertools.product((True, False), (False, True)))
     return "reasoning apart from content, streamed and not"
 
 
-def _thinks(trial: Trial, stream: bool) -> Reply:
-    """One reply with reasoning is enough: a parser that does not work never gives any."""
-    for _ in range(UNSURE_TRIES):
-        reply = _answers(trial, stream, asked=True)
+def _check_with_thinking(client: ProbeClient, stream: bool) -> Reply:
+    """Require reasoning in one of a few replies. One is enough, since a broken parser never gives any."""
+    for _ in range(INCONCLUSIVE_TRIES):
+        reply = _check_answer(client, stream, thinking_on=True)
         if reply.reasoning.strip():
             return reply
-    raise Miss(_request(stream, True), "some reasoning", f"only the content {excerpt(reply.content)}", SUSPECT)
+    raise WrongAnswer(_request(stream, True), "some reasoning", f"only the content {excerpt(reply.content)}", SUSPECT)
 
 
-def _answers(trial: Trial, stream: bool, asked: bool = False) -> Reply:
-    request = _request(stream, asked)
+def _check_answer(client: ProbeClient, stream: bool, thinking_on: bool = False) -> Reply:
+    """Require a reply that has content, and no reasoning marker in either of its parts."""
+    request = _request(stream, thinking_on)
 
     def attempt() -> Reply:
-        reply = trial.chat(QUESTION, stream=stream, **(THINKING if asked else {}))
+        reply = client.chat(QUESTION, stream=stream, **(THINKING if thinking_on else {}))
         for part, text in (("content", reply.content), ("reasoning", reply.reasoning)):
             if leak := MARKER.search(text):
-                raise Miss(request, "no marker", f"{leak[0]} in the {part}: {excerpt(text)}", SUSPECT)
+                raise WrongAnswer(request, "no marker", f"{leak[0]} in the {part}: {excerpt(text)}", SUSPECT)
         if reply.content.strip():
             return reply
         if reply.finish == "length":
-            raise Unsure(request, "an answer", f"{trial.budget} tokens spent while thinking", "a reasoning loop")
-        raise Miss(request, "some content", f"only the reasoning {excerpt(reply.reasoning)}", SUSPECT)
+            raise Inconclusive(
+                request, "an answer", f"{client.max_tokens} tokens spent while thinking", "a reasoning loop"
+            )
+        raise WrongAnswer(request, "some content", f"only the reasoning {excerpt(reply.reasoning)}", SUSPECT)
 
-    return settle(attempt)
+    return with_retries(attempt)
 
 
-def _request(stream: bool, asked: bool) -> str:
-    return f"a sum of primes ({'thinking on' if asked else 'thinking by default'}, {manner(stream)})"
+def _request(stream: bool, thinking_on: bool) -> str:
+    return f"a sum of primes ({'thinking on' if thinking_on else 'thinking by default'}, {stream_label(stream)})"
 
 
 PROBE = Probe(

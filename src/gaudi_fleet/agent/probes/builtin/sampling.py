@@ -1,4 +1,4 @@
-"""Sampling parameters are obeyed, and stay with their own request."""
+"""The `sampling` probe: sampling parameters must be obeyed, and must not affect other requests in the batch."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import text
-from ..failures import Broken, Failure, Miss, excerpt
-from ..probe import NO_THINKING, Probe, Trial, Turn, fresh_code
+from ..failures import InvalidReply, ProbeFailure, WrongAnswer, excerpt
+from ..probe import NO_THINKING, Probe, ProbeClient, Scheduling, fresh_code
 from ..reply import Reply
-from ..retries import settle, together
+from ..retries import in_parallel, with_retries
 from ..settings import Setting, count
 
 QUESTION, WORD = "What is the capital of France?", "Paris"
@@ -22,99 +22,102 @@ SCHEMA = {
     "required": ["city"],
     "additionalProperties": False,
 }
-BYSTANDERS = 3
-ROWS = "structured-output-rows, so-row-owners, sampling-rows-refresh"
+PLAIN_REQUESTS = 3
+BATCH_ROW_FIXES = "structured-output-rows, so-row-owners, sampling-rows-refresh"
 IGNORED = "a server that ignores the parameter even when the request is alone"
 UNSTEADY = "logits that differ from one run to the next, as they do beside other traffic"
 
 
-def check(trial: Trial) -> str:
-    token = trial.tokenize(" banana")[-1]
-    piece = trial.post("/detokenize", tokens=[token])["prompt"].strip()
-    bystander: Callable[[], None] = functools.partial(_undisturbed, trial, piece, _ask(trial).text)
+def check(client: ProbeClient) -> str:
+    token = client.tokenize(" banana")[-1]
+    piece = client.post("/detokenize", tokens=[token])["prompt"].strip()
+    plain_request: Callable[[], None] = functools.partial(_check_plain_request, client, piece, _ask(client).text)
     constrained: list[tuple[Callable[[], None], str]] = [
-        (functools.partial(_biased, trial, token, piece), "logitsprocs-rows"),
-        (functools.partial(_censored, trial), "bad-words-index"),
-        (functools.partial(_structured, trial), ROWS),
+        (functools.partial(_check_logit_bias, client, token, piece), "logitsprocs-rows"),
+        (functools.partial(_check_bad_words, client), "bad-words-index"),
+        (functools.partial(_check_schema, client), BATCH_ROW_FIXES),
     ]
-    # Each request goes alone first. That is the control, after which a failure can be blamed on its neighbours.
-    for job, _ in constrained:
-        job()
-    mixed = constrained + [(bystander, ROWS)] * BYSTANDERS
-    for _ in range(trial.settings["rounds"]):
-        together(lambda pair: _under_load(*pair), mixed)
-    _seeds_repeat(trial)
-    rounds = text.count(trial.settings["rounds"], "round")
+    # Each request is sent alone first, so that a later failure can be blamed on the other requests in its batch.
+    for request, _ in constrained:
+        request()
+    mixed = constrained + [(plain_request, BATCH_ROW_FIXES)] * PLAIN_REQUESTS
+    for _ in range(client.settings["rounds"]):
+        in_parallel(lambda pair: _under_load(*pair), mixed)
+    _check_seed(client)
+    rounds = text.count(client.settings["rounds"], "round")
     return f"logit_bias, bad_words and a schema obeyed without a leak in {rounds}; seeds repeat"
 
 
-def _under_load(job: Callable[[], None], fixes: str) -> None:
+def _under_load(request: Callable[[], None], fixes: str) -> None:
+    """Send a request that has already passed alone, and name the fixes for batching if it now fails."""
     try:
-        job()
-    except Broken:
+        request()
+    except InvalidReply:
         raise
-    except Failure as failure:
-        raise failure.blaming(f"{fixes}, since the same request is right alone") from None
+    except ProbeFailure as failure:
+        raise failure.with_suspect(f"{fixes}, since the same request is right alone") from None
 
 
-def _ask(trial: Trial, prompt: str = QUESTION, **options: Any) -> Reply:
-    return trial.chat(prompt, **{"max_tokens": 48, "temperature": 0, **NO_THINKING, **options})
+def _ask(client: ProbeClient, prompt: str = QUESTION, **options: Any) -> Reply:
+    return client.chat(prompt, **{"max_tokens": 48, "temperature": 0, **NO_THINKING, **options})
 
 
-def _biased(trial: Trial, token: int, piece: str) -> None:
-    text = _ask(trial, logit_bias={str(token): 100}, max_tokens=4).text
+def _check_logit_bias(client: ProbeClient, token: int, piece: str) -> None:
+    text = _ask(client, logit_bias={str(token): 100}, max_tokens=4).text
     if not text.strip() or text.replace(piece, "").strip():
         # No model can resist such a bias, and without the fix vllm-gaudi ignores it even in a batch of one.
-        raise Failure(f"logit_bias of 100 on {piece!r}", "that token alone", excerpt(text), "logitsprocs-rows")
+        raise ProbeFailure(f"logit_bias of 100 on {piece!r}", "that token alone", excerpt(text), "logitsprocs-rows")
 
 
-def _censored(trial: Trial) -> None:
-    reply = _ask(trial, bad_words=[WORD], return_token_ids=True)
+def _check_bad_words(client: ProbeClient) -> None:
+    reply = _ask(client, bad_words=[WORD], return_token_ids=True)
     if WORD not in reply.text:
         return
-    # vLLM bans the word's usual tokens. A stubborn model may spell it with others, through no fault of the engine.
-    plain, spaced = trial.tokenize(WORD), trial.tokenize(f" {WORD}")
+    # vLLM bans only the word's usual tokens. A model may spell it with others, which is not the engine's fault.
+    plain, spaced = client.tokenize(WORD), client.tokenize(f" {WORD}")
     banned = [plain, spaced] if len(spaced) == len(plain) else [plain]
     ids = reply.choice.get("token_ids")
     if not ids or any(ids[start : start + len(plain)] in banned for start in range(len(ids))):
-        raise Failure(f"{QUESTION} (bad_words {WORD})", f"no {WORD}", excerpt(reply.text), IGNORED)
+        raise ProbeFailure(f"{QUESTION} (bad_words {WORD})", f"no {WORD}", excerpt(reply.text), IGNORED)
 
 
-def _structured(trial: Trial) -> None:
-    reply = _ask(trial, response_format={"type": "json_schema", "json_schema": {"name": "city", "schema": SCHEMA}})
-    # The grammar allows any amount of white space, so a reply that was cut need only be on its way.
+def _check_schema(client: ProbeClient) -> None:
+    reply = _ask(client, response_format={"type": "json_schema", "json_schema": {"name": "city", "schema": SCHEMA}})
+    # The grammar allows any amount of white space, so a reply that was cut need only begin like a valid one.
     written = "".join(reply.content.split())
     valid = [json.dumps({"city": city}, separators=(",", ":")) for city in CITIES]
     if written not in valid and not (reply.finish == "length" and any(text.startswith(written) for text in valid)):
-        raise Failure(f"{QUESTION} (JSON schema)", " or ".join(valid), excerpt(reply.content), IGNORED)
+        raise ProbeFailure(f"{QUESTION} (JSON schema)", " or ".join(valid), excerpt(reply.content), IGNORED)
 
 
-def _undisturbed(trial: Trial, piece: str, alone: str) -> None:
-    """A plain request shows no sign of a neighbour's schema, bias or ban that its answer `alone` does not show."""
+def _check_plain_request(client: ProbeClient, piece: str, alone: str) -> None:
+    """Check that a plain request shows no sign of another's schema, bias or ban, beyond what it showed `alone`."""
 
     def signs(text: str) -> tuple[bool, ...]:
         return text.lstrip().startswith("{"), piece * 2 in "".join(text.split()), WORD not in text
 
-    text = _ask(trial).text
+    text = _ask(client).text
     if any(now and not before for now, before in zip(signs(text), signs(alone), strict=True)):
-        raise Failure(f"{QUESTION} (plain, beside constrained requests)", "a plain answer", excerpt(text))
+        raise ProbeFailure(f"{QUESTION} (plain, beside constrained requests)", "a plain answer", excerpt(text))
 
 
-def _seeds_repeat(trial: Trial) -> None:
+def _check_seed(client: ProbeClient) -> None:
+    """Check that the same seed gives the same text twice."""
+
     def twice(request: str, **options: Any) -> None:
-        first, second = (_ask(trial, "Tell me a story.", max_tokens=24, **options).text for _ in range(2))
+        first, second = (_ask(client, "Tell me a story.", max_tokens=24, **options).text for _ in range(2))
         if first != second:
-            raise Miss(f"{request}, twice in sequence", excerpt(first), excerpt(second), UNSTEADY)
+            raise WrongAnswer(f"{request}, twice in sequence", excerpt(first), excerpt(second), UNSTEADY)
 
     def seeded() -> None:
         seed = int(fresh_code())
         twice(f"seed {seed}", temperature=1, seed=seed)
 
     try:
-        settle(seeded)
-    except Miss as miss:
-        twice("temperature 0")  # The control. If it fails, its own failure is the one to report.
-        raise miss.blaming("seeded-sampling, since a greedy answer does repeat") from None
+        with_retries(seeded)
+    except WrongAnswer as wrong:
+        twice("temperature 0")  # If even greedy answers differ, the seed is not at fault, and this raises instead.
+        raise wrong.with_suspect("seeded-sampling, since a greedy answer does repeat") from None
 
 
 PROBE = Probe(
@@ -122,8 +125,8 @@ PROBE = Probe(
     "logit_bias, bad_words, a schema and a seed obeyed, with no leak",
     check,
     settings={"rounds": Setting(count, 3)},
-    turn=Turn.ALONE,  # logits move with the size of the batch, which would break a seed's repeat
+    scheduling=Scheduling.ALONE,  # Logits vary with the size of the batch, so a seed would not repeat.
     fatal=True,
-    kills_without=("bad-words-index", "so-row-owners", "seeded-sampling"),
+    crashes_without=("bad-words-index", "so-row-owners", "seeded-sampling"),
     second_run=False,
 )

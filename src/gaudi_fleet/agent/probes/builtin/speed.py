@@ -1,4 +1,4 @@
-"""A short warm measurement of decoding, held against the previous release's when there is one."""
+"""The `speed` probe: measures warm decoding briefly, and compares it with the previous release's speed, if known."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import statistics
 from collections.abc import Callable
 
 from ...model.probes import Reading
-from ..failures import Failure, Unsure
-from ..probe import FILLER, Probe, Trial, Turn, fresh_code
-from ..retries import together
+from ..failures import Inconclusive, ProbeFailure
+from ..probe import FILLER, Probe, ProbeClient, Scheduling, fresh_code
+from ..retries import in_parallel
 from ..settings import Setting
 from ..timing import Timing, time_answer
 
@@ -22,44 +22,49 @@ READINGS, PAUSE_SECONDS = 3, 1.0
 UNIT = "tokens/s per stream"
 
 
-def check(trial: Trial) -> Reading:
-    streams = min(trial.subject.max_seqs or STREAMS, STREAMS)
-    tokens = max(trial.settings["max_tokens"] or TOKENS, FEWEST_EVENTS)
+def check(client: ProbeClient) -> Reading:
+    streams = min(client.subject.max_seqs or STREAMS, STREAMS)
+    tokens = max(client.settings["max_tokens"] or TOKENS, FEWEST_EVENTS)
     request = f"{streams} x {tokens} tokens"
-    baseline = None if trial.live else trial.settings["baseline"]  # users' requests slow a live engine down
+    baseline = None if client.live else client.settings["baseline"]  # Users' requests slow a live engine down.
 
     def answer(_: int) -> Timing:
         prompt = f"Ticket {fresh_code()}. {FILLER}Tell me a story."
-        return time_answer(trial.transport, trial.subject.model, prompt, tokens, trial.settings["timeout"])
+        return time_answer(client.transport, client.subject.model, prompt, tokens, client.settings["timeout"])
 
     def one_round() -> float:
-        paces = [found for timing in together(answer, range(streams)) if (found := pace(timing))]
-        if not paces:
-            raise Unsure(request, "tokens one by one", "too few events to time", "a proxy that buffers, or ignore_eos")
-        return statistics.median(paces)
+        rates = [found for timing in in_parallel(answer, range(streams)) if (found := decode_rate(timing))]
+        if not rates:
+            raise Inconclusive(
+                request, "tokens one by one", "too few events to time", "a proxy that buffers, or ignore_eos"
+            )
+        return statistics.median(rates)
 
-    together(answer, range(streams))  # compiles the graphs
+    in_parallel(answer, range(streams))  # This round compiles the graphs, and is not timed.
     if baseline is None:
         try:
-            figure = steady(one_round)
-        except Unsure as unsure:
-            return Reading(unsure.got)
+            figure = steady_rate(one_round)
+        except Inconclusive as inconclusive:
+            return Reading(inconclusive.got)
         return Reading(f"{figure:.1f} {UNIT}", figure)
 
-    least, figures = baseline * (1 - trial.settings["tolerance"]), []
+    least, figures = baseline * (1 - client.settings["tolerance"]), []
     for attempt in range(READINGS):
-        # Whatever disturbs an engine slows it down, so one quick reading outweighs the slow ones before it.
-        trial.transport.aborted.wait(attempt * PAUSE_SECONDS)
-        figures.append(figure := steady(one_round))
+        # Whatever disturbs an engine slows it down, so one fast reading outweighs the slow ones before it.
+        client.transport.aborted.wait(attempt * PAUSE_SECONDS)
+        figures.append(figure := steady_rate(one_round))
         if figure >= least:
             return Reading(f"{figure:.1f} {UNIT}, {figure / baseline - 1:+.0%} on {baseline:.1f}", figure)
-    wanted = f"at least {least:.1f} {UNIT} ({baseline:.1f} less {trial.settings['tolerance']:.0%})"
+    wanted = f"at least {least:.1f} {UNIT} ({baseline:.1f} less {client.settings['tolerance']:.0%})"
     got = ", then ".join(f"{figure:.1f}" for figure in figures)
-    raise Failure(request, wanted, got, "a slower image or flags; else a throttled card or a busy host")
+    raise ProbeFailure(request, wanted, got, "a slower image or flags; else a throttled card or a busy host")
 
 
-def pace(timing: Timing) -> float | None:
-    """Tokens a second, from the median slope between any two events (Theil-Sen): a late or bunched few do not count."""
+def decode_rate(timing: Timing) -> float | None:
+    """Return the tokens per second of one stream, or None if it had too few events to time.
+
+    The rate is the median slope over all pairs of events (Theil-Sen), so a few late or bunched ones do not move it.
+    """
     if len(timing.arrivals) < FEWEST_EVENTS:
         return None
     stride = math.ceil(len(timing.arrivals) / 64)
@@ -68,8 +73,8 @@ def pace(timing: Timing) -> float | None:
     return timing.tokens / len(timing.arrivals) / gap if gap > 0 else None
 
 
-def steady(one_round: Callable[[], float]) -> float:
-    """The mean of the first two rounds in a row that agree, or the median of all if none do."""
+def steady_rate(one_round: Callable[[], float]) -> float:
+    """Repeat rounds until two in a row agree, and return their mean. If none do, return the median of all."""
     rounds = [one_round()]
     while len(rounds) < MOST_ROUNDS:
         rounds.append(one_round())
@@ -96,5 +101,5 @@ PROBE = Probe(
     "decoding within the tolerance of its baseline, if it has one",
     check,
     settings={"tolerance": Setting(_share, 0.15), "baseline": Setting(_rate)},
-    turn=Turn.ALONE,
+    scheduling=Scheduling.ALONE,
 )

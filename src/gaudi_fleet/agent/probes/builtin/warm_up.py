@@ -1,13 +1,13 @@
-"""Representative shapes are compiled before users arrive: each is sent until it comes back quickly."""
+"""The `warm-up` probe: compiles common shapes before users arrive, by sending each until it is answered quickly."""
 
 from __future__ import annotations
 
 import time
 
 from .. import sizing
-from ..failures import Failure
-from ..probe import FILLER, OWN_SAMPLING, Probe, Trial, Turn, fresh_code
-from ..retries import together
+from ..failures import ProbeFailure
+from ..probe import FILLER, MODEL_SAMPLING, Probe, ProbeClient, Scheduling, fresh_code
+from ..retries import in_parallel
 from ..settings import Setting, count, list_of, seconds
 
 SHORT = 64  # tokens in each prompt of a batch
@@ -17,14 +17,16 @@ TRIES = 3  # a batch forms differently each time, and so can meet a second cold 
 LARGEST_BATCH = 32
 
 
-def check(trial: Trial) -> str:
-    longest = (trial.subject.context or 4096) * 3 // 4
-    widest = min(trial.subject.max_seqs or 8, LARGEST_BATCH)
-    batches = trial.settings["batches"] or sorted({min(1 << power, widest) for power in range(1, 6)})
-    shapes = [(1, tokens) for tokens in sorted({min(tokens, longest) for tokens in trial.settings["lengths"]})]
+def check(client: ProbeClient) -> str:
+    longest = (client.subject.context or 4096) * 3 // 4
+    widest = min(client.subject.max_seqs or 8, LARGEST_BATCH)
+    batches = client.settings["batches"] or sorted({min(1 << power, widest) for power in range(1, 6)})
+    shapes = [(1, tokens) for tokens in sorted({min(tokens, longest) for tokens in client.settings["lengths"]})]
     shapes += [(batch, SHORT) for batch in batches]
-    scale = sizing.measure(trial, lambda paragraphs: _prompt("123456", paragraphs))
-    slowest = max(_warm(trial, batch, tokens, scale.paragraphs_within(tokens - MARGIN)) for batch, tokens in shapes)
+    prompt_size = sizing.measure(client, lambda paragraphs: _prompt("123456", paragraphs))
+    slowest = max(
+        _warm(client, batch, tokens, prompt_size.paragraphs_within(tokens - MARGIN)) for batch, tokens in shapes
+    )
     return f"{len(shapes)} shapes, the slowest in {slowest:.1f} s"
 
 
@@ -32,20 +34,22 @@ def _prompt(code: str, paragraphs: int) -> str:
     return f"Ticket {code}. {FILLER * paragraphs}Tell me a story."
 
 
-def _warm(trial: Trial, batch: int, tokens: int, paragraphs: int) -> float:
+def _warm(client: ProbeClient, batch: int, tokens: int, paragraphs: int) -> float:
+    """Send a batch of this shape until it is answered in time, and return how many seconds that took."""
+
     def send(_: int) -> None:
         # The sampler's graph must be that of an ordinary request. A temperature or `min_tokens` would change it.
         decoded = DECODED_TOGETHER if batch > 1 else DECODED_ALONE
-        trial.chat(_prompt(fresh_code(), paragraphs), max_tokens=decoded, ignore_eos=True, **OWN_SAMPLING)
+        client.chat(_prompt(fresh_code(), paragraphs), max_tokens=decoded, ignore_eos=True, **MODEL_SAMPLING)
 
-    limit: float = trial.settings["within"]
+    limit: float = client.settings["within"]
     for _ in range(TRIES):
         started = time.monotonic()
-        together(send, range(batch))
+        in_parallel(send, range(batch))
         if (took := time.monotonic() - started) <= limit:
             return took
     request = f"{batch} x about {tokens} tokens, for the {TRIES}rd time"
-    raise Failure(
+    raise ProbeFailure(
         request,
         f"an answer within {limit:g} s",
         f"{took:.1f} s",
@@ -62,7 +66,7 @@ PROBE = Probe(
         "batches": Setting(list_of(count)),
         "within": Setting(seconds, 20.0),
     },
-    turn=Turn.ALONE,
+    scheduling=Scheduling.ALONE,
     fatal=True,
-    kills_without=("logits-empty-guard",),
+    crashes_without=("logits-empty-guard",),
 )

@@ -20,14 +20,14 @@ def engine(tmp_path_factory):
         yield engine
 
 
-def lost_at(engine, parameter, fate, suite, *, answers_first=False):
-    """The results by name, from an engine that meets its fate at the first request with this parameter."""
+def failing_at(engine, parameter, failing_reply, suite, *, answers_first=False):
+    """Return the results by name, from an engine that fails from the first request with this parameter on."""
     lost = []
 
     def script(path, body):
         was_lost = bool(lost)
         lost.extend({parameter} & body.keys())
-        return fate(path, body) if (was_lost if answers_first else lost) else relayed(engine, path, body)
+        return failing_reply(path, body) if (was_lost if answers_first else lost) else relayed(engine, path, body)
 
     with scripted(script) as url:
         return {result.probe: result for result in run(url, suite)}
@@ -38,7 +38,7 @@ def lost_at(engine, parameter, fate, suite, *, answers_first=False):
     [("prompt_logprobs", DEAD, "logprobs", "prompt-logprobs"), ("seed", CUT, "sampling", "seeded-sampling")],
 )
 def test_a_death_in_a_probe_that_only_warns_blocks_and_ends_the_run(engine, parameter, reply, probe, fix):
-    results = lost_at(engine, parameter, lambda *_: reply, choose(LAGUNA.subject, QUICK))
+    results = failing_at(engine, parameter, lambda *_: reply, choose(LAGUNA.subject, QUICK))
     assert [name for name, result in results.items() if result.blocks] == [probe]
     assert fix in results[probe].suspect
     assert f"`{probe}: off` skips it" in results[probe].suspect
@@ -49,7 +49,7 @@ def test_a_hang_costs_two_timeouts_and_not_one_for_each_probe_left(engine):
     waits = []
     entries = {"health": {"mode": "block", "timeout": 3}, "sampling": {"mode": "warn", "timeout": 3}, "speed": "warn"}
     suite = suite_with(LAGUNA.subject, entries)
-    results = lost_at(engine, "logit_bias", lambda *_: waits.append(1) or HUNG, suite)
+    results = failing_at(engine, "logit_bias", lambda *_: waits.append(1) or HUNG, suite)
     assert results["sampling"].blocks
     assert "killed or hung" in results["sampling"].suspect
     assert len(waits) == 2
@@ -57,7 +57,7 @@ def test_a_hang_costs_two_timeouts_and_not_one_for_each_probe_left(engine):
 
 def test_a_death_just_after_the_last_reply_of_the_last_probe_blocks(engine):
     suite = suite_with(LAGUNA.subject, {"logprobs": {"mode": "warn", "requests": 2}})
-    result = lost_at(engine, "prompt_logprobs", lambda *_: DEAD, suite, answers_first=True)["logprobs"]
+    result = failing_at(engine, "prompt_logprobs", lambda *_: DEAD, suite, answers_first=True)["logprobs"]
     assert (result.blocks, result.verdict) == (True, Verdict.FAIL)
     assert result.request.startswith("afterwards")
 
@@ -68,7 +68,7 @@ def test_garbage_that_a_probe_leaves_behind_blocks_if_the_needle_does(engine, ne
         return relayed(engine, path, body, lambda text: text.replace("The secret code is ", '!!!", "was": "'))
 
     suite = suite_with(LAGUNA.subject, {"health": "block", "needle": needle, "sampling": "warn"})
-    result = lost_at(engine, "seed", garbled, suite)["sampling"]
+    result = failing_at(engine, "seed", garbled, suite)["sampling"]
     assert (result.blocks, "left the engine giving wrong answers" in result.suspect) == (blocks, blocks)
 
 
@@ -77,13 +77,13 @@ def test_an_error_from_an_engine_that_lives_on_only_warns(engine):
         return DEAD if "seed" in body else relayed(engine, path, body)
 
     suite = suite_with(LAGUNA.subject, {"health": "block", "sampling": "warn", "exact": "warn"})
-    result = lost_at(engine, "seed", refuses_seeds, suite)["sampling"]
+    result = failing_at(engine, "seed", refuses_seeds, suite)["sampling"]
     assert (result.verdict, result.blocks) == (Verdict.FAIL, False)
 
 
 def test_of_probes_that_run_at_once_those_that_got_no_reply_are_named(engine):
     suite = suite_with(LAGUNA.subject, {"exact": "warn", "reasoning": "warn"})
-    results = lost_at(engine, "messages", lambda *_: DEAD, suite)
+    results = failing_at(engine, "messages", lambda *_: DEAD, suite)
     assert results["exact"].blocks
     assert "one of exact, reasoning, which run at once" in results["exact"].suspect
 
@@ -106,7 +106,7 @@ def test_a_dead_engine_blocks_even_if_health_is_off_and_every_probe_has_passed(k
     assert result.blocks
 
 
-def test_a_hang_blocks_even_if_the_api_server_goes_on_refusing_chats_for_want_of_a_template():
+def test_a_hang_blocks_even_if_the_api_server_goes_on_refusing_chats_for_lack_of_a_template():
     suite = suite_with(GEMMA.subject, {"health": {"mode": "off", "timeout": 1}, "mine": {"command": ["false"]}})
     with scripted(lambda path, body: NO_TEMPLATE if "messages" in body else HUNG) as url:
         (result,) = run(url, suite)

@@ -1,0 +1,85 @@
+"""Checks after each stage of probes that the engine still works, so that a crash is blamed on the right probe."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..model.probes import Mode, Result, Suite, Verdict
+from . import recall
+from .builtin import embedding, health, needle, probe_for
+from .failures import HttpError, InvalidReply, ProbeFailure, failure_of
+from .http import ENGINE_LOG, Transport
+from .probe import ProbeClient
+from .retries import with_retries, with_second_run
+
+
+class LivenessCheck:
+    """Asks the engine one short question. Any valid reply shows that it is alive.
+
+    Once the engine has answered correctly, it must go on doing so. As in the watchdog, a wrong answer counts only if
+    the probe that asks this kind of question (needle or embedding) is a blocking one.
+    """
+
+    def __init__(self, transport: Transport, suite: Suite) -> None:
+        chosen = {choice.name: choice for choice in suite.choices}
+        similar_probe = chosen.get("embedding" if suite.subject.embedding else "needle")
+        self._judges_answers, self._was_right = similar_probe is not None and similar_probe.mode is Mode.BLOCK, False
+        tokens = (
+            needle.answer_tokens(suite.subject, similar_probe.settings)
+            if similar_probe and self._judges_answers
+            else health.TOKENS
+        )
+        # Another probe's timeout may be too short for a cold graph, and would make a healthy engine count as hung.
+        timeout = health.PROBE.with_defaults(chosen["health"].settings if "health" in chosen else {})["timeout"]
+        self._client = ProbeClient(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens})
+
+    def run(self) -> ProbeFailure | None:
+        """Return the failure that shows the engine to be dead, hung or wrong, or None if it still works."""
+        try:
+            if self._was_right:
+                with_second_run(lambda: with_retries(self._ask))
+            else:
+                self._ask()
+        except Exception as error:
+            failure = failure_of(error)
+            return failure if self._was_right or may_be_dead(failure) else None
+        self._was_right = self._judges_answers
+        return None
+
+    def _ask(self) -> None:
+        if self._client.subject.embedding:
+            embedding.check(self._client)
+            return
+        try:
+            recall.ask(self._client)
+        except HttpError as error:
+            if not may_be_dead(error):
+                # Without a chat template the API server refuses chats itself, so only a completion tests the engine.
+                self._client.post("/v1/completions", prompt=health.QUESTION, max_tokens=1)
+            raise
+
+
+def may_be_dead(failure: ProbeFailure | None) -> bool:
+    """Whether a dead or hung engine could cause this failure. A status below 500 comes only from a live server."""
+    return isinstance(failure, InvalidReply) and not (isinstance(failure, HttpError) and failure.status < 500)
+
+
+def blame(result: Result, loss: ProbeFailure, culprits: Sequence[str]) -> Result:
+    """Rewrite a probe's result to say that the engine stopped working during it. It then blocks, whatever its mode.
+
+    `culprits` names the probes that were running, and `loss` is the failure of the liveness check.
+    """
+    who = "this probe" if len(culprits) == 1 else f"one of {', '.join(culprits)}, which run at once,"
+    if isinstance(loss, InvalidReply):
+        fixes = " or ".join(fix for name in culprits for fix in probe_for(name).crashes_without)
+        effect = f"killed or hung the engine{f', perhaps for want of {fixes}' if fixes else ''}: read its log"
+    else:
+        effect = "left the engine giving wrong answers"
+    skip = f"`{culprits[0]}: off` skips it" if len(culprits) == 1 else "`off` skips a probe"
+    own_suspect = f"{result.suspect}; and " if result.suspect not in ("", ENGINE_LOG) else ""
+    suspect = f"{own_suspect}that {who} {effect}; {skip}"
+    lost = replace(result, mode=Mode.BLOCK, verdict=Verdict.FAIL, suspect=suspect, figure=None, minor=False)
+    if result.verdict is Verdict.PASS:
+        return replace(lost, request=f"afterwards, {loss.request}", limit=loss.wanted, measured=loss.got)
+    return replace(lost, measured=f"{result.measured}; a short question then got {loss.got}")
