@@ -1,7 +1,6 @@
 """What a deploy makes of a host's faults, on an empty host and on one that serves. Every reading is synthetic."""
 
 from dataclasses import replace
-from unittest.mock import MagicMock
 
 import pytest
 
@@ -11,9 +10,6 @@ from gaudi_fleet.agent.model.replica import Phase, graph_cache
 from gaudi_fleet.agent.model.survey import Machine, Mount
 from gaudi_fleet.plan import planner, preflight, provision, targets
 from gaudi_fleet.plan.model import Consent
-from gaudi_fleet.roles.steps.weights import fetch_weights
-from gaudi_fleet.run.display import Display
-from gaudi_fleet.run.state import Run, RunKind
 from gaudi_fleet.spec.model import Weights
 from support import provision_fleet
 from support.simulated import CARDS, IDLE, World, contents, fleet_of, service
@@ -178,17 +174,3 @@ def test_abandoned_files_that_fill_the_disk_do_not_block_the_download_that_delet
     folder = world.plan(fleet).services[0].target.release.weights
     world.surveys["g1"] = replace(IDLE, free_bytes={MODELS: 30 * GB}, reclaimable_weights={folder: 40 * GB})
     assert sized_plan(world, fleet, 60 * GB).problems == ()
-
-
-@pytest.mark.parametrize("planned_size", [60 * GB, 0])
-def test_disk_is_judged_again_after_the_pull_and_before_the_download(planned_size):
-    world, fleet = World.of(1), fleet_of(service("a", 1))
-    plan = sized_plan(world, fleet, planned_size)
-    run = Run(MagicMock(fleet=fleet), Display(), RunKind.DEPLOY)
-    run.update(world.observe())
-    run.proposal = MagicMock(plan=plan, weights=plan.targets)
-    run.hosts.survey.return_value = replace(IDLE, free_bytes={MODELS: 50 * GB})
-    run.hosts["g1"].call.return_value = Revision("org/model", "c", "c", 60 * GB)
-    assert not fetch_weights.run_on(run, "g1")
-    assert "has 50.0 GB free, and 61.0 GB are needed" in problems(run)
-    run.hosts["g1"].job.assert_not_called()

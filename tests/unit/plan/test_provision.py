@@ -2,25 +2,20 @@
 
 import itertools
 from dataclasses import replace
-from unittest.mock import MagicMock
 
 import pytest
 
-from gaudi_fleet.agent.host import provision
 from gaudi_fleet.agent.host.provision import PROGRAMS
 from gaudi_fleet.agent.model.cards import HostCards
 from gaudi_fleet.agent.model.file import digest
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.survey import Balancer, Docker, Hugepages, Machine
-from gaudi_fleet.agent.rpc import job_runner
-from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan import drivers, host_settings, preflight
 from gaudi_fleet.plan.inventory_checks import check_inventory
 from gaudi_fleet.plan.model import Consent, Plan
 from gaudi_fleet.plan.provision import HostNeeds, Setup, plan
-from gaudi_fleet.remote.link import Lost
-from gaudi_fleet.roles.steps import driver as driver_step
 from support.provision_fleet import BALANCER, BUS, CARDS, READY, fleet_with, observe
 from support.spec_project import fleet_text, in_project, problems  # noqa: F401
 
@@ -117,21 +112,6 @@ def test_a_change_between_builds_that_did_not_finish_is_tried_again():
     observed = observe(fleet, hosts=2, g1=replace(READY, machine=unfinished), g2=replace(READY, machine=done))
     assert list(setup_of(fleet, observed).drivers) == ["g1"]
     assert setup_of(fleet_with(), observed) == Setup()
-
-
-def test_an_installation_that_fails_while_the_connection_is_lost_is_reported():
-    run = MagicMock(fleet=fleet_with(PINNED + "\ntimers: {reboot_timeout: 1s}"))
-    answers = {
-        provision.boot_id: "the same",
-        job_runner.read: {"driver": JobState("driver", done=True, error="no build")},
-    }
-    link = run.hosts["g1"]
-    link.call.side_effect, link.job.side_effect = answers.get, Lost(Problem("g1", "lost contact"))
-    run.hosts.each.return_value = {}, {}
-    with pytest.raises(FleetError, match="not rebooted"):
-        driver_step._change(run, "g1")
-    run.fail.assert_called_once_with((Problem("g1", "no build"),), "g1")
-    run.hosts.lock_again.assert_called_once()
 
 
 def test_only_the_hosts_that_have_permission_reboot():

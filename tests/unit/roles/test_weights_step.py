@@ -1,0 +1,32 @@
+"""The step that downloads weights checks the disk again first, since the images have taken some of it."""
+
+from dataclasses import replace
+from unittest.mock import MagicMock
+
+import pytest
+
+from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.plan import planner, targets
+from gaudi_fleet.plan.model import Consent
+from gaudi_fleet.roles.steps.weights import fetch_weights
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.state import Run, RunKind
+from support.simulated import IDLE, World, fleet_of, service
+
+GB = 10**9
+
+
+@pytest.mark.parametrize("planned_size", [60 * GB, 0])
+def test_disk_is_judged_again_after_the_pull_and_before_the_download(planned_size):
+    world, fleet = World.of(1), fleet_of(service("a", 1))
+    revisions = {"a": Revision("org/model", "main", "c" * 40, planned_size)}
+    wanted = targets.deploy_targets(fleet, world.observe().topology, revisions)
+    plan = planner.plan(fleet, world.observe(), wanted, Consent())
+    run = Run(MagicMock(fleet=fleet), Display(), RunKind.DEPLOY)
+    run.update(world.observe())
+    run.proposal = MagicMock(plan=plan, weights=plan.targets)
+    run.hosts.survey.return_value = replace(IDLE, free_bytes={fleet.weights.path: 50 * GB})
+    run.hosts["g1"].call.return_value = Revision("org/model", "c", "c", 60 * GB)
+    assert not fetch_weights.run_on(run, "g1")
+    assert "has 50.0 GB free, and 61.0 GB are needed" in "\n".join(map(str, run.problems))
+    run.hosts["g1"].job.assert_not_called()
