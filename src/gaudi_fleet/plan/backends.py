@@ -16,12 +16,12 @@ def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -
     below_count = {
         name for name, each in fleet.services.items() if len(observed.by_service.get(name, ())) < each.replicas
     }
-    strays = {existing.key for existing in observed.strays}
+    departed = {existing.key for existing in observed.departed}
 
     def wanted(placed: Placed) -> bool:
         if placed.host not in observed.surveys and observed.hold_on(placed.host, placed.replica.name):
             return False  # Its host does not know of the hold, and would open the gate when it comes back.
         # A host that has left the inventory goes on serving until its replicas have been replaced elsewhere.
-        return (placed.host, placed.replica.name) not in strays or placed.replica.service in below_count
+        return (placed.host, placed.replica.name) not in departed or placed.replica.service in below_count
 
     return tuple(filter(wanted, placement(observed, pending)))

@@ -22,7 +22,7 @@ def placement(
     placed = {existing.key: Placed(existing.host, existing.address, existing.replica) for existing in observed.replicas}
     placed |= {
         existing.key: Placed(existing.host, existing.address, existing.replica)
-        for existing in observed.strays
+        for existing in observed.departed
         if existing.host not in forget
     }
     for step in pending:

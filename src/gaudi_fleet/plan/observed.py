@@ -107,7 +107,7 @@ class Observed:
         )
 
     @cached_property
-    def strays(self) -> tuple[ObservedReplica, ...]:
+    def departed(self) -> tuple[ObservedReplica, ...]:
         """The replicas that the ledger records on hosts which are no longer Gaudi hosts of the inventory."""
         gaudi = set(self.topology.gaudi)
         return tuple(

@@ -208,8 +208,8 @@ def _unreachable(host: str, why: str) -> Problem:
 
 
 def _notes_on_departed_hosts(observed: Observed, consent: Consent) -> Iterator[str]:
-    for host in sorted({existing.host for existing in observed.strays} - consent.forget):
-        names = ", ".join(existing.replica.name for existing in observed.strays if existing.host == host)
+    for host in sorted({existing.host for existing in observed.departed} - consent.forget):
+        names = ", ".join(existing.replica.name for existing in observed.departed if existing.host == host)
         yield (
             f"{host} has left the inventory with {names} on it, which may still run, and serves until replaced; "
             f"put it back to have them removed, or say `--data forget={host}`"

@@ -73,7 +73,7 @@ def pruning(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequence[A
 
 def needed_artifacts(fleet: Fleet, observed: Observed) -> NeededArtifacts:
     """Return what each replica's current and previous release use, and the fleet file's, which may be staged."""
-    replicas = [existing.replica for existing in (*observed.replicas, *observed.strays)]
+    replicas = [existing.replica for existing in (*observed.replicas, *observed.departed)]
     replicas += [status.replica for survey in observed.surveys.values() for status in survey.replicas]
     used = {each.release for replica in replicas for each in (replica.current, replica.previous) if each}
     releases = [observed.releases[id] for id in used if id in observed.releases]

@@ -48,7 +48,7 @@ class ServicePlanner:
         self._keep_ports = wanted > 1 and any(host not in observed.surveys for host in observed.topology.balancers)
         taken = {
             replica_number(existing.replica.name)
-            for existing in (*self.replicas, *observed.strays)
+            for existing in (*self.replicas, *observed.departed)
             if existing.replica.service == name
         }
         self._names = (f"{name}-{n}" for n in itertools.count(1) if n not in taken)

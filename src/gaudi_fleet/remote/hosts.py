@@ -89,7 +89,7 @@ class Hosts:
     def check_new_names(self, observed: Observed, plan: Plan) -> None:
         """Ask the balancers about the hosts that are to get their first replica, before anything is downloaded."""
         if new := {step.host for step in plan.steps} - {
-            existing.host for existing in (*observed.replicas, *observed.strays)
+            existing.host for existing in (*observed.replicas, *observed.departed)
         }:
             check_names(
                 self.topology, self._look_up(self.topology.addresses[host] for host in self.topology.gaudi), new

@@ -74,7 +74,7 @@ class FleetStatus:
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[tuple[str, str], Receipt]) -> FleetStatus:
     """Build the report. `receipts` has each replica's latest probe results, by host and replica name."""
     rows = tuple(
-        _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.strays)
+        _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.departed)
     )
     services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
