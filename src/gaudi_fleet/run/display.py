@@ -11,13 +11,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
+import click
 
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.text import duration
+
+if TYPE_CHECKING:  # Rich is imported when it is first needed, so that a run that changes nothing starts sooner.
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
 
 FIRST_REMINDER_SECONDS = 30
 LONGEST_SILENCE_SECONDS = 300  # Some CI systems end a job that has printed nothing for ten minutes.
@@ -53,15 +58,17 @@ class Display:
     """All that a run prints. With `verbose`, every change in every job gets a line that stays."""
 
     def __init__(self, stderr: bool = False, verbose: bool = False) -> None:
-        self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
-        self._verbose = verbose
+        self._stderr, self._verbose = stderr, verbose
         self._watched: list[_Watched] = []
         self._headings: set[str] = set()
         self._announced: set[tuple[str, str]] = set()  # The subjects and phases of staging that the log has named.
         self._live: Live | None = None
 
     def say(self, text: str, style: str | None = None) -> None:
-        self._console.print(text, style=style)
+        if style or self._live:
+            self._console.print(text, style=style)
+        else:
+            click.echo(text, err=self._stderr)
 
     def heading(self, title: str) -> None:
         """Print the title of a step when the first host begins it."""
@@ -79,6 +86,12 @@ class Display:
         A log names each phase once for the whole fleet, and names a host only when that host takes long.
         """
         return self._watch(_Watched(host, subject), staging=True)
+
+    @cached_property
+    def _console(self) -> Console:
+        from rich.console import Console
+
+        return Console(stderr=self._stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
     @contextlib.contextmanager
     def _watch(self, watched: _Watched, staging: bool) -> Iterator[ProgressCallback]:
@@ -117,6 +130,8 @@ class Display:
             self.say(f"{subject}  {phase}")
 
     def _start_live_lines(self) -> None:
+        from rich.live import Live
+
         # Rich prints what others write above the live lines. A stream that goes to a file must keep going there.
         self._live = Live(
             console=self._console,
@@ -129,6 +144,8 @@ class Display:
         self._console.show_cursor()  # Ctrl-C ends the process at once, with no chance to bring the cursor back.
 
     def _live_lines(self) -> Text:
+        from rich.text import Text
+
         lines = sorted(watched.line(bar=True) for watched in self._watched if watched.job)
         return Text("\n".join(lines), style="cyan", no_wrap=True, overflow="ellipsis")
 
