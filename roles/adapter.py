@@ -25,6 +25,7 @@ from gaudi_fleet.roles import canary, deploy_file
 from gaudi_fleet.roles.deploy_file import RoleCall
 from gaudi_fleet.roles.sequence import ROLES, STEPS
 from gaudi_fleet.roles.step import FleetStep, Step
+from gaudi_fleet.roles.steps.rollout import roll_out
 from gaudi_fleet.run.finish import conclude
 from gaudi_fleet.run.state import Run
 
@@ -56,13 +57,13 @@ class Deploy(BaseStateCallback):
 
     def __init__(self, invocation: Invocation, run: Run, plan_call: RoleCall) -> None:
         self.run = run
-        self.planned_hosts: set[str] = set()  # that have called roles.plan()
+        self.planned_hosts: set[str] = set()  # the hosts for which deploy.py has called roles.plan()
         self._plan_call = plan_call
         self._calls: defaultdict[str, list[RoleCall]] = defaultdict(list)  # by host
         self._operations: dict[str, tuple[RoleCall, Step]] = {}  # ours, by pyinfra's hash
         self._checked_proposal = run.proposal
         self._has_work = any(step.hosts(run.proposal) for step in STEPS)
-        self._head_start_before: str | None = None  # the hash of an operation
+        self._head_start_before: str | None = None  # the hash of the operation before which the canary may start
         state.add_callback_handler(self)
         invocation.after_loading.append(self._check_deploy_file)
         invocation.context.call_on_close(self._close)
@@ -77,9 +78,10 @@ class Deploy(BaseStateCallback):
             pyinfra_output.mark_as_ours(host.op_hash_order[-1])
 
     def operation_start(self, state: State, op_hash: str) -> None:  # type: ignore[override]
+        """Bring the run up to date with pyinfra before each operation, ours or the user's, begins on any host."""
         run = self.run
         self._adopt_failed_hosts()
-        if run.proposal is not self._checked_proposal:
+        if run.proposal is not self._checked_proposal:  # The plan was made again under the lock.
             self._checked_proposal = run.proposal
             if problems := list(self._missing_roles()):
                 run.abort(problems)
@@ -115,7 +117,7 @@ class Deploy(BaseStateCallback):
 
         It must not overtake an operation of the user's own, nor a failure that `--fail-percent` would stop at.
         """
-        steps = (*canary.OVERTAKEN, canary.TAKES_OVER)
+        steps = (*canary.OVERTAKEN, roll_out)
         places = [
             index for index, op in enumerate(order) if op in self._operations and self._operations[op][1] in steps
         ]
@@ -125,6 +127,7 @@ class Deploy(BaseStateCallback):
         return order[places[0]] if all(op in self._operations for op in overtaken) else None
 
     def _notes_on(self, own_operations: list[str]) -> Iterator[str]:
+        """Tell the operator which operations the plan says nothing about, and which of them reach held hosts."""
         if own_operations:
             names = ", ".join(dict.fromkeys(map(_name_of, own_operations)))
             yield f"the plan does not cover your own operations: {names}"
@@ -159,8 +162,8 @@ class Deploy(BaseStateCallback):
         run, ended_normally = self.run, isinstance(sys.exc_info()[1], SystemExit | None)
         self._adopt_failed_hosts()
         if not ended_normally and state.active_hosts and run.locked and not (run.finished or run.aborted):
-            # As after `--fail-percent`. Balancers are still tidied if the rollout has run, and otherwise left alone.
-            stop = run.fail if (canary.TAKES_OVER.title, None) in run.completed else run.abort
+            # pyinfra has stopped early, as for `--fail-percent`. The balancers are tidied only if the rollout has run.
+            stop = run.fail if roll_out.is_done(run) else run.abort
             stop([Problem("pyinfra", "it stopped the deploy before the last role", "deploy again")])
         conclude(run)
         if run.problems and ended_normally:  # Otherwise pyinfra has an error of its own to show, and exits with 1.

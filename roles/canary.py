@@ -13,12 +13,12 @@ from gaudi_fleet.roles.step import HostStep
 from gaudi_fleet.run.replicas import BackgroundSteps
 from gaudi_fleet.run.state import Run
 
-# The steps that the canary's host does ahead of the other hosts, and the one that takes over from there.
+# The steps that are done early for the canary's host: all from the `image` role up to the rollout.
 OVERTAKEN = STEPS[STEPS.index(ROLES["image"][0]) : STEPS.index(ROLES["rollout"][0])]
-TAKES_OVER = ROLES["rollout"][0]
 
 
 def start_early(run: Run) -> None:
+    """Stage the hosts of the rollout's first steps, update the balancers, and start those steps in the background."""
     plan = run.proposal.plan
     if not (hosts := head_start_hosts(run.proposal, run.observed, run.failed)):
         return

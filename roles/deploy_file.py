@@ -35,6 +35,7 @@ def repeated(calls: Sequence[RoleCall]) -> Iterator[Problem]:
 
 
 def out_of_order(calls: Sequence[RoleCall]) -> Iterator[Problem]:
+    """Find the roles that are called after one which should follow them."""
     for earlier, call in itertools.pairwise(calls):
         if ORDER.index(call.role) < ORDER.index(earlier.role):
             what = f"{call} must come before {earlier}, which is at {earlier.where}"

@@ -8,6 +8,9 @@ for everything that changes a host.
 
 import pyinfra_cli.main  # isort: skip (gevent must patch the standard library before anything else uses it)
 
+import gc
+import importlib
+import inspect
 import json
 import os
 import pickle
@@ -145,7 +148,11 @@ if __name__ == "__main__":
     hosts.Link = FakeLink
     SSHConnector.connect = lambda connector: None
     SSHConnector.run_shell_command = run_shell_command
+    # Each of these fills a cache, which saves every fork the time.
     zipapp.build()
+    inspect.stack()
+    importlib.import_module("gaudi_fleet.agent.probes.selection")
+    gc.freeze()
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             run_pyinfra(*json.loads(line))

@@ -1,5 +1,6 @@
 """Which deploy.py files are accepted, under pyinfra's real command line."""
 
+import json
 import textwrap
 
 import pytest
@@ -132,3 +133,10 @@ def test_branches_that_would_run_out_of_step_with_each_other_are_refused(project
     project.deploy(status=2)
     assert "must come before" in project.output
     assert project.events == []
+
+
+def test_pyinfras_json_is_whole_when_no_role_has_work(project):
+    project.want()
+    project.deploy("--json")
+    report, _ = json.JSONDecoder().raw_decode(project.output[project.output.index("{") :])
+    assert (report["plan"], report["results"]["failed_hosts"]) == ([], [])
