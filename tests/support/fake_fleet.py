@@ -31,7 +31,7 @@ from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
-from gaudi_fleet.agent.queries import replicas, survey
+from gaudi_fleet.agent.queries import reach, replicas, survey
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.remote import hosts, zipapp
@@ -55,14 +55,14 @@ class FakeLink:
         self.name, self.lost = host.name, None
         SURVEYS.setdefault(self.name, Survey(balancer=Balancer("2.6")) if self.name == "lb" else IDLE)
 
-    def call(self, call, *args):
+    def call(self, call, *args, **kwargs):
         handlers = {
             survey.survey: self._survey,
             replicas.read: lambda: self._now.replicas,
             haproxy.survey: lambda: self._now.balancer,
             systemd.digests: lambda: self._now.files,
             network.look_up: lambda names: {name: f"192.0.2.{n}" for n, name in enumerate(names, 1)},
-            network.check_reach: lambda *_: None,
+            reach.check_reach: lambda *_: None,
             swap.forget_abandoned: lambda: None,
             weights.resolve: lambda _, model, asked, *__: Revision(model, asked, digest(asked.encode())[:12], 1),
             lock.take: lambda _: self._change("lock"),
@@ -78,7 +78,7 @@ class FakeLink:
             haproxy.apply: lambda _, files, text: self._change("balancer", files, balancer=Balancer("2.6", text)),
             swap.run: self._swap,
         }
-        return handlers[call](*args)
+        return handlers[call](*args, **kwargs)
 
     def job(self, name, watch, job, *args):
         return self.call(job, *args)
@@ -96,7 +96,7 @@ class FakeLink:
         files = {**self._now.files, **{file.path: digest(file.content.encode()) for file in written}}
         SURVEYS[self.name] = replace(self._now, files=files, **fields)
 
-    def _survey(self, is_gaudi, is_balancer, weights_path, peers):
+    def _survey(self, is_gaudi, is_balancer, weights_path, peers, pins_drivers):
         resolved = dict.fromkeys(peers.names, ("192.0.2.9",))
         return replace(self._now, firewall=replace(self._now.firewall, resolved=resolved))
 

@@ -50,14 +50,6 @@ def run(
     return done.stdout or ""
 
 
-def unit_property(unit: str, name: str) -> str:
-    return run("systemctl", "show", "--value", "--property", name, unit).strip()
-
-
-def is_running(unit: str) -> bool:
-    return unit_property(unit, "ActiveState") not in ("inactive", "failed")
-
-
 def wait_for(condition: Callable[[], object], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():

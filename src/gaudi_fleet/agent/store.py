@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,6 +47,8 @@ def load_all(kind: type[T], folder: Path, pattern: str = "*.json") -> list[T]:
 
 
 def write(path: Path, content: bytes, mode: int = 0o644) -> None:
+    import tempfile
+
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:

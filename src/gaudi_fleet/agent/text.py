@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
+import time
 
 
 def count(number: int, noun: str) -> str:
@@ -22,7 +22,7 @@ def size(size_in_bytes: int) -> str:
 
 
 def moment(epoch: float) -> str:
-    return datetime.fromtimestamp(epoch, timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(epoch))
 
 
 def last_lines(text: str, count: int = 3) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,8 +15,10 @@ from pyinfra.api.inventory import Inventory
 from gaudi_fleet.agent.host import network
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.job import Holder
+from gaudi_fleet.agent.model.replica import Receipt
 from gaudi_fleet.agent.model.survey import Survey
-from gaudi_fleet.agent.queries import replicas, survey
+from gaudi_fleet.agent.queries import replicas, status, survey
+from gaudi_fleet.agent.queries.status import HostStatus
 from gaudi_fleet.agent.rpc import lock, server
 from gaudi_fleet.agent.text import moment
 from gaudi_fleet.errors import FleetError, InputError, Problem
@@ -28,6 +30,9 @@ from gaudi_fleet.remote.link import Link, StateTooNew
 from gaudi_fleet.spec.model import Fleet
 
 R = TypeVar("R")
+Receipts = Mapping[tuple[str, str], Receipt]  # by host and replica
+
+STATUS_WAIT_SECONDS = 4
 
 
 class Hosts:
@@ -81,6 +86,39 @@ class Hosts:
             )
         return Observed(self.topology, surveys, _reasons(errors))
 
+    def status(self, wait: int = STATUS_WAIT_SECONDS) -> tuple[Observed, Receipts]:
+        """Read the quick part of every host's survey, without waiting out the timeout of a host that is down.
+
+        The remaining hosts count as unreachable once no host has answered for `wait` seconds. A fixed deadline would
+        have to allow for the largest fleet, the slowest bastion and a password prompt.
+        """
+        statuses: dict[str, HostStatus] = {}
+        unreachable: dict[str, str] = {}
+
+        def ask(host: str) -> None:
+            try:
+                found = self[host].call(status.read, host in self.topology.balancers)
+            except FleetError as error:
+                unreachable[host] = error.problems[0].what
+                return
+            if found.survey.fleet in (None, self.fleet.name):
+                statuses[host] = found
+            else:
+                unreachable[host] = f"belongs to the fleet {found.survey.fleet}, not to {self.fleet.name}"
+
+        waiting = {gevent.spawn(ask, host): host for host in self.topology.hosts}
+        while waiting and (done := gevent.wait(list(waiting), wait if statuses else None, count=1)):
+            del waiting[done[0]]
+            done[0].get()
+        gevent.killall(list(waiting))
+        for host in waiting.values():
+            unreachable[host] = self[host].lost = f"cannot be reached (no answer {wait} s after the others)"
+        self.settle_addresses()  # This comes last, so that it does not wait for a balancer that is down.
+
+        surveys = {host: statuses[host].survey for host in self.topology.hosts if host in statuses}
+        receipts = {(host, name): each for host, found in statuses.items() for name, each in found.receipts.items()}
+        return Observed(self.topology, surveys, dict(sorted(unreachable.items()))), receipts
+
     def settle_addresses(self) -> None:
         """Ask the balancers which of ssh_config's aliases they know. Without aliases, nothing is asked."""
         if self.topology.aliases and (found := self._look_up(self.topology.aliases.values())):
@@ -96,12 +134,14 @@ class Hosts:
             )
 
     def survey(self, name: str) -> Survey:
-        topology, weights, peers = (
-            self.topology,
-            self.fleet.weights.path,
-            firewall.peers(self.fleet, self.topology, name),
+        return self[name].call(
+            survey.survey,
+            is_gaudi=name in self.topology.gaudi,
+            is_balancer=name in self.topology.balancers,
+            weights_path=self.fleet.weights.path,
+            peers=firewall.peers(self.fleet, self.topology, name),
+            pins_drivers=bool(self.fleet.provision.drivers),
         )
-        return self[name].call(survey.survey, name in topology.gaudi, name in topology.balancers, weights, peers)
 
     def refresh(self, before: Observed) -> Observed:
         """Reads the replicas again, and nothing else."""

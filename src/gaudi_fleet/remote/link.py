@@ -34,14 +34,6 @@ from gaudi_fleet.remote import zipapp
 P = ParamSpec("P")
 R = TypeVar("R")
 
-BOOTSTRAP = (
-    "import os, runpy, sys;"
-    "file = open(os.memfd_create('agent'), 'wb');"
-    "file.write(sys.stdin.buffer.read(int(sys.argv.pop())));"
-    "file.flush();"
-    "installed = sys.argv.pop();"  # the same version, which starts sooner
-    "runpy.run_path(installed if os.path.exists(installed) else f'/proc/self/fd/{file.fileno()}', run_name='__main__')"
-)
 BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 
@@ -169,15 +161,16 @@ class Link:
         return transport
 
     def _start_agent(self) -> paramiko.Channel:
-        content, installed = zipapp.build().content, str(paths.AGENTS / zipapp.build().name)
-        command = ["exec", "/usr/bin/python3", "-I", "-c", BOOTSTRAP, "session", installed, str(len(content))]
+        """Start the agent on a new channel, send its archive if the host asks for it, and wait for its greeting."""
+        agent, program = zipapp.build(), f"exec({zipapp.BOOTSTRAP!r})"  # Some login shells refuse a quoted newline.
+        command = ["exec", "/usr/bin/python3", "-I", "-S", "-c", program, str(paths.AGENTS / agent.name)]
         with gevent.Timeout(self.timeout, TimeoutError):
             channel = self._channel = self.start_as_root(shlex.join(command))
             self._replies = channel.makefile("rb")
-            with contextlib.suppress(OSError):  # it has ended already, and reading will say why
-                channel.sendall(content)
-            while self._read_line(channel).strip() != server.GREETING.encode():
-                pass  # whatever the login scripts print
+            # Any other line comes from a login script.
+            while (line := self._read_line(channel).strip()) != server.GREETING.encode():
+                if line == zipapp.SEND_ARCHIVE.encode():
+                    channel.sendall(b"%d\n%s" % (len(agent.content), agent.content))
         return channel
 
     def _read_line(self, channel: paramiko.Channel) -> bytes:

@@ -1,4 +1,4 @@
-"""The host agent as one file."""
+"""Packs the agent into one zip archive, which a host's Python can run."""
 
 from __future__ import annotations
 
@@ -7,24 +7,57 @@ import functools
 import hashlib
 import io
 import zipfile
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 
 from gaudi_fleet import agent
 
 MAIN = """\
 import os, sys
-if sys.path[0].endswith(".pyz"):  # past the link, which an upgrade moves while this process still imports
-    sys.path[0] = os.path.realpath(sys.path[0])
+# Resolve the link now, because an upgrade may move it while this process still has modules to import.
+sys.path[0] = os.path.realpath(sys.path[0])
 from gaudi_agent.main import main
 main(sys.argv[1:])
 """
 
+# The program that SSH starts on a host. It uses the installed archive of this version if there is one, since that
+# has bytecode. Otherwise it asks for the archive and keeps it in memory, so that reading a host leaves no trace.
+# The garbage collector is off until the first reply, because nearly all that the imports create stays in use.
+SEND_ARCHIVE = "gaudi-fleet agent wanted"
+BOOTSTRAP = f"""\
+import gc, os, sys
+gc.disable()
+archive = sys.argv[1]
+if not os.path.exists(archive):
+    print("\\n{SEND_ARCHIVE}", flush=True)
+    file = open(os.memfd_create("agent"), "wb")
+    file.write(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
+    file.flush()
+    archive = "/proc/self/fd/%d" % file.fileno()
+sys.path.insert(0, archive)
+from gaudi_agent.main import main
+main(["session"])
+"""
 
-@dataclass(frozen=True)
+
 class Zipapp:
-    name: str  # from its sources, so the same on every controller
-    content: bytes = field(repr=False)
+    """The agent's archive. Its name is a hash of its sources, so every controller of one version gives the same."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = files
+        digest = hashlib.sha256()
+        for name, content in files.items():
+            digest.update(b"%s %d %s" % (name.encode(), len(content), content))
+        self.name = f"{digest.hexdigest()[:12]}.pyz"
+
+    @functools.cached_property
+    def content(self) -> bytes:
+        """The archive itself, which is built only if some host lacks it."""
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, content in self._files.items():
+                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+        return buffer.getvalue()
 
     @functools.cached_property
     def base64(self) -> str:
@@ -35,9 +68,4 @@ class Zipapp:
 def build() -> Zipapp:
     root = Path(agent.__file__).parent
     files = {f"gaudi_agent/{path.relative_to(root)}": path.read_bytes() for path in sorted(root.rglob("*.py"))}
-    digest, buffer = hashlib.sha256(), io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in {"__main__.py": MAIN.encode(), **files}.items():
-            digest.update(b"%s %d %s" % (name.encode(), len(content), content))
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-    return Zipapp(f"{digest.hexdigest()[:12]}.pyz", buffer.getvalue())
+    return Zipapp({"__main__.py": MAIN.encode(), **files})

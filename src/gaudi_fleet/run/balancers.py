@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.host import haproxy as host_balancer
-from gaudi_fleet.agent.host import network, systemd
-from gaudi_fleet.agent.host.network import Gate
+from gaudi_fleet.agent.host import systemd
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.paths import gate_port
+from gaudi_fleet.agent.queries import reach
+from gaudi_fleet.agent.queries.reach import Gate
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import balancer_is_stale
@@ -41,7 +42,7 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
             raise FleetError(Problem(host, what, f"undo that edit of {run.fleet.path}, or deploy it first"))
         if problems := check_balancer(run.fleet, run.observed, host):
             raise FleetError(problems)
-        link.call(network.check_reach, _new_gates(run, wanted, current), run.fleet.timers.check_timeout)
+        link.call(reach.check_reach, _new_gates(run, wanted, current), run.fleet.timers.check_timeout)
         put_agent(run, host)
         link.call(host_balancer.apply, zipapp.build().name, configuration.files, configuration.description)
         surveys[host] = replace(

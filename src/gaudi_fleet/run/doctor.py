@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gaudi_fleet.agent.host import network
 from gaudi_fleet.agent.queries import doctor as queries_doctor
+from gaudi_fleet.agent.queries import reach as reach_queries
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import doctor, targets
 from gaudi_fleet.plan.checks import reach
@@ -26,7 +26,7 @@ def examine(run: Run) -> list[doctor.CheckResult]:
         if host in run.topology.gaudi:
             facts = replace(facts, examination=run.hosts[host].call(queries_doctor.examine))
         if host in run.topology.balancers:
-            results = run.hosts[host].call(network.connect_errors, endpoints, run.fleet.timers.check_timeout)
+            results = run.hosts[host].call(reach_queries.connect_errors, endpoints, run.fleet.timers.check_timeout)
             facts = replace(facts, connect_errors=dict(zip(endpoints, results, strict=True)))
         return facts
 

@@ -17,7 +17,6 @@ from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Holds,
 from gaudi_fleet.agent.queries import replicas
 from gaudi_fleet.agent.rpc import job_runner
 from gaudi_fleet.remote import zipapp
-from gaudi_fleet.remote.link import BOOTSTRAP
 from support.simulated import CARDS, World, fleet_of, service
 
 RUNNING, PASSED = EngineStart("this", "release", 0), GateState("this", Phase.SERVING)
@@ -113,8 +112,9 @@ def test_the_zipapp_runs_alone_on_a_bare_python_3_10(tmp_path, monkeypatch):
 
     calls = [replicas.read.request(), job_runner.read.request(), ledger.write.request(Ledger(1))]
     requests = "".join(f"{call}\n" for call in calls)
-    argv = [python, "-I", "-S", "-c", BOOTSTRAP, "session", str(tmp_path / "not installed"), str(agent.stat().st_size)]
-    done = subprocess.run(argv, input=agent.read_bytes() + requests.encode(), capture_output=True, check=True)
-    statuses, jobs, refusal = map(json.loads, done.stdout.splitlines()[2:])
+    argv = [python, "-I", "-S", "-c", zipapp.BOOTSTRAP, str(tmp_path / "not installed")]
+    archive = b"%d\n%s" % (agent.stat().st_size, agent.read_bytes())
+    done = subprocess.run(argv, input=archive + requests.encode(), capture_output=True, check=True)
+    statuses, jobs, refusal = map(json.loads, done.stdout.splitlines()[4:])
     assert (statuses, jobs) == ({"value": []}, {"value": {}})
     assert "does not hold the lock" in refusal["error"]

@@ -162,7 +162,7 @@ class EngineMonitor:
         return False
 
     def _listening(self) -> bool:
-        return self.port in network.listening()
+        return network.accepts_connections(self.port)
 
     def _over(self) -> bool:
         now = self.files.start()

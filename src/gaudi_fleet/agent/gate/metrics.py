@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from .. import paths
 from ..host import network
-from ..host.replica_files import ReplicaFiles, newest_receipt
+from ..host.replica_files import ReplicaFiles
 from ..model.probes import Verdict
 from ..model.replica import Phase
 
@@ -15,7 +15,7 @@ Sample = tuple[Mapping[str, str], float]
 
 def page(files: ReplicaFiles) -> str:
     replica, (phase, _), start, finding = files.load(), files.phase(), files.start(), files.finding()
-    receipt = newest_receipt(files)
+    receipt = files.newest_receipt()
     results = receipt.results if receipt else ()
     families: dict[tuple[str, str], Iterable[Sample]] = {
         ("open", "Whether balancers may send requests."): [({}, phase is Phase.SERVING)],

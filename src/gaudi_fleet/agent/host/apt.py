@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import platform
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,6 +97,9 @@ def _options(access: Access) -> Iterator[list[str]]:
     if (source := access.source) is None:
         yield []
         return
+    import platform
+    import tempfile
+
     with tempfile.TemporaryDirectory() as name:
         folder, host = Path(name), source.repository.split("/")[2].partition(":")[0]
         folder.chmod(0o755)  # apt fetches and verifies as a user of its own

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -80,6 +79,8 @@ def python(
 
 def script(name: str) -> tuple[str, str]:
     """The arguments that run a file of `container_scripts`."""
+    import pkgutil
+
     source = pkgutil.get_data(container_scripts.__name__, f"{name}.py")
     assert source is not None
     return "-c", source.decode()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,7 +14,8 @@ CONTAINERD_ROOT = "/var/lib/containerd"
 
 
 def free_bytes(folder: str) -> int:
-    return shutil.disk_usage(_nearest_existing(folder)).free
+    usage = os.statvfs(_nearest_existing(folder))
+    return usage.f_bavail * usage.f_frsize
 
 
 def file_system(folder: str) -> int:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import socket
-import threading
-import time
-from collections.abc import Callable
 
 from .. import paths, process, store
 from ..model.file import File
 from ..model.firewall import Addresses, Firewall, Peers, Record
 from ..rpc.calls import change
-from . import systemd
+from . import network, systemd
 
 NFT = "/usr/sbin/nft"
 TABLE = ("table", "inet", "gaudi_fleet")
@@ -26,8 +23,8 @@ def survey(peers: Peers) -> Firewall:
         present=bool(listing) or paths.FIREWALL_RULES.exists() or (paths.UNITS / paths.FIREWALL_UNIT).exists(),
         intact=enabled and bool(listing) and listing == record.listing,
         admitted=record.admitted,
-        resolved=_look_up(_resolve, peers.names),
-        routes=_look_up(_route, peers.targets),
+        resolved=network.in_parallel(_resolve, peers.names, LOOK_UP_TIMEOUT),
+        routes=network.in_parallel(_source_addresses, peers.targets, LOOK_UP_TIMEOUT),
     )
 
 
@@ -69,32 +66,15 @@ def _listing() -> str:
     return process.attempt(NFT, "--stateless", "list", *TABLE).stdout
 
 
-def _look_up(function: Callable[[str], set[str]], names: tuple[str, ...]) -> Addresses:
-    """All at once, since the resolver has no deadline of its own. A name with no answer is left out."""
-    found = {}
-
-    def one(name: str) -> None:
-        with contextlib.suppress(OSError, UnicodeError):
-            found[name] = tuple(sorted(function(name)))
-
-    threads = [threading.Thread(target=one, args=(name,), daemon=True) for name in names]
-    deadline = time.monotonic() + LOOK_UP_TIMEOUT
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    return dict(found)
+def _resolve(name: str) -> tuple[str, ...]:
+    return tuple(sorted({str(entry[4][0]) for entry in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)}))
 
 
-def _resolve(name: str) -> set[str]:
-    return {str(entry[4][0]) for entry in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)}
-
-
-def _route(target: str) -> set[str]:
+def _source_addresses(target: str) -> tuple[str, ...]:
     """Connecting a datagram socket sends nothing, and has the kernel choose the source."""
     sources = set()
     for family, kind, _, _, address in socket.getaddrinfo(target, paths.gate_port(0), type=socket.SOCK_DGRAM):
         with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
             probe.connect(address)
             sources.add(probe.getsockname()[0])
-    return sources
+    return tuple(sorted(sources))

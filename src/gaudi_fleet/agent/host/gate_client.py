@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .. import codec, paths
 from ..model.replica import Replica
+from . import network
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,9 @@ class View:
 
 def ask(replica: Replica) -> View | None:
     """None when the gate does not answer."""
+    address = ("127.0.0.1", paths.gate_port(replica.slot))
     try:
-        with socket.create_connection(
-            ("127.0.0.1", paths.gate_port(replica.slot)), replica.timers.check_timeout
-        ) as gate:
-            gate.sendall(b"GET /view HTTP/1.0\r\n\r\n")
-            with gate.makefile("rb") as reply:
-                return codec.loads(View, reply.read().partition(b"\r\n\r\n")[2])
+        with socket.create_connection(address, replica.timers.check_timeout) as gate:
+            return codec.loads(View, network.http_get(gate, "/view")[1])
     except (OSError, ValueError):
         return None

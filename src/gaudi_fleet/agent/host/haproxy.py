@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import re
 import socket
-import tempfile
 from pathlib import Path
 
 from .. import paths, process, store, text
@@ -13,8 +12,7 @@ from ..errors import HostError
 from ..model.file import File
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
-from . import replica_files, systemd
-from .network import _address_of
+from . import network, replica_files, systemd
 
 ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
@@ -29,7 +27,7 @@ def survey() -> Balancer:
     servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}  # REPLICA:ADDRESS:PORT
     ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
     # HAProxy resolves a name only when it loads, so one that failed then needs a reload.
-    outdated = any("resolution" in status and _address_of(name.split(":")[1]) for name, status in servers.items())
+    outdated = network.look_up(tuple(name.split(":")[1] for name, status in servers.items() if "resolution" in status))
     loaded = _info().get("description")
     return Balancer(
         version[1] if version else None, f"{loaded}?" if outdated else loaded, servers, tuple(sorted(ports))
@@ -45,7 +43,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     systemd.write(files)
     process.run("systemctl", "enable", paths.BALANCER_UNIT)
     worker = _info().get("Pid")
-    verb = "reload" if process.unit_property(paths.BALANCER_UNIT, "ActiveState") == "active" else "restart"
+    verb = "reload" if systemd.active_state(paths.BALANCER_UNIT) == "active" else "restart"
     process.attempt("systemctl", verb, paths.BALANCER_UNIT)
 
     def switched() -> bool:
@@ -70,6 +68,8 @@ def save_state() -> None:
 
 def _validate(files: tuple[File, ...]) -> None:
     """On copies, so that a crash of HAProxy meanwhile still finds the configuration that worked."""
+    import tempfile
+
     with tempfile.TemporaryDirectory(dir=paths.RUN) as folder:
         for file in files:
             Path(folder, Path(file.path).name).write_text(file.content.replace(str(paths.CONFIG), folder))

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +14,7 @@ from ..errors import HostError
 from ..model.image import Contents, Login, digest_of, registry_of
 from ..rpc import job_runner
 from ..rpc.calls import job, query, unlocked_change
-from . import containers
+from . import containers, docker
 from .pull_progress import pull_progress
 
 
@@ -74,16 +72,19 @@ def record_of(ref: str) -> Path:
 
 
 def present() -> Mapping[str, Contents]:
-    """Those that we have read and that Docker still has."""
-    known = store.load_all(Contents, paths.IMAGES)
-    if not known:
-        return {}
-    found = process.attempt("docker", "image", "inspect", "--format={{.RepoDigests}}", *(image.ref for image in known))
-    return {image.ref: image for image in known if digest_of(image.ref) in found.stdout}
+    """Return the records of the images that we have read and that Docker still has, by reference."""
+    return {
+        image.ref: image
+        for image in store.load_all(Contents, paths.IMAGES)
+        if digest_of(image.ref) in map(digest_of, docker.repo_digests(image.ref))
+    }
 
 
 def _pull(ref: str, login: Login | None, timeout: float) -> None:
     """A login lives in memory for the length of the pull, and is on no command line."""
+    import base64
+    import tempfile
+
     env = {"HOME": "/root", **os.environ}
     with contextlib.ExitStack() as stack:
         memory = next((folder for folder in (paths.RUN, "/dev/shm") if os.access(folder, os.W_OK)), None)

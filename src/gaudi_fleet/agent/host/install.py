@@ -11,7 +11,8 @@ import zipfile
 from .. import paths, store
 from ..rpc.calls import change
 
-CHECKED_BY_HASH = (0b11).to_bytes(4, "little")  # the flags of PEP 552
+# The flags of PEP 552 for bytecode that is used without a look at its source. An installed archive never changes.
+UNCHECKED_HASH = (0b01).to_bytes(4, "little")
 
 
 def with_bytecode(archive: bytes) -> bytes:
@@ -20,7 +21,7 @@ def with_bytecode(archive: bytes) -> bytes:
     with zipfile.ZipFile(buffer, "a") as files:
         for name in files.namelist():
             source = files.read(name)
-            header = importlib.util.MAGIC_NUMBER + CHECKED_BY_HASH + importlib.util.source_hash(source)
+            header = importlib.util.MAGIC_NUMBER + UNCHECKED_HASH + importlib.util.source_hash(source)
             files.writestr(f"{name}c", header + marshal.dumps(compile(source, name, "exec", dont_inherit=True)))
     return buffer.getvalue()
 

@@ -1,105 +1,94 @@
-"""The kernel's view of TCP ports. It sees slow uploads and new requests, which the engine's counters miss."""
+"""This host's view of the network: its own TCP ports, name resolution, and whether it can reach other hosts."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 import socket
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import HostError
-from ..model.doctor import REFUSED, Endpoint
 from ..rpc.calls import query
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 ESTABLISHED, SYN_RECEIVED, LISTENING = "01", "03", "0A"
+RESOLVER_TIMEOUT = 20  # Long enough for the resolver to give up on one name server and ask the next.
+MOST_THREADS = 800  # Each may hold a socket, and a process usually gets 1,024 file descriptors.
+
+
+class TcpTable:
+    """One reading of the kernel's TCP sockets. It takes several milliseconds, so a caller should ask for it once.
+
+    Requests in flight are counted here because the engine's own counters miss slow uploads and new requests.
+    """
+
+    def __init__(self) -> None:
+        text = "".join(table.read_text() for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if table.exists())
+        # A row has its number, the local address and port, the remote address, and the state.
+        rows = re.findall(rf"\n *\d+: \w+:(\w+) \S+ ({ESTABLISHED}|{SYN_RECEIVED}|{LISTENING}) ", text)
+        self.listening = {int(port, 16) for port, state in rows if state == LISTENING}
+        self.connections = Counter(int(port, 16) for port, state in rows if state != LISTENING)
 
 
 def connections() -> Counter[int]:
-    return _ports(ESTABLISHED, SYN_RECEIVED)
+    """Return the number of open connections to each local port."""
+    return TcpTable().connections
 
 
 def listening() -> set[int]:
-    return set(_ports(LISTENING))
+    """Return the local ports on which something listens."""
+    return TcpTable().listening
 
 
-def _ports(*states: str) -> Counter[int]:
-    tables = [table for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if table.exists()]
-    row = re.compile(rf"\n *\d+: \w+:(\w+) \S+ (?:{'|'.join(states)}) ")  # number, local address, remote address, state
-    return Counter(int(port, 16) for table in tables for port in row.findall(table.read_text()))
+def accepts_connections(port: int) -> bool:
+    """Whether a local port accepts a connection. For polling, this is far cheaper than reading the kernel's table."""
+    with socket.socket() as client:
+        client.settimeout(1)
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-T = TypeVar("T")
+def http_get(connection: socket.socket, path: str) -> tuple[int, bytes]:
+    """Return the status and body of a GET to a local daemon.
+
+    HTTP/1.0 has no chunked replies, so this needs no http.client, which is slow to import.
+    """
+    connection.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+    with connection.makefile("rb") as reply:
+        head, _, body = reply.read().partition(b"\r\n\r\n")
+    return int(head.partition(b" ")[2][:3]), body
 
 
-@dataclass(frozen=True)
-class Gate:
-    address: str
-    port: int
-    listening: bool  # or else it is still to be installed
+def in_parallel(work: Callable[[T], R], items: Iterable[T], timeout: float) -> dict[T, R]:
+    """Run `work` on all the items at once, and return the results that are there when the timeout ends.
 
+    An item is also left out if its name cannot be resolved or its socket fails. This is not a thread pool, because a
+    pool would wait for a name server, which has no timeout of ours.
+    """
+    waiting, results, deadline = list(items), {}, time.monotonic() + timeout
 
-@query
-def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
-    """A reload with a wrong address would succeed, and leave clients with nothing."""
+    def work_through() -> None:
+        with contextlib.suppress(IndexError):  # No item is left.
+            while True:
+                item = waiting.pop()
+                with contextlib.suppress(OSError, UnicodeError):
+                    results[item] = work(item)
 
-    def fault(gate: Gate) -> str:
-        if not (address := _address_of(gate.address)):
-            return f"{gate.address} has no IPv4 address here"
-        try:
-            if gate.listening:
-                socket.create_connection((address, gate.port), timeout).close()
-        except OSError as error:
-            return f"the gate at {gate.address}:{gate.port} does not answer here ({error})"
-        return ""
-
-    if faults := sorted(set(filter(None, _in_parallel(fault, gates)))):
-        raise HostError(f"{', '.join(faults)}; check the network, or set the host data `fleet_address`")
+    threads = [threading.Thread(target=work_through, daemon=True) for _ in waiting[:MOST_THREADS]]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    waiting.clear()
+    return dict(results)
 
 
 @query(timeout_factor=4)
 def look_up(names: tuple[str, ...]) -> dict[str, str]:
-    """The IPv4 address that each name has on this host. A name that has none is left out."""
-    return {name: address for name, address in zip(names, _in_parallel(_address_of, names), strict=True) if address}
-
-
-def _address_of(name: str) -> str:
-    try:
-        return socket.gethostbyname(name)
-    except (OSError, UnicodeError):
-        return ""
-
-
-def _in_parallel(work: Callable[[T], str], items: tuple[T, ...]) -> list[str]:
-    from concurrent.futures import ThreadPoolExecutor  # not for every survey
-
-    with ThreadPoolExecutor(64) as pool:
-        return list(pool.map(work, items))
-
-
-@query
-def connect_errors(doors: tuple[Endpoint, ...], timeout: float) -> tuple[str, ...]:
-    """For each, why it does not open, or nothing. All at once, since a firewall makes each wait out the timeout."""
-    answers = [f"no answer within {timeout:g} s"] * len(doors)
-
-    def attempt(number: int, door: Endpoint) -> None:
-        try:
-            socket.create_connection((door.address, door.port), timeout).close()
-            answers[number] = ""
-        except TimeoutError:
-            pass
-        except (OSError, UnicodeError) as error:
-            answers[number] = REFUSED if isinstance(error, ConnectionRefusedError) else str(error)
-
-    # Not a pool, which would wait for a name server that has no timeout of ours.
-    threads = [threading.Thread(target=attempt, args=each, daemon=True) for each in enumerate(doors)]
-    for thread in threads:
-        thread.start()
-    deadline = time.monotonic() + timeout
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    return tuple(answers)
+    """Return the IPv4 address that each name has on this host. A name that has none is left out."""
+    return in_parallel(socket.gethostbyname, names, RESOLVER_TIMEOUT)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,20 +32,23 @@ GRUB_CONFIG = Path("/boot/grub/grub.cfg")
 _GRANTED = paths.RUN / "hugepages"
 
 
-def survey(is_gaudi: bool, docker_answers: bool) -> Machine:
-    missing = tuple(package for package, program in PROGRAMS.items() if not shutil.which(program, path=PATH))
-    needrestart = paths.NEEDRESTART.parents[1].is_dir()
-    if not is_gaudi:
-        return Machine(missing, needrestart)
-    return Machine(
-        missing=missing,
-        needrestart=needrestart,
-        intel=apt.installed(),
+def survey() -> Machine:
+    """Return what any host, whatever its role, has installed."""
+    missing = tuple(package for package, program in PROGRAMS.items() if not _find(program))
+    return Machine(missing, needrestart=paths.NEEDRESTART.parents[1].is_dir())
+
+
+def survey_gaudi_host(docker_answers: bool, with_packages: bool) -> Machine:
+    """Return the same as `survey`, with the settings that only engines need."""
+    docker = _find("docker")
+    return replace(
+        survey(),
+        intel=apt.installed() if with_packages else {},
         hugepages=Hugepages(_number(paths.HUGEPAGES) or 0, os.access(paths.HUGEPAGES, os.W_OK), _number(_GRANTED)),
-        docker_stopped=not docker_answers and not process.is_running("docker.service"),
+        docker_stopped=not docker_answers and not systemd.is_running("docker.service"),
         daemon_json_error=_daemon_json_error(),
         driver_unfinished=paths.DRIVER_UNFINISHED.exists(),
-        docker_is_snap=Path(shutil.which("docker", path=PATH) or "").resolve().name == "snap",  # It links to snap.
+        docker_is_snap=docker is not None and docker.resolve().name == "snap",  # The snap's command links to `snap`.
         boots_with_passthrough=GRUB_CONFIG.is_file() and asks_for_passthrough(GRUB_CONFIG.read_text(errors="replace")),
     )
 
@@ -143,6 +146,12 @@ def _daemon_settings() -> dict[str, Any]:
     if not isinstance(settings, dict) or not isinstance(settings.get("runtimes", {}), dict):
         raise HostError(f"{DAEMON_JSON}, or its `runtimes`, is not a JSON object")
     return settings
+
+
+def _find(program: str) -> Path | None:
+    """Return where a program is installed. shutil.which would do, but shutil is slow to import for every survey."""
+    candidates = (Path(folder, program) for folder in PATH.split(":"))
+    return next((path for path in candidates if os.access(path, os.X_OK)), None)
 
 
 def _number(path: Path) -> int | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timezone
 from pathlib import Path
 
 from .. import paths, store
@@ -36,6 +34,8 @@ class ReplicaFiles:
         store.link(self.folder / "current", paths.RELEASES / replica.current.release)  # for people, via the unit
 
     def delete(self) -> None:
+        import shutil
+
         self._record.unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)
         shutil.rmtree(self._run, ignore_errors=True)
@@ -80,6 +80,13 @@ class ReplicaFiles:
                 found = receipt
         return found
 
+    def newest_receipt(self) -> Receipt | None:
+        path = max(self.runs.glob("*.json"), default=None)
+        try:
+            return store.load(Receipt, path) if path else None
+        except store.DamagedState:
+            return None
+
     def keep_receipt(self, receipt: Receipt) -> None:
         store.save(self._new_run_file(receipt.invocation, ".json", RECEIPTS_KEPT), receipt)
 
@@ -87,6 +94,8 @@ class ReplicaFiles:
         store.write(self._new_run_file(invocation, ".log", LOGS_KEPT), log.encode(), mode=0o640)
 
     def _new_run_file(self, invocation: str, suffix: str, kept: int) -> Path:
+        from datetime import datetime, timezone
+
         for old in sorted(self.runs.glob(f"*{suffix}"), reverse=True)[kept - 1 :]:
             old.unlink(missing_ok=True)
         return self.runs / f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{invocation}{suffix}"
@@ -112,11 +121,3 @@ def host_receipts() -> Iterator[Receipt]:
 
 def holds() -> tuple[Hold, ...]:
     return (store.load(Holds, paths.HOLDS) or Holds()).holds
-
-
-def newest_receipt(files: ReplicaFiles) -> Receipt | None:
-    path = max(files.runs.glob("*.json"), default=None)
-    try:
-        return store.load(Receipt, path) if path else None
-    except store.DamagedState:
-        return None

@@ -14,6 +14,20 @@ from . import replica_files
 from .replica_files import ReplicaFiles
 
 
+def active_state(unit: str) -> str:
+    return process.run("systemctl", "show", "--value", "--property=ActiveState", unit).strip()
+
+
+def is_running(unit: str) -> bool:
+    """Whether a unit is active, or on its way up or down."""
+    return active_state(unit) not in ("inactive", "failed")
+
+
+def system_state() -> str:
+    """Return systemd's word for the state of the whole host, such as `starting`, `running` or `stopping`."""
+    return process.attempt("systemctl", "is-system-running").stdout.strip()
+
+
 @query
 def digests() -> Mapping[str, str]:
     ours = [*paths.UNITS.glob("gaudi-*"), *paths.UNITS.glob(f"*.d/{SHUTDOWN_DROP_IN}"), *paths.CONFIG.glob("*")]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import paths, process, store
 from ..errors import HostError
-from ..host import apt, replica_files
+from ..host import apt, replica_files, systemd
 from ..host.drain import report_streams
 from ..rpc import job_runner
 from ..rpc.calls import job, query
@@ -28,7 +28,7 @@ def download(packages: tuple[str, ...], access: apt.Access) -> None:
 @job
 def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
     """Drains, installs and reboots, whatever becomes of the controller. Returns the streams that were cut."""
-    running = [files for files in replica_files.everyone() if process.is_running(paths.engine_unit(files.name))]
+    running = [files for files in replica_files.everyone() if systemd.is_running(paths.engine_unit(files.name))]
     engines = [paths.engine_unit(files.name) for files in running]
     try:
         _stop(engines, [paths.engine_port(files.load().slot) for files in running])
@@ -49,7 +49,7 @@ def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
 
 @query
 def has_booted() -> bool:
-    return process.attempt("systemctl", "is-system-running").stdout.strip() in ("running", "degraded")
+    return systemd.system_state() in ("running", "degraded")
 
 
 def _build(kernel: str, timeout: float) -> None:
@@ -63,7 +63,7 @@ def _stop(engines: list[str], ports: list[int]) -> None:
     """Each unit drains by itself, and its TimeoutStopSec is the deadline."""
     if engines:
         process.run("systemctl", "stop", "--no-block", *engines)
-    while any(map(process.is_running, engines)):
+    while any(map(systemd.is_running, engines)):
         report_streams(ports)
         time.sleep(2 * process.POLL)
 

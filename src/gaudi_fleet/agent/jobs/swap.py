@@ -154,20 +154,22 @@ def _await_balancers(replica: Replica, expected: int) -> None:
     if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.stale) and not admitters():
         port = paths.gate_port(replica.slot)
         raise HostError(f"it passed its probes, but no balancer asks its gate; open port {port} to them")
-    time.sleep(replica.timers.notice if expected else replica.timers.stale)  # we cannot count other people's balancers
+    # Our balancers send traffic as soon as they have had a `ready`. One more check covers the case that the count
+    # included a balancer of the operator's own. With none of ours, nothing can be counted, so the longest wait applies.
+    time.sleep(replica.timers.check_interval if expected else replica.timers.stale)
 
 
 def _stop(name: str) -> int:
     """The unit drains by itself, as it does for anybody who stops it. Returns the streams that it cut."""
     files, unit = ReplicaFiles(name), paths.engine_unit(name)
-    if not process.is_running(unit):
+    if not systemd.is_running(unit):
         return 0
     replica = files.load()
     port = paths.engine_port(replica.slot)
     # An engine that has crashed, or was never admitted, has no streams to wait for.
     drains = bool(replica.current.since) and port in network.listening()
     process.run("systemctl", "stop", "--no-block", unit)
-    while process.is_running(unit):  # the unit's TimeoutStopSec is the deadline
+    while systemd.is_running(unit):  # the unit's TimeoutStopSec is the deadline
         if drains:
             report_streams([port], replica)
         else:
@@ -192,7 +194,7 @@ def _remove(name: str) -> int:
 
 
 def _shutting_down() -> bool:
-    return process.attempt("systemctl", "is-system-running").stdout.strip() == "stopping"
+    return systemd.system_state() == "stopping"
 
 
 def _path(order: SwapOrder) -> Path:

@@ -1,7 +1,5 @@
 """A host's Gaudi cards, as the PCI bus, the driver and hl-smi each report them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

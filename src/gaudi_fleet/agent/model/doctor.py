@@ -1,7 +1,5 @@
 """What `gaudi-fleet doctor` reads from a host in addition to the survey."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

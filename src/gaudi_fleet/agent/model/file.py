@@ -1,7 +1,5 @@
 """Files that the controller writes to a host or reads from it."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The state of gaudi-fleet's nftables table on a host."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

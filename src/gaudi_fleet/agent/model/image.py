@@ -1,7 +1,5 @@
 """What a container image holds, and the parts of its name."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 # Records from before we read `transformers` lack that field, and so have this value, which is not "not installed".

@@ -1,7 +1,5 @@
 """The progress of a job on a host, and the holder of the host's lock."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

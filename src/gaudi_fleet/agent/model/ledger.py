@@ -1,7 +1,5 @@
 """The ledger: the fleet's placement, holds, model revisions and history. Every state host has a copy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 

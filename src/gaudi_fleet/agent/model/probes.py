@@ -1,7 +1,5 @@
 """What is probed, with which probes, and what came of it. These values cross the wire."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The things on a host that `gaudi-fleet prune` can remove."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What a host stores about its replicas. A field added later needs a default."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The survey: everything that a deploy reads from one host before it plans."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

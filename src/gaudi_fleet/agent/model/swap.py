@@ -1,7 +1,5 @@
 """One step of a rollout as the controller orders it, and its result."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The fleet file's `timers:`, in seconds."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 CHECKS_TO_FALL = 2

@@ -1,4 +1,4 @@
-"""How each replica on this host is doing, now."""
+"""Reads the current status of each replica on this host."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from .. import paths
 from ..host import network, replica_files
 from ..host.gate_client import ask
+from ..host.network import TcpTable
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Phase, Replica, Status
 from ..rpc.calls import query
@@ -14,12 +15,17 @@ from ..rpc.calls import query
 
 @query
 def read() -> tuple[Status, ...]:
-    # A swap may remove a replica at any moment.
-    return tuple(_status(files, replica) for files in replica_files.everyone() if (replica := files.find()))
+    return statuses(TcpTable())
 
 
-def _status(files: ReplicaFiles, replica: Replica) -> Status:
-    status = Status(replica, *_phase(files, replica), streams=network.connections()[paths.engine_port(replica.slot)])
+def statuses(sockets: TcpTable) -> tuple[Status, ...]:
+    # A swap may remove a replica at any moment, so one that was just listed may have no record.
+    return tuple(_status(files, replica, sockets) for files in replica_files.everyone() if (replica := files.find()))
+
+
+def _status(files: ReplicaFiles, replica: Replica, sockets: TcpTable) -> Status:
+    streams = sockets.connections[paths.engine_port(replica.slot)]
+    status = Status(replica, *_phase(files, replica, sockets), streams=streams)
     if start := files.start():
         status = replace(status, exits=start.exits, restarts=start.restarts, cause=start.cause)
     if receipt := files.admission(replica.current.release):
@@ -29,10 +35,11 @@ def _status(files: ReplicaFiles, replica: Replica) -> Status:
     return status
 
 
-def _phase(files: ReplicaFiles, replica: Replica) -> tuple[Phase, str]:
-    """A replica counts as serving only if a balancer would find it so."""
-    phase, detail = files.phase()
-    if phase is Phase.SERVING and paths.engine_port(replica.slot) not in network.listening():
+def _phase(files: ReplicaFiles, replica: Replica, sockets: TcpTable) -> tuple[Phase, str]:
+    """Return the replica's phase and its detail. It counts as serving only if a balancer would find it serving."""
+    (phase, detail), port = files.phase(), paths.engine_port(replica.slot)
+    # The table was read before the phase, so a port that it lacks is looked up once more.
+    if phase is Phase.SERVING and port not in sockets.listening and port not in network.listening():
         return Phase.EXITED, "its port is closed"
     if phase is Phase.SERVING and ask(replica) is None:
         return Phase.UNREACHABLE, f"its gate is silent; read `systemctl status {paths.gate_unit(replica.name)}`"

@@ -1,4 +1,7 @@
-"""What `status` reads. It asks neither Docker nor hl-smi, which hang on the very hosts that one wants to hear of."""
+"""What `gaudi-fleet status` reads from a host.
+
+It asks neither Docker nor hl-smi, because they hang on exactly the hosts whose status matters most.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .. import paths
-from ..host import haproxy, ledger, replica_files
-from ..host.replica_files import newest_receipt
+from ..host import ledger, network, replica_files
 from ..model.replica import Receipt
-from ..model.survey import Survey
+from ..model.survey import Balancer, Survey
 from ..rpc import job_runner, lock
 from ..rpc.calls import query
 from . import replicas
@@ -17,21 +19,36 @@ from . import replicas
 
 @dataclass(frozen=True)
 class HostStatus:
-    survey: Survey  # its quick parts only
-    receipts: Mapping[str, Receipt]  # each replica's newest
+    """The quick part of a host's survey, and the newest receipt of each of its replicas."""
+
+    survey: Survey
+    receipts: Mapping[str, Receipt]
 
 
 @query
 def read(is_balancer: bool) -> HostStatus:
-    survey = Survey(
+    receipts = {files.name: receipt for files in replica_files.everyone() if (receipt := files.newest_receipt())}
+    return HostStatus(quick_survey(is_balancer), receipts)
+
+
+def quick_survey(is_balancer: bool) -> Survey:
+    """Return the part of the survey that cannot hang. A deploy's survey begins with this, and adds the rest."""
+    # Jobs come first. One that ends while the rest is read then counts as running, and the controller reads again.
+    running = tuple(job for job in job_runner.read().values() if not job.done)
+    sockets = network.TcpTable()
+    return Survey(
+        jobs=running,
         fleet=paths.OWNER.read_text() if paths.OWNER.exists() else None,
         holder=lock.holder(),
         ledger=ledger.read(),
-        balancer=haproxy.survey() if is_balancer else None,
-        replicas=replicas.read(),
+        listening=tuple(sorted(sockets.listening)),
+        balancer=_balancer() if is_balancer else None,
+        replicas=replicas.statuses(sockets),
         holds=replica_files.holds(),
-        jobs=tuple(job for job in job_runner.read().values() if not job.done),
     )
-    return HostStatus(
-        survey, {files.name: found for files in replica_files.everyone() if (found := newest_receipt(files))}
-    )
+
+
+def _balancer() -> Balancer:
+    from ..host import haproxy
+
+    return haproxy.survey()

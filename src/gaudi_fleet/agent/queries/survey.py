@@ -1,64 +1,59 @@
-"""The one fact that describes a host. It changes nothing."""
+"""The survey: one call that reads everything which a deploy needs to know about a host, and changes nothing.
+
+Every run makes it on every host, so its cost is measured. It starts a program only where no file or socket has the
+same fact, and the modules that it imports put off their slow imports until they need them.
+"""
 
 from __future__ import annotations
 
-import json
+from dataclasses import replace
 
-from .. import paths, process, store, text
-from ..host import cards, disks, firewall, haproxy, images, ledger, network, provision, replica_files, systemd, weights
-from ..model.cards import HostCards
+from .. import paths, store
+from ..host import cards, disks, docker, firewall, images, provision, systemd, weights
 from ..model.firewall import Peers
 from ..model.replica import Release
-from ..model.survey import Docker, Mount, Survey
-from ..rpc import job_runner, lock
+from ..model.survey import Docker, Survey
 from ..rpc.calls import query
-from . import replicas
-
-CONTAINERD_STORE = ["driver-type", "io.containerd.snapshotter.v1"]  # as `docker info` lists it in DriverStatus
+from .status import quick_survey
 
 
 @query(timeout_factor=4)
-def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers) -> Survey:
-    running = tuple(
-        job for job in job_runner.read().values() if not job.done
-    )  # first: one may end while we read the rest
-    docker = _docker() if is_gaudi else Docker()
-    folders = {str(paths.STATE), weights_path if is_gaudi else "", docker.root, docker.containerd_root} - {""}
-    return Survey(
-        fleet=paths.OWNER.read_text() if paths.OWNER.exists() else None,
+def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers, pins_drivers: bool) -> Survey:
+    """Survey this host. The versions of Intel's packages are read only for a fleet that pins its drivers."""
+    found = replace(
+        quick_survey(is_balancer),
         agent=paths.AGENT.resolve().name if paths.AGENT.exists() else None,
-        holder=lock.holder(),
-        ledger=ledger.read(),
         files=systemd.digests(),
-        listening=tuple(sorted(network.listening())),
-        free_bytes={folder: disks.free_bytes(folder) for folder in folders},
-        balancer=haproxy.survey() if is_balancer else None,
-        cards=cards.survey() if is_gaudi else HostCards(),
-        docker=docker,
-        images=images.present() if docker.root else {},
-        weights=weights.complete(weights_path) if is_gaudi else (),
-        partial_weights=weights.partial(weights_path) if is_gaudi else {},
         releases={release.id: release for release in store.load_all(Release, paths.RELEASES, "[!.]*/release.json")},
-        replicas=replicas.read(),
-        holds=replica_files.holds(),
-        jobs=running,
-        machine=provision.survey(is_gaudi, docker_answers=not docker.error),
         firewall=firewall.survey(peers),
-        file_systems={folder: disks.file_system(folder) for folder in folders},
         graph_caches=disks.graph_cache_sizes(),
-        weights_mount=disks.mount_of(weights_path) if is_gaudi else Mount(),
-        fetched_weights=weights.fetched(weights_path) if is_gaudi else {},
-        reclaimable_weights=weights.reclaimable(weights_path) if is_gaudi else {},
+    )
+    if is_gaudi:
+        found = _with_gaudi_parts(found, weights_path, pins_drivers)
+    else:
+        found = replace(found, machine=provision.survey())
+    folders = {str(paths.STATE), weights_path if is_gaudi else "", found.docker.root, found.docker.containerd_root}
+    return replace(
+        found,
+        free_bytes={folder: disks.free_bytes(folder) for folder in folders if folder},
+        file_systems={folder: disks.file_system(folder) for folder in folders if folder},
     )
 
 
-def _docker() -> Docker:
-    done = process.attempt("docker", "info", "--format", "{{json .}}", timeout=20)
-    try:
-        info = json.loads(done.stdout)
-    except ValueError:
-        info = {}
-    if not info.get("DockerRootDir"):
-        return Docker(error=" ".join(info.get("ServerErrors") or ()) or text.last_lines(done.stderr) or "no answer")
-    containerd_root = disks.containerd_root() if CONTAINERD_STORE in (info.get("DriverStatus") or ()) else ""
-    return Docker(runtimes=tuple(info["Runtimes"]), root=info["DockerRootDir"], containerd_root=containerd_root)
+def _with_gaudi_parts(found: Survey, weights_path: str, pins_drivers: bool) -> Survey:
+    daemon = docker.survey()
+    machine = provision.survey_gaudi_host(docker_answers=not daemon.error, with_packages=pins_drivers)
+    if "docker.io" in machine.missing:  # Engines are started by the client, so a daemon alone is not enough.
+        daemon = Docker(error="docker is not installed")
+    return replace(
+        found,
+        cards=cards.survey(),
+        docker=daemon,
+        machine=machine,
+        images={} if daemon.error else images.present(),
+        weights=weights.complete(weights_path),
+        partial_weights=weights.partial(weights_path),
+        fetched_weights=weights.fetched(weights_path),
+        reclaimable_weights=weights.reclaimable(weights_path),
+        weights_mount=disks.mount_of(weights_path),
+    )

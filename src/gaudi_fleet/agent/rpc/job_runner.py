@@ -27,17 +27,17 @@ def start(name: str, agent: str, request: str) -> None:
 
 def launch(name: str, agent: str, request: str) -> None:
     """A job of this name that is still running is left to finish: the caller follows that one."""
-    if process.is_running(_unit(name)):
+    if _is_loaded(name):
         if (job := store.load(JobState, _path(name))) and not job.done:
             return
-        process.wait_for(lambda: not process.is_running(_unit(name)), 10)
+        process.wait_for(lambda: not _is_loaded(name), 10)
     store.write(_call_path(name), request.encode(), mode=0o600)  # in memory, and gone once read: it may hold a secret
     store.save(_path(name), JobState(name, since=time.time()))
     process.run(
         *("systemd-run", "--quiet", "--collect", "--no-block", f"--unit={_unit(name)}"),
         # Ends before Docker does, so that a shutdown is not taken for a failure of the release.
         "--property=After=docker.service",
-        *(sys.executable, "-I", agent, "job", name),
+        *(sys.executable, "-I", "-S", agent, "job", name),
     )
 
 
@@ -104,12 +104,17 @@ def read() -> Mapping[str, JobState]:
 
 
 def _checked(job: JobState) -> JobState:
-    """A job that was killed has written no result. systemd keeps a transient unit's file only while it is loaded."""
-    if job.done or Path("/run/systemd/transient", _unit(job.name)).exists():
+    """Return the job as failed if its unit has gone and left no result, as happens when it is killed."""
+    if job.done or _is_loaded(job.name):
         return job
     job = store.load(JobState, _path(job.name)) or job
     lost = f"it ended with no result; read `journalctl -u {_unit(job.name)}`"
     return job if job.done else replace(job, done=True, error=lost)
+
+
+def _is_loaded(name: str) -> bool:
+    """Whether the job's unit is queued or running. systemd keeps a transient unit's file for exactly that long."""
+    return Path("/run/systemd/transient", _unit(name)).exists()
 
 
 def _unit(name: str) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import json
+import os
 import signal
 import sys
 
@@ -22,6 +24,11 @@ def serve() -> None:
         # If the controller goes to sleep or is cut off, SIGALRM ends this process, which frees the lock.
         signal.setitimer(signal.ITIMER_REAL, lock.timeout() or 0)
         print(reply, flush=True)
+        if not gc.isenabled():  # It is off while the agent starts, and need never look at what the imports created.
+            gc.freeze()
+            gc.enable()
+    # The controller waits for this exit, and Python's own clean-up would only free memory, slowly.
+    os._exit(0)
 
 
 def reply_to(request: str | bytes) -> str:

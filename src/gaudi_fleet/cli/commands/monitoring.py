@@ -11,7 +11,6 @@ from gaudi_fleet.agent import store
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.remote import glancing
 from gaudi_fleet.report import prometheus
 
 
@@ -22,7 +21,7 @@ from gaudi_fleet.report import prometheus
 def command(inventory: str, folder: Path, as_json: bool) -> None:
     """Write Prometheus's targets, alert rules and a configuration in DIR. Run it after each deploy."""
     with connect(inventory) as hosts:
-        observed, _ = glancing.look(hosts)
+        observed, _ = hosts.status()
     unreachable = [Problem(host, why) for host, why in observed.unreachable.items()]
     if unreachable and not any(host in observed.surveys for host in hosts.topology.state_hosts):
         raise FleetError(

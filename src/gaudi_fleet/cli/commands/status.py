@@ -11,7 +11,7 @@ import click
 from gaudi_fleet.agent.text import duration, moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
-from gaudi_fleet.remote import glancing
+from gaudi_fleet.remote.hosts import STATUS_WAIT_SECONDS
 from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row_note
 
 
@@ -20,7 +20,7 @@ from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row
 @click.option(
     "--wait",
     type=click.IntRange(1, 3600),
-    default=glancing.PATIENCE,
+    default=STATUS_WAIT_SECONDS,
     show_default=True,
     metavar="SECONDS",
     help="How long to wait for a host after the others have answered.",
@@ -29,7 +29,7 @@ from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row
 def command(inventory: str, wait: int, as_json: bool) -> None:
     """Show each replica and service. Exits 1 when a service is short of replicas or a host does not answer."""
     with connect(inventory) as hosts:
-        found = fleet_status(hosts.fleet, *glancing.look(hosts, wait))
+        found = fleet_status(hosts.fleet, *hosts.status(wait))
     if as_json:
         print_json(found)
     else:

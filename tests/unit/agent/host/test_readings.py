@@ -1,6 +1,5 @@
 """What the agent reads from a host and does to it, on folders and programs that the tests set up."""
 
-import json
 import os
 import re
 import ssl
@@ -12,12 +11,11 @@ import pytest
 
 from gaudi_fleet.agent import engine, paths, store
 from gaudi_fleet.agent.errors import HostError
-from gaudi_fleet.agent.host import apt, cards, containers, disks, https, links, memory, provision, weights
+from gaudi_fleet.agent.host import apt, cards, containers, disks, docker, https, links, memory, provision, weights
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.cards import Interface
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Phase
-from gaudi_fleet.agent.queries import survey
 from gaudi_fleet.lab.standins.cards import sysfs
 from gaudi_fleet.render.units import replica_units
 from support import REPOSITORY
@@ -84,7 +82,7 @@ def test_snaps_docker_is_known_by_its_link(tmp_path, monkeypatch, program):
     program("snap", "")
     (tmp_path / "bin/docker").symlink_to("snap")
     monkeypatch.setattr(provision, "PATH", str(tmp_path / "bin"))
-    assert provision.survey(is_gaudi=True, docker_answers=True).docker_is_snap
+    assert provision.survey_gaudi_host(docker_answers=True, with_packages=False).docker_is_snap
 
 
 @pytest.mark.parametrize(
@@ -95,11 +93,11 @@ def test_snaps_docker_is_known_by_its_link(tmp_path, monkeypatch, program):
         ([["driver-type", "io.containerd.snapshotter.v1"]], 'version = 3\nroot = "/data/images"', "/data/images"),
     ],
 )
-def test_containerds_folder_counts_when_docker_keeps_images_there(program, status, dump, root):
+def test_containerds_folder_counts_when_docker_keeps_images_there(program, monkeypatch, status, dump, root):
     info = {"DockerRootDir": "/data/docker", "Runtimes": {}, "DriverStatus": status}
-    program("docker", f"echo '{json.dumps(info)}'")
+    monkeypatch.setattr(docker, "_get", {"/info": info}.get)
     program("containerd", f"echo '{dump}'")
-    assert survey._docker().containerd_root == root
+    assert docker.survey().containerd_root == root
 
 
 def test_folder_that_does_not_exist_yet_has_the_mount_of_its_nearest_parent():

@@ -34,7 +34,6 @@ def link(tmp_path, monkeypatch):
         monkeypatch.setattr(paths, name, tmp_path / name)
     monkeypatch.setattr(lock, "_held", None)
     monkeypatch.setattr(job_runner, "_running", None)
-    monkeypatch.setattr(process, "is_running", lambda unit: False)
     monkeypatch.setattr(process, "run", lambda *systemd_run: job_runner.work(systemd_run[-1]))
     monkeypatch.setattr(swap, "_shutting_down", lambda: False)
     link = Link(MagicMock(), 30)

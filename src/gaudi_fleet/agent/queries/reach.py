@@ -1,0 +1,60 @@
+"""Checks, from a balancer, that the gates and engines on other hosts can be reached."""
+
+from __future__ import annotations
+
+import socket
+from dataclasses import dataclass
+
+from ..errors import HostError
+from ..host import network
+from ..model.doctor import REFUSED, Endpoint
+from ..rpc.calls import query
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A gate that a balancer's new configuration names."""
+
+    address: str
+    port: int
+    listening: bool  # False if it is still to be installed, in which case only its address is checked.
+
+
+@query(timeout_factor=4)
+def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
+    """Raise HostError unless every gate can be reached.
+
+    HAProxy would accept a configuration with a wrong address, and clients would then have no replica.
+    """
+    addresses = network.look_up(tuple({gate.address for gate in gates}))
+    faults = {f"{gate.address} has no IPv4 address here" for gate in gates if gate.address not in addresses}
+    installed = [gate for gate in gates if gate.listening and gate.address in addresses]
+    errors = connect_errors(tuple(Endpoint(addresses[gate.address], gate.port) for gate in installed), timeout)
+    for gate, error in zip(installed, errors, strict=True):
+        if error:
+            faults.add(f"the gate at {gate.address}:{gate.port} does not answer here ({error})")
+    if faults:
+        raise HostError(f"{', '.join(sorted(faults))}; check the network, or set the host data `fleet_address`")
+
+
+@query
+def connect_errors(endpoints: tuple[Endpoint, ...], timeout: float) -> tuple[str | None, ...]:
+    """Try a TCP connection to each endpoint, and return its error or None.
+
+    They run in parallel, because a firewall that drops packets makes each attempt take the whole timeout.
+    """
+    no_answer = f"no answer within {timeout:g} s"
+
+    def connect(endpoint: Endpoint) -> str | None:
+        try:
+            socket.create_connection((endpoint.address, endpoint.port), timeout).close()
+        except TimeoutError:
+            return no_answer
+        except ConnectionRefusedError:
+            return REFUSED
+        except (OSError, UnicodeError) as error:
+            return str(error)
+        return None
+
+    errors = network.in_parallel(connect, endpoints, timeout)
+    return tuple(errors.get(endpoint, no_answer) for endpoint in endpoints)
