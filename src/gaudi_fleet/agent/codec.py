@@ -1,4 +1,4 @@
-"""Frozen dataclasses to JSON and back, for whatever is stored on a host or sent to one."""
+"""Converts dataclasses to JSON and back, for everything that is stored on a host or sent to one."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ class UnsupportedType(Exception):
 
 
 def encode(value: object) -> Any:
+    """Return the value as plain dictionaries, lists and scalars, which `json.dumps` accepts."""
     if dataclasses.is_dataclass(value):
         return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, enum.Enum):

@@ -1,4 +1,7 @@
-"""The engine unit's three commands: ExecStart, ExecStop and ExecStopPost."""
+"""The commands of an engine's systemd unit: ExecStart, ExecStop and ExecStopPost.
+
+They record each start and stop in the replica's `EngineStart`, from which its gate decides whether it may be open.
+"""
 
 from __future__ import annotations
 
@@ -21,105 +24,121 @@ from .model.replica import EngineStart, Phase, Release, Replica
 from .model.timers import SHUTDOWN_TIMEOUT
 from .text import count
 
-LONGEST_BACK_OFF = 600
+MAX_BACK_OFF_SECONDS = 600
 
 
 def start(name: str) -> None:
+    """Wait out any back-off and wait for the cards, then replace this process with `docker run`."""
     files = ReplicaFiles(name)
     replica, last = files.load(), files.start()
-    this = EngineStart(os.environ["INVOCATION_ID"], replica.current.release, time.time())
+    record = EngineStart(os.environ["INVOCATION_ID"], replica.current.release, time.time())
     if last is not None:
-        this = replace(this, restarts=last.restarts)
-        if last.release == this.release:
-            this = replace(this, exits=last.exits, excused=last.excused, cause=last.cause)
+        record = replace(record, restarts=last.restarts)
+        if last.release == record.release:
+            record = replace(record, exits=last.exits, excused=last.excused, cause=last.cause)
 
-    pause = _pause(replica, this.exits)
-    files.save_start(replace(this, waiting=f"{pause:.0f} s before it starts" if pause else "for its cards"))
+    pause = _pause(replica, record.exits)
+    files.save_start(replace(record, waiting=f"{pause:.0f} s before it starts" if pause else "for its cards"))
     time.sleep(pause)
 
-    release = store.load(Release, paths.RELEASES / this.release / "release.json")
+    release = store.load(Release, paths.RELEASES / record.release / "release.json")
     if release is None:
-        raise HostError(f"release {this.release} is gone from {paths.RELEASES}; deploy again")
+        raise HostError(f"release {record.release} is gone from {paths.RELEASES}; deploy again")
     firewall.load()
     _remove_container(name)
-    mine = _wait_for_cards(files, replica, this)
+    own_cards = _wait_for_cards(files, replica, record)
     _rotate(containers.habana_logs(replica))
-    files.save_start(replace(this, waiting="for the kernel to compact memory"))
+    files.save_start(replace(record, waiting="for the kernel to compact memory"))
     if why := memory.compact():
         print(f"starting without compacting memory: {why}", flush=True)
 
-    files.save_start(this)
-    os.execvp("docker", containers.engine_command(replica, release, mine))
+    files.save_start(record)
+    os.execvp("docker", containers.engine_command(replica, release, own_cards))
 
 
 def stop(name: str) -> None:
-    """systemd runs this after an exit with status 0 too, and then has no main process to name."""
+    """Drain and stop the engine.
+
+    systemd also runs this after the engine has exited with status 0, and does not set MAINPID then.
+    """
     _stop(ReplicaFiles(name), asked="MAINPID" in os.environ)
 
 
 def clean_up(name: str) -> None:
+    """Remove the container, keep the engine's log, and record why it ended."""
     files = ReplicaFiles(name)
-    _stop(files, asked=False)  # when the docker client is killed, systemd skips ExecStop and the engine lives on
+    # If the docker client was killed, systemd skipped ExecStop and the engine is still running.
+    _stop(files, asked=False)
     _remove_container(name)
-    if (this := _this_start(files)) is None:
+    if (record := _record_of_this_start(files)) is None:
         return
-    log = process.attempt("journalctl", f"_SYSTEMD_INVOCATION_ID={this.invocation}", "-o", "cat", "-n", "5000").stdout
-    if not (this.asked and this.waiting):  # which has nothing to tell, and would hide the run before it
-        with contextlib.suppress(OSError):  # a full disk must not hide that the engine has ended
-            files.keep_log(this.invocation, log)
-    if this.asked:
-        files.save_start(replace(this, ended=True, exits=0, excused=0))
+    log = process.attempt("journalctl", f"_SYSTEMD_INVOCATION_ID={record.invocation}", "-o", "cat", "-n", "5000").stdout
+    # A start that was stopped before its launch has an empty log, which would hide the previous one.
+    if not (record.asked and record.waiting):
+        with contextlib.suppress(OSError):  # A full disk must not hide that the engine has ended.
+            files.keep_log(record.invocation, log)
+    if record.asked:
+        files.save_start(replace(record, ended=True, exits=0, excused=0))
         return
-    finding = files.finding_of(this)
-    steady = finding.admitted and time.time() - this.at > LONGEST_BACK_OFF
-    exits, excused = (1, 0) if steady else (this.exits + 1, this.excused)
-    if memory.fragmentation_caused(log, since=this.at):
+    gate_state = files.finding_of(record)
+    ran_steadily = gate_state.admitted and time.time() - record.at > MAX_BACK_OFF_SECONDS
+    exits, excused = (1, 0) if ran_steadily else (record.exits + 1, record.excused)
+    if memory.fragmentation_caused(log, since=record.at):
         # This is the host's fault, so it must not count against the release. It still lengthens the back-off.
         excused, log = excused + 1, f"{log}\n{memory.NO_CONTEXT}"
-    cause = cause_of_death(log, os.environ.get("EXIT_STATUS", "unknown"), finding.killed)
-    if finding.phase is Phase.FAILED and finding.detail:  # The probe that the engine died in is half of the story.
-        cause += f"; its gate found {finding.detail.splitlines()[0]}"
-    files.save_start(replace(this, ended=True, exits=exits, excused=excused, cause=cause, restarts=this.restarts + 1))
+    cause = cause_of_death(log, os.environ.get("EXIT_STATUS", "unknown"), gate_state.killed)
+    if gate_state.phase is Phase.FAILED and gate_state.detail:  # The probe during which it died is part of the cause.
+        cause += f"; its gate found {gate_state.detail.splitlines()[0]}"
+    files.save_start(
+        replace(record, ended=True, exits=exits, excused=excused, cause=cause, restarts=record.restarts + 1)
+    )
 
 
 def _stop(files: ReplicaFiles, asked: bool) -> None:
-    replica, this = files.load(), _this_start(files)
-    if this is None or this.closed is not None:
+    """Close the gate, wait for the requests in flight, and stop the container. A second call does nothing."""
+    replica, record = files.load(), _record_of_this_start(files)
+    if record is None or record.closed is not None:
         return
-    this = replace(this, closed=time.time(), asked=asked)
-    files.save_start(this)
+    record = replace(record, closed=time.time(), asked=asked)
+    files.save_start(record)
     store.write(_closed_marker(replica), b"")
     if paths.engine_port(replica.slot) not in network.listening():
-        process.attempt("docker", "kill", paths.container(replica.name))  # vLLM loses a SIGTERM while it starts
+        process.attempt("docker", "kill", paths.container(replica.name))  # vLLM ignores SIGTERM while it starts.
         return
-    admitted = files.finding_of(this).admitted
+    admitted = files.finding_of(record).admitted
     if cut := drain(replica) if admitted else 0:
         print(f"cutting {count(cut, 'stream')} at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
-        files.save_start(replace(this, cut=cut))
+        files.save_start(replace(record, cut=cut))
     grace = SHUTDOWN_TIMEOUT + 30 if admitted and not cut else 1
     process.attempt("docker", "stop", "-t", str(grace), paths.container(replica.name), timeout=grace + 30)
 
 
-def _this_start(files: ReplicaFiles) -> EngineStart | None:
-    this = files.start()
-    return this if this is not None and this.invocation == os.environ["INVOCATION_ID"] else None
+def _record_of_this_start(files: ReplicaFiles) -> EngineStart | None:
+    """Return the stored start, if it belongs to the invocation of the unit that is running this command."""
+    record = files.start()
+    return record if record is not None and record.invocation == os.environ["INVOCATION_ID"] else None
 
 
 def _pause(replica: Replica, exits: int) -> float:
-    """The back-off, which systemd 249 lacks; and nothing listens while a balancer may still trust an older start."""
+    """Return how long to wait before starting.
+
+    This is the restart back-off, which systemd 249 lacks. It also keeps a new, unprobed engine from listening while a
+    balancer may still believe that the previous one is serving.
+    """
     timers, marker = replica.timers, _closed_marker(replica)
-    back_off = min(timers.restart_delay * 2.0 ** min(exits - 2, 20), LONGEST_BACK_OFF) if exits > 1 else 0
+    back_off = min(timers.restart_delay * 2.0 ** min(exits - 2, 20), MAX_BACK_OFF_SECONDS) if exits > 1 else 0
     if marker.exists():
         return max(back_off, timers.stale - max(time.time() - marker.stat().st_mtime, 0))
-    return timers.stale if replica.current.since or replica.previous else 0  # the first start since a boot
+    # There is no marker at the first start after a boot.
+    return timers.stale if replica.current.since or replica.previous else 0
 
 
 def _closed_marker(replica: Replica) -> Path:
-    """By slot, since balancers know ports and not names."""
+    """Return the file whose age says when this slot's gate last closed. Balancers know ports, not replica names."""
     return paths.RUN / "closed" / str(replica.slot)
 
 
-def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: EngineStart) -> list[cards.Card]:
+def _wait_for_cards(files: ReplicaFiles, replica: Replica, record: EngineStart) -> list[cards.Card]:
     """Wait until the replica's cards are operational and have their verbs devices, and return them.
 
     The driver takes half a minute to load, and a card resets whenever its process lets go. The verbs devices appear
@@ -134,7 +153,7 @@ def _wait_for_cards(files: ReplicaFiles, replica: Replica, this: EngineStart) ->
             if len(modules) > 1:
                 raise HostError(f"{why} after {timeout:g} s; run `modprobe -a ib_uverbs habanalabs_ib`")
             break  # One card may do without collectives, so a replica that has been serving that way still starts.
-        files.save_start(replace(this, waiting=f"for its cards: {why}"))
+        files.save_start(replace(record, waiting=f"for its cards: {why}"))
         time.sleep(0.5)
     by_module = {card.module: card for card in found}
     return [by_module[module] for module in modules]
@@ -145,7 +164,7 @@ def _remove_container(name: str) -> None:
 
 
 def _rotate(folder: Path) -> None:
-    """Keeps Habana's logs of the run before, and no older ones."""
+    """Keep Habana's logs of the previous run, and delete older ones."""
     previous = folder.with_suffix(".previous")
     if folder.exists():
         shutil.rmtree(previous, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The zipapp's commands, which units run."""
+"""The agent's command line. systemd units run these commands, and the controller runs `session` over SSH."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 
 from .errors import HostError
 
+# The module and function of each command, as strings so that only one is imported. Installed units contain the keys.
 COMMANDS = {
     "engine-start": ("engine", "start"),
     "engine-stop": ("engine", "stop"),

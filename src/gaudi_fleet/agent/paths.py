@@ -1,25 +1,26 @@
-"""Where things are on a host, and what its units and ports are called."""
+"""The paths of gaudi-fleet's files on a host, and the names and ports of its units."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 STATE = Path("/var/lib/gaudi-fleet")
-RUN = Path("/run/gaudi-fleet")  # gone after a reboot, as every verdict must be
+RUN = Path("/run/gaudi-fleet")  # This is emptied by a reboot, so no probe verdict outlives one.
 CONFIG = Path("/etc/gaudi-fleet")
 UNITS = Path("/etc/systemd/system")
 
-AGENT = STATE / "agent.pyz"  # a link into AGENTS
+AGENT = STATE / "agent.pyz"  # A symbolic link to the current version in AGENTS.
 AGENTS = STATE / "agents"
-DRIVER_UNFINISHED = STATE / "driver-unfinished"  # from before apt installs until the reboot is set off
+# This exists from before apt installs a driver until the reboot is scheduled.
+DRIVER_UNFINISHED = STATE / "driver-unfinished"
 GRAPHS = STATE / "graphs"
 HOLDS = STATE / "holds.json"
 IMAGES = STATE / "images"
 LEDGER = STATE / "ledger.json"
-OWNER = STATE / "fleet"
+OWNER = STATE / "fleet"  # The name of the fleet that this host belongs to.
 RELEASES = STATE / "releases"
 REPLICAS = STATE / "replicas"
-RUNS = STATE / "runs"  # receipts and logs, which outlive their replica
+RUNS = STATE / "runs"  # Probe receipts and engine logs, which are kept after a replica is removed.
 SWAPS = STATE / "swaps"
 
 JOBS = RUN / "jobs"
@@ -29,6 +30,8 @@ BALANCER_UNIT = "gaudi-balancer.service"
 BALANCER_CONFIG = CONFIG / "haproxy.cfg"
 BALANCER_RUN = Path("/run/gaudi-balancer")
 RESUME_UNIT = "gaudi-resume.service"
+SHUTDOWN_DROP_IN = "gaudi-fleet.conf"  # The name of the drop-in that we add to units of the host's own.
+DRIVER_JOB = "driver"
 
 FIREWALL_UNIT = "gaudi-firewall.service"
 FIREWALL_RULES = CONFIG / "firewall.nft"
@@ -38,15 +41,15 @@ HUGEPAGES_UNIT = "gaudi-hugepages.service"
 NEEDRESTART = Path("/etc/needrestart/conf.d/gaudi-fleet.conf")
 LOGROTATE = Path("/etc/logrotate.d/gaudi-fleet")
 
-# Inside a container.
+# Paths inside a container.
 IN_COOKBOOK = "/opt/gaudi-cookbook"
 IN_GRAPHS = "/opt/gaudi-fleet/graphs"
 IN_LAUNCH = "/opt/gaudi-fleet/launch.sh"
 IN_LOGS = "/var/log/habana_logs"
 IN_MODEL = "/opt/gaudi-fleet/model"
 
-EXPORTER_PORT = 21999  # HAProxy's metrics, on each balancer
-SLOTS = 40  # a replica's ports follow from its slot on the host
+EXPORTER_PORT = 21999  # Each balancer serves HAProxy's metrics here.
+SLOTS = 40  # The most replicas on one host. A replica's slot number decides its ports.
 
 
 def engine_port(slot: int) -> int:
@@ -58,7 +61,10 @@ def gate_port(slot: int) -> int:
 
 
 def internal_port(slot: int) -> int:
-    """Where vLLM starts its search for ports. Far apart, since it picks a port first and binds it later."""
+    """Return the port from which vLLM searches for its internal ports.
+
+    Replicas are far apart, because vLLM picks a port first and binds it later.
+    """
     return 22000 + 200 * slot
 
 
@@ -82,10 +88,6 @@ def replica_units(replica: str) -> tuple[str, ...]:
     return engine_unit(replica), gate_socket(replica), gate_unit(replica)
 
 
-DRIVER_JOB = "driver"
-
-SHUTDOWN_DROP_IN = "gaudi-fleet.conf"
-
-
 def folder_of(store_path: str, model: str, commit: str) -> str:
+    """Return the folder in the weights store for one commit of a model."""
     return str(Path(store_path, model.replace("/", "--"), commit))

@@ -1,4 +1,4 @@
-"""Running the host's own programs, each with a deadline."""
+"""Runs the host's programs, each with a timeout."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ def attempt(
     env: Mapping[str, str] | None = None,
     stdout: int = subprocess.PIPE,
 ) -> subprocess.CompletedProcess[str]:
-    """A program that is missing or too slow gives the shell's status for it, 127 or 124."""
+    """Run a program and return its result, whatever its exit status.
+
+    As in a shell, the status is 127 if it is missing and 124 if it timed out.
+    """
     try:
         return subprocess.run(
             argv,
@@ -44,6 +47,7 @@ def run(
     env: Mapping[str, str] | None = None,
     stdout: int = subprocess.PIPE,
 ) -> str:
+    """Run a program and return its output, or raise HostError if it fails."""
     done = attempt(*argv, stdin=stdin, timeout=timeout, env=env, stdout=stdout)
     if done.returncode:
         raise HostError(f"`{' '.join(argv[:2])}` failed: {last_lines(done.stderr or done.stdout or '')}")
@@ -51,6 +55,7 @@ def run(
 
 
 def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    """Poll until the condition is true, and return False if the time runs out first."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() >= deadline:

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and that say which format they have."""
+"""Reads and writes state files. Each is written atomically, and records the version of its format."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 
 class DamagedState(HostError):
-    pass
+    """A state file exists but cannot be parsed."""
 
 
 class TooNew(HostError):
-    pass
+    """A state file was written by a newer gaudi-fleet, in a format that this one cannot read."""
 
 
 def save(path: Path, value: object) -> None:
@@ -28,6 +28,7 @@ def save(path: Path, value: object) -> None:
 
 
 def load(kind: type[T], path: Path) -> T | None:
+    """Return the value stored in a file, or None if there is no such file."""
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
@@ -47,23 +48,25 @@ def load_all(kind: type[T], folder: Path, pattern: str = "*.json") -> list[T]:
 
 
 def write(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Replace a file atomically, so that a crash leaves either the old content or the new."""
     import tempfile
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
         with open(descriptor, "wb") as file:
             file.write(content)
             file.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
 
 
 def link(path: Path, target: Path) -> None:
-    draft = path.with_name(f".draft-{path.name}")
-    draft.unlink(missing_ok=True)
-    draft.symlink_to(target)
-    draft.replace(path)
+    """Create or replace a symbolic link atomically."""
+    temporary = path.with_name(f".draft-{path.name}")
+    temporary.unlink(missing_ok=True)
+    temporary.symlink_to(target)
+    temporary.replace(path)

@@ -1,4 +1,4 @@
-"""Numbers and times, as people read them."""
+"""Formats numbers, times and program output for people to read."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import time
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 stream" or "3 streams"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
@@ -26,4 +27,5 @@ def moment(epoch: float) -> str:
 
 
 def last_lines(text: str, count: int = 3) -> str:
+    """Join the last non-empty lines of a text into one line, for an error message."""
     return " | ".join([line.strip() for line in text.splitlines() if line.strip()][-count:])

@@ -1,4 +1,4 @@
-"""All of an inventory's hosts, inside `--limit` or not: reading them, and locking them."""
+"""Reads and locks all the hosts of an inventory, including those outside `--limit`."""
 
 from __future__ import annotations
 
@@ -30,12 +30,14 @@ from gaudi_fleet.remote.link import Link, StateTooNew
 from gaudi_fleet.spec.model import Fleet
 
 R = TypeVar("R")
-Receipts = Mapping[tuple[str, str], Receipt]  # by host and replica
+Receipts = Mapping[tuple[str, str], Receipt]  # By host and replica.
 
 STATUS_WAIT_SECONDS = 4
 
 
 class Hosts:
+    """The links to all hosts of a fleet. `hosts[name]` is the link to one."""
+
     def __init__(self, fleet: Fleet, inventory: Inventory, topology: Topology) -> None:
         self.fleet, self.topology = fleet, topology
         self._links = {name: Link(inventory.get_host(name), fleet.timers.ssh_timeout) for name in topology.hosts}
@@ -47,7 +49,7 @@ class Hosts:
     def each(
         self, names: Iterable[str], work: Callable[[str], R], parallel: int = 100
     ) -> tuple[dict[str, R], dict[str, FleetError]]:
-        """In parallel. Returns the results, and the errors of the hosts that have none."""
+        """Run `work` for each name in parallel. Return the results by name, and the errors of those that failed."""
 
         def attempt(name: str) -> R | FleetError:
             try:
@@ -62,7 +64,10 @@ class Hosts:
 
     @contextlib.contextmanager
     def aside(self, name: str) -> Iterator[Link]:
-        """A second channel, for one slow call that changes nothing. sshd allows ten on a connection."""
+        """Open a second channel to a host, for a slow query that must not hold up other calls.
+
+        sshd allows ten channels on a connection.
+        """
         link = Link(self[name].host, self.fleet.timers.ssh_timeout)
         try:
             yield link
@@ -70,19 +75,16 @@ class Hosts:
             link.close()
 
     def observe(self) -> Observed:
-        """One batched fact for each host."""
-        self.settle_addresses()
+        """Survey every host, with one call each. Fail if any belongs to another fleet or has newer state."""
+        self._resolve_aliases()
         surveys, errors = self.each(self._links, self.survey)
-        if newer := [
-            problem for error in errors.values() if isinstance(error, StateTooNew) for problem in error.problems
-        ]:
-            raise FleetError(newer)
-        if strangers := {
-            name: found.fleet for name, found in surveys.items() if found.fleet not in (None, self.fleet.name)
-        }:
+        if too_new := [error for error in errors.values() if isinstance(error, StateTooNew)]:
+            raise FleetError(problem for error in too_new for problem in error.problems)
+        owners = {name: found.fleet for name, found in surveys.items()}
+        if other_fleets := {name: fleet for name, fleet in owners.items() if fleet not in (None, self.fleet.name)}:
             raise InputError(
                 Problem(name, f"belongs to the fleet {other}, not to {self.fleet.name}", "a host serves one fleet")
-                for name, other in strangers.items()
+                for name, other in other_fleets.items()
             )
         return Observed(self.topology, surveys, _reasons(errors))
 
@@ -113,25 +115,23 @@ class Hosts:
         gevent.killall(list(waiting))
         for host in waiting.values():
             unreachable[host] = self[host].lost = f"cannot be reached (no answer {wait} s after the others)"
-        self.settle_addresses()  # This comes last, so that it does not wait for a balancer that is down.
+        self._resolve_aliases()  # This comes last, so that it does not wait for a balancer that is down.
 
         surveys = {host: statuses[host].survey for host in self.topology.hosts if host in statuses}
         receipts = {(host, name): each for host, found in statuses.items() for name, each in found.receipts.items()}
         return Observed(self.topology, surveys, dict(sorted(unreachable.items()))), receipts
 
-    def settle_addresses(self) -> None:
+    def _resolve_aliases(self) -> None:
         """Ask the balancers which of ssh_config's aliases they know. Without aliases, nothing is asked."""
         if self.topology.aliases and (found := self._look_up(self.topology.aliases.values())):
             self.topology = with_known_aliases(self.topology, set.intersection(*map(set, found.values())))
 
     def check_new_names(self, observed: Observed, plan: Plan) -> None:
         """Ask the balancers about the hosts that are to get their first replica, before anything is downloaded."""
-        if new := {step.host for step in plan.steps} - {
-            existing.host for existing in (*observed.replicas, *observed.departed)
-        }:
-            check_names(
-                self.topology, self._look_up(self.topology.addresses[host] for host in self.topology.gaudi), new
-            )
+        with_replicas = {existing.host for existing in (*observed.replicas, *observed.departed)}
+        if new := {step.host for step in plan.steps} - with_replicas:
+            found = self._look_up(self.topology.addresses[host] for host in self.topology.gaudi)
+            check_names(self.topology, found, new)
 
     def survey(self, name: str) -> Survey:
         return self[name].call(
@@ -144,16 +144,16 @@ class Hosts:
         )
 
     def refresh(self, before: Observed) -> Observed:
-        """Reads the replicas again, and nothing else."""
+        """Return the same observations with the replicas' status read again."""
         statuses, errors = self.each(before.surveys, lambda name: self[name].call(replicas.read))
         surveys = {name: replace(before.surveys[name], replicas=found) for name, found in statuses.items()}
         return Observed(self.topology, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
 
     def lock(self, owner: str, command: str) -> None:
-        """Every host that answers, so that two operators who reach different balancers still meet somewhere."""
+        """Take the lock on every host that answers, so that operators who reach different hosts still meet on one."""
         me = Holder(owner, command, time.time(), self.fleet.timers.lock_timeout)
         first = self.topology.hosts[: max(len(self.topology.state_hosts), 1)]
-        # The state hosts one by one, so that of two operators exactly one goes on.
+        # The state hosts are locked one by one, so that exactly one of two operators goes on.
         for names in (*([name] for name in first), self.topology.hosts[len(first) :]):
             holders, _ = self.each(names, lambda name: self._lock(self[name], me))
             for name, holder in holders.items():
@@ -161,7 +161,7 @@ class Hosts:
                     raise locked_by(name, holder)
 
     def lock_again(self, name: str, owner: str, command: str) -> None:
-        """A host's lock does not survive its reboot."""
+        """Take a host's lock again after its reboot."""
         if holder := self._lock(self[name], Holder(owner, command, time.time(), self.fleet.timers.lock_timeout)):
             raise locked_by(name, holder)
 
@@ -170,25 +170,27 @@ class Hosts:
         self.each(self._links, lambda name: self[name].close())
 
     def _look_up(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
-        """The IPv4 addresses of these names, on each balancer that answers."""
+        """Return the IPv4 addresses of these names on each balancer that answers."""
         asked = tuple(names)
         return self.each(self.topology.balancers, lambda host: self[host].call(network.look_up, asked))[0]
 
     def _lock(self, link: Link, me: Holder) -> Holder | None:
+        """Take one host's lock and keep it alive, or return whoever holds it."""
         if (holder := link.call(lock.take, me)) is None:
-            self._heartbeats.append(gevent.spawn(_beat, link, me.timeout / 4))
+            self._heartbeats.append(gevent.spawn(_send_heartbeats, link, me.timeout / 4))
             link.call(swap.forget_abandoned)
         return holder
 
 
 def locked_by(host: str, holder: Holder) -> FleetError:
+    """Return the error for a lock that another run holds."""
     what = f"the fleet is locked by {holder.owner} ({holder.command}) since {moment(holder.since)}"
     return FleetError(
         Problem(host, what, f"wait for that run; a dead one's lock frees itself within {holder.timeout:g} s")
     )
 
 
-def _beat(link: Link, interval: float) -> None:
+def _send_heartbeats(link: Link, interval: float) -> None:
     while link.lost is None:
         time.sleep(interval)
         with contextlib.suppress(FleetError):

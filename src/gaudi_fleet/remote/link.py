@@ -1,7 +1,7 @@
-"""One SSH channel to one host, with the agent at its other end.
+"""The controller's connection to one host: an SSH channel with the agent at its other end.
 
-The agent travels down the channel and runs from memory, so reading a host leaves no trace, and both ends always have
-the same version. Arguments go the same way: none is on a command line, or passes through pyinfra's logging.
+Both ends always have the same version, since a host that lacks it is sent the agent and runs it from memory. Arguments
+travel down the channel, so none appears on a command line or passes through pyinfra's logging.
 """
 
 from __future__ import annotations
@@ -34,23 +34,25 @@ from gaudi_fleet.remote import zipapp
 P = ParamSpec("P")
 R = TypeVar("R")
 
-BROKEN = (OSError, EOFError, paramiko.SSHException)
+CONNECTION_ERRORS = (OSError, EOFError, paramiko.SSHException)
 
 
 class Lost(FleetError):
-    """The host does not answer. Its lock goes with the channel, so only `reconnect` speaks to it again."""
+    """The host does not answer. Its lock ended with the channel, so only `reconnect` tries it again."""
 
 
 class StateTooNew(FleetError):
-    """The host has state from a newer version."""
+    """The host has state files from a newer gaudi-fleet."""
 
 
 class Link:
+    """Calls the agent on one host, one call at a time. It connects at the first call."""
+
     def __init__(self, host: Host, timeout: float) -> None:
         self.host, self.timeout = host, timeout
-        self.lost: str | None = None
+        self.lost: str | None = None  # Why the host can no longer be called, once that is so.
         self._channel: paramiko.Channel | None = None
-        self._turn = Semaphore()
+        self._one_at_a_time = Semaphore()
 
     def call(self, call: Query[P, R] | Change[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run a declared call on the host, and return its result."""
@@ -71,6 +73,7 @@ class Link:
         return job.result(json.loads(state.value))
 
     def follow(self, name: str, watch: Callable[[JobState], None]) -> JobState:
+        """Poll a job until it is done, and return its final state. `watch` gets each state before that."""
         pause = 0.1
         while not (job := self.call(job_runner.read)[name]).done:
             watch(job)
@@ -78,24 +81,24 @@ class Link:
         return job
 
     def reconnect(self) -> None:
-        """For a host that we have rebooted. The new channel has no lock until the caller takes it."""
-        with self._turn:
+        """Connect again to a host that has rebooted. The new channel has no lock until the caller takes it."""
+        with self._one_at_a_time:
             try:
-                with contextlib.suppress(*BROKEN):
+                with contextlib.suppress(*CONNECTION_ERRORS):
                     self.host.connector.disconnect()
                 self.host.connected = False
-                clear_askpass_cache(self.host)  # the helper for a sudo password was in /tmp
+                clear_askpass_cache(self.host)  # The helper program for a sudo password was in /tmp.
                 with gevent.Timeout(self.timeout, TimeoutError):
                     self._open()
-            except (ConnectError, *BROKEN) as error:
+            except (ConnectError, *CONNECTION_ERRORS) as error:
                 self.host.connected = False
                 raise Lost(Problem(self.host.name, f"cannot be reached ({error})")) from error
             self.lost = None
 
     def close(self) -> None:
-        """Waits for the agent to end, so that the lock is free when this returns."""
+        """Hang up and wait for the agent to end, so that the lock is free when this returns."""
         if self._channel is not None and self.lost is None:
-            with contextlib.suppress(*BROKEN), gevent.Timeout(self.timeout, TimeoutError):
+            with contextlib.suppress(*CONNECTION_ERRORS), gevent.Timeout(self.timeout, TimeoutError):
                 self._channel.shutdown_write()
                 self._channel.recv_exit_status()
         self.lost = self.lost or "the run is over"
@@ -111,7 +114,7 @@ class Link:
 
     def send(self, request: str, timeout: float) -> object:
         """Send one request and return the reply's value, still encoded. Callers use `call`, which is typed."""
-        with self._turn:
+        with self._one_at_a_time:
             reply = self._exchange(request, timeout)
         if "error" in reply:
             kind = StateTooNew if reply["kind"] == store.TooNew.__name__ else FleetError
@@ -123,6 +126,7 @@ class Link:
         return Problem(self.host.name, error, report if traceback else "")
 
     def _exchange(self, request: str, timeout: float) -> dict[str, Any]:
+        """Send a request and read its reply. After any failure the link stays lost, since its lock may be gone."""
         if self.lost is None:
             limit = self.timeout
             try:
@@ -134,16 +138,17 @@ class Link:
                 self.lost = f"cannot be reached ({error})"
             except TimeoutError:
                 self.lost = f"lost contact: no answer within {limit:g} s"
-            except BROKEN as error:
+            except CONNECTION_ERRORS as error:
                 self.lost = f"lost contact: {str(error) or 'the connection or the lock has ended'}"
             if self._channel is not None:
-                with contextlib.suppress(*BROKEN):
+                with contextlib.suppress(*CONNECTION_ERRORS):
                     self._channel.close()
         raise Lost(Problem(self.host.name, self.lost))
 
     def _open(self) -> paramiko.Channel:
+        """Connect to the host and start the agent."""
         if self.host in self.host.state.failed_hosts and not self.host.connected:
-            raise ConnectError("pyinfra could not connect")  # trying again would double the wait
+            raise ConnectError("pyinfra could not connect")  # Trying again would double the wait.
         self.host.connect(show_errors=False, raise_exceptions=True)
         try:
             return self._start_agent()
@@ -180,7 +185,7 @@ class Link:
         return line
 
     def _become(self, user: str | None) -> dict[str, Any]:
-        """The inventory's way to root, or else sudo."""
+        """Return pyinfra's arguments for becoming root: those of the inventory, or else sudo."""
         arguments, _ = pop_global_arguments(self.host.state, self.host, {})
         become = {key: value for key, value in arguments.items() if key in auth_argument_meta}
         if user != "root" and not any(become.get(key) for key in ("_sudo", "_su_user", "_doas", "_dzdo")):

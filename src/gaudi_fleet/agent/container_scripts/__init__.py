@@ -1,1 +1,1 @@
-"""Scripts for an image's own Python, which gets them on its command line. Each stands alone."""
+"""Scripts that an image's own Python runs, with `-c`. They cannot import the agent or each other."""

@@ -1,4 +1,4 @@
-"""Downloads a model with the image's huggingface_hub, and checks it. The order, with its token, comes on stdin.
+"""Downloads a model with the image's huggingface_hub, and checks it. The request, with its token, comes on stdin.
 
 The host imports `choose` from here too, so that the size it plans for is that of the files which are then fetched.
 """
@@ -19,7 +19,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-PAUSES = (2, 10, 30, 120)  # seconds before each further try, counted from the last try that finished a file
+PAUSES = (2, 10, 30, 120)  # Seconds before each further try. A try that finishes a file starts them again.
 
 INDEX = "model.safetensors.index.json"
 MISTRAL = "consolidated*.safetensors"
@@ -176,7 +176,7 @@ def _is_intact(path: Path, file: Any) -> bool:
 
 
 def check(folder: Path) -> None:
-    """Every shard that an index names is there, and is as long as its own header says."""
+    """Exit with an error unless every shard that an index names is there, and is as long as its header says."""
     if not folder.is_dir():
         sys.exit(f"the container has no folder {folder}; add it to the service's `mounts`")
     shards = {path.name for path in folder.glob("*.safetensors")}
@@ -184,11 +184,11 @@ def check(folder: Path) -> None:
         shards |= set(json.loads(index.read_text())["weight_map"].values())
     if not shards and not any(folder.iterdir()):
         sys.exit(f"{folder} is empty; is its store mounted?")
-    if broken := sorted(shard for shard in shards if not _whole(folder / shard)):
+    if broken := sorted(shard for shard in shards if not _is_whole(folder / shard)):
         sys.exit(f"missing or cut short in {folder}: {', '.join(broken)}")
 
 
-def _whole(shard: Path) -> bool:
+def _is_whole(shard: Path) -> bool:
     try:
         with shard.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
@@ -200,11 +200,11 @@ def _whole(shard: Path) -> bool:
 
 
 if __name__ == "__main__":
-    order = json.load(sys.stdin)
-    os.environ.update(order.get("env", {}))  # before huggingface_hub is imported
-    if "commit" in order:
+    request = json.load(sys.stdin)
+    os.environ.update(request.get("env", {}))  # This must come before huggingface_hub is imported.
+    if "commit" in request:
         try:
-            fetch(Path(order["folder"]), order["model"], order["commit"], order["token"], **order["choice"])
+            fetch(Path(request["folder"]), request["model"], request["commit"], request["token"], **request["choice"])
         except Exception as error:
             sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
-    check(Path(order["folder"]))
+    check(Path(request["folder"]))

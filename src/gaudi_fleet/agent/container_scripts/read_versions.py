@@ -1,4 +1,4 @@
-"""Prints what an image holds. It imports neither torch nor vLLM, which would want a card."""
+"""Prints the versions of the packages in an image. It imports neither torch nor vLLM, which would need a card."""
 
 from __future__ import annotations
 

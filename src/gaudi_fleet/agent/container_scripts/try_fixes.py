@@ -1,4 +1,7 @@
-"""Writes the files that come on stdin below the first argument, and becomes the fix driver with the rest."""
+"""Applies the fixes in a temporary container, to see whether they fit its image.
+
+The files come on stdin and are written under the first argument. The other arguments go to the fix driver.
+"""
 
 from __future__ import annotations
 

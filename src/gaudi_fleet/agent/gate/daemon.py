@@ -1,4 +1,4 @@
-"""The gate unit: probes each start of its engine, watches it, and writes down what it finds."""
+"""The gate's main loop. It probes each start of its engine, watches it while it serves, and records the verdict."""
 
 from __future__ import annotations
 
@@ -19,51 +19,54 @@ from .server import GateServer
 from .watchdog import Health, Watchdog
 
 TICK = 0.2
-LONGEST_RETRY = 3600
-ROUNDS_TO_RESTART = 3  # of probing again in vain
-SYSTEMD_SOCKET = 3
+MAX_RETRY_SECONDS = 3600
+ROUNDS_TO_RESTART = 3  # The engine is killed once its probes have been retried this often and still fail.
+SYSTEMD_SOCKET = 3  # The descriptor on which systemd passes the listening socket.
 
 
 def serve(name: str) -> None:
-    """systemd owns the listening socket, so checks wait, and do not fail, while the gate restarts."""
+    """Answer the balancers, while another thread monitors the engine.
+
+    systemd owns the listening socket, so while the gate restarts, checks wait and do not fail.
+    """
     files = ReplicaFiles(name)
-    answers = GateServer(files, socket.socket(fileno=SYSTEMD_SOCKET))
-    keeper = threading.Thread(target=_keep, args=(files,), daemon=True)
+    server = GateServer(files, socket.socket(fileno=SYSTEMD_SOCKET))
+    monitor = threading.Thread(target=_monitor_each_start, args=(files,), daemon=True)
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    keeper.start()
-    answers.timeout = TICK
-    while keeper.is_alive() and not stopping.is_set():
-        answers.handle_request()
-    answers.server_close()  # waits for the answers under way
+    monitor.start()
+    server.timeout = TICK
+    while monitor.is_alive() and not stopping.is_set():
+        server.handle_request()
+    server.server_close()  # This waits for the answers in progress.
 
 
-def _keep(files: ReplicaFiles) -> None:
+def _monitor_each_start(files: ReplicaFiles) -> None:
     while True:
         start = files.start()
         if start is not None and not start.waiting and start.closed is None:
-            EngineMonitor(files, start).keep()
+            EngineMonitor(files, start).run()
         time.sleep(TICK)
 
 
 class EngineMonitor:
-    """Looks after one start of the engine, and returns when that is over."""
+    """Probes and watches one start of the engine, until that start ends."""
 
     def __init__(self, files: ReplicaFiles, start: EngineStart) -> None:
         self.files, self.start = files, start
         self.port = paths.engine_port(files.load().slot)
         self.url = f"http://127.0.0.1:{self.port}"
         self.failures = 0
-        self.after_stall = False  # the engine has just begun to step again, so the next probes are short
+        self.after_stall = False  # If the engine has just recovered from a stall, the next probes are short.
 
-    def keep(self) -> None:
+    def run(self) -> None:
         deadline = time.monotonic() + self.files.load().start_timeout
-        while not self._over() and not self._listening():
+        while not self._has_ended() and not self._listening():
             if time.monotonic() > deadline:
                 self._kill("it is not listening after the start_timeout")
             time.sleep(TICK)
-        while not self._over():
-            match self._finding().phase:
+        while not self._has_ended():
+            match self._state().phase:
                 case Phase.SERVING | Phase.STALLED:
                     self._watch()
                 case Phase.FAILED:
@@ -77,7 +80,7 @@ class EngineMonitor:
         conditions = conditions_of(replica.current.suite, cards.loaded_driver())
         scope, suite = self._choose_scope(suite_of(replica), conditions)
         results = probes.run(
-            self.url, suite, live=scope is Scope.RECHECK, cancelled=self._called_off, progress=self._show_probes
+            self.url, suite, live=scope is Scope.RECHECK, cancelled=self._was_cancelled, progress=self._show_probes
         )
         # The probes that were never tried go last, so that the first line names the cause.
         failures = sorted((r for r in results if r.blocks), key=lambda result: result.verdict is not Verdict.FAIL)
@@ -96,7 +99,7 @@ class EngineMonitor:
 
     def _choose_scope(self, suite: Suite, conditions: str) -> tuple[Scope, Suite]:
         after_stall, self.after_stall = self.after_stall, False
-        if self.failures:  # known here even if a full disk has kept the receipt from being written
+        if self.failures:  # This is known even if a full disk kept the receipt from being written.
             return Scope.FULL, suite
         if after_stall:
             return Scope.RECHECK, shortened(suite, {choice.name for choice in suite.choices})
@@ -108,11 +111,11 @@ class EngineMonitor:
         receipt = Receipt(
             self.files.name, start.release, start.invocation, start.at, time.time(), passed, results, scope, conditions
         )
-        with contextlib.suppress(OSError):  # a full disk is no reason to keep a good engine out
+        with contextlib.suppress(OSError):  # A full disk is no reason to keep a good engine out.
             self.files.keep_receipt(receipt)
 
     def _warnings(self, results: tuple[Result, ...], scope: Scope) -> str:
-        """One line for each probe that did not pass. A probe that a recheck left out keeps its earlier warning."""
+        """Return a line for each probe that did not pass. A probe that a recheck left out keeps its earlier warning."""
         admission = self.files.admission(self.start.release) if scope is Scope.RECHECK else None
         earlier = admission.results if admission and admission.invocation == self.start.invocation else ()
         on = {choice.name for choice in self.files.load().current.suite.choices if choice.mode is not Mode.OFF}
@@ -120,42 +123,44 @@ class EngineMonitor:
         return "\n".join(f"warning: {result}" for result in latest.values() if result.verdict is not Verdict.PASS)
 
     def _back_off(self) -> None:
+        """Wait before probing a failed engine again, and kill it if it has failed too often."""
         if self.failures >= ROUNDS_TO_RESTART and self.files.phase()[0] is not Phase.HELD:
-            self._kill(f"its probes have failed {self.failures + 1} times")  # it may hang, or have lost a rank
-        self._sleep(min(self.files.load().timers.probe_retry * 2.0 ** min(self.failures, 20), LONGEST_RETRY))
+            self._kill(f"its probes have failed {self.failures + 1} times")  # It may hang, or have lost a rank.
+        self._sleep(min(self.files.load().timers.probe_retry * 2.0 ** min(self.failures, 20), MAX_RETRY_SECONDS))
         self.failures += 1
         self._write(Phase.PROBING)
 
     def _watch(self) -> None:
-        replica, warnings = self.files.load(), self._finding().detail
+        """Run the watchdog until the engine needs probing again, or its settings change."""
+        replica, warnings = self.files.load(), self._state().detail
         with contextlib.closing(Watchdog(self.url, replica.current.suite, replica.timers)) as watchdog:
-            if self._finding().phase is Phase.STALLED:  # this gate has restarted, or its settings have changed
+            if self._state().phase is Phase.STALLED:  # This gate has restarted, or its settings have changed.
                 watchdog.resume_stall()
             while self._sleep(replica.timers.watch_interval) and self.files.load() == replica:
-                before, seen = self._finding(), watchdog.look()
-                if self._finding() != before:  # somebody has asked for new probes meanwhile
+                before, verdict = self._state(), watchdog.check()
+                if self._state() != before:  # Somebody has asked for new probes meanwhile.
                     return
-                if seen.state is Health.HUNG:
-                    self._kill(seen.detail)
-                phase = phase_after(before.phase, seen.state)
+                if verdict.state is Health.HUNG:
+                    self._kill(verdict.detail)
+                phase = phase_after(before.phase, verdict.state)
                 self.after_stall = (before.phase, phase) == (Phase.STALLED, Phase.PROBING)
                 if phase is Phase.FAILED:  # The record makes the next run a full one, even after a restart.
-                    wrong = Result("watchdog", Mode.BLOCK, Verdict.FAIL, "right answers", seen.detail, 0.0)
+                    wrong = Result("watchdog", Mode.BLOCK, Verdict.FAIL, "right answers", verdict.detail, 0.0)
                     self._keep_receipt((wrong,), Scope.RECHECK)
-                self._write(phase, warnings if seen.state is Health.FINE else seen.detail)
+                self._write(phase, warnings if verdict.state is Health.FINE else verdict.detail)
                 if phase in (Phase.FAILED, Phase.PROBING):
                     return
 
     def _kill(self, why: str) -> None:
-        """systemd starts it again."""
+        """Kill the engine, so that systemd starts it again."""
         print(f"killing the engine: {why}", flush=True)
-        self.files.save_finding(replace(self._finding(), killed=why))
+        self.files.save_finding(replace(self._state(), killed=why))
         process.attempt("docker", "kill", paths.container(self.files.name))
 
     def _sleep(self, seconds: float) -> bool:
-        """False when the start ends or somebody asks for new probes meanwhile."""
-        phase, deadline = self._finding().phase, time.monotonic() + seconds
-        while not self._over() and self._finding().phase is phase:
+        """Sleep, but return False at once if the start ends or somebody asks for new probes."""
+        phase, deadline = self._state().phase, time.monotonic() + seconds
+        while not self._has_ended() and self._state().phase is phase:
             if time.monotonic() >= deadline:
                 return True
             time.sleep(min(TICK * 2, seconds))
@@ -164,24 +169,27 @@ class EngineMonitor:
     def _listening(self) -> bool:
         return network.accepts_connections(self.port)
 
-    def _over(self) -> bool:
+    def _has_ended(self) -> bool:
         now = self.files.start()
         return now is None or now.invocation != self.start.invocation or now.closed is not None
 
-    def _called_off(self) -> bool:
+    def _was_cancelled(self) -> bool:
         """Whether somebody has stopped this start, or another has taken its place. The engine's death is neither."""
         now = self.files.start()
         return now is None or now.invocation != self.start.invocation or now.asked
 
     def _too_late_for(self, phase: Phase) -> bool:
-        """An engine that has died cannot pass any more, but the probe that killed it is still worth a record."""
-        return self._called_off() if phase is Phase.FAILED else self._over()
+        """Whether a verdict should be dropped.
 
-    def _finding(self) -> GateState:
+        An engine that has died cannot pass, but the probe that killed it is still recorded.
+        """
+        return self._was_cancelled() if phase is Phase.FAILED else self._has_ended()
+
+    def _state(self) -> GateState:
         return self.files.finding_of(self.start)
 
     def _write(self, phase: Phase, detail: str = "") -> None:
-        before = self._finding()
+        before = self._state()
         if (phase, detail) != (before.phase, before.detail) and not self._too_late_for(phase):
             print(phase.value, detail, flush=True)
             admitted = before.admitted or phase is Phase.SERVING
@@ -190,7 +198,10 @@ class EngineMonitor:
 
 
 def phase_after(phase: Phase, health: Health) -> Phase:
-    """Only proof closes a gate, and doubt is only reported. After a stall, only the probes open it again."""
+    """Return the phase that follows from the watchdog's verdict.
+
+    Only proof closes a gate, and doubt is only reported. After a stall, only the probes open it again.
+    """
     if health in (Health.STALLED, Health.HUNG):
         return Phase.STALLED
     if health is Health.WRONG:
@@ -199,9 +210,12 @@ def phase_after(phase: Phase, health: Health) -> Phase:
 
 
 def suite_of(replica: Replica) -> Suite:
-    """During a swap, the new release must do all that the old one did, and about as fast."""
+    """Return the probes to run.
 
-    def held_to_the_old_release(choice: Choice) -> Choice:
+    During a swap, the new release must pass all that the old one did, and be about as fast.
+    """
+
+    def as_strict_as_before(choice: Choice) -> Choice:
         if choice.name == "speed" and replica.baseline:
             choice = replace(choice, settings={"baseline": replica.baseline, **choice.settings})
         return (
@@ -211,4 +225,4 @@ def suite_of(replica: Replica) -> Suite:
         )
 
     suite = replica.current.suite
-    return replace(suite, choices=tuple(map(held_to_the_old_release, suite.choices)))
+    return replace(suite, choices=tuple(map(as_strict_as_before, suite.choices)))

@@ -1,4 +1,4 @@
-"""The gate's `/metrics`, in Prometheus's text format. Read from files when asked, so an idle gate pays nothing."""
+"""The gate's `/metrics` page for Prometheus. It is read from files on request, so it costs an idle gate nothing."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Sample = tuple[Mapping[str, str], float]
 
 
 def page(files: ReplicaFiles) -> str:
-    replica, (phase, _), start, finding = files.load(), files.phase(), files.start(), files.finding()
+    replica, (phase, _), start, state = files.load(), files.phase(), files.start(), files.finding()
     receipt = files.newest_receipt()
     results = receipt.results if receipt else ()
     families: dict[tuple[str, str], Iterable[Sample]] = {
@@ -27,19 +27,21 @@ def page(files: ReplicaFiles) -> str:
         ],
         ("requests", "Requests in flight."): [({}, network.connections()[paths.engine_port(replica.slot)])],
         ("restarts_total", "Exits of the engine that nobody asked for."): [({}, start.restarts if start else 0)],
-        ("stalls_total", "Times that a stall has closed the gate."): [({}, finding.stalls if finding else 0)],
+        ("stalls_total", "Times that a stall has closed the gate."): [({}, state.stalls if state else 0)],
         ("probe_passed", "Each probe's verdict in the newest receipt."): [
             ({"probe": result.probe, "mode": result.mode.value}, result.verdict is Verdict.PASS) for result in results
         ],
         ("probed_timestamp_seconds", "When that receipt was written."): [({}, receipt.finished)] if receipt else [],
     }
     own = {"service": replica.service, "replica": replica.name}
-    return "".join(line for (name, what), samples in families.items() for line in _family(name, what, samples, own))
+    return "".join(
+        line for (name, help_text), samples in families.items() for line in _family(name, help_text, samples, own)
+    )
 
 
-def _family(name: str, what: str, samples: Iterable[Sample], own: Mapping[str, str]) -> Iterator[str]:
+def _family(name: str, help_text: str, samples: Iterable[Sample], own: Mapping[str, str]) -> Iterator[str]:
     name = f"gaudi_gate_{name}"
-    yield f"# HELP {name} {what}\n"
+    yield f"# HELP {name} {help_text}\n"
     yield f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"
     for labels, value in samples:
         pairs = ",".join(f'{label}="{_escaped(text)}"' for label, text in {**own, **labels}.items())

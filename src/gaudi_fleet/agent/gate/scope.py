@@ -1,4 +1,7 @@
-"""How much of its suite the gate runs: all of it for a release that is new to the host, and less once it has passed."""
+"""Decides how much of the probe suite the gate runs.
+
+A release that is new to the host gets all of it, and one that has passed there gets less.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,12 @@ from ..probes.builtin import probe_for
 
 
 def conditions_of(suite: Suite, driver: str) -> str:
-    """A hash of all that a pass depends on besides the release: what was asked, and the host's driver."""
+    """Return a hash of what a pass depends on besides the release: the suite, and the host's driver."""
     return hashlib.sha256(codec.dumps([suite, driver]).encode()).hexdigest()[:16]
 
 
 def proven_probes(receipts: Iterable[Receipt], replica: str, release: str, conditions: str) -> frozenset[str]:
-    """The probes that the release has passed at full length under these conditions, and has not failed since.
+    """Return the probes that the release has passed at full length under these conditions, and not failed since.
 
     `receipts` are those of the whole host, newest first. A run that kept any replica out voids every pass until a full
     run has passed again. A replica that failed its own last run needs its own full run, as its cards may be the cause.
@@ -36,7 +39,7 @@ def proven_probes(receipts: Iterable[Receipt], replica: str, release: str, condi
 
 
 def shortened(suite: Suite, names: Set[str]) -> Suite:
-    """The suite with the named probes in their short form. Every probe stays in it, in the same mode."""
+    """Return the suite with the named probes in their short form. Every probe stays in it, in the same mode."""
 
     def short(choice: Choice) -> Choice:
         probe = probe_for(choice.name)

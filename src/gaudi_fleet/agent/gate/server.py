@@ -1,4 +1,4 @@
-"""The gate's port: HAProxy's agent check and HTTP, told apart by the first line."""
+"""Answers on the gate's port. HAProxy's agent check and HTTP share it, and their first lines tell them apart."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from . import metrics
 
 
 class GateServer(socketserver.ThreadingTCPServer):
-    """Reads the replica's files for every answer, so that nothing in this process can keep a gate open."""
+    """The gate's server.
+
+    It reads the replica's files for every answer, so that nothing in this process can keep a gate open.
+    """
 
     def __init__(self, files: ReplicaFiles, listener: socket.socket) -> None:
         super().__init__(("", 0), _Handler, bind_and_activate=False)
@@ -43,7 +46,11 @@ class GateServer(socketserver.ThreadingTCPServer):
         return _http("404 Not Found", f"ask for /ready/{self._service}\n")
 
     def _tell(self, peer: str, service: str, health_check: bool) -> Phase | None:
-        if service != self._service:  # a balancer with an old configuration
+        """Return the phase to tell a balancer, and remember what it was told.
+
+        None means that it asked about another service.
+        """
+        if service != self._service:  # This balancer has an outdated configuration.
             return None
         with self._lock:
             phase, _ = self._files.phase()
@@ -69,7 +76,7 @@ class _Handler(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         with contextlib.suppress(OSError):
             line = self.rfile.readline(1024).decode("latin-1")
-            if "HTTP/" in line:  # closing with headers unread would reset the connection
+            if "HTTP/" in line:  # Closing with the headers unread would reset the connection.
                 for _ in range(100):
                     if not self.rfile.readline(8192).strip():
                         break

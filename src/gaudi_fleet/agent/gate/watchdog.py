@@ -1,4 +1,8 @@
-"""Watches one start of an engine for a stall or for wrong answers. Only proof closes a gate; doubt is reported."""
+"""Watches a serving engine for a stall or for wrong answers.
+
+It reads the engine's counters, and now and then asks a question with a known answer. Only proof closes a gate, and
+doubt is only reported.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +21,12 @@ from ..probes.recheck import RecheckResult, RecheckVerdict, recheck
 
 METRICS_SECONDS = 3
 WRONG_IN_A_ROW = 3
-NO_COMPLAINT = RecheckResult(RecheckVerdict.RIGHT)
+NOTHING_WRONG = RecheckResult(RecheckVerdict.RIGHT)
 
 
 class Health(str, enum.Enum):
+    """What the watchdog thinks of an engine. A stalled one loses its traffic, and a hung one is restarted."""
+
     FINE = "fine"
     DOUBT = "doubt"
     STALLED = "stalled"
@@ -40,23 +46,23 @@ class EngineCounters:
 
     steps: float | None = None
     pending: int = 0
-    cache: float = 0  # the share of the KV cache in use
+    cache: float = 0  # The share of the KV cache in use.
     problem: str = ""
-    silent: bool = False  # the API server itself did not answer in time
+    silent: bool = False  # True if the API server itself did not answer in time.
 
 
 @dataclass(frozen=True)
-class Watch:
-    """All that is remembered from one look to the next."""
+class WatchdogState:
+    """What the watchdog remembers from one check to the next."""
 
-    asked_at: float  # when the latest question was sent or, once it has ended, when it ended
+    asked_at: float  # When the latest question was sent or, once it has ended, when it ended.
     reading: EngineCounters = EngineCounters()
-    counted: EngineCounters = EngineCounters()  # the latest that had counters
-    owed: bool = False  # the question is out, or was never answered
-    still_since: float | None = None
-    still_for: float = 0
-    outcome: RecheckResult = NO_COMPLAINT
-    wrong: tuple[str, ...] = ()  # the latest wrong answers in a row
+    counted: EngineCounters = EngineCounters()  # The latest reading that had counters.
+    unanswered: bool = False  # True if the question is pending, or was never answered.
+    no_progress_since: float | None = None
+    no_progress_for: float = 0
+    outcome: RecheckResult = NOTHING_WRONG
+    wrong: tuple[str, ...] = ()  # The latest wrong answers in a row.
 
 
 def parse_metrics(text: str) -> EngineCounters:
@@ -74,42 +80,44 @@ def parse_metrics(text: str) -> EngineCounters:
     )
 
 
-def after_outcome(watch: Watch, outcome: RecheckResult) -> Watch:
+def after_outcome(watch: WatchdogState, outcome: RecheckResult) -> WatchdogState:
+    """Return the state after a question has ended."""
     if outcome.kind is RecheckVerdict.LATE:
         return replace(watch, outcome=outcome)
     if outcome.kind is RecheckVerdict.UNCLEAR:
-        return replace(watch, outcome=outcome, owed=False)
+        return replace(watch, outcome=outcome, unanswered=False)
     wrong = (*watch.wrong, outcome.detail)[-WRONG_IN_A_ROW:] if outcome.kind is RecheckVerdict.WRONG else ()
-    return replace(watch, outcome=outcome, owed=False, wrong=wrong, still_since=None, still_for=0)
+    return replace(watch, outcome=outcome, unanswered=False, wrong=wrong, no_progress_since=None, no_progress_for=0)
 
 
-def after_reading(watch: Watch, reading: EngineCounters, now: float) -> Watch:
+def after_reading(watch: WatchdogState, reading: EngineCounters, now: float) -> WatchdogState:
+    """Return the state after a reading of the engine's counters."""
     watch = replace(watch, reading=reading)
     if reading.steps is None and not reading.silent:
-        return watch  # no evidence either way
+        return watch  # This is no evidence either way.
     # vLLM counts only the steps that yield a token. Those of a long prefill show in nothing but the cache filling.
     moved = reading.steps is not None and (reading.steps, reading.cache) != (watch.counted.steps, watch.counted.cache)
     watch = replace(watch, counted=reading) if moved else watch
     # The gauges come from the engine core, so one that stops between requests leaves them at zero. The watchdog's own
     # question is then the only request known to be pending.
-    if moved or not (reading.pending or watch.owed or (reading.silent and watch.still_since is not None)):
-        return replace(watch, still_since=None, still_for=0)
-    since = now if watch.still_since is None else watch.still_since
-    return replace(watch, still_since=since, still_for=now - since)
+    if moved or not (reading.pending or watch.unanswered or (reading.silent and watch.no_progress_since is not None)):
+        return replace(watch, no_progress_since=None, no_progress_for=0)
+    since = now if watch.no_progress_since is None else watch.no_progress_since
+    return replace(watch, no_progress_since=since, no_progress_for=now - since)
 
 
-def question_is_due(watch: Watch, now: float, timers: Timers) -> bool:
+def question_is_due(watch: WatchdogState, now: float, timers: Timers) -> bool:
     suspicious = watch.outcome.kind is RecheckVerdict.WRONG and len(watch.wrong) < WRONG_IN_A_ROW
     # An engine whose gauge is merely stale steps when asked, before it can be taken for stalled.
-    still = watch.still_for >= timers.stall_timeout / 2 or watch.reading.silent
+    still = watch.no_progress_for >= timers.stall_timeout / 2 or watch.reading.silent
     return suspicious or still or now - watch.asked_at >= timers.recheck_interval
 
 
-def judge(watch: Watch, timers: Timers) -> WatchdogVerdict:
-    if watch.still_for >= timers.stall_timeout:
-        state = Health.HUNG if watch.still_for >= timers.stall_restart else Health.STALLED
+def judge(watch: WatchdogState, timers: Timers) -> WatchdogVerdict:
+    if watch.no_progress_for >= timers.stall_timeout:
+        state = Health.HUNG if watch.no_progress_for >= timers.stall_restart else Health.STALLED
         return WatchdogVerdict(
-            state, f"no step for {watch.still_for:.0f} s with {max(1, watch.reading.pending)} pending"
+            state, f"no step for {watch.no_progress_for:.0f} s with {max(1, watch.reading.pending)} pending"
         )
     if len(watch.wrong) == WRONG_IN_A_ROW:
         return WatchdogVerdict(Health.WRONG, f"{WRONG_IN_A_ROW} wrong answers in a row; {watch.wrong[-1]}")
@@ -120,19 +128,26 @@ def judge(watch: Watch, timers: Timers) -> WatchdogVerdict:
 class Watchdog:
     def __init__(self, url: str, suite: Suite, timers: Timers, *, api_key: str | None = None) -> None:
         self._transport, self._suite, self._timers = Transport(url, api_key), suite, timers
-        self._watch = Watch(asked_at=time.monotonic())
+        self._watch = WatchdogState(asked_at=time.monotonic())
         self._outcomes: queue.SimpleQueue[RecheckResult] = queue.SimpleQueue()
         self._asking = False
 
     def resume_stall(self) -> None:
-        """For an engine that an earlier watchdog found stalled: it stays so until it moves."""
+        """Take over a stall that an earlier watchdog found. The engine counts as stalled until it makes progress."""
         still = self._timers.stall_timeout
         self._watch = replace(
-            self._watch, counted=self._read(), owed=True, still_since=time.monotonic() - still, still_for=still
+            self._watch,
+            counted=self._read(),
+            unanswered=True,
+            no_progress_since=time.monotonic() - still,
+            no_progress_for=still,
         )
 
-    def look(self) -> WatchdogVerdict:
-        """Takes `METRICS_SECONDS` to connect and as long to read, at most. The question runs in the background."""
+    def check(self) -> WatchdogVerdict:
+        """Read the counters and return a verdict.
+
+        This takes at most `METRICS_SECONDS` to connect and as long to read, since any question runs in the background.
+        """
         watch = self._watch
         if not self._outcomes.empty():
             watch, self._asking = after_outcome(watch, self._outcomes.get()), False
@@ -141,7 +156,7 @@ class Watchdog:
         reading, now = self._read(), time.monotonic()
         watch = after_reading(watch, reading, now)
         if not self._asking and question_is_due(watch, now, self._timers):
-            watch, self._asking = replace(watch, asked_at=now, owed=True), True
+            watch, self._asking = replace(watch, asked_at=now, unanswered=True), True
             threading.Thread(target=self._ask, daemon=True).start()
         self._watch = watch
         return judge(watch, self._timers)

@@ -1,4 +1,4 @@
-"""The cards, as the bus, the driver and hl-smi each see them."""
+"""Reads the Gaudi cards from the PCI bus, from the driver and from hl-smi, so that the three can be compared."""
 
 from __future__ import annotations
 
@@ -37,13 +37,15 @@ def survey() -> HostCards:
 
 @query
 def loaded_driver() -> str:
+    """Return the version of the loaded kernel module, or "" if none is loaded."""
     return _read(MODULE_VERSION)
 
 
 def read() -> list[Card]:
+    """Return the cards that the driver has, from sysfs."""
     cards = []
     for device in ACCEL.glob("accel[0-9]*/device"):
-        if address := _read(device / "pci_addr"):  # other vendors' accelerators have none
+        if address := _read(device / "pci_addr"):  # Other vendors' accelerators have no such file.
             on_bus = PCI / "devices" / address
             cards.append(
                 Card(
@@ -62,7 +64,7 @@ def read() -> list[Card]:
 
 
 def parse_smi(text: str) -> tuple[SmiRow, ...]:
-    """Reads `hl-smi -Q ... -f csv`, whose headings carry units and whose rows come in no order."""
+    """Parse the output of `hl-smi -Q ... -f csv`, whose headings carry units and whose rows come in no order."""
     lines = [[cell.strip() for cell in line] for line in csv.reader(text.splitlines()) if line]
     names = [heading.partition(" ")[0] for heading in lines[0]] if lines else []
     rows = ({name: cell for name, cell in zip(names, line, strict=False) if cell != "N/A"} for line in lines[1:])
@@ -80,7 +82,7 @@ def parse_smi(text: str) -> tuple[SmiRow, ...]:
 
 
 def not_ready(cards: Iterable[Card], modules: Iterable[int]) -> str:
-    """Why these modules cannot be used yet, or nothing."""
+    """Say why these modules cannot be used yet, or return "" if they can."""
     status = {card.module: card.status for card in cards}
     waiting = [module for module in modules if status.get(module) != OPERATIONAL]
     return ", ".join(f"module {module} is {status.get(module) or 'missing'}" for module in waiting)
@@ -99,7 +101,10 @@ def _interfaces(device: Path) -> Iterator[Interface]:
 
 
 def _number(text: str) -> int | None:
-    """None for anything else, such as the -1 of a card with no NUMA node."""
+    """Return the number that a text starts with.
+
+    Anything else gives None, such as the -1 of a card with no NUMA node.
+    """
     digits = re.match(r"\d+", text)
     return int(digits[0]) if digits else None
 

@@ -1,4 +1,4 @@
-"""The `docker run` command of an engine, and throwaway containers that run an image's own Python with no card."""
+"""Builds the `docker run` command of an engine, and runs an image's Python in temporary containers with no cards."""
 
 from __future__ import annotations
 
@@ -28,21 +28,21 @@ def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) ->
     ]
     return [
         *("docker", "run", "--name", paths.container(replica.name), "--pull=never", "--runtime=habana"),
-        "--init",  # without it, a dead engine can become a zombie that Docker cannot stop
-        "--log-driver=none",  # the journal has the log, through this client
+        "--init",  # Without this, a dead engine can become a zombie that Docker cannot stop.
+        "--log-driver=none",  # The journal gets the log through this client.
         *("--net=host", "--ipc=host", "--cap-add=sys_nice", "--user=0"),
         "--ulimit=memlock=-1",  # HCCL pins memory, and fails to start in a second process under Docker's own limit.
         "--ulimit=core=0",  # Docker allows core files of any size, and one crash can write 10 GB.
         *_numa(cards),
         *(f"--env={name}={value}" for name, value in env.items()),
         *(f"--volume={volume}" for volume in volumes),
-        # Not a login shell: the base image's .bashrc starts an sshd.
+        # This is not a login shell, because the .bashrc of the base image starts an sshd.
         *("--entrypoint=bash", release.image, paths.IN_LAUNCH),
     ]
 
 
 def throwaway_command(name: str, image: str, *python_args: str, options: Iterable[str] = ()) -> list[str]:
-    """The image's Python, with no card even where `habana` is the default runtime."""
+    """Return the command that runs an image's Python with no cards, even where `habana` is the default runtime."""
     return [
         *("docker", "run", "--name", name, "--rm", "--interactive", "--pull=never", "--runtime=runc", "--user=0"),
         *options,
@@ -60,7 +60,10 @@ def habana_logs(replica: Replica) -> Path:
 
 
 def _numa(cards: Sequence[Card]) -> list[str]:
-    """Binds the CPUs only. The kernel then prefers local memory, and can still use the other node's for 235 GB."""
+    """Return the option that binds the engine to the CPUs beside its cards, if they share a NUMA node.
+
+    Memory is not bound. The kernel then prefers local memory, and a model of 235 GB can still use the other node's.
+    """
     places = {(card.node, card.cpus) for card in cards}
     node, cpus = places.pop()
     return [f"--cpuset-cpus={cpus}"] if not places and node is not None and cpus else []
@@ -69,8 +72,9 @@ def _numa(cards: Sequence[Card]) -> list[str]:
 def python(
     image: str, *args: str, options: Iterable[str], stdin: str = "", timeout: float = 600
 ) -> subprocess.CompletedProcess[str]:
-    name = job_runner.own_name()
-    process.attempt("docker", "rm", "--force", name)  # left by a job that was killed
+    """Run an image's Python in a temporary container, and return the result."""
+    name = job_runner.container_name()
+    process.attempt("docker", "rm", "--force", name)  # A job that was killed may have left one.
     done = process.attempt(*throwaway_command(name, image, *args, options=options), stdin=stdin, timeout=timeout)
     if done.returncode:
         process.attempt("docker", "rm", "--force", name)
@@ -78,7 +82,7 @@ def python(
 
 
 def script(name: str) -> tuple[str, str]:
-    """The arguments that run a file of `container_scripts`."""
+    """Return the arguments with which Python runs a file of `container_scripts`."""
     import pkgutil
 
     source = pkgutil.get_data(container_scripts.__name__, f"{name}.py")

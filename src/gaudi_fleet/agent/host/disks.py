@@ -1,4 +1,4 @@
-"""The file systems that hold images, weights and compiled graphs."""
+"""Reads the free space and mounts of the file systems that hold images, weights and compiled graphs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Waiting until a replica whose gate has closed has no request left."""
+"""Waits until a replica whose gate has closed has no requests left."""
 
 from __future__ import annotations
 
@@ -14,10 +14,13 @@ from .gate_client import ask
 
 
 def drain(replica: Replica, on_wait: Callable[[], None] | None = None) -> int:
-    """Returns how many streams were still open at the limit."""
+    """Wait until no balancer sends to the replica and its requests have ended.
+
+    Return how many streams were still open at the drain_timeout.
+    """
     port = paths.engine_port(replica.slot)
     process.wait_for(lambda: (view := ask(replica)) is not None and not view.believers, replica.timers.stale)
-    time.sleep(replica.timers.notice)  # for a request that was routed just before, and is still on its way
+    time.sleep(replica.timers.notice)  # A request that was routed just before may still be on its way.
 
     def idle() -> bool:
         if on_wait:

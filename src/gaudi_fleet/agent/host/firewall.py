@@ -1,4 +1,4 @@
-"""Our own nftables table, which leaves every other table alone."""
+"""Manages gaudi-fleet's own nftables table, and leaves every other table alone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from . import network, systemd
 
 NFT = "/usr/sbin/nft"
 TABLE = ("table", "inet", "gaudi_fleet")
-LOOK_UP_TIMEOUT = 4  # well inside any ssh_timeout
+LOOK_UP_TIMEOUT = 4  # This is well within any ssh_timeout.
 
 
 def survey(peers: Peers) -> Firewall:
@@ -30,7 +30,10 @@ def survey(peers: Peers) -> Firewall:
 
 @change
 def apply(files: tuple[File, ...], admitted: Addresses) -> None:
-    """The kernel first, in one transaction: rules that it refuses never reach the disk."""
+    """Load the rules and install them for later boots.
+
+    The kernel gets them first, in one transaction, so rules that it refuses never reach the disk.
+    """
     (rules,) = (file.content for file in files if file.path == str(paths.FIREWALL_RULES))
     process.run(NFT, "-f", "-", stdin=rules)
     systemd.write(files)
@@ -40,7 +43,10 @@ def apply(files: tuple[File, ...], admitted: Addresses) -> None:
 
 @change
 def remove() -> None:
-    """The table goes last, so that the next run finishes a removal that was cut short."""
+    """Remove the table, its files and its unit.
+
+    The table goes last, so that the next run finishes an interrupted removal.
+    """
     process.attempt("systemctl", "disable", "--now", paths.FIREWALL_UNIT)
     for path in (paths.FIREWALL_RULES, paths.FIREWALL_RECORD, paths.UNITS / paths.FIREWALL_UNIT):
         path.unlink(missing_ok=True)
@@ -50,7 +56,10 @@ def remove() -> None:
 
 
 def load() -> None:
-    """Before every start of an engine, which must not listen if somebody has flushed the table."""
+    """Load the rules again if somebody has flushed them.
+
+    This runs before each start of an engine, which must not listen unprotected.
+    """
     if paths.FIREWALL_RULES.exists() and not _listing():
         process.run(NFT, "-f", str(paths.FIREWALL_RULES))
 
@@ -71,7 +80,10 @@ def _resolve(name: str) -> tuple[str, ...]:
 
 
 def _source_addresses(target: str) -> tuple[str, ...]:
-    """Connecting a datagram socket sends nothing, and has the kernel choose the source."""
+    """Return the addresses from which this host would reach a target.
+
+    Connecting a UDP socket sends nothing, but makes the kernel choose the source.
+    """
     sources = set()
     for family, kind, _, _, address in socket.getaddrinfo(target, paths.gate_port(0), type=socket.SOCK_DGRAM):
         with contextlib.suppress(OSError), socket.socket(family, kind) as probe:

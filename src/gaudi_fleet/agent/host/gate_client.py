@@ -12,14 +12,17 @@ from . import network
 
 @dataclass(frozen=True)
 class View:
-    """What balancers have been told, by their addresses."""
+    """How many balancers consider the replica up, according to what its gate has told them.
 
-    believers: int  # that may think the gate open
-    admitters: int  # that have had a 200 from the health check, and no refusal since
+    An engine unit of an older agent may ask a newer gate, so these keys must not be renamed.
+    """
+
+    believers: int  # Balancers that may still think that the gate is open.
+    admitters: int  # Those of them whose health check has had a 200, and no refusal since.
 
 
 def ask(replica: Replica) -> View | None:
-    """None when the gate does not answer."""
+    """Return the gate's view of the balancers, or None if the gate does not answer."""
     address = ("127.0.0.1", paths.gate_port(replica.slot))
     try:
         with socket.create_connection(address, replica.timers.check_timeout) as gate:

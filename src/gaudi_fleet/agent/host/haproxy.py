@@ -1,4 +1,7 @@
-"""Our own HAProxy, beside whatever the operator runs. It is only ever reloaded: a restart cuts every stream."""
+"""Manages gaudi-fleet's own HAProxy, beside any that the operator runs.
+
+It is only ever reloaded, because a restart cuts every stream.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +20,15 @@ from . import network, replica_files, systemd
 ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "*.keys", "*.homes", "*.map")
-NO_STATE = b"1\n"  # the format's version alone
+NO_STATE = b"1\n"  # A state file with only its format version.
 
 
 @query
 def survey() -> Balancer:
     version = re.search(r"version (\d+\.\d+)", process.attempt("haproxy", "-v").stdout)
     rows = list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
-    servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}  # REPLICA:ADDRESS:PORT
+    # A server is named REPLICA:ADDRESS:PORT.
+    servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}
     ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
     # HAProxy resolves a name only when it loads, so one that failed then needs a reload.
     outdated = network.look_up(tuple(name.split(":")[1] for name, status in servers.items() if "resolution" in status))
@@ -36,9 +40,11 @@ def survey() -> Balancer:
 
 @change
 def apply(agent: str, files: tuple[File, ...], description: str) -> None:
+    """Validate and load a new configuration, and put the old files back if HAProxy does not take it."""
     _validate(files)
     before = [File(f.path, Path(f.path).read_text(), f.mode) for f in files if Path(f.path).exists()]
-    if not replica_files.everyone():  # otherwise the gates must follow, which is not for here
+    # On a host with replicas, `systemd.converge` moves the link, since it also restarts their gates.
+    if not replica_files.everyone():
         store.link(paths.AGENT, paths.AGENTS / agent)
     systemd.write(files)
     process.run("systemctl", "enable", paths.BALANCER_UNIT)
@@ -62,12 +68,15 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
 
 
 def save_state() -> None:
-    """Before a reload, so that open gates stay open. Before a start there is nobody to ask, and all begin closed."""
+    """Save the servers' states before a reload, so that serving replicas stay up.
+
+    Before a start no HAProxy answers, and all servers begin as down.
+    """
     store.write(SERVER_STATE, _command("show servers state").encode() or NO_STATE)
 
 
 def _validate(files: tuple[File, ...]) -> None:
-    """On copies, so that a crash of HAProxy meanwhile still finds the configuration that worked."""
+    """Have HAProxy check copies of the files, so that a crash meanwhile restarts it with the old configuration."""
     import tempfile
 
     with tempfile.TemporaryDirectory(dir=paths.RUN) as folder:
@@ -83,6 +92,7 @@ def _info() -> dict[str, str]:
 
 
 def _command(line: str) -> str:
+    """Send a command to the admin socket, and return the reply, or "" if HAProxy does not answer."""
     try:
         with socket.socket(socket.AF_UNIX) as admin:
             admin.settimeout(5)

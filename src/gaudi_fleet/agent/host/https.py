@@ -1,4 +1,4 @@
-"""Reaching a hub or a repository through the fleet file's proxy, and trusting its CA besides the host's own."""
+"""Reaches a model hub or a package repository through the fleet file's proxy, trusting its CA and the host's own."""
 
 from __future__ import annotations
 

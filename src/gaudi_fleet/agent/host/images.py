@@ -1,4 +1,4 @@
-"""Pulling an image by its digest, and reading what it holds."""
+"""Pulls container images, and reads which versions they hold."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def read(ref: str, login: Login | None, timeout: float) -> Contents:
 
 @query
 def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...]) -> str:
-    """Why they do not fit, or nothing. The files, in base64, go on stdin: the daemon may be on another machine."""
+    """Apply the fixes in a temporary container, and return why they do not fit, or "" if they do.
+
+    The files go on stdin, in base64, because the daemon may be on another machine.
+    """
     done = containers.python(
         ref,
         *containers.script("try_fixes"),
@@ -68,6 +71,7 @@ def is_here(ref: str) -> bool:
 
 
 def record_of(ref: str) -> Path:
+    """Return the file in which this host keeps an image's `Contents`."""
     return paths.IMAGES / f"{digest_of(ref).partition(':')[2]}.json"
 
 
@@ -81,7 +85,7 @@ def present() -> Mapping[str, Contents]:
 
 
 def _pull(ref: str, login: Login | None, timeout: float) -> None:
-    """A login lives in memory for the length of the pull, and is on no command line."""
+    """Pull an image. A login is kept in memory for the length of the pull, and appears on no command line."""
     import base64
     import tempfile
 

@@ -1,4 +1,4 @@
-"""Python caches no bytecode for a zip archive, and would compile the agent anew for every command of every unit."""
+"""Installs the agent's archive on a host."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ UNCHECKED_HASH = (0b01).to_bytes(4, "little")
 
 
 def with_bytecode(archive: bytes) -> bytes:
-    """For this Python. Any other falls back to the sources."""
+    """Return the archive with bytecode for this Python. Any other Python falls back to the sources.
+
+    Python caches no bytecode for a zip archive, so it would otherwise compile the agent for every command.
+    """
     buffer = io.BytesIO(archive)
     with zipfile.ZipFile(buffer, "a") as files:
         for name in files.namelist():
@@ -28,6 +31,9 @@ def with_bytecode(archive: bytes) -> bytes:
 
 @change
 def put_agent(fleet: str, name: str, content: str) -> None:
-    """Under a name of its own: a running agent reads its archive for as long as it runs."""
+    """Claim the host for a fleet, and install the archive, which is given in base64.
+
+    Each version has its own file, because a running agent keeps reading its archive.
+    """
     store.write(paths.OWNER, fleet.encode())
     store.write(paths.AGENTS / name, with_bytecode(base64.b64decode(content)))

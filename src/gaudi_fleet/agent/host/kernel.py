@@ -1,4 +1,4 @@
-"""The kernel's side of a Gaudi host: its command line, modules, memory and log."""
+"""Reads the kernel's command line, modules, memory and log on a Gaudi host."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 from .. import process
 from ..model.doctor import Kernel
 
-HUGE_ORDER = 9  # 2 MiB, which the driver needs in one piece for each new context
+HUGE_ORDER = 9  # The order of a 2 MiB block, which the driver needs for each new context.
 LOG_LINES_KEPT = 300
 
 
@@ -31,17 +31,23 @@ def parse_huge_mib(meminfo: str) -> int | None:
 
 
 def parse_free_blocks(buddyinfo: str) -> int | None:
-    """Each row counts free blocks by order. The DMA zones are kept for devices that need them."""
+    """Count the free blocks of 2 MiB in /proc/buddyinfo, whose rows list free blocks by order.
+
+    The DMA zones are left out, since the kernel keeps them for devices that need them.
+    """
     rows = [row.split()[HUGE_ORDER:] for row in re.findall(r"zone +Normal +([\d ]+)", buddyinfo)]
     return sum(int(blocks) << order for row in rows for order, blocks in enumerate(row)) if rows else None
 
 
 def drivers_lines(log: str) -> tuple[str, ...]:
-    """From the last time that the driver was loaded: what went wrong before that has had its remedy."""
+    """Return the driver's lines of the kernel log since it was last loaded.
+
+    Earlier errors were cleared by that load.
+    """
     lines = [line for line in log.splitlines() if re.search(r"habanalabs|accel\d|page allocation failure", line)]
     loads = [number for number, line in enumerate(lines) if "habanalabs: loading driver" in line]
     lines = list(dict.fromkeys(lines[max(loads, default=0) :]))
-    # Cards fail while they start, and memory runs out late.
+    # Keep both ends: cards fail while they start, and memory runs out late.
     return (*lines[:LOG_LINES_KEPT], *lines[LOG_LINES_KEPT:][-LOG_LINES_KEPT:])
 
 

@@ -1,4 +1,4 @@
-"""The fleet's shared record, of which every state host has a copy. The highest serial wins."""
+"""Reads and writes this host's copy of the ledger."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from ..rpc.calls import change, query
 
 @query
 def read() -> Ledger | None:
-    """A damaged copy counts as none: the hosts are the truth, and the next run writes it anew."""
+    """Return the copy, or None if it is missing or damaged.
+
+    The hosts are the truth, so the next run can write it again.
+    """
     try:
         return store.load(Ledger, paths.LEDGER)
     except store.DamagedState:
@@ -18,6 +21,7 @@ def read() -> Ledger | None:
 
 @change
 def write(ledger: Ledger) -> None:
+    """Replace the copy. A damaged one is kept beside it."""
     if paths.LEDGER.exists() and read() is None:
         paths.LEDGER.replace(paths.LEDGER.with_suffix(".damaged"))
     store.save(paths.LEDGER, ledger)

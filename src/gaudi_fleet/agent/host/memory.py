@@ -1,4 +1,7 @@
-"""Contiguous host memory. Opening a card takes 2 MiB in one piece, and the page cache of weights breaks those up."""
+"""Deals with fragmented host memory.
+
+Opening a card takes 2 MiB in one piece, and cached weights break such pieces up.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from .. import process
 
 COMPACT = Path("/proc/sys/vm/compact_memory")
 COMPACT_TIMEOUT = 60
-NO_CONTEXT = "Failed to create context -12"  # what the driver logs when it finds no such piece
+NO_CONTEXT = "Failed to create context -12"  # The driver logs this when it finds no such piece.
 
 
 def compact(timeout: float = COMPACT_TIMEOUT) -> str:
@@ -21,11 +24,11 @@ def compact(timeout: float = COMPACT_TIMEOUT) -> str:
     """
     writer = subprocess.Popen(["sh", "-c", 'echo 1 >"$0"', COMPACT], stderr=subprocess.PIPE, text=True)
     try:
-        _, complaint = writer.communicate(timeout=timeout)
+        _, error = writer.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
         writer.kill()
         return f"the kernel had not finished after {timeout:g} s"
-    return f"{COMPACT}: {complaint.rpartition(': ')[2].strip()}" if writer.returncode else ""
+    return f"{COMPACT}: {error.rpartition(': ')[2].strip()}" if writer.returncode else ""
 
 
 def fragmentation_caused(engine_log: str, since: float) -> bool:

@@ -1,4 +1,4 @@
-"""What a host has installed, and adding what it lacks. Nothing here disturbs an engine."""
+"""Reads what a host has installed, and adds what it lacks. Nothing here disturbs a running engine."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from . import apt, systemd
 
 RUNTIME = "/usr/bin/habana-container-runtime"
 DAEMON_JSON = Path("/etc/docker/daemon.json")
-PROGRAMS = {  # by the package that we would install; it is the program that counts, wherever it came from
+# The program of each package that we would install. A host that has the program, from any source, needs no package.
+PROGRAMS = {
     "docker.io": "docker",
     RUNTIME_PACKAGE: RUNTIME,
     "haproxy": "haproxy",
@@ -66,14 +67,16 @@ def asks_for_passthrough(grub_config: str) -> bool:
 
 @query
 def boot_id() -> str:
+    """Return an id that changes at every boot."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 @job
 def install(packages: tuple[str, ...], docker: bool, access: apt.Access) -> None:
+    """Install packages and, if `docker` is true, start Docker with the `habana` runtime."""
     if packages:
         apt.install(packages, access)
-    if "haproxy" in packages:  # the package has started a service of its own, which nobody asked for
+    if "haproxy" in packages:  # The package has started its own service, which the fleet does not use.
         process.run("systemctl", "disable", "--now", "haproxy.service")
     if docker:
         _set_up_docker()
@@ -81,7 +84,10 @@ def install(packages: tuple[str, ...], docker: bool, access: apt.Access) -> None
 
 @change
 def configure(files: tuple[File, ...], hugepages: int | None) -> None:
-    """With a floor of 0, the pages that the host has stay until it next boots."""
+    """Write settings files, and enable or remove the unit that reserves huge pages.
+
+    With `hugepages` at 0, the pages that the host has stay until it next boots.
+    """
     systemd.write(files)
     if hugepages:
         process.run("systemctl", "enable", paths.HUGEPAGES_UNIT)
@@ -92,7 +98,7 @@ def configure(files: tuple[File, ...], hugepages: int | None) -> None:
 
 @job
 def reserve_hugepages() -> int:
-    """The kernel may have to compact memory first, and gives what it can."""
+    """Ask the kernel for the huge pages, and return how many it gave. It may have to compact memory first."""
     job_runner.report("reserving hugepages")
     process.run("systemctl", "start", paths.HUGEPAGES_UNIT, timeout=600)
     store.write(_GRANTED, paths.HUGEPAGES.read_bytes())
@@ -100,14 +106,17 @@ def reserve_hugepages() -> int:
 
 
 def with_runtime(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A `habana` runtime that is there already stays as the operator wrote it."""
+    """Return Docker's settings with the `habana` runtime. One that is there already stays as the operator wrote it."""
     runtimes = dict(settings.get("runtimes", {}))
     runtimes.setdefault("habana", {"path": RUNTIME, "runtimeArgs": []})
     return {**settings, "runtimes": runtimes}
 
 
 def _set_up_docker() -> None:
-    """A reload is enough for a new runtime, and a restart would end every container on the host."""
+    """Add the runtime and start Docker.
+
+    It is only reloaded, because a restart would end every container on the host.
+    """
     job_runner.report("setting up Docker")
     if (wanted := with_runtime(settings := _daemon_settings())) != settings:
         path = DAEMON_JSON.resolve()
@@ -136,7 +145,7 @@ def _daemon_json_error() -> str:
 
 
 def _daemon_settings() -> dict[str, Any]:
-    """They never leave the host: a proxy's password can be among them."""
+    """Return the content of daemon.json. It never leaves the host, since it can hold a proxy's password."""
     try:
         settings = json.loads(DAEMON_JSON.read_bytes().strip() or b"{}")
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""What we have put on this host and could take away again. The controller decides what is still needed."""
+"""Lists and removes what gaudi-fleet has put on this host. The controller decides what is still needed."""
 
 from __future__ import annotations
 
@@ -43,45 +43,49 @@ def read(weights_path: str) -> tuple[Artifact, ...]:
 def remove(item: Artifact) -> None:
     path = Path(item.name)
     if item.kind is ArtifactKind.IMAGE:
-        process.run("docker", "image", "rm", item.name, timeout=600)  # never forced
+        process.run("docker", "image", "rm", item.name, timeout=600)  # This is never forced.
         images.record_of(item.name).unlink(missing_ok=True)
     elif item.kind is ArtifactKind.AGENT:
         path.unlink()
     elif item.kind is ArtifactKind.WEIGHTS:
         _remove_weights(path)
     else:
-        (path / "release.json").unlink(missing_ok=True)  # first, so that half a release never passes for one
+        # This goes first, so that a half-removed release is never taken for a whole one.
+        (path / "release.json").unlink(missing_ok=True)
         shutil.rmtree(path)
 
 
 def _weights(store_path: str) -> set[Path]:
-    """Whole or begun, and also those that a release left behind when `weights.path` changed."""
+    """Return the folders of complete or begun downloads, also those that a change of `weights.path` left behind."""
     releases = store.load_all(Release, paths.RELEASES, f"{HASH}/release.json")
     folders = {*Path(store_path).glob("*/*"), *(Path(release.weights) for release in releases if release.weights)}
     return {
-        folder for folder in folders if folder.is_dir() and ((folder / COMPLETE).exists() or _turn(folder).exists())
+        folder
+        for folder in folders
+        if folder.is_dir() and ((folder / COMPLETE).exists() or _lock_path(folder).exists())
     }
 
 
-def _turn(folder: Path) -> Path:
+def _lock_path(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.lock")
 
 
 def _remove_weights(folder: Path) -> None:
-    with _turn(folder).open("w") as turn:
+    with _lock_path(folder).open("w") as lock:
         try:
-            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise HostError(f"{folder} is being downloaded") from None
-        (folder / COMPLETE).unlink(missing_ok=True)  # first, so that half a model never passes for one
+        # This goes first, so that a half-removed model is never taken for a whole one.
+        (folder / COMPLETE).unlink(missing_ok=True)
         shutil.rmtree(folder)
-        _turn(folder).unlink()
-    with contextlib.suppress(OSError):  # it has other revisions
+        _lock_path(folder).unlink()
+    with contextlib.suppress(OSError):  # The model has other revisions.
         folder.parent.rmdir()
 
 
 def _images() -> Iterator[Artifact]:
-    """An image that somebody has since tagged, or made a container of, has become theirs too."""
+    """Yield the images that we pulled, except any that somebody has since tagged or made a container from."""
     for ref in (image.ref for image in store.load_all(Contents, paths.IMAGES) if image.pulled):
         done = process.attempt("docker", "image", "inspect", "--format={{json .}}", ref)
         if done.returncode:
@@ -93,7 +97,11 @@ def _images() -> Iterator[Artifact]:
 
 
 def _old_agents() -> list[Path]:
-    """The newest of them stays: an engine that began to drain or wait before the last upgrade still reads it."""
+    """Return the agents that are not in use.
+
+    The newest of the old ones is kept, because an engine that began to drain or wait before the last upgrade still
+    reads it.
+    """
     others = (agent for agent in paths.AGENTS.glob(f"{HASH}.pyz") if agent.resolve() != paths.AGENT.resolve())
     return sorted(others, key=lambda agent: agent.stat().st_mtime)[:-1]
 
@@ -101,6 +109,6 @@ def _old_agents() -> list[Path]:
 def _size(path: Path) -> int:
     total = 0
     for file in [path] if path.is_file() else (Path(top, name) for top, _, names in os.walk(path) for name in names):
-        with contextlib.suppress(FileNotFoundError):  # an engine evicts graphs as it runs
+        with contextlib.suppress(FileNotFoundError):  # An engine evicts graphs as it runs.
             total += file.lstat().st_size
     return total

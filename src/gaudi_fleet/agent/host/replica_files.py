@@ -1,4 +1,4 @@
-"""A replica's files on its host."""
+"""Reads and writes the files in which a host keeps each replica's record, state, receipts and logs."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ RECEIPTS_KEPT, LOGS_KEPT = 200, 10
 
 
 class ReplicaFiles:
+    """One replica's files. Nothing is cached, because the engine unit, the gate and jobs all write them."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.folder = paths.REPLICAS / name
@@ -31,7 +33,8 @@ class ReplicaFiles:
 
     def save(self, replica: Replica) -> None:
         store.save(self._record, replica)
-        store.link(self.folder / "current", paths.RELEASES / replica.current.release)  # for people, via the unit
+        # The unit names this link, so that people can find the release.
+        store.link(self.folder / "current", paths.RELEASES / replica.current.release)
 
     def delete(self) -> None:
         import shutil
@@ -41,6 +44,7 @@ class ReplicaFiles:
         shutil.rmtree(self._run, ignore_errors=True)
 
     def start(self) -> EngineStart | None:
+        """Return the engine's latest start since the host booted."""
         return store.load(EngineStart, self._run / "start.json")
 
     def save_start(self, start: EngineStart) -> None:
@@ -50,6 +54,7 @@ class ReplicaFiles:
         return store.load(GateState, self._run / "finding.json")
 
     def finding_of(self, start: EngineStart) -> GateState:
+        """Return the gate's state for this start, which is STARTING if the gate has written none."""
         last = self.finding()
         if last is not None and last.invocation == start.invocation:
             return last
@@ -59,7 +64,7 @@ class ReplicaFiles:
         store.save(self._run / "finding.json", finding)
 
     def probe_again(self) -> None:
-        """Closes the gate until the probes have passed anew."""
+        """Close the gate until the probes have passed again."""
         if finding := self.finding():
             self.save_finding(replace(finding, phase=Phase.PROBING, detail=""))
 
@@ -67,7 +72,7 @@ class ReplicaFiles:
         return phase_of(self.start(), self.finding(), next((h for h in holds() if h.covers(self.name)), None))
 
     def admission(self, release: str) -> Receipt | None:
-        """The receipt that admitted the newest start of this release."""
+        """Return the receipt that admitted the newest start of this release."""
         found = None
         for path in sorted(self.runs.glob("*.json"), reverse=True):
             try:
@@ -102,11 +107,12 @@ class ReplicaFiles:
 
 
 def everyone() -> list[ReplicaFiles]:
+    """Return the files of every replica on this host."""
     return [ReplicaFiles(record.parent.name) for record in sorted(paths.REPLICAS.glob("*/replica.json"))]
 
 
 def host_receipts() -> Iterator[Receipt]:
-    """The receipts of every replica that this host has had, newest first.
+    """Yield the receipts of every replica that this host has had, newest first.
 
     They end at the first that cannot be read, because it may have recorded a failure.
     """

@@ -1,4 +1,4 @@
-"""Putting the agent and units on a host, and taking them off. Nothing here stops an engine."""
+"""Installs, removes and reads gaudi-fleet's systemd units and configuration files. No running engine is restarted."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ def system_state() -> str:
 
 @query
 def digests() -> Mapping[str, str]:
+    """Return the hash of each of our units and configuration files, by path."""
     ours = [*paths.UNITS.glob("gaudi-*"), *paths.UNITS.glob(f"*.d/{SHUTDOWN_DROP_IN}"), *paths.CONFIG.glob("*")]
     return {
         str(path): digest(path.read_bytes()) for path in (*ours, paths.LOGROTATE, paths.NEEDRESTART) if path.is_file()
@@ -38,12 +39,13 @@ def digests() -> Mapping[str, str]:
 
 @change
 def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) -> None:
+    """Write these files and replica records, switch to this agent, and restart the gates that changed."""
     for replica in records:
         ReplicaFiles(replica.name).save(replica)
     changed = write(files)
     new_agent = paths.AGENT.resolve().name != agent
     store.link(paths.AGENT, paths.AGENTS / agent)
-    process.run("systemctl", "enable", paths.RESUME_UNIT)  # which also has systemd read the units again
+    process.run("systemctl", "enable", paths.RESUME_UNIT)  # This also makes systemd reload its units.
     for name in (each.name for each in replica_files.everyone()):
         if changed & set(paths.replica_units(name)):
             process.run("systemctl", "enable", paths.engine_unit(name), paths.gate_socket(name))
@@ -52,7 +54,7 @@ def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) 
 
 
 def write(files: Iterable[File]) -> set[str]:
-    """Returns the names of those that differed."""
+    """Write the files that differ, and return their names."""
     changed = set()
     for file in files:
         path, content = Path(file.path), file.content.encode()
@@ -73,7 +75,10 @@ def start_replica(name: str) -> None:
 
 
 def uninstall_replica(name: str) -> None:
-    """Its record goes last, so that the next run finishes a removal that was cut short."""
+    """Remove a replica's units and files.
+
+    Its record goes last, so that the next run finishes an interrupted removal.
+    """
     present = [unit for unit in paths.replica_units(name) if (paths.UNITS / unit).exists()]
     if present:
         process.run("systemctl", "disable", "--no-reload", "--now", *present)

@@ -1,4 +1,4 @@
-"""A model's weights, at one commit, in a folder of their own."""
+"""Downloads a model's weights from a hub into the store, which has one folder for each commit."""
 
 from __future__ import annotations
 
@@ -28,13 +28,16 @@ SIZE_TIMEOUT = 5  # Seconds to wait for the hub to say how large a download is.
 
 @dataclass(frozen=True)
 class Hub:
+    """A model hub, and how to reach it."""
+
     endpoint: str
     token: str | None = None
     proxy: str | None = None
-    ca: str | None = None  # certificates, as PEM
+    ca: str | None = None  # Certificates, as PEM.
 
 
 def complete(store_path: str) -> tuple[str, ...]:
+    """Return the folders whose download has finished."""
     return tuple(sorted(str(marker.parent) for marker in Path(store_path).glob(f"*/*/{COMPLETE}")))
 
 
@@ -54,7 +57,8 @@ def reclaimable(store_path: str) -> dict[str, int]:
 
 
 def _unfinished(store_path: str) -> list[Path]:
-    begun = (turn.with_name(turn.stem[1:]) for turn in Path(store_path).glob("*/.*.lock"))  # a store may be shared
+    # A download is known by its lock file, since the store may hold folders of others.
+    begun = (lock.with_name(lock.stem[1:]) for lock in Path(store_path).glob("*/.*.lock"))
     return [folder for folder in begun if folder.is_dir() and not (folder / COMPLETE).exists()]
 
 
@@ -110,7 +114,7 @@ def resolve(hub: Hub, model: str, asked: str, timeout: float, choice: FileChoice
         raise HostError(f"{hub.endpoint} answers {error.code} for {model} at {asked}; {hint}") from error
     except (OSError, http.client.HTTPException) as error:
         raise HostError(f"cannot ask {hub.endpoint}: {error}; check `weights.endpoint` and `downloads`") from error
-    except (ValueError, KeyError) as error:  # whose text might quote the token
+    except (ValueError, KeyError) as error:  # Its text is left out, because it might quote the token.
         raise HostError(f"{hub.endpoint} does not answer as a model hub, or the token is malformed") from error
 
 
@@ -129,15 +133,15 @@ def stage(release: Release, hub: Hub, timeout: float, choice: FileChoice = DEFAU
     """Download the chosen files that the release's folder lacks. On a shared store, hosts take turns."""
     assert release.weights is not None
     folder = Path(release.weights)
-    if (there := _fetched(folder)) is None or there.covers(choice):
+    if (held := _fetched(folder)) is None or held.covers(choice):
         return
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / f".{folder.name}.lock").open("w") as turn:
+    with (folder.parent / f".{folder.name}.lock").open("w") as lock:
         job_runner.report("downloading")
-        fcntl.flock(turn, fcntl.LOCK_EX)  # the other download's timeout is the deadline
-        if (there := _fetched(folder)) is not None and not there.covers(choice):
+        fcntl.flock(lock, fcntl.LOCK_EX)  # The other download's timeout is the deadline.
+        if (held := _fetched(folder)) is not None and not held.covers(choice):
             _download(release, folder, hub, timeout, choice)
-            store.save(folder / COMPLETE, Fetched((*there.choices, choice), _size(folder)))
+            store.save(folder / COMPLETE, Fetched((*held.choices, choice), _size(folder)))
 
 
 def _download(release: Release, folder: Path, hub: Hub, timeout: float, choice: FileChoice) -> None:
@@ -149,7 +153,7 @@ def _download(release: Release, folder: Path, hub: Hub, timeout: float, choice: 
         store.write(paths.RUN / "ca.pem", https.bundle_with(hub.ca))
         options.append(f"--volume={paths.RUN / 'ca.pem'}:{CA_FILE}:ro")
         env |= dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), CA_FILE)
-    order = {
+    request = {
         "folder": paths.IN_MODEL,
         "model": release.model,
         "commit": release.commit,
@@ -166,7 +170,7 @@ def _download(release: Release, folder: Path, hub: Hub, timeout: float, choice: 
 
     with job_runner.reporting("downloading", lambda: download_progress(_size(folder), total_size())):
         script = containers.script("fetch_weights")
-        done = containers.python(release.image, *script, options=options, stdin=json.dumps(order), timeout=timeout)
+        done = containers.python(release.image, *script, options=options, stdin=json.dumps(request), timeout=timeout)
     if done.returncode:
         why = text.last_lines(done.stderr, 1)
         raise HostError(why.replace(hub.token, "***") if hub.token else why)

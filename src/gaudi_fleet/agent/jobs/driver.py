@@ -1,4 +1,4 @@
-"""Changing Intel's driver, which ends in a reboot. No card's firmware is ever flashed."""
+"""Changes the version of Intel's driver, which ends in a reboot. No card's firmware is ever flashed."""
 
 from __future__ import annotations
 
@@ -16,31 +16,32 @@ from ..rpc import job_runner
 from ..rpc.calls import job, query
 
 MODULES_FILE = Path("/etc/modules-load.d/gaudi-fleet.conf")
-# In this order. habanalabs_ib fails for unknown symbols unless ib_uverbs is there before it.
+# The order matters: habanalabs_ib fails with unknown symbols unless ib_uverbs is loaded before it.
 MODULES = ("ib_uverbs", "habanalabs_compat", "habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib")
 
 
 @job
 def download(packages: tuple[str, ...], access: apt.Access) -> None:
+    """Download the packages while the replicas still serve, so that a failure here stops nothing."""
     apt.install([*_headers(), *packages], access, download_only=True)
 
 
 @job
 def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
-    """Drains, installs and reboots, whatever becomes of the controller. Returns the streams that were cut."""
+    """Drain the replicas, install the packages and schedule a reboot. Return how many streams were cut."""
     running = [files for files in replica_files.everyone() if systemd.is_running(paths.engine_unit(files.name))]
     engines = [paths.engine_unit(files.name) for files in running]
     try:
         _stop(engines, [paths.engine_port(files.load().slot) for files in running])
         store.write(paths.DRIVER_UNFINISHED, b"")
         apt.install([*_headers(), *packages], access)
-        for kernel in _kernels():  # the package builds for the running kernel alone, and the newest one boots
+        for kernel in _kernels():  # The package builds only for the running kernel, but the newest one will boot.
             _build(kernel, access.timeout)
         store.write(MODULES_FILE, "".join(f"{module}\n" for module in MODULES).encode())
-        # A moment later, so that the controller can still read this job's result.
+        # The reboot is delayed a little, so that the controller can still read the result of this job.
         process.run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
     except (HostError, OSError):
-        if engines:  # the old driver is still loaded
+        if engines:  # The old driver is still loaded, so they can serve again.
             process.attempt("systemctl", "start", "--no-block", *engines)
         raise
     paths.DRIVER_UNFINISHED.unlink(missing_ok=True)
@@ -60,7 +61,7 @@ def _build(kernel: str, timeout: float) -> None:
 
 
 def _stop(engines: list[str], ports: list[int]) -> None:
-    """Each unit drains by itself, and its TimeoutStopSec is the deadline."""
+    """Stop the engines and wait for them. Each unit drains itself, and its TimeoutStopSec is the deadline."""
     if engines:
         process.run("systemctl", "stop", "--no-block", *engines)
     while any(map(systemd.is_running, engines)):
@@ -69,6 +70,7 @@ def _stop(engines: list[str], ports: list[int]) -> None:
 
 
 def _headers() -> list[str]:
+    """Return the header packages that DKMS still needs."""
     return [f"linux-headers-{kernel}" for kernel in _kernels() if not Path("/lib/modules", kernel, "build").exists()]
 
 
@@ -77,6 +79,6 @@ def _kernels() -> list[str]:
 
 
 def kernels_to_build(installed: Iterable[str], running: str = platform.release()) -> list[str]:
-    """The running one and the newest. Headers for the others may have left the mirrors."""
+    """Return the running kernel and the newest one. Headers for the others may have left the mirrors."""
     ordered = sorted(installed, key=lambda kernel: [int(number) for number in re.findall(r"\d+", kernel)])
     return [kernel for kernel in ordered if kernel in (running, ordered[-1])]

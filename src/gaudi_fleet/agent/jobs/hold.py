@@ -1,4 +1,4 @@
-"""Holds, which close gates and leave engines running."""
+"""Applies holds. A hold closes a replica's gate, and leaves its engine running."""
 
 from __future__ import annotations
 
@@ -14,16 +14,17 @@ from ..rpc.calls import change, job
 
 @change
 def put(holds: tuple[Hold, ...]) -> None:
+    """Replace this host's holds. A replica whose hold ends must pass its probes again."""
     before = replica_files.holds()
     for files in replica_files.everyone():
         if any(hold.covers(files.name) for hold in before) and not any(hold.covers(files.name) for hold in holds):
-            files.probe_again()  # first, so that the gate does not open in between
+            files.probe_again()  # This comes before the save, so that the gate cannot open in between.
     store.save(paths.HOLDS, Holds(holds))
 
 
 @job
 def await_drained(name: str) -> int:
-    """Returns how many streams are still open after the drain_timeout."""
+    """Wait until a held replica has no requests, and return how many streams are still open at the drain_timeout."""
     replica = ReplicaFiles(name).load()
     report = partial(report_streams, [paths.engine_port(replica.slot)], replica)
     report()

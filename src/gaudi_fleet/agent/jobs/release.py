@@ -1,4 +1,4 @@
-"""Writing a release's folder, which appears only once the release is known to fit, and never changes again."""
+"""Writes a release's folder on a host. The folder appears only once its checks pass, and never changes again."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ BOS_STEP = "gemma4-bos-tokenizer"
 
 @job
 def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
-    """`cookbook` has the files below $COOKBOOK, in base64."""
+    """Write and check a release. `launch` is its launch.sh, and `cookbook` has the files under $COOKBOOK, in base64."""
     folder, draft = paths.RELEASES / release.id, paths.RELEASES / f".draft-{release.id}"
     if (folder / "release.json").exists():
         return
@@ -33,24 +33,26 @@ def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
             store.write(draft / "cookbook" / name, content, 0o755 if content.startswith(b"#!") else 0o644)
         store.write(draft / "launch.sh", launch.encode())
         store.save(draft / "release.json", release)
-        _try_out(release, draft)
+        _check(release, draft)
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _try_out(release: Release, draft: Path) -> None:
+def _check(release: Release, draft: Path) -> None:
+    """Check the mounts, the weights and the fixes in containers with no cards, before any replica is stopped."""
     sources = [mount.partition(":")[0] for mount in release.mounts]
-    if missing := [source for source in sources if not Path(source).exists()]:  # Docker would make an empty folder
+    # Docker would silently create an empty folder for a mount whose source is missing.
+    if missing := [source for source in sources if not Path(source).exists()]:
         raise HostError(f"{', '.join(missing)}: not on this host; create it, or change `mounts`")
     options = ["--net=none", *(f"--volume={volume}" for volume in containers.release_volumes(release, draft))]
 
-    weights_are_there = release.weights or not release.setup  # a setup line may be what makes the folder
+    weights_are_there = release.weights or not release.setup  # Otherwise a `setup` line may be what creates them.
     if weights_are_there:
         job_runner.report("checking the weights")
-        order = json.dumps({"folder": release.folder})
-        done = containers.python(release.image, *containers.script("fetch_weights"), options=options, stdin=order)
+        request = json.dumps({"folder": release.folder})
+        done = containers.python(release.image, *containers.script("fetch_weights"), options=options, stdin=request)
         if done.returncode:
             again = f"; delete {release.weights}/{COMPLETE} to have them fetched again" if release.weights else ""
             raise HostError(text.last_lines(done.stderr, 1) + again)

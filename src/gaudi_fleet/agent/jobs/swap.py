@@ -1,4 +1,7 @@
-"""One step of a rollout, run by the host itself. Each can be run again from the top, as it is after a reboot."""
+"""Carries out one step of a rollout on the host: drain, switch releases, probe, and restore the old one on failure.
+
+A step is idempotent, because after a reboot it is run again from the start.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from ..rpc import job_runner
 from ..rpc.calls import change, job
 from ..text import count
 
-EXITS_TO_GIVE_UP = 3  # one exit can be a race for an internal port
+EXITS_TO_GIVE_UP = 3  # A single exit can be a race for an internal port.
 
 
 def job_name(replica: str) -> str:
@@ -30,27 +33,30 @@ def job_name(replica: str) -> str:
 
 @job
 def run(order: SwapOrder) -> SwapOutcome:
-    if order.kind is not StepKind.REMOVE:  # which may be how an operator frees a full disk
-        store.save(_path(order), order)
+    """Carry out one step. A release that fails is reported in the outcome, and not raised."""
+    # Save the order so that a reboot resumes it. A removal skips this, because it must work on a full disk.
+    if order.kind is not StepKind.REMOVE:
+        store.save(_order_path(order), order)
     try:
         return _carry_out(order)
     finally:
         if not _shutting_down():
-            _path(order).unlink(missing_ok=True)
+            _order_path(order).unlink(missing_ok=True)
 
 
 def resume_all() -> None:
+    """Start again the steps that a reboot interrupted. gaudi-resume.service runs this at boot."""
     for order in store.load_all(SwapOrder, paths.SWAPS):
         job_runner.launch(job_name(order.name), sys.path[0], run.request(order))
 
 
 @change
 def forget_abandoned() -> None:
-    """A swap that was killed must not come back at some later boot, over newer work."""
+    """Delete the orders of swaps that were killed, so that a later boot does not resume them over newer work."""
     running = {job.name for job in job_runner.read().values() if not job.done}
     for order in store.load_all(SwapOrder, paths.SWAPS):
         if job_name(order.name) not in running:
-            _path(order).unlink(missing_ok=True)
+            _order_path(order).unlink(missing_ok=True)
 
 
 def _carry_out(order: SwapOrder) -> SwapOutcome:
@@ -70,7 +76,7 @@ def _carry_out(order: SwapOrder) -> SwapOutcome:
         except (HostError, OSError) as error:
             failure = str(error)
     if failure:
-        return replace(_take_back(replace(order, failure=failure), new), cut=cut)
+        return replace(_undo(replace(order, failure=failure), new), cut=cut)
 
     admitted = replace(new.current, since=new.current.since or time.time())
     files.save(replace(new, current=admitted, must_pass=(), baseline=None))
@@ -79,14 +85,15 @@ def _carry_out(order: SwapOrder) -> SwapOutcome:
     return SwapOutcome(cut=cut, warnings=files.phase()[1])
 
 
-def _take_back(order: SwapOrder, new: Replica) -> SwapOutcome:
+def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
+    """Undo a failed step: restore the old release after a swap, or remove a replica that was new."""
     if _shutting_down():
         raise HostError("the host is shutting down, and will go on with this step when it is back")
     if order.kind is StepKind.RESUME:
         return SwapOutcome(order.failure)
     job_runner.report("taking back", order.failure.partition("\n")[0], replica=new.name)
     try:
-        store.save(_path(order), order)
+        store.save(_order_path(order), order)
     except OSError as error:
         print(f"a reboot would try the new release again: {error}", flush=True)
     if order.kind is not StepKind.SWAP or order.old is None:
@@ -137,13 +144,19 @@ def _start(replica: Replica, prefix: str = "") -> None:
 
 
 def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
-    """Why the gate last refused the engine. Unlike the phase, this outlasts an engine that died in a probe."""
+    """Return why the gate last refused the engine, or "".
+
+    Unlike the phase, this outlasts an engine that died in a probe.
+    """
     finding = files.finding()
     return finding.detail if finding and finding.phase is Phase.FAILED and finding.invocation != ignored_start else ""
 
 
 def _await_balancers(replica: Replica, expected: int) -> None:
-    """Nothing else may be drained before this replica has traffic. One silent balancer does not block that."""
+    """Wait until the balancers send traffic to the replica, since no other replica may be drained before then.
+
+    One silent balancer does not fail the step, but it fails if none asks the gate.
+    """
 
     def admitters() -> int:
         admitted = view.admitters if (view := ask(replica)) else 0
@@ -160,7 +173,7 @@ def _await_balancers(replica: Replica, expected: int) -> None:
 
 
 def _stop(name: str) -> int:
-    """The unit drains by itself, as it does for anybody who stops it. Returns the streams that it cut."""
+    """Stop the engine, and return how many streams were cut. The unit drains itself, whoever stops it."""
     files, unit = ReplicaFiles(name), paths.engine_unit(name)
     if not systemd.is_running(unit):
         return 0
@@ -169,7 +182,7 @@ def _stop(name: str) -> int:
     # An engine that has crashed, or was never admitted, has no streams to wait for.
     drains = bool(replica.current.since) and port in network.listening()
     process.run("systemctl", "stop", "--no-block", unit)
-    while systemd.is_running(unit):  # the unit's TimeoutStopSec is the deadline
+    while systemd.is_running(unit):  # The unit's TimeoutStopSec is the deadline.
         if drains:
             report_streams([port], replica)
         else:
@@ -180,7 +193,7 @@ def _stop(name: str) -> int:
 
 
 def _end_back_off(files: ReplicaFiles) -> None:
-    """The operator may have mended whatever made it crash."""
+    """Let a crashing engine start at once, since the operator may have repaired the cause."""
     if (start := files.start()) and start.exits >= EXITS_TO_GIVE_UP:
         if start.waiting or start.ended:
             _stop(files.name)
@@ -188,6 +201,7 @@ def _end_back_off(files: ReplicaFiles) -> None:
 
 
 def _remove(name: str) -> int:
+    """Drain and uninstall a replica, and return how many streams were cut."""
     cut = _stop(name) if ReplicaFiles(name).find() else 0
     systemd.uninstall_replica(name)
     return cut
@@ -197,5 +211,5 @@ def _shutting_down() -> bool:
     return systemd.system_state() == "stopping"
 
 
-def _path(order: SwapOrder) -> Path:
+def _order_path(order: SwapOrder) -> Path:
     return paths.SWAPS / f"{order.name}.json"

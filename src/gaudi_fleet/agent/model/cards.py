@@ -18,20 +18,22 @@ class Interface:
 
 @dataclass(frozen=True)
 class Card:
-    index: int  # the N of accelN, which can change at a reboot
-    module: int | None  # the physical slot
+    """One card, as the driver's files in sysfs describe it."""
+
+    index: int  # The N of /dev/accel/accelN, which can change at a reboot.
+    module: int | None  # The physical slot.
     address: str
     kind: str
     status: str
-    node: int | None  # NUMA
+    node: int | None  # The NUMA node.
     cpus: str
-    verbs: bool = True  # whether it has its InfiniBand verbs device, through which collectives reach it
+    verbs: bool = True  # Whether it has its InfiniBand verbs device, through which collectives reach it.
     interfaces: tuple[Interface, ...] = ()
 
 
 @dataclass(frozen=True)
 class SmiRow:
-    """None is hl-smi's N/A, or a column that was not asked for."""
+    """One card, as hl-smi describes it. A field is None if hl-smi shows N/A or has no such column."""
 
     index: int | None = None
     module: int | None = None
@@ -43,13 +45,15 @@ class SmiRow:
 
 @dataclass(frozen=True)
 class HostCards:
+    """All of a host's cards. `on_bus` and `in_driver` are PCI addresses."""
+
     on_bus: tuple[str, ...] = ()
     in_driver: tuple[str, ...] = ()
     cards: tuple[Card, ...] = ()
     smi: tuple[SmiRow, ...] = ()
     smi_error: str = ""
-    driver: str = ""  # the loaded module's version; hl-smi's own is another one
-    iommu: Mapping[str, str] = field(default_factory=dict)  # the type of each card's IOMMU group, if it is in one
+    driver: str = ""  # The version of the loaded kernel module, which is not hl-smi's own version.
+    iommu: Mapping[str, str] = field(default_factory=dict)  # The type of each card's IOMMU group, if it is in one.
 
     @property
     def on_baseboard(self) -> bool:

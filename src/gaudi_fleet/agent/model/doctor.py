@@ -3,38 +3,46 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-REFUSED = "refused"
+REFUSED = "refused"  # The error of a connection that reached the host, where nothing listened.
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """None is unknown."""
+    """The kernel's settings and state. A field is None if it could not be read."""
 
     release: str = ""
-    options: tuple[str, ...] = ()  # of the command line, about the IOMMU
-    installed: Mapping[str, bool] = field(default_factory=dict)  # whether DKMS has built the driver for each
+    options: tuple[str, ...] = ()  # The options of the kernel command line that concern the IOMMU.
+    # For each installed kernel, whether DKMS has built the driver.
+    installed: Mapping[str, bool] = field(default_factory=dict)
     modules: tuple[str, ...] = ()
     huge_mib: int | None = None
-    free_blocks: int | None = None  # of 2 MiB
-    log: tuple[str, ...] = ()  # since the boot: about the driver, or memory that it could not get
+    free_blocks: int | None = None  # Free blocks of 2 MiB of contiguous memory.
+    log: tuple[str, ...] = ()  # Lines since the boot about the driver, or about memory that it could not get.
 
 
 @dataclass(frozen=True)
 class CardUser:
+    """A process that has a card open."""
+
     index: int
     pid: int
-    program: str  # not its command line, which may hold somebody's secret
+    program: str  # Only the name, because a command line may hold a secret.
     container: str | None
 
 
 @dataclass(frozen=True)
 class Examination:
+    """Everything that `doctor` reads from a Gaudi host and a deploy does not."""
+
     kernel: Kernel = field(default_factory=Kernel)
     users: tuple[CardUser, ...] = ()
-    ports_down: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # internal ones, by card address
+    # The internal ports that are down, by card address.
+    ports_down: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A TCP address that a balancer must be able to reach."""
+
     address: str
     port: int

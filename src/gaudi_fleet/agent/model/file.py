@@ -7,15 +7,20 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Texts:
-    """By path. None is a file that not everybody may read, whose text never leaves the host."""
+    """The text of files on a host, by path.
 
-    asked: Mapping[str, str | None]  # those that exist
-    drop_ins: Mapping[str, str | None]  # on our units: all are somebody else's
-    launches: Mapping[str, str | None]  # that were written to after their release was
+    It is None for a file that not everybody may read, which never leaves the host.
+    """
+
+    asked: Mapping[str, str | None]  # The files that were asked for and exist.
+    drop_ins: Mapping[str, str | None]  # Drop-ins on our units. We write none, so somebody else added these.
+    launches: Mapping[str, str | None]  # Each launch.sh that was modified after its release was staged.
 
 
 @dataclass(frozen=True)
 class File:
+    """A file that the controller wants a host to have."""
+
     path: str
     content: str
     mode: int = 0o644

@@ -8,25 +8,27 @@ UNREAD = "unread"
 
 @dataclass(frozen=True)
 class Contents:
-    """Versions as the image's package metadata gives them. None is not installed."""
+    """The versions of the packages in an image, from their metadata. None means that one is not installed."""
 
     ref: str
     gaudi_sw: str | None = None
     vllm_gaudi: str | None = None
-    commit: str | None = None  # of the vllm-gaudi checkout, if the image kept it
+    commit: str | None = None  # The commit of the vllm-gaudi checkout, if the image kept it.
     vllm: str | None = None
     torch: str | None = None
-    pulled: bool = False  # by us, and so ours to prune
+    pulled: bool = False  # Whether we pulled it, and so `prune` may remove it.
     transformers: str | None = UNREAD
 
     @property
     def is_complete(self) -> bool:
-        """False for an earlier version's record. The image must be read again before it can pass the checks."""
+        """Whether the record has every field. If an earlier version wrote it, the image must be read again."""
         return self.transformers != UNREAD
 
 
 @dataclass(frozen=True)
 class Login:
+    """The credentials for a container registry."""
+
     user: str
     password: str
 
@@ -36,7 +38,10 @@ def digest_of(ref: str) -> str:
 
 
 def registry_of(ref: str) -> str:
-    """Docker's rule: the first part names a registry if it could not be a user's name."""
+    """Return the registry of an image.
+
+    By Docker's rule, the first part of a name is a registry if it could not be a user's name.
+    """
     first, slash, _ = ref.partition("/")
     named = slash and ("." in first or ":" in first or first == "localhost") and first != "docker.io"
     return first if named else "https://index.docker.io/v1/"

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class JobState:
+    """A job's progress and, once it is done, its result."""
+
     name: str
     phase: str = "queued"
     detail: str = ""
-    since: float = 0  # of the phase
+    since: float = 0  # When this phase began.
     done: bool = False
     error: str = ""
-    value: str = "null"  # what the function returned, as JSON
-    traceback: str = ""  # set with `error` if the cause is a bug in the agent
+    value: str = "null"  # What the function returned, as JSON.
+    traceback: str = ""  # This is set along with `error` if the cause is a bug in the agent.
     replica: str = ""  # The replica that this phase is about, since a surge starts one and drains another.
     timeout: float = 0  # The seconds that this phase may take, or 0 if it has no limit worth showing.
     fraction: float | None = None  # How much of a pull or a download is done, from 0 to 1.
@@ -20,7 +22,9 @@ class JobState:
 
 @dataclass(frozen=True)
 class Holder:
+    """The run that holds a host's lock."""
+
     owner: str
     command: str
     since: float
-    timeout: float  # of silence from the controller, before the lock frees itself
+    timeout: float  # The lock frees itself after this many seconds of silence from the controller.

@@ -1,4 +1,4 @@
-"""What is probed, with which probes, and what came of it. These values cross the wire."""
+"""Which probes a replica must pass, and their results. Probes are requests with known answers."""
 
 import enum
 from collections.abc import Mapping
@@ -7,6 +7,8 @@ from typing import Any
 
 
 class Mode(str, enum.Enum):
+    """What a failure of a probe does: keep the replica out of traffic, or only warn. OFF skips the probe."""
+
     BLOCK = "block"
     WARN = "warn"
     OFF = "off"
@@ -20,21 +22,23 @@ class Verdict(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Subject:
-    """What an engine is declared to be, read from its recipe's flags and tasks."""
+    """What the engine under test should be able to do, according to its recipe's flags and tasks."""
 
     model: str
     context: int | None = None
     embedding: bool = False
     tools: bool = False
     reasoning: bool = False
-    images: int = 0  # how many fit in one prompt
-    bos: bool = False  # the BOS tokenizer step runs
+    images: int = 0  # How many images fit in one prompt.
+    bos: bool = False  # Whether the step that adds a BOS token to the tokenizer runs.
     prefix_caching: bool = True
     max_seqs: int | None = None
 
 
 @dataclass(frozen=True)
 class Choice:
+    """One probe that is to be run, with its mode and settings."""
+
     name: str
     mode: Mode
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -42,13 +46,15 @@ class Choice:
 
 @dataclass(frozen=True)
 class Suite:
+    """All the probes of one replica."""
+
     subject: Subject
     choices: tuple[Choice, ...]
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a probe that passed has measured, in words and as a number."""
+    """What a probe that passed has measured, as text and as a number."""
 
     text: str
     figure: float | None = None
@@ -56,16 +62,18 @@ class Reading:
 
 @dataclass(frozen=True)
 class Result:
+    """The result of one probe."""
+
     probe: str
-    mode: Mode  # the probe's own, except that the loss of the engine always blocks and a minor failure never does
+    mode: Mode  # The probe's mode, except that losing the engine always blocks and a minor failure never does.
     verdict: Verdict
-    limit: str  # what was wanted
-    measured: str  # what came
+    limit: str  # What the probe expected.
+    measured: str  # What it got.
     seconds: float
-    request: str = ""  # on a failure: what was asked
-    suspect: str = ""  # on a failure: the fix or cause to look at
-    figure: float | None = None  # on a pass, for a probe that has one: higher is better
-    minor: bool = False  # the probe's main checks passed, and the failure is only a caveat
+    request: str = ""  # On a failure, what was asked.
+    suspect: str = ""  # On a failure, the fix or cause to look at.
+    figure: float | None = None  # On a pass, the measured figure if the probe has one. Higher is better.
+    minor: bool = False  # True if the probe's main checks passed, and the failure is only a caveat.
 
     @property
     def sound(self) -> bool:
@@ -74,6 +82,7 @@ class Result:
 
     @property
     def blocks(self) -> bool:
+        """Whether this result keeps the replica out of traffic."""
         return self.mode is Mode.BLOCK and self.verdict is not Verdict.PASS
 
     def __str__(self) -> str:

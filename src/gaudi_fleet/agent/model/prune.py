@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 
 class ArtifactKind(str, enum.Enum):
-    """In the order of removal. A release goes late, since its record is what says that its weights are ours."""
+    """The kinds, in the order of removal.
+
+    Releases come after weights, because their records show which weights are ours.
+    """
 
     WEIGHTS = "weights"
     IMAGE = "image"
@@ -16,6 +19,8 @@ class ArtifactKind(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Artifact:
+    """One thing that could be removed, and its size."""
+
     kind: ArtifactKind
-    name: str  # an image's reference, or a path
+    name: str  # An image's reference, or a path.
     bytes: int

@@ -1,4 +1,7 @@
-"""What a host stores about its replicas. A field added later needs a default."""
+"""What a host stores about its replicas, and the rule that says whether a gate is open.
+
+Field names are the keys of stored JSON, so none may be renamed, and a new field needs a default.
+"""
 
 import enum
 from collections.abc import Mapping
@@ -12,14 +15,14 @@ from .timers import Timers
 
 @dataclass(frozen=True)
 class Release:
-    """All that decides what an engine runs. `id` is a hash of it."""
+    """Everything that decides what an engine runs. `id` is a hash of it."""
 
     id: str
     image: str
     model: str
-    folder: str  # what vLLM loads, inside the container
-    commit: str | None  # of the weights; None for a model that is a local folder
-    weights: str | None  # their folder on the host
+    folder: str  # The folder that vLLM loads, inside the container.
+    commit: str | None  # The commit of the weights, or None for a model that is a local folder.
+    weights: str | None  # The folder of the weights on the host.
     cards: int
     env: Mapping[str, str]
     setup: tuple[str, ...]
@@ -27,24 +30,26 @@ class Release:
     mounts: tuple[str, ...]
     fixes: tuple[str, ...]
     driver_args: tuple[str, ...]
-    files: str  # a hash of the fixes' code and the recipe's files
+    files: str  # A hash of the fixes' code and the recipe's files.
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """A release as one replica runs it."""
+    """A release as one replica runs it: on these cards, with these probes."""
 
     release: str
-    label: str  # the image's, in the fleet file
-    revision: str  # as the fleet file gives it
+    label: str  # The image's label in the fleet file.
+    revision: str  # The model's revision, as the fleet file gives it.
     modules: tuple[int, ...]
     suite: Suite
-    since: float = 0  # when it first passed its probes here; 0 until then
-    instead_of: str | None = None  # the release that a rollback took away
+    since: float = 0  # When it first passed its probes here, or 0 until then.
+    instead_of: str | None = None  # The release that a rollback replaced with this one.
 
 
 @dataclass(frozen=True)
 class Replica:
+    """One engine on one host, with its current release and the previous one for a rollback."""
+
     name: str
     service: str
     slot: int
@@ -53,14 +58,16 @@ class Replica:
     start_timeout: float
     drain_timeout: float
     timers: Timers
-    must_pass: tuple[str, ...] = ()  # during a swap: probes that block because the old release passed them
-    baseline: float | None = None  # during a swap: the old release's speed
+    must_pass: tuple[str, ...] = ()  # During a swap, the probes that block because the old release passed them.
+    baseline: float | None = None  # During a swap, the old release's speed.
 
 
 @dataclass(frozen=True)
 class Hold:
+    """An operator's order to keep a replica or a whole host out of traffic, and out of deploys."""
+
     host: str
-    replica: str | None  # None holds the whole host
+    replica: str | None  # None holds the whole host.
     reason: str
     owner: str
     since: float
@@ -71,6 +78,8 @@ class Hold:
 
 @dataclass(frozen=True)
 class Holds:
+    """The content of a host's holds.json."""
+
     holds: tuple[Hold, ...] = ()
 
 
@@ -78,21 +87,23 @@ class Holds:
 class EngineStart:
     """One start of an engine unit. Only the unit's own commands write it."""
 
-    invocation: str  # systemd's id for this start
+    invocation: str  # systemd's id for this start.
     release: str
     at: float
-    waiting: str = ""  # for what, until the container is launched
-    exits: int = 0  # in a row, up to now, that nobody asked for
-    cause: str = ""  # of the last such exit
-    restarts: int = 0  # all such exits, since the host booted
-    closed: float | None = None  # when it began to stop
-    asked: bool = False  # to stop
+    waiting: str = ""  # What the start is waiting for. It is empty once the container is launched.
+    exits: int = 0  # Consecutive unexpected exits, which set the restart back-off.
+    cause: str = ""  # The cause of the last unexpected exit.
+    restarts: int = 0  # All unexpected exits since the host booted.
+    closed: float | None = None  # When it began to stop.
+    asked: bool = False  # True if the stop was requested, False if the engine exited by itself.
     ended: bool = False
-    cut: int = 0  # streams still open at the drain's limit
-    excused: int = 0  # how many of `exits` were the host's fault, and so do not count against the release
+    cut: int = 0  # The streams that were still open at the drain_timeout.
+    excused: int = 0  # How many of `exits` were the host's fault, and so do not count against the release.
 
 
 class Phase(str, enum.Enum):
+    """The state of a replica. Its gate is open only in SERVING."""
+
     STOPPED = "stopped"
     WAITING = "waiting"
     STARTING = "starting"
@@ -113,55 +124,64 @@ class GateState:
     invocation: str
     phase: Phase
     detail: str = ""
-    admitted: bool = False  # at some time during this start
-    killed: str = ""  # why the gate has killed it
-    stalls: int = 0  # of any start, since the host booted
+    admitted: bool = False  # Whether the gate has been open at any time during this start.
+    killed: str = ""  # Why the gate killed the engine, if it did.
+    stalls: int = 0  # The stalls of all starts since the host booted.
 
 
 class Scope(str, enum.Enum):
     """How much of the suite one run of the probes covered."""
 
     FULL = "full"
-    REPEAT = "repeat"  # every probe, some in their short form, for a release that has passed on this host
-    RECHECK = "recheck"  # only short questions, for a start that has been admitted already
+    REPEAT = "repeat"  # Every probe, some in their short form, for a release that has passed on this host.
+    RECHECK = "recheck"  # Only short questions, for a start that has been admitted already.
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """One run of the probes."""
+    """The stored record of one run of the probes."""
 
     replica: str
     release: str
     invocation: str
-    started: float  # the engine
-    finished: float  # the probes
+    started: float  # When the engine started.
+    finished: float  # When the probes finished.
     passed: bool
     results: tuple[Result, ...]
     scope: Scope = Scope.FULL
-    conditions: str = ""  # a hash of the suite and the driver; a receipt without one never shortens a later run
+    conditions: str = ""  # A hash of the suite and the driver. A receipt without one never shortens a later run.
 
 
 @dataclass(frozen=True)
 class Status:
+    """A replica and how it is doing now."""
+
     replica: Replica
     phase: Phase
     detail: str = ""
     streams: int = 0
     exits: int = 0
-    passed: tuple[str, ...] = ()  # probes, in the newest receipt that admitted the current release
-    start_seconds: float | None = None  # from start to admission, in that receipt
+    passed: tuple[str, ...] = ()  # The probes that passed, in the newest receipt that admitted the current release.
+    start_seconds: float | None = None  # The time from start to admission, in that receipt.
     restarts: int = 0
-    cause: str = ""  # of the last exit that nobody asked for
-    speed: float | None = None  # the speed probe's figure, in that receipt
+    cause: str = ""  # The cause of the last unexpected exit.
+    speed: float | None = None  # The speed probe's figure, in that receipt.
 
 
 def graph_cache(replica: Replica) -> Path:
-    """Keyed to the release, since a stale cache can load and then crash the engine. Two engines never share one."""
+    """Return the folder for a replica's compiled graphs.
+
+    It depends on the release, because a stale cache can load and then crash the engine. It depends on the cards, so
+    that two engines never share one.
+    """
     return paths.GRAPHS / replica.current.release / "-".join(map(str, replica.current.modules))
 
 
-def phase_of(start: EngineStart | None, finding: GateState | None, hold: Hold | None) -> tuple[Phase, str]:
-    """SERVING only while the probes have passed for this very start of the engine."""
+def phase_of(start: EngineStart | None, gate_state: GateState | None, hold: Hold | None) -> tuple[Phase, str]:
+    """Return a replica's phase and a detail for people.
+
+    It is SERVING only if the probes passed for this very start of the engine.
+    """
     if start is not None and start.closed is not None and not start.ended:
         return Phase.DRAINING, ""
     if hold is not None:
@@ -172,6 +192,6 @@ def phase_of(start: EngineStart | None, finding: GateState | None, hold: Hold | 
         return Phase.EXITED, start.cause
     if start.waiting:
         return Phase.WAITING, f"{start.waiting}, after it exited: {start.cause}" if start.exits else start.waiting
-    if finding is None or finding.invocation != start.invocation:
+    if gate_state is None or gate_state.invocation != start.invocation:
         return Phase.STARTING, ""
-    return finding.phase, finding.detail
+    return gate_state.phase, gate_state.detail

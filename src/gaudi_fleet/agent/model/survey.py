@@ -10,12 +10,16 @@ from .job import Holder, JobState
 from .ledger import FileChoice, Ledger
 from .replica import Hold, Release, Status
 
+RUNTIME_PACKAGE = "habanalabs-container-runtime"
+
 
 @dataclass(frozen=True)
 class Balancer:
-    version: str | None = None  # of HAProxy; None when it is not installed
-    loaded: str | None = None  # the description line of the configuration in force; None when it does not run
-    servers: Mapping[str, str] = field(default_factory=dict)  # HAProxy's status for each
+    """The state of HAProxy on a balancer."""
+
+    version: str | None = None  # HAProxy's version, or None if it is not installed.
+    loaded: str | None = None  # The description line of the loaded configuration, or None if HAProxy is not running.
+    servers: Mapping[str, str] = field(default_factory=dict)  # HAProxy's status for each server.
     ports: tuple[int, ...] = ()
 
 
@@ -23,44 +27,51 @@ class Balancer:
 class Mount:
     """Where the file system of a folder is mounted, and whether root may write to that folder."""
 
-    point: str = ""  # empty if unknown
+    point: str = ""  # This is empty if it is unknown.
     writable: bool = True
-
-
-RUNTIME_PACKAGE = "habanalabs-container-runtime"
 
 
 @dataclass(frozen=True)
 class Hugepages:
+    """The host's huge pages, and whether their number can be changed."""
+
     count: int = 0
     settable: bool = False
-    granted: int | None = None  # when we last asked the kernel, since this boot
+    granted: int | None = None  # How many the kernel gave when we last asked, since this boot.
 
 
 @dataclass(frozen=True)
 class Machine:
-    missing: tuple[str, ...] = ()  # of PROGRAMS
+    """The host's packages and settings, which provisioning may change."""
+
+    missing: tuple[str, ...] = ()  # The packages whose programs were not found.
     needrestart: bool = False
-    intel: Mapping[str, str] = field(default_factory=dict)  # versions, by package
+    # The versions of Intel's packages, if the fleet pins its drivers.
+    intel: Mapping[str, str] = field(default_factory=dict)
     hugepages: Hugepages = field(default_factory=Hugepages)
     docker_stopped: bool = False
     daemon_json_error: str = ""
-    driver_unfinished: bool = False  # a change was begun, and has not succeeded
+    driver_unfinished: bool = False  # Whether a change of driver was begun and has not succeeded.
     docker_is_snap: bool = False
-    boots_with_passthrough: bool = False  # GRUB will have the IOMMU pass devices through from the next boot on
+    boots_with_passthrough: bool = False  # Whether GRUB will have the IOMMU pass devices through at the next boot.
 
 
 @dataclass(frozen=True)
 class Docker:
+    """The running Docker daemon's settings, or the error that it gave."""
+
     error: str = ""
-    runtimes: tuple[str, ...] = ()  # of the running daemon, whatever daemon.json says
+    runtimes: tuple[str, ...] = ()  # Those of the running daemon, whatever daemon.json says.
     root: str = ""
-    containerd_root: str = ""  # where its images are instead, if it uses containerd's store, as a new Docker 29 does
+    containerd_root: str = ""  # Where the images are if Docker uses containerd's store, as a new Docker 29 does.
 
 
 @dataclass(frozen=True)
 class Fetched:
-    """What a complete folder holds, as its marker says. An empty marker means the whole repository."""
+    """Which files a complete folder of weights holds, according to its marker file.
+
+    An empty marker means the whole repository.
+    """
 
     choices: tuple[FileChoice, ...]
     size: int
@@ -74,27 +85,31 @@ class Fetched:
 
 @dataclass(frozen=True)
 class Survey:
-    fleet: str | None = None  # that this host belongs to
+    """The facts about one host. `status` fills in only those that are quick to read."""
+
+    fleet: str | None = None  # The fleet that this host belongs to.
     agent: str | None = None
     holder: Holder | None = None
     ledger: Ledger | None = None
-    files: Mapping[str, str] = field(default_factory=dict)  # a hash for each of ours
+    files: Mapping[str, str] = field(default_factory=dict)  # The hash of each file of ours, by path.
     listening: tuple[int, ...] = ()
-    free_bytes: Mapping[str, int] = field(default_factory=dict)  # by folder
+    free_bytes: Mapping[str, int] = field(default_factory=dict)  # By folder.
     balancer: Balancer | None = None
     cards: HostCards = field(default_factory=HostCards)
     docker: Docker = field(default_factory=Docker)
     images: Mapping[str, Contents] = field(default_factory=dict)
-    weights: tuple[str, ...] = ()  # folders that are complete
+    weights: tuple[str, ...] = ()  # The folders whose download is complete.
     partial_weights: Mapping[str, int] = field(default_factory=dict)
     releases: Mapping[str, Release] = field(default_factory=dict)
     replicas: tuple[Status, ...] = ()
     holds: tuple[Hold, ...] = ()
-    jobs: tuple[JobState, ...] = ()  # unfinished
+    jobs: tuple[JobState, ...] = ()  # Only those that are still running.
     machine: Machine = field(default_factory=Machine)
     firewall: Firewall = field(default_factory=Firewall)
-    file_systems: Mapping[str, int] = field(default_factory=dict)  # equal for folders that share their free bytes
-    graph_caches: Mapping[str, int] = field(default_factory=dict)  # their bytes, by folder
+    # The number is equal for folders that share their free space.
+    file_systems: Mapping[str, int] = field(default_factory=dict)
+    graph_caches: Mapping[str, int] = field(default_factory=dict)  # The size of each in bytes, by folder.
     weights_mount: Mount = field(default_factory=Mount)
-    fetched_weights: Mapping[str, Fetched] = field(default_factory=dict)  # those that hold only chosen files
+    # The complete folders that hold only chosen files.
+    fetched_weights: Mapping[str, Fetched] = field(default_factory=dict)
     reclaimable_weights: Mapping[str, int] = field(default_factory=dict)

@@ -8,21 +8,25 @@ from .replica import Replica
 
 
 class StepKind(str, enum.Enum):
+    """What a step does to a replica."""
+
     ADD = "add"
-    SWAP = "swap"  # stop first, on the same ports
-    SURGE = "surge"  # start first, on spare cards
+    SWAP = "swap"  # Stop the old release, then start the new one on the same ports.
+    SURGE = "surge"  # Start the new replica on spare cards, then remove the old one.
     REMOVE = "remove"
-    RESUME = "resume"  # the right release, but not serving
+    RESUME = "resume"  # Start or probe again a replica that has the right release but is not serving.
 
 
 @dataclass(frozen=True)
 class SwapOrder:
+    """Everything that a host needs to carry out one step by itself."""
+
     kind: StepKind
     old: Replica | None
     new: Replica | None
     units: tuple[File, ...] = ()
-    balancers: int = 0  # that should admit the new replica before the step is over
-    failure: str = ""  # once known, so that a reboot goes on with the restoring
+    balancers: int = 0  # How many balancers should admit the new replica before the step is over.
+    failure: str = ""  # This is stored once the new release has failed, so that a reboot continues the restore.
 
     @property
     def name(self) -> str:
@@ -33,7 +37,9 @@ class SwapOrder:
 
 @dataclass(frozen=True)
 class SwapOutcome:
-    failure: str = ""  # why the new release was not admitted
-    restore_failure: str = ""  # why the old one did not come back either
-    cut: int = 0  # streams, at the drain's limit
+    """How a step ended. It succeeded if `failure` is empty."""
+
+    failure: str = ""  # Why the new release was not admitted.
+    restore_failure: str = ""  # Why the old release did not come back either.
+    cut: int = 0  # The streams that were cut at the drain_timeout.
     warnings: str = ""

@@ -2,32 +2,35 @@
 
 from dataclasses import dataclass
 
-CHECKS_TO_FALL = 2
-SHUTDOWN_TIMEOUT = 60  # vLLM's, which starts after our own drain. No setting, since a change to it restarts engines
+CHECKS_TO_FALL = 2  # HAProxy's `fall`: the failed checks in a row that take a server out.
+# vLLM's own shutdown timeout, which starts after our drain. It is no setting, because changing it restarts engines.
+SHUTDOWN_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
 class Timers:
-    check_interval: float = 0.5  # how often a balancer asks a gate
-    check_timeout: float = 5  # how long it waits for the answer: enough for a gate to restart
-    restart_delay: float = 10  # before an engine's second start in a row; doubles with each further one
-    probe_retry: float = 60  # before a replica that failed its probes is probed again; doubles too
-    card_timeout: float = 300  # for cards to be Operational, after a boot or a reset
-    reboot_timeout: float = 1800  # for a host to be back from the reboot that follows a change of driver
-    stage_timeout: float = 6 * 3600  # for one pull or one download
-    lock_timeout: float = 45  # without a heartbeat, before a lock frees itself
-    ssh_timeout: float = 30  # for a host to answer a short command
-    watch_interval: float = 5  # between the watchdog's readings of an engine's counters
-    stall_timeout: float = 180  # of pending requests with no step, before the gate closes
-    stall_restart: float = 900  # of the same, before the engine is restarted
-    recheck_interval: float = 300  # between known-answer questions to a serving replica
+    """The intervals and timeouts of a fleet, with their defaults."""
+
+    check_interval: float = 0.5  # How often a balancer asks a gate.
+    check_timeout: float = 5  # How long it waits for the answer, which is enough for a gate to restart.
+    restart_delay: float = 10  # The wait before an engine's second start in a row. Each further one doubles it.
+    probe_retry: float = 60  # The wait before a replica that failed is probed again. It doubles too.
+    card_timeout: float = 300  # The wait for cards to be Operational after a boot or a reset.
+    reboot_timeout: float = 1800  # The wait for a host to return from the reboot after a change of driver.
+    stage_timeout: float = 6 * 3600  # The limit for one pull or one download.
+    lock_timeout: float = 45  # A lock frees itself after this long without a heartbeat.
+    ssh_timeout: float = 30  # The wait for a host to answer a short call.
+    watch_interval: float = 5  # How often the watchdog reads an engine's counters.
+    stall_timeout: float = 180  # The gate closes after this long with requests pending and no engine step.
+    stall_restart: float = 900  # The engine is restarted after a stall of this length.
+    recheck_interval: float = 300  # How often a serving replica is asked a question with a known answer.
 
     @property
     def stale(self) -> float:
-        """The longest that a balancer can go on believing in a gate that has stopped answering."""
+        """The longest that a balancer may still send traffic to a replica whose gate has stopped answering."""
         return CHECKS_TO_FALL * (self.check_interval + self.check_timeout) + 1
 
     @property
     def notice(self) -> float:
-        """How long a balancer that is answered takes to act on the answer."""
+        """How long a balancer takes to act on a gate's new answer."""
         return (CHECKS_TO_FALL + 1) * self.check_interval

@@ -1,4 +1,4 @@
-"""What `doctor` reads beyond the survey, which a deploy need not wait for. It changes nothing."""
+"""What `gaudi-fleet doctor` reads in addition to the survey. It is too slow for every deploy."""
 
 from __future__ import annotations
 
@@ -20,11 +20,15 @@ def examine() -> Examination:
 
 
 def _card_users() -> Iterator[CardUser]:
-    """From open files, since hl-smi can show a held card with no process. Monitors open only the control node."""
+    """Yield the processes that have a card open.
+
+    This reads their open files, because hl-smi can show a card as used with no process. Monitoring tools open only a
+    card's control node, so they are not counted.
+    """
     listing = attempt("docker", "ps", "--no-trunc", "--format={{.ID}} {{.Names}}", timeout=10).stdout
     containers = dict(re.findall(r"^(\w+) (\S+)$", listing, re.M))
     for process in sorted(Path("/proc").glob("[0-9]*"), key=lambda process: int(process.name)):
-        with contextlib.suppress(OSError):  # it has ended
+        with contextlib.suppress(OSError):  # The process has ended.
             for index in sorted(set(_cards_of(process))):
                 groups, program = ((process / name).read_text(errors="replace") for name in ("cgroup", "comm"))
                 found = re.search(r"[0-9a-f]{64}", groups)

@@ -1,4 +1,4 @@
-"""An engine's log: the journal for what runs, and kept copies for what has ended."""
+"""Reads an engine's log: from the journal while it runs, and from a saved copy after it has ended."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ CURSOR = "-- cursor: "
 
 @dataclass(frozen=True)
 class LogPage:
+    """Some lines of the journal, and the cursor from which to read the next ones."""
+
     text: str
     cursor: str | None
 
 
 @dataclass(frozen=True)
 class EndedRun:
+    """The saved log of an engine that has ended, with the receipt of its last probes."""
+
     ended: float
     log: str
     receipt: Receipt | None
@@ -27,7 +31,7 @@ class EndedRun:
 
 @query
 def page(name: str, lines: int, after: str | None) -> LogPage:
-    """The engine's and the gate's lines together."""
+    """Return the engine's and the gate's lines together: the last `lines`, or all after the cursor `after`."""
     where = f"--after-cursor={after}" if after else f"--lines={lines}"
     units = (f"--unit={paths.engine_unit(name)}", f"--unit={paths.gate_unit(name)}")
     output = process.run("journalctl", "--quiet", "--output=short-iso", "--no-hostname", "--show-cursor", where, *units)
@@ -37,6 +41,7 @@ def page(name: str, lines: int, after: str | None) -> LogPage:
 
 @query
 def previous(name: str) -> EndedRun | None:
+    """Return the replica's latest run that has ended, if there is one."""
     runs = ReplicaFiles(name).runs
     log = max(runs.glob("*.log"), default=None)
     if log is None:

@@ -1,4 +1,4 @@
-"""Probing a replica on request, from its own host. The gate does not hear of it."""
+"""Runs the probes for `gaudi-fleet probe`, from the host of the replica. The result does not affect its gate."""
 
 from __future__ import annotations
 

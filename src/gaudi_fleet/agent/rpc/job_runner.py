@@ -1,4 +1,7 @@
-"""Long work runs as a transient systemd unit, so that it goes on when the controller does not."""
+"""Runs long work as a transient systemd unit, so that it continues if the controller dies.
+
+A job keeps its progress and its result in a file under /run, which any controller can read.
+"""
 
 from __future__ import annotations
 
@@ -17,25 +20,30 @@ from ..model.job import JobState
 from . import calls
 from .calls import change, query
 
-_running: JobState | None = None  # in a job's own process
+_running: JobState | None = None  # This is set only in a job's own process.
 
 
 @change
 def start(name: str, agent: str, request: str) -> None:
+    """Start a job with the installed agent of this name. `request` comes from `Job.request`."""
     launch(name, str(paths.AGENTS / agent), request)
 
 
 def launch(name: str, agent: str, request: str) -> None:
-    """A job of this name that is still running is left to finish: the caller follows that one."""
+    """Start a job with the agent archive at this path.
+
+    If one of this name is still running, the caller follows that one instead.
+    """
     if _is_loaded(name):
         if (job := store.load(JobState, _path(name))) and not job.done:
             return
         process.wait_for(lambda: not _is_loaded(name), 10)
-    store.write(_call_path(name), request.encode(), mode=0o600)  # in memory, and gone once read: it may hold a secret
+    # The request may hold a secret, so it is kept in memory, under /run, and deleted once it is read.
+    store.write(_request_path(name), request.encode(), mode=0o600)
     store.save(_path(name), JobState(name, since=time.time()))
     process.run(
         *("systemd-run", "--quiet", "--collect", "--no-block", f"--unit={_unit(name)}"),
-        # Ends before Docker does, so that a shutdown is not taken for a failure of the release.
+        # The job must end before Docker does, so that a shutdown is not taken for a failure of the release.
         "--property=After=docker.service",
         *(sys.executable, "-I", "-S", agent, "job", name),
     )
@@ -44,8 +52,8 @@ def launch(name: str, agent: str, request: str) -> None:
 def work(name: str) -> None:
     """Run the job's request and save its result. This is the command of the job's unit."""
     global _running
-    request = _call_path(name).read_bytes()
-    _call_path(name).unlink()
+    request = _request_path(name).read_bytes()
+    _request_path(name).unlink()
     _running = JobState(name)
     try:
         call, arguments = calls.parse(request)
@@ -94,16 +102,18 @@ def reporting(phase: str, measure: Callable[[], tuple[str, float | None]]) -> It
         reporter.join()
 
 
-def own_name() -> str:
+def container_name() -> str:
+    """Return a name for this job's temporary container. Outside a job, the process id makes it unique."""
     return f"gaudi-job-{_running.name if _running else os.getpid()}"
 
 
 @query
 def read() -> Mapping[str, JobState]:
-    return {job.name: _checked(job) for job in store.load_all(JobState, paths.JOBS)}
+    """Return the state of every job since the host booted, by name."""
+    return {job.name: _failed_if_gone(job) for job in store.load_all(JobState, paths.JOBS)}
 
 
-def _checked(job: JobState) -> JobState:
+def _failed_if_gone(job: JobState) -> JobState:
     """Return the job as failed if its unit has gone and left no result, as happens when it is killed."""
     if job.done or _is_loaded(job.name):
         return job
@@ -125,5 +135,5 @@ def _path(name: str) -> Path:
     return paths.JOBS / f"{name}.json"
 
 
-def _call_path(name: str) -> Path:
+def _request_path(name: str) -> Path:
     return paths.JOBS / f"{name}.call"

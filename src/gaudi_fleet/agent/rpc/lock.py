@@ -1,4 +1,4 @@
-"""This host's part of the fleet's lock. It lasts as long as the process that took it."""
+"""This host's part of the fleet lock: an flock, which is freed when the agent process that took it ends."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ def take(me: Holder) -> Holder | None:
     global _held
     paths.RUN.mkdir(exist_ok=True)
     file = open(os.open(paths.LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+")  # noqa: SIM115 (closing it frees the lock)
-    if not process.wait_for(lambda: _try(file, fcntl.LOCK_EX), 0.5):  # a reader holds it for a moment
+    if not process.wait_for(lambda: _try_flock(file, fcntl.LOCK_EX), 0.5):  # `holder` takes it for a moment.
         with file:
-            return _read(file)
+            return _read_holder(file)
     file.truncate()
     file.write(codec.dumps(me))
     file.flush()
@@ -30,10 +30,11 @@ def take(me: Holder) -> Holder | None:
 
 
 def holder() -> Holder | None:
+    """Return whoever else holds the lock, or None if it is free or ours."""
     if _held is not None or not paths.LOCK.exists():
         return None
     with paths.LOCK.open() as file:
-        return None if _try(file, fcntl.LOCK_SH) else _read(file)
+        return None if _try_flock(file, fcntl.LOCK_SH) else _read_holder(file)
 
 
 def is_held() -> bool:
@@ -46,7 +47,7 @@ def timeout() -> float | None:
     return _held[1].timeout if _held else None
 
 
-def _try(file: IO[str], kind: int) -> bool:
+def _try_flock(file: IO[str], kind: int) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -54,7 +55,7 @@ def _try(file: IO[str], kind: int) -> bool:
     return True
 
 
-def _read(file: IO[str]) -> Holder:
+def _read_holder(file: IO[str]) -> Holder:
     try:
         return codec.loads(Holder, file.read())
     except ValueError:

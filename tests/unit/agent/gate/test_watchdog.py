@@ -9,8 +9,8 @@ from gaudi_fleet.agent.gate import watchdog
 from gaudi_fleet.agent.gate.watchdog import (
     EngineCounters,
     Health,
-    Watch,
     Watchdog,
+    WatchdogState,
     after_outcome,
     after_reading,
     judge,
@@ -30,7 +30,7 @@ LATE, UNCLEAR = RecheckResult(RecheckVerdict.LATE, "a timeout"), RecheckResult(R
 
 
 def watched(seconds, reading_at, watch=None, start=0):
-    watch = watch or Watch(asked_at=0)
+    watch = watch or WatchdogState(asked_at=0)
     for now in range(start, start + seconds + 1, 5):
         watch = after_reading(watch, reading_at(now), now)
     return watch
@@ -68,14 +68,14 @@ def test_an_idle_engine_has_not_stalled_when_its_first_request_arrives():
 
 
 def test_a_saturated_engine_stays_in_though_the_question_times_out_in_its_queue():
-    watch = after_outcome(Watch(asked_at=0, owed=True), LATE)
+    watch = after_outcome(WatchdogState(asked_at=0, unanswered=True), LATE)
     finding = judge(watched(3600, lambda now: EngineCounters(now // 120, pending=500), watch), TIMERS)
     assert (finding.state, finding.detail) == (Health.DOUBT, "a timeout")
 
 
 @pytest.mark.parametrize("reading", [EngineCounters(7, pending=0), EngineCounters(problem="a timeout", silent=True)])
 def test_an_unanswered_question_is_a_pending_request_when_the_gauges_show_none(reading):
-    assert state(watched(200, lambda now: reading, Watch(asked_at=0, owed=True))) is Health.STALLED
+    assert state(watched(200, lambda now: reading, WatchdogState(asked_at=0, unanswered=True))) is Health.STALLED
 
 
 def test_unreadable_counters_neither_prove_a_stall_nor_end_one():
@@ -98,17 +98,17 @@ def test_unreadable_counters_neither_prove_a_stall_nor_end_one():
     ],
 )
 def test_only_three_wrong_answers_in_a_row_are_proof(outcomes, expected):
-    watch = Watch(asked_at=0)
+    watch = WatchdogState(asked_at=0)
     for outcome in outcomes:
         watch = after_outcome(watch, outcome)
     assert state(watch) is expected
 
 
 def test_the_question_comes_on_schedule_and_sooner_on_suspicion():
-    calm = Watch(asked_at=0)
+    calm = WatchdogState(asked_at=0)
     assert [question_is_due(calm, now, TIMERS) for now in (299, 300)] == [False, True]
     assert question_is_due(after_outcome(calm, WRONG), 5, TIMERS)
-    assert question_is_due(replace(calm, still_for=90), 95, TIMERS)
+    assert question_is_due(replace(calm, no_progress_for=90), 95, TIMERS)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -121,7 +121,7 @@ def test_the_counters_are_read_from_real_metrics(version):
 
 
 def sees(dog, health):
-    return until(lambda: (finding := dog.look()).state is health and finding)
+    return until(lambda: (finding := dog.check()).state is health and finding)
 
 
 @pytest.mark.parametrize("fault", ["stall", "idle-stall"])
@@ -140,7 +140,7 @@ def test_a_stall_outlasts_its_watchdog_and_ends_with_the_next_step(tmp_path):
         engine.set_faults("stall")
         dog = Watchdog(engine.url, choose(GEMMA.subject), TIMERS)
         dog.resume_stall()
-        assert dog.look().state is Health.STALLED
+        assert dog.check().state is Health.STALLED
         engine.set_faults()
         sees(dog, Health.FINE)
 
@@ -174,7 +174,7 @@ def test_a_probe_that_only_warns_never_closes_the_gate(tmp_path):
         dog, codes = Watchdog(engine.url, choose(GEMMA.subject), PATIENT), set()
 
         def asked_often():
-            codes.add(dog.look().state)
+            codes.add(dog.check().state)
             with engine.send("/metrics") as response:
                 return parse_metrics(response.read().decode()).steps > 200  # about 25 steps a time
 
@@ -192,7 +192,7 @@ def test_a_question_that_timed_out_in_a_full_queue_waits_for_the_next_interval(m
         if asked and clock.now == asked[-1] + TIMERS.stall_timeout:
             dog._outcomes.put(LATE)
         idle = not dog._asking or not dog._outcomes.empty()
-        dog.look()
+        dog.check()
         asked += [clock.now] if idle and dog._asking else []
     assert asked == [300, 780]
 
@@ -205,6 +205,6 @@ def test_closing_withdraws_the_question(tmp_path):
                 return parse_metrics(response.read().decode()).pending
 
         dog = Watchdog(engine.url, choose(GEMMA.subject), PATIENT)
-        until(lambda: dog.look() and pending())
+        until(lambda: dog.check() and pending())
         dog.close()
         assert until(lambda: pending() == 0)
