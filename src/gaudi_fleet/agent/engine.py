@@ -80,7 +80,7 @@ def clean_up(name: str) -> None:
     if record.asked:
         files.save_start(replace(record, ended=True, exits=0, excused=0))
         return
-    gate_state = files.finding_of(record)
+    gate_state = files.gate_state_of(record)
     ran_steadily = gate_state.admitted and time.time() - record.at > MAX_BACK_OFF_SECONDS
     exits, excused = (1, 0) if ran_steadily else (record.exits + 1, record.excused)
     if memory.fragmentation_caused(log, since=record.at):
@@ -105,7 +105,7 @@ def _stop(files: ReplicaFiles, asked: bool) -> None:
     if paths.engine_port(replica.slot) not in network.listening():
         process.attempt("docker", "kill", paths.container(replica.name))  # vLLM ignores SIGTERM while it starts.
         return
-    admitted = files.finding_of(record).admitted
+    admitted = files.gate_state_of(record).admitted
     if cut := drain(replica) if admitted else 0:
         print(f"cutting {count(cut, 'stream')} at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
         files.save_start(replace(record, cut=cut))
@@ -128,9 +128,9 @@ def _pause(replica: Replica, exits: int) -> float:
     timers, marker = replica.timers, _closed_marker(replica)
     back_off = min(timers.restart_delay * 2.0 ** min(exits - 2, 20), MAX_BACK_OFF_SECONDS) if exits > 1 else 0
     if marker.exists():
-        return max(back_off, timers.stale - max(time.time() - marker.stat().st_mtime, 0))
+        return max(back_off, timers.gate_expiry - max(time.time() - marker.stat().st_mtime, 0))
     # There is no marker at the first start after a boot.
-    return timers.stale if replica.current.since or replica.previous else 0
+    return timers.gate_expiry if replica.current.since or replica.previous else 0
 
 
 def _closed_marker(replica: Replica) -> Path:

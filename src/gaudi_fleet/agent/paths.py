@@ -17,7 +17,7 @@ GRAPHS = STATE / "graphs"
 HOLDS = STATE / "holds.json"
 IMAGES = STATE / "images"
 LEDGER = STATE / "ledger.json"
-OWNER = STATE / "fleet"  # The name of the fleet that this host belongs to.
+FLEET_NAME = STATE / "fleet"  # The name of the fleet that this host belongs to.
 RELEASES = STATE / "releases"
 REPLICAS = STATE / "replicas"
 RUNS = STATE / "runs"  # Probe receipts and engine logs, which are kept after a replica is removed.
@@ -88,6 +88,6 @@ def replica_units(replica: str) -> tuple[str, ...]:
     return engine_unit(replica), gate_socket(replica), gate_unit(replica)
 
 
-def folder_of(store_path: str, model: str, commit: str) -> str:
+def weights_folder(store_path: str, model: str, commit: str) -> str:
     """Return the folder in the weights store for one commit of a model."""
     return str(Path(store_path, model.replace("/", "--"), commit))

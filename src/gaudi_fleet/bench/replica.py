@@ -51,7 +51,7 @@ def held_replica(connect: Connect, name: str, timeout: float) -> Iterator[tuple[
         current, slot = existing.replica.current, existing.replica.slot
         subject = current.suite.subject
         target = BenchTarget(" ".join(existing.key), subject.model, subject.context, current.release, current.label)
-        with hosts.aside(existing.host) as link:
+        with hosts.second_link(existing.host) as link:
             call = link.within(timeout + ROUND_MARGIN).call
             yield target, lambda wanted: _interruptibly(lambda: call(load.on_replica, slot, wanted))
 

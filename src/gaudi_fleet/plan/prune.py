@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from gaudi_fleet.agent.model.image import digest_of
 from gaudi_fleet.agent.model.prune import Artifact, ArtifactKind
 from gaudi_fleet.agent.model.replica import Release
-from gaudi_fleet.agent.paths import folder_of
+from gaudi_fleet.agent.paths import weights_folder
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.release import release_of
 from gaudi_fleet.plan.targets import known_revision
@@ -82,7 +82,7 @@ def needed_artifacts(fleet: Fleet, observed: Observed) -> NeededArtifacts:
         revision = None if service.launch.source else known_revision(service, observed)
         releases.append(release_of(service, fleet.weights, revision.commit if revision else None))
         if not revision and not service.launch.source:  # It may resolve to any commit, so all of them are kept.
-            unresolved.append(folder_of(fleet.weights.path, service.launch.model, ""))
+            unresolved.append(weights_folder(fleet.weights.path, service.launch.model, ""))
     return NeededArtifacts(
         releases=frozenset(used | {release.id for release in releases}),
         digests=frozenset(digest_of(release.image) for release in releases),

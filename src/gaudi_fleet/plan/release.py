@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 
 from gaudi_fleet.agent import codec
 from gaudi_fleet.agent.model.replica import Release
-from gaudi_fleet.agent.paths import folder_of
+from gaudi_fleet.agent.paths import weights_folder
 from gaudi_fleet.render.launch import command_of
 from gaudi_fleet.spec.model import Launch, Service, Weights, expand
 
@@ -28,7 +28,7 @@ def release_of(service: Service, weights: Weights, commit: str | None) -> Releas
         model=launch.model,
         folder=folder,
         commit=commit,
-        weights=folder_of(weights.path, launch.model, commit) if commit else None,
+        weights=weights_folder(weights.path, launch.model, commit) if commit else None,
         cards=launch.cards,
         env=command.env,
         setup=launch.setup,

@@ -63,7 +63,7 @@ class Hosts:
         return {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, FleetError)}, errors
 
     @contextlib.contextmanager
-    def aside(self, name: str) -> Iterator[Link]:
+    def second_link(self, name: str) -> Iterator[Link]:
         """Open a second channel to a host, for a slow query that must not hold up other calls.
 
         sshd allows ten channels on a connection.

@@ -38,4 +38,8 @@ def stop_timeout(replica: Replica) -> int:
 
     It must exceed everything that a stop waits for, since systemd would then cut the streams and still report success.
     """
-    return math.ceil(replica.timers.stale + replica.timers.notice + replica.drain_timeout) + SHUTDOWN_TIMEOUT + 120
+    return (
+        math.ceil(replica.timers.gate_expiry + replica.timers.reaction_time + replica.drain_timeout)
+        + SHUTDOWN_TIMEOUT
+        + 120
+    )

@@ -68,7 +68,7 @@ def _service_rules(fleet: Fleet, service: Service, topology: Topology) -> Iterat
     yield _alert(
         "GaudiServiceBelowFloor",
         f"gaudi_service:serving{{{selector}}} < {floor}",
-        wait=2 * fleet.timers.stale,  # A gate that restarts can look closed for half of this time.
+        wait=2 * fleet.timers.gate_expiry,  # A gate that restarts can look closed for half of this time.
         summary=f"{name} has {{{{ $value }}}} of {service.replicas} replicas serving, and its floor is {floor}",
         service=name,
         severity="critical",

@@ -9,7 +9,7 @@ import json
 import pytest
 
 from gaudi_fleet.agent import codec, store
-from gaudi_fleet.agent.model.firewall import Record
+from gaudi_fleet.agent.model.firewall import FirewallRecord
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.job import Holder, JobState
 from gaudi_fleet.agent.model.ledger import Ledger
@@ -21,7 +21,7 @@ from support import STORED
 SAMPLES = STORED / "format-1"
 HOST_STATE = {
     "finding": GateState,
-    "firewall": Record,
+    "firewall": FirewallRecord,
     "holds": Holds,
     "image": Contents,
     "job-image": JobState,

@@ -112,7 +112,7 @@ def test_gate_metrics_follow_the_replicas_files(fleet, tmp_path, monkeypatch):
 
     assert {"open{} 0", 'phase{phase="stopped"} 1', "restarts_total{} 0"} <= samples()
     files.save_start(EngineStart("now", one.current.release, 0, restarts=3))
-    files.save_finding(GateState("now", Phase.SERVING, stalls=2))
+    files.save_gate_state(GateState("now", Phase.SERVING, stalls=2))
     files.keep_receipt(Receipt(one.name, one.current.release, "now", 0, 9, True, (replace(WRONG, mode=Mode.WARN),)))
     assert {
         "open{} 1",

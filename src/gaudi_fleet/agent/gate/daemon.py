@@ -154,7 +154,7 @@ class EngineMonitor:
     def _kill(self, why: str) -> None:
         """Kill the engine, so that systemd starts it again."""
         print(f"killing the engine: {why}", flush=True)
-        self.files.save_finding(replace(self._state(), killed=why))
+        self.files.save_gate_state(replace(self._state(), killed=why))
         process.attempt("docker", "kill", paths.container(self.files.name))
 
     def _sleep(self, seconds: float) -> bool:
@@ -186,7 +186,7 @@ class EngineMonitor:
         return self._was_cancelled() if phase is Phase.FAILED else self._has_ended()
 
     def _state(self) -> GateState:
-        return self.files.finding_of(self.start)
+        return self.files.gate_state_of(self.start)
 
     def _write(self, phase: Phase, detail: str = "") -> None:
         before = self._state()
@@ -194,7 +194,7 @@ class EngineMonitor:
             print(phase.value, detail, flush=True)
             admitted = before.admitted or phase is Phase.SERVING
             stalls = before.stalls + (phase is Phase.STALLED and before.phase is not Phase.STALLED)
-            self.files.save_finding(replace(before, phase=phase, detail=detail, admitted=admitted, stalls=stalls))
+            self.files.save_gate_state(replace(before, phase=phase, detail=detail, admitted=admitted, stalls=stalls))
 
 
 def phase_after(phase: Phase, health: Health) -> Phase:

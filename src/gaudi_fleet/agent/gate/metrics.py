@@ -14,7 +14,7 @@ Sample = tuple[Mapping[str, str], float]
 
 
 def page(files: ReplicaFiles) -> str:
-    replica, (phase, _), start, state = files.load(), files.phase(), files.start(), files.finding()
+    replica, (phase, _), start, state = files.load(), files.phase(), files.start(), files.gate_state()
     receipt = files.newest_receipt()
     results = receipt.results if receipt else ()
     families: dict[tuple[str, str], Iterable[Sample]] = {

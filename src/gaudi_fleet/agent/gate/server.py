@@ -9,7 +9,7 @@ import threading
 import time
 
 from .. import codec
-from ..host.gate_client import View
+from ..host.gate_client import GateView
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Phase
 from . import metrics
@@ -62,11 +62,11 @@ class GateServer(socketserver.ThreadingTCPServer):
                 self._admitters.discard(peer)
         return phase
 
-    def _view(self) -> View:
-        oldest = time.monotonic() - self._files.load().timers.stale
+    def _view(self) -> GateView:
+        oldest = time.monotonic() - self._files.load().timers.gate_expiry
         with self._lock:
             believers = {peer for peer, told in self._told_open.items() if told > oldest}
-            return View(len(believers), len(believers & self._admitters))
+            return GateView(len(believers), len(believers & self._admitters))
 
 
 class _Handler(socketserver.StreamRequestHandler):

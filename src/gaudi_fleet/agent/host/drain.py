@@ -10,7 +10,7 @@ from ..model.replica import Replica
 from ..rpc import job_runner
 from ..text import count
 from . import network
-from .gate_client import ask
+from .gate_client import read_view
 
 
 def drain(replica: Replica, on_wait: Callable[[], None] | None = None) -> int:
@@ -19,8 +19,10 @@ def drain(replica: Replica, on_wait: Callable[[], None] | None = None) -> int:
     Return how many streams were still open at the drain_timeout.
     """
     port = paths.engine_port(replica.slot)
-    process.wait_for(lambda: (view := ask(replica)) is not None and not view.believers, replica.timers.stale)
-    time.sleep(replica.timers.notice)  # A request that was routed just before may still be on its way.
+    process.wait_for(
+        lambda: (view := read_view(replica)) is not None and not view.believers, replica.timers.gate_expiry
+    )
+    time.sleep(replica.timers.reaction_time)  # A request that was routed just before may still be on its way.
 
     def idle() -> bool:
         if on_wait:

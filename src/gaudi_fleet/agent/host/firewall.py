@@ -7,7 +7,7 @@ import socket
 
 from .. import paths, process, store
 from ..model.file import File
-from ..model.firewall import Addresses, Firewall, Peers, Record
+from ..model.firewall import Addresses, Firewall, FirewallRecord, Peers
 from ..rpc.calls import change
 from . import network, systemd
 
@@ -38,7 +38,7 @@ def apply(files: tuple[File, ...], admitted: Addresses) -> None:
     process.run(NFT, "-f", "-", stdin=rules)
     systemd.write(files)
     process.run("systemctl", "enable", "--now", paths.FIREWALL_UNIT)
-    store.save(paths.FIREWALL_RECORD, Record(admitted, _listing()))
+    store.save(paths.FIREWALL_RECORD, FirewallRecord(admitted, _listing()))
 
 
 @change
@@ -64,11 +64,11 @@ def load() -> None:
         process.run(NFT, "-f", str(paths.FIREWALL_RULES))
 
 
-def _record() -> Record:
+def _record() -> FirewallRecord:
     try:
-        return store.load(Record, paths.FIREWALL_RECORD) or Record()
+        return store.load(FirewallRecord, paths.FIREWALL_RECORD) or FirewallRecord()
     except store.DamagedState:
-        return Record()
+        return FirewallRecord()
 
 
 def _listing() -> str:

@@ -11,7 +11,7 @@ from . import network
 
 
 @dataclass(frozen=True)
-class View:
+class GateView:
     """How many balancers consider the replica up, according to what its gate has told them.
 
     An engine unit of an older agent may ask a newer gate, so these keys must not be renamed.
@@ -21,11 +21,11 @@ class View:
     admitters: int  # Those of them whose health check has had a 200, and no refusal since.
 
 
-def ask(replica: Replica) -> View | None:
+def read_view(replica: Replica) -> GateView | None:
     """Return the gate's view of the balancers, or None if the gate does not answer."""
     address = ("127.0.0.1", paths.gate_port(replica.slot))
     try:
         with socket.create_connection(address, replica.timers.check_timeout) as gate:
-            return codec.loads(View, network.http_get(gate, "/view")[1])
+            return codec.loads(GateView, network.http_get(gate, "/view")[1])
     except (OSError, ValueError):
         return None

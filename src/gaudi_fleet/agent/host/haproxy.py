@@ -44,7 +44,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     _validate(files)
     before = [File(f.path, Path(f.path).read_text(), f.mode) for f in files if Path(f.path).exists()]
     # On a host with replicas, `systemd.converge` moves the link, since it also restarts their gates.
-    if not replica_files.everyone():
+    if not replica_files.all_replicas():
         store.link(paths.AGENT, paths.AGENTS / agent)
     systemd.write(files)
     process.run("systemctl", "enable", paths.BALANCER_UNIT)

@@ -35,5 +35,5 @@ def put_agent(fleet: str, name: str, content: str) -> None:
 
     Each version has its own file, because a running agent keeps reading its archive.
     """
-    store.write(paths.OWNER, fleet.encode())
+    store.write(paths.FLEET_NAME, fleet.encode())
     store.write(paths.AGENTS / name, with_bytecode(base64.b64decode(content)))

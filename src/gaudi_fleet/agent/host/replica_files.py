@@ -50,26 +50,26 @@ class ReplicaFiles:
     def save_start(self, start: EngineStart) -> None:
         store.save(self._run / "start.json", start)
 
-    def finding(self) -> GateState | None:
+    def gate_state(self) -> GateState | None:
         return store.load(GateState, self._run / "finding.json")
 
-    def finding_of(self, start: EngineStart) -> GateState:
+    def gate_state_of(self, start: EngineStart) -> GateState:
         """Return the gate's state for this start, which is STARTING if the gate has written none."""
-        last = self.finding()
+        last = self.gate_state()
         if last is not None and last.invocation == start.invocation:
             return last
         return GateState(start.invocation, Phase.STARTING, stalls=last.stalls if last else 0)
 
-    def save_finding(self, finding: GateState) -> None:
-        store.save(self._run / "finding.json", finding)
+    def save_gate_state(self, state: GateState) -> None:
+        store.save(self._run / "finding.json", state)
 
     def probe_again(self) -> None:
         """Close the gate until the probes have passed again."""
-        if finding := self.finding():
-            self.save_finding(replace(finding, phase=Phase.PROBING, detail=""))
+        if state := self.gate_state():
+            self.save_gate_state(replace(state, phase=Phase.PROBING, detail=""))
 
     def phase(self) -> tuple[Phase, str]:
-        return phase_of(self.start(), self.finding(), next((h for h in holds() if h.covers(self.name)), None))
+        return phase_of(self.start(), self.gate_state(), next((h for h in holds() if h.covers(self.name)), None))
 
     def admission(self, release: str) -> Receipt | None:
         """Return the receipt that admitted the newest start of this release."""
@@ -106,7 +106,7 @@ class ReplicaFiles:
         return self.runs / f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{invocation}{suffix}"
 
 
-def everyone() -> list[ReplicaFiles]:
+def all_replicas() -> list[ReplicaFiles]:
     """Return the files of every replica on this host."""
     return [ReplicaFiles(record.parent.name) for record in sorted(paths.REPLICAS.glob("*/replica.json"))]
 

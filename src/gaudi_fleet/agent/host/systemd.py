@@ -46,7 +46,7 @@ def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) 
     new_agent = paths.AGENT.resolve().name != agent
     store.link(paths.AGENT, paths.AGENTS / agent)
     process.run("systemctl", "enable", paths.RESUME_UNIT)  # This also makes systemd reload its units.
-    for name in (each.name for each in replica_files.everyone()):
+    for name in (each.name for each in replica_files.all_replicas()):
         if changed & set(paths.replica_units(name)):
             process.run("systemctl", "enable", paths.engine_unit(name), paths.gate_socket(name))
         if new_agent or paths.gate_unit(name) in changed:

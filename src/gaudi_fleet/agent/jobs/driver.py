@@ -29,7 +29,7 @@ def download(packages: tuple[str, ...], access: apt.Access) -> None:
 @job
 def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
     """Drain the replicas, install the packages and schedule a reboot. Return how many streams were cut."""
-    running = [files for files in replica_files.everyone() if systemd.is_running(paths.engine_unit(files.name))]
+    running = [files for files in replica_files.all_replicas() if systemd.is_running(paths.engine_unit(files.name))]
     engines = [paths.engine_unit(files.name) for files in running]
     try:
         _stop(engines, [paths.engine_port(files.load().slot) for files in running])

@@ -16,7 +16,7 @@ from ..rpc.calls import change, job
 def put(holds: tuple[Hold, ...]) -> None:
     """Replace this host's holds. A replica whose hold ends must pass its probes again."""
     before = replica_files.holds()
-    for files in replica_files.everyone():
+    for files in replica_files.all_replicas():
         if any(hold.covers(files.name) for hold in before) and not any(hold.covers(files.name) for hold in holds):
             files.probe_again()  # This comes before the save, so that the gate cannot open in between.
     store.save(paths.HOLDS, Holds(holds))

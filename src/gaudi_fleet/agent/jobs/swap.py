@@ -15,7 +15,7 @@ from .. import paths, process, store
 from ..errors import HostError
 from ..host import network, systemd
 from ..host.drain import report_streams
-from ..host.gate_client import ask
+from ..host.gate_client import read_view
 from ..host.replica_files import ReplicaFiles
 from ..host.start_progress import StartProgress
 from ..model.replica import Phase, Replica
@@ -148,8 +148,8 @@ def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
 
     Unlike the phase, this outlasts an engine that died in a probe.
     """
-    finding = files.finding()
-    return finding.detail if finding and finding.phase is Phase.FAILED and finding.invocation != ignored_start else ""
+    state = files.gate_state()
+    return state.detail if state and state.phase is Phase.FAILED and state.invocation != ignored_start else ""
 
 
 def _await_balancers(replica: Replica, expected: int) -> None:
@@ -159,17 +159,17 @@ def _await_balancers(replica: Replica, expected: int) -> None:
     """
 
     def admitters() -> int:
-        admitted = view.admitters if (view := ask(replica)) else 0
+        admitted = view.admitters if (view := read_view(replica)) else 0
         detail = f"admitted by {admitted} of {count(expected, 'balancer')}" if expected else "any balancers of yours"
         job_runner.report("joining", detail, replica=replica.name)
         return admitted
 
-    if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.stale) and not admitters():
+    if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.gate_expiry) and not admitters():
         port = paths.gate_port(replica.slot)
         raise HostError(f"it passed its probes, but no balancer asks its gate; open port {port} to them")
     # Our balancers send traffic as soon as they have had a `ready`. One more check covers the case that the count
     # included a balancer of the operator's own. With none of ours, nothing can be counted, so the longest wait applies.
-    time.sleep(replica.timers.check_interval if expected else replica.timers.stale)
+    time.sleep(replica.timers.check_interval if expected else replica.timers.gate_expiry)
 
 
 def _stop(name: str) -> int:

@@ -7,7 +7,7 @@ Addresses = Mapping[str, tuple[str, ...]]  # IP addresses, by host name.
 
 
 @dataclass(frozen=True)
-class Record:
+class FirewallRecord:
     """What we last loaded into the kernel, which is stored so that a later change by somebody else is noticed."""
 
     admitted: Addresses = field(default_factory=dict)

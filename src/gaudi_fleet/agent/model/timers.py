@@ -26,11 +26,11 @@ class Timers:
     recheck_interval: float = 300  # How often a serving replica is asked a question with a known answer.
 
     @property
-    def stale(self) -> float:
+    def gate_expiry(self) -> float:
         """The longest that a balancer may still send traffic to a replica whose gate has stopped answering."""
         return CHECKS_TO_FALL * (self.check_interval + self.check_timeout) + 1
 
     @property
-    def notice(self) -> float:
+    def reaction_time(self) -> float:
         """How long a balancer takes to act on a gate's new answer."""
         return (CHECKS_TO_FALL + 1) * self.check_interval

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .. import paths
 from ..host import network, replica_files
-from ..host.gate_client import ask
+from ..host.gate_client import read_view
 from ..host.network import TcpTable
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Phase, Replica, Status
@@ -20,7 +20,9 @@ def read() -> tuple[Status, ...]:
 
 def statuses(sockets: TcpTable) -> tuple[Status, ...]:
     # A swap may remove a replica at any moment, so one that was just listed may have no record.
-    return tuple(_status(files, replica, sockets) for files in replica_files.everyone() if (replica := files.find()))
+    return tuple(
+        _status(files, replica, sockets) for files in replica_files.all_replicas() if (replica := files.find())
+    )
 
 
 def _status(files: ReplicaFiles, replica: Replica, sockets: TcpTable) -> Status:
@@ -41,6 +43,6 @@ def _phase(files: ReplicaFiles, replica: Replica, sockets: TcpTable) -> tuple[Ph
     # The table was read before the phase, so a port that it lacks is looked up once more.
     if phase is Phase.SERVING and port not in sockets.listening and port not in network.listening():
         return Phase.EXITED, "its port is closed"
-    if phase is Phase.SERVING and ask(replica) is None:
+    if phase is Phase.SERVING and read_view(replica) is None:
         return Phase.UNREACHABLE, f"its gate is silent; read `systemctl status {paths.gate_unit(replica.name)}`"
     return phase, detail

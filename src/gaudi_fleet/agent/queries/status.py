@@ -27,7 +27,7 @@ class HostStatus:
 
 @query
 def read(is_balancer: bool) -> HostStatus:
-    receipts = {files.name: receipt for files in replica_files.everyone() if (receipt := files.newest_receipt())}
+    receipts = {files.name: receipt for files in replica_files.all_replicas() if (receipt := files.newest_receipt())}
     return HostStatus(quick_survey(is_balancer), receipts)
 
 
@@ -38,7 +38,7 @@ def quick_survey(is_balancer: bool) -> Survey:
     sockets = network.TcpTable()
     return Survey(
         jobs=running,
-        fleet=paths.OWNER.read_text() if paths.OWNER.exists() else None,
+        fleet=paths.FLEET_NAME.read_text() if paths.FLEET_NAME.exists() else None,
         holder=lock.holder(),
         ledger=ledger.read(),
         listening=tuple(sorted(sockets.listening)),

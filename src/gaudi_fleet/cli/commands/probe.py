@@ -89,7 +89,7 @@ def _probe_fleet(
             existing = replicas[name]
             if existing.status.phase not in RUNNING:
                 raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be probed"))
-            with hosts.aside(existing.host) as link:
+            with hosts.second_link(existing.host) as link:
                 return link.within(existing.replica.start_timeout).call(run, existing.replica.slot, suites[name], live)
 
         found, errors = hosts.each(replicas, probe, parallel=8)

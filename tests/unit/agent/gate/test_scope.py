@@ -43,14 +43,14 @@ class Host:
         files, start = ReplicaFiles(name), EngineStart(f"start{self.starts}", release, 0)
         files.save(Replica(name, "llm", 0, Assignment(release, "image", "main", (0,), suite), None, 60, 60, timers))
         files.save_start(start)
-        keeper = threading.Thread(target=EngineMonitor(files, start).keep)
-        keeper.start()
+        monitor = threading.Thread(target=EngineMonitor(files, start).run)
+        monitor.start()
         try:
             reaches(files, Phase.SERVING, Phase.FAILED)
             yield files
         finally:
             files.save_start(replace(start, closed=1, asked=True))
-            keeper.join()
+            monitor.join()
 
     def scope_of_start(self, **options):
         with self.start(**options):
@@ -210,11 +210,11 @@ def test_a_late_refusal_of_the_release_before_does_not_fail_a_swap(hosting, monk
     files.save_start(EngineStart("dead", "r0", 0, closed=1, ended=True))
 
     def old_gate_concludes(name):
-        files.save_finding(GateState("dead", Phase.FAILED, "logprobs killed the engine"))
+        files.save_gate_state(GateState("dead", Phase.FAILED, "logprobs killed the engine"))
 
     def new_engine_passes(seconds):
         files.save_start(EngineStart("new", "r1", 0))
-        files.save_finding(GateState("new", Phase.SERVING))
+        files.save_gate_state(GateState("new", Phase.SERVING))
 
     monkeypatch.setattr(swap.systemd, "start_replica", old_gate_concludes)
     monkeypatch.setattr(swap.job_runner, "report", lambda *_, **__: None)

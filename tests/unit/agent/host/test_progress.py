@@ -77,7 +77,7 @@ def host(tmp_path, monkeypatch):
     start = EngineStart("now", one.current.release, time.time())
     files.save(replace(one, current=replace(one.current, since=1)))
     files.save_start(start)
-    files.save_finding(GateState("now", Phase.SERVING, admitted=True))
+    files.save_gate_state(GateState("now", Phase.SERVING, admitted=True))
     return SimpleNamespace(
         replica=one, files=files, start=start, job=lambda: store.load(JobState, paths.JOBS / "swap.json")
     )

@@ -240,6 +240,6 @@ def test_engine_that_keeps_meeting_fragmented_memory_backs_off_and_is_not_given_
 def test_cause_of_an_exit_names_the_probe_that_had_failed(host, program):
     program("journalctl", "")
     host.files.save_start(EngineStart("one", host.files.load().current.release, 1000, closed=1001))
-    host.files.save_finding(GateState("one", Phase.FAILED, "sampling: no answer\nneedle: not run"))
+    host.files.save_gate_state(GateState("one", Phase.FAILED, "sampling: no answer\nneedle: not run"))
     engine.clean_up("llm-1")
     assert host.files.start().cause.endswith("; its gate found sampling: no answer")
