@@ -155,8 +155,12 @@ class Link:
         except EOFError as error:
             if "password" not in str(error):
                 raise
-        # This makes pyinfra ask for the sudo password, and remember it.
-        self.host.run_shell_command("true", **self._become(self._transport().get_username()))
+        try:
+            # This makes pyinfra ask for the sudo password, and remember it.
+            self.host.run_shell_command("true", **self._become(self._transport().get_username()))
+        except EOFError:
+            what = "sudo wants a password and there is no terminal to ask on; set `_sudo_password` in the inventory"
+            raise ConnectError(what) from None
         return self._start_agent()
 
     def _transport(self) -> paramiko.Transport:
