@@ -86,7 +86,7 @@ def host(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("listening", "phase"), [({20000}, "draining"), (set(), "stopping")])
 def test_a_stop_names_its_replica_and_drains_only_an_engine_that_is_alive(host, monkeypatch, listening, phase):
     running = iter([True, True, False])
-    monkeypatch.setattr(process, "is_running", lambda _: next(running))
+    monkeypatch.setattr(swap.systemd, "is_running", lambda _: next(running))
     monkeypatch.setattr(network, "listening", lambda: listening)
     swap._stop("llm-1")
     assert (host.job().replica, host.job().phase) == ("llm-1", phase)
