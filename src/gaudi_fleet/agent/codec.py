@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+SCALARS = (str, int, bool, float, types.NoneType)
+
 
 class UnsupportedType(Exception):
     """A type annotation that JSON cannot carry. This is a bug in the code, and never a fault of the data."""
@@ -20,6 +22,8 @@ class UnsupportedType(Exception):
 
 def encode(value: object) -> Any:
     """Return the value as plain dictionaries, lists and scalars, which `json.dumps` accepts."""
+    if type(value) in SCALARS:  # Most values are, so this test comes first.
+        return value
     if dataclasses.is_dataclass(value):
         return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, enum.Enum):
@@ -60,7 +64,7 @@ def decoder(kind: Any) -> Callable[[Any], Any]:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any:
         return lambda data: data
-    if kind in (str, int, bool, float, types.NoneType):
+    if kind in SCALARS:
         return functools.partial(_checked, kind)
     if isinstance(kind, enum.EnumMeta):
         return kind
