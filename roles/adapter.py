@@ -166,7 +166,8 @@ class Deploy(BaseStateCallback):
             stop = run.fail if roll_out.is_done(run) else run.abort
             stop([Problem("pyinfra", "it stopped the deploy before the last role", "deploy again")])
         conclude(run)
-        if run.problems and ended_normally:  # Otherwise pyinfra has an error of its own to show, and exits with 1.
+        # Exiting here hides the error that pyinfra was about to show, which is right only for "No hosts remaining!".
+        if run.problems and (ended_normally or not state.active_hosts):
             sys.exit(1)
 
 

@@ -63,6 +63,7 @@ def test_a_failure_inside_a_limit(project, limit, upgraded):
     project.deploy(*(f"--limit={host}" for host in limit.split(",")), fails=["g2 mine"], status=1)
     assert 'g2: your operation "Mine" failed' in project.output
     assert project.hosts_with("mine") == limit.split(",")
+    assert project.output.endswith("FAILED\n")
     assert project.upgraded() == upgraded
     assert project.surveys["lb"].ledger.history[-1].result == "failed"
 
