@@ -16,13 +16,10 @@ def use_fleet(path: str | os.PathLike[str]) -> None:
     """Name the fleet file of an inventory. Call it in the inventory file; a relative path starts at its folder."""
     inventory = Path(sys._getframe(1).f_globals.get("__file__", ""))
     with _starting_quickly():
-        # These imports are here because they bring in pyinfra, which most users of this package do not need.
-        import pyinfra
-
-        from gaudi_fleet.remote import pyinfra_setup
+        from gaudi_fleet.remote import pyinfra_setup  # Imported late, because it brings in pyinfra.
 
         pyinfra_setup.use(inventory.parent / path, inventory if inventory.is_file() else None)
-        if pyinfra.is_cli and pyinfra_setup.current:
+        if pyinfra_setup.current and pyinfra_setup.current.flag("operations"):  # This is a deploy.
             from gaudi_fleet import roles  # noqa: F401 (deploy.py imports it next, when bytecode is no longer saved)
 
 
