@@ -30,7 +30,7 @@ BALANCER_UNIT = "gaudi-balancer.service"
 BALANCER_CONFIG = CONFIG / "haproxy.cfg"
 BALANCER_RUN = Path("/run/gaudi-balancer")
 RESUME_UNIT = "gaudi-resume.service"
-SHUTDOWN_DROP_IN = "gaudi-fleet.conf"  # The name of the drop-in that we add to units of the host's own.
+SHUTDOWN_DROP_IN = "gaudi-fleet.conf"  # Our drop-in on reboot.target and poweroff.target.
 DRIVER_JOB = "driver"
 
 FIREWALL_UNIT = "gaudi-firewall.service"

@@ -12,7 +12,8 @@ from . import disks, network
 
 SOCKET = "/var/run/docker.sock"
 TIMEOUT = 20
-CONTAINERD_STORE = ["driver-type", "io.containerd.snapshotter.v1"]  # as `docker info` lists it in DriverStatus
+# This entry of DriverStatus means that Docker keeps its images in containerd's store.
+CONTAINERD_STORE = ["driver-type", "io.containerd.snapshotter.v1"]
 
 
 def survey() -> Docker:

@@ -34,7 +34,7 @@ class Call(Generic[P, R]):
     def __init__(self, function: Callable[P, R], timeout_factor: int = 1) -> None:
         self.function = function
         self.name = f"{function.__module__.removeprefix(f'{_AGENT_PACKAGE}.')}.{function.__name__}"
-        self.timeout_factor = timeout_factor  # how many times `ssh_timeout` the controller waits for the reply
+        self.timeout_factor = timeout_factor  # The controller waits this many times `ssh_timeout` for the reply.
 
     def request(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """Return the line of JSON that asks for this call. Arguments are sent by name."""
