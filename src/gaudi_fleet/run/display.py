@@ -48,7 +48,8 @@ class _Watched:
         if bar and job.fraction is not None:
             line += f" {_bar(job.fraction)}"
         if job.detail:
-            line += f": {job.detail.splitlines()[0]}"
+            separator = " " if job.phase.endswith("waiting") else ": "  # As in "waiting for its cards".
+            line += f"{separator}{job.detail.splitlines()[0]}"
         if elapsed >= 1:
             line += f" ({duration(elapsed)}{f', timeout {duration(job.timeout)}' if job.timeout else ''})"
         return line

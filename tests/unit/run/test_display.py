@@ -35,6 +35,12 @@ def test_a_log_gets_one_plain_line_for_a_phase(capsys):
     assert capsys.readouterr().out == "g1 llm-1  draining: 3 streams left\n"
 
 
+def test_a_wait_reads_as_a_sentence(capsys):
+    with Display().progress("g1", "llm-1") as show:
+        show(JobState("swap-llm-1", "waiting", "for its cards"))
+    assert capsys.readouterr().out == "g1 llm-1  waiting for its cards\n"
+
+
 def test_a_surge_names_the_replica_that_drains(capsys):
     with Display().progress("g1", "llm-3") as show:
         show(JobState("swap-llm-1", "starting", replica="llm-3"))

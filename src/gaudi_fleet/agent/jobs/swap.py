@@ -91,17 +91,18 @@ def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
         raise HostError("the host is shutting down, and will go on with this step when it is back")
     if order.kind is StepKind.RESUME:
         return SwapOutcome(order.failure)
-    job_runner.report("taking back", order.failure.partition("\n")[0], replica=new.name)
+    reason = order.failure.partition("\n")[0]
+    job_runner.report("taking back", reason, replica=new.name)
     try:
         store.save(_order_path(order), order)
     except OSError as error:
         print(f"a reboot would try the new release again: {error}", flush=True)
     if order.kind is not StepKind.SWAP or order.old is None:
-        _remove(new.name)
+        _remove(new.name, reason)
         return SwapOutcome(order.failure)
     try:
         if ReplicaFiles(new.name).load().current.release != order.old.current.release:
-            _stop(new.name)
+            _stop(new.name, reason)
             ReplicaFiles(new.name).save(order.old)
         _start(order.old, prefix="restoring: ")
     except (HostError, OSError) as error:
@@ -133,13 +134,14 @@ def _start(replica: Replica, prefix: str = "") -> None:
         if time.monotonic() > deadline:
             last = f"; its last exit: {start.cause}" if start and is_ours and start.cause else ""
             raise HostError(f"still {phase.value} after the start_timeout of {replica.start_timeout:g} s{last}")
-        if phase is Phase.STARTING and start:
-            stage = progress.describe(start.invocation)
-            job_runner.report(f"{prefix}starting", stage, replica=replica.name, timeout=replica.start_timeout)
-        elif phase is Phase.DRAINING and start and not start.asked:  # Its unit is cleaning up after it.
-            job_runner.report(f"{prefix}crashed", "finding the cause in its log", replica=replica.name)
-        elif phase is not Phase.STOPPED:
-            job_runner.report(prefix + phase.value, detail, replica=replica.name)
+        if start and is_ours:  # Otherwise the phase is still that of the other release's engine.
+            if phase is Phase.STARTING:
+                stage = progress.describe(start.invocation)
+                job_runner.report(f"{prefix}starting", stage, replica=replica.name, timeout=replica.start_timeout)
+            elif phase is Phase.DRAINING and not start.asked:  # Its unit is cleaning up after it.
+                job_runner.report(f"{prefix}crashed", "finding the cause in its log", replica=replica.name)
+            elif phase is not Phase.STOPPED:
+                job_runner.report(prefix + phase.value, detail, replica=replica.name)
         time.sleep(process.POLL)
 
 
@@ -172,8 +174,11 @@ def _await_balancers(replica: Replica, expected: int) -> None:
     time.sleep(replica.timers.check_interval if expected else replica.timers.gate_expiry)
 
 
-def _stop(name: str) -> int:
-    """Stop the engine, and return how many streams were cut. The unit drains itself, whoever stops it."""
+def _stop(name: str, failure: str = "") -> int:
+    """Stop the engine, and return how many streams were cut. The unit drains itself, whoever stops it.
+
+    `failure` is why a new release is being taken back, for the progress line.
+    """
     files, unit = ReplicaFiles(name), paths.engine_unit(name)
     if not systemd.is_running(unit):
         return 0
@@ -186,7 +191,7 @@ def _stop(name: str) -> int:
         if drains:
             report_streams([port], replica)
         else:
-            job_runner.report("stopping", replica=name)
+            job_runner.report("taking back" if failure else "stopping", failure, replica=name)
         time.sleep(2 * process.POLL)
     start = files.start()
     return start.cut if start else 0
@@ -200,9 +205,9 @@ def _end_back_off(files: ReplicaFiles) -> None:
         files.save_start(replace(files.start() or start, exits=0, excused=0))
 
 
-def _remove(name: str) -> int:
+def _remove(name: str, failure: str = "") -> int:
     """Drain and uninstall a replica, and return how many streams were cut."""
-    cut = _stop(name) if ReplicaFiles(name).find() else 0
+    cut = _stop(name, failure) if ReplicaFiles(name).find() else 0
     systemd.uninstall_replica(name)
     return cut
 

@@ -97,3 +97,19 @@ def test_an_engine_that_has_crashed_is_not_said_to_drain(host):
     with pytest.raises(HostError, match="after the start_timeout"):
         swap._start(replace(host.replica, start_timeout=0.3))
     assert host.job().phase == "crashed"
+
+
+def test_a_restored_release_is_not_blamed_for_the_exit_of_the_one_before(host):
+    host.files.save_start(replace(host.start, release="refused", closed=1, ended=True, cause="out of memory"))
+    job_runner.report("taking back")
+    with pytest.raises(HostError, match="after the start_timeout"):
+        swap._start(replace(host.replica, start_timeout=0.3), prefix="restoring: ")
+    assert host.job().phase == "taking back"
+
+
+def test_a_release_that_is_taken_back_keeps_the_reason_on_its_line(host, monkeypatch):
+    running = iter([True, True, False])
+    monkeypatch.setattr(systemd, "is_running", lambda _: next(running))
+    monkeypatch.setattr(network, "listening", set)
+    swap._stop("llm-1", "exact: wanted 391, got 381")
+    assert (host.job().phase, host.job().detail) == ("taking back", "exact: wanted 391, got 381")
