@@ -21,6 +21,8 @@ GUARANTEES = {
         "test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",
         "test_images.py::test_too_new_transformers_is_refused_by_name_before_anything_stops",
         "test_faults.py::test_a_registry_that_is_down_and_a_full_disk_stop_no_replica",
+        "test_own_operations.py::"
+        "test_a_host_on_which_the_users_operation_fails_keeps_its_replicas_and_the_others_are_upgraded",
     ),
     "Self-restoring": ("test_rollout.py::test_a_bad_release_answers_nobody_and_is_taken_back",),
     "No precious controller": (

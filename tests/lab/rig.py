@@ -25,6 +25,16 @@ WIPE = f"""
     rm -rf /etc/systemd/system/gaudi-* /etc/gaudi-fleet /run/gaudi-fleet {STATE}/{{replicas,runs,swaps,*.json}}
     systemctl daemon-reload; systemctl reset-failed
 """
+# This removes only gemma's replicas from a Gaudi host, and the holds. The replicas of other services keep running.
+WIPE_GEMMA = f"""
+    systemctl stop 'gaudi-job-*'
+    units=$(ls /etc/systemd/system | grep '^gaudi-.*-gemma-')
+    docker ps -aq --filter name=gaudi-engine-gemma- | xargs -r docker rm -f
+    [ -z "$units" ] || systemctl disable --now $units
+    rm -rf /etc/systemd/system/gaudi-*-gemma-* /run/gaudi-fleet/{{closed,jobs,replicas/gemma-*}}
+    rm -rf {STATE}/{{replicas/gemma-*,runs/gemma-*,swaps,*.json}}
+    systemctl daemon-reload; systemctl reset-failed
+"""
 # A deploy reads or writes these. A folder's time changes whenever a file in it is replaced.
 DEPLOYED_FILES = (
     *(f"{STATE}/{pattern}" for pattern in ("*", "images/*", "replicas/*", "releases/*/*")),
@@ -152,32 +162,46 @@ class Rig:
     def reset(self):
         """Return to the lab's own fleet, whatever a test left behind, with as little work as possible.
 
-        If replicas or holds differ, the hosts are wiped first, since starting afresh is quicker than rolling back.
-        If nothing was touched and every replica is serving, there is no deploy at all.
+        Replicas that differ are wiped, since starting afresh is quicker than rolling back. Most tests change only
+        gemma, so laguna is kept where it can be. If nothing was touched and all is serving, there is no deploy at all.
         """
         self.restore_files()
         for host in self.lab.hosts:
             self.lab.reconnect(host)
         self.run("depot", "systemctl start docker-registry standin-hub")
-        if self._layout() != self._layout_at_reset:
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(lambda host: self.run(host, WIPE), set(self.lab.hosts) - {"depot"}))
-        elif self._file_times() == self._files_at_reset and self._all_serving():
+        changed = self._changed_services()
+        if not changed and self._file_times() == self._files_at_reset and self._all_serving():
             return
+        if changed:
+            self._wipe(WIPE_GEMMA if changed == {"gemma"} else WIPE)
         output = self.deploy()
         self.first_deploy = self.first_deploy or output
+        wait_for(self._all_serving, "every replica to be in every balancer")
         self._layout_at_reset, self._files_at_reset = self._layout(), self._file_times()
 
+    def _wipe(self, on_gaudi_hosts):
+        scripts = dict.fromkeys(self.gaudi, on_gaudi_hosts) | dict.fromkeys(self.balancers, WIPE)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.run, scripts.keys(), scripts.values()))
+
+    def _changed_services(self):
+        """Return the services whose replicas differ from the lab's own fleet. A hold or a swap counts for them all."""
+        ledgers = [file for host in self.lab.hosts for file in self.read_all(host, f"{STATE}/*.json")]
+        if self._layout_at_reset is None or self.swaps() or any(file["holds"] for file in ledgers):
+            return set(PORTS)
+        before, now = self._layout_at_reset, self._layout()
+        return {service for service in before | now if before.get(service) != now.get(service)}
+
     def _layout(self):
-        """Return what a deploy cannot put back quickly. Probe settings are left out, since they restart nothing."""
-        held = [
-            hold for host in self.lab.hosts for file in self.read_all(host, f"{STATE}/*.json") for hold in file["holds"]
-        ]
-        replicas = [
-            (r.host, r.name, r.port, {**r.record["current"], "since": 0, "suite": None}, r.record["previous"])
-            for r in self.replicas()
-        ]
-        return held, replicas, self.swaps()
+        """Return each service's replicas, with their places and releases. A deploy restores settings by itself."""
+        layout = {}
+        for replica in self.replicas():
+            current, previous = replica.record["current"], replica.record["previous"]
+            release = {key: current[key] for key in ("release", "modules", "instead_of")}
+            layout.setdefault(replica.record["service"], []).append(
+                (replica.host, replica.name, replica.port, release, previous)
+            )
+        return layout
 
     def _file_times(self):
         return {

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from gaudi_fleet.lab import machine
 from gaudi_fleet.lab.files import install_standin, write
+from gaudi_fleet.lab.standins import packages
 from gaudi_fleet.lab.standins.hub import main as hub
 from gaudi_fleet.lab.standins.hub.models import MODELS
-from gaudi_fleet.lab.standins.packages import KERNEL
 from gaudi_fleet.lab.systems import DEFAULT_SYSTEM, System
 from gaudi_fleet.lab.topology import APT, APT_PORT, REGISTRY, Host
 
@@ -78,7 +78,8 @@ def write_disk(disk: Path, host: Host, hosts: list[Host], operator_key: str, sys
 
 
 def _write_gaudi_host(disk: Path) -> None:
-    install_standin(disk, "cards", {"usr/bin/hl-smi": "hl_smi", RUNTIME: "runtime"})
+    install_standin(disk, "cards", {"usr/bin/hl-smi": "hl_smi"})
+    write(disk / RUNTIME, packages.RUNTIME, 0o755)
     runtimes = {"habana": {"path": f"/{RUNTIME}", "runtimeArgs": []}}
     write(disk / "etc/docker/daemon.json", json.dumps({**DOCKER_SETTINGS, "runtimes": runtimes}, indent=2) + "\n")
     _enable(disk, "/lib/systemd/system/containerd.service", "/lib/systemd/system/docker.service")
@@ -87,7 +88,7 @@ def _write_gaudi_host(disk: Path) -> None:
 def _write_bare_gaudi_host(disk: Path) -> None:
     install_standin(disk, "cards", {"usr/bin/hl-smi": "hl_smi"})
     write(disk / "etc/docker/daemon.json", json.dumps(DOCKER_SETTINGS, indent=2) + "\n")
-    write(disk / f"boot/vmlinuz-{KERNEL}", "")
+    write(disk / f"boot/vmlinuz-{packages.KERNEL}", "")
 
 
 def _write_depot(disk: Path) -> None:

@@ -24,7 +24,14 @@ else
     done
 fi
 """
-RUNTIME = "#!/usr/bin/python3\nfrom standin_cards.runtime import main\n\nmain()\n"
+RUNTIME = """\
+#!/bin/sh
+# Stand-in for habana-container-runtime. Most of Docker's calls need only runc, so they are spared Python's start.
+case " $* " in
+*" create "* | *" exec "*) exec /usr/bin/python3 -c 'from standin_cards.runtime import main; main()' "$@" ;;
+*) exec /usr/sbin/runc "$@" ;;
+esac
+"""
 
 
 @dataclass(frozen=True)
