@@ -1,5 +1,6 @@
 """`python -m selftest.run REPORT ID...`: the process in which upstream's code is imported and driven."""
 
+import gc
 import json
 import runpy
 import sys
@@ -37,6 +38,7 @@ def judge(reproduction: Reproduction) -> tuple[str, str]:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # A quarter of the time to import vLLM goes to collections that find little.
     report, *ids = sys.argv[1:]
     cpu.prepare()
     Path(report).write_text(json.dumps([result for fix_id in ids for result in results(fix_id)]))

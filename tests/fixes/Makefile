@@ -10,6 +10,8 @@ UPSTREAM := $(CACHE)/vllm-0.26.0 $(CACHE)/vllm-0.30.0
 
 # Compiling only what gets imported takes a fraction of the time that pip would spend compiling everything.
 unexport PYTHONDONTWRITEBYTECODE
+# These tests share the cores with the lab's, and PyTorch's idle threads would only spin.
+export OMP_NUM_THREADS := 1
 
 .PHONY: all install types test
 all: types test

@@ -1,9 +1,12 @@
+import gc
 import shutil
 import sys
 
 import pytest
 from fix_trees import OPT_IN, PLUGIN_SOURCE, drive, real_tree, write_skeleton
 from selftest import cpu
+
+gc.set_threshold(100_000)  # A quarter of the time to import vLLM goes to collections that find little.
 
 
 def pytest_addoption(parser):

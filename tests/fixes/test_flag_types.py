@@ -12,6 +12,7 @@ from flag_types import TABLES
 HERE = Path(__file__).parent
 # In a process of its own, since building the parser fixes the platform for good.
 ASK = """
+import gc; gc.set_threshold(100_000)
 import json, flag_cases, flag_types
 
 parser = flag_types.real_parser()
