@@ -3,6 +3,7 @@
 import shutil
 import signal
 import subprocess
+import uuid
 
 import pytest
 
@@ -30,6 +31,8 @@ def slow_start(rig, **keys):
 )
 def test_the_controller_can_be_killed_at_any_moment(rig, tmp_path, image, words):
     slow_start(rig, image=image)
+    with rig.editing() as fleet:  # A release that an earlier test left on the hosts would not be written again.
+        fleet["services"]["gemma"]["env"]["UNIQUE"] = uuid.uuid4().hex
     with Traffic(rig) as traffic:
         deploy = rig.start_deploy()
         deploy.says(words)
