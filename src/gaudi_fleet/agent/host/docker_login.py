@@ -7,21 +7,18 @@ from __future__ import annotations
 
 import base64
 import json
-import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from .. import process
 from ..rpc.calls import query
+from .docker import config_folder
 
 
 @query
 def stored_credentials(registry: str) -> Mapping[str, str]:
     """Return the credentials in the form that Docker's API takes. They are empty if there is no usable login."""
     try:
-        config = json.loads(
-            Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json").read_bytes()
-        )
+        config = json.loads((config_folder() / "config.json").read_bytes())
         if helper := config.get("credHelpers", {}).get(registry) or config.get("credsStore"):
             found = json.loads(process.attempt(f"docker-credential-{helper}", "get", stdin=registry).stdout)
             user, secret = found["Username"], found["Secret"]
