@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+# The text of these exceptions has only names from the code. Any other may quote a value, such as a token or a password.
+SAFE_TO_QUOTE = (AttributeError, ImportError, LookupError, NameError, TypeError)
+
 
 class HostError(Exception):
     """A failure that an operator can act on. Its text goes to the controller as it is."""
 
 
 def describe(error: Exception) -> tuple[str, str]:
-    """Return a message for the operator and, if the error can only be a bug in the agent, its traceback."""
+    """Return a message for the operator and, if the error can only be a bug in the agent, its traceback.
+
+    Both are printed, and are stored in files that anybody on the host may read, so they must quote no secret.
+    """
     if isinstance(error, (HostError, OSError)):
         return str(error), ""
     import traceback
 
-    message = f"the agent failed unexpectedly with {type(error).__name__}: {error}"
-    return message, "".join(traceback.format_exception(error))
+    text = f": {error}" if isinstance(error, SAFE_TO_QUOTE) else ""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return f"the agent failed unexpectedly with {type(error).__name__}{text}", frames

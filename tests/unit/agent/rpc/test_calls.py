@@ -121,6 +121,21 @@ def test_a_bug_in_a_call_or_a_job_is_reported_with_its_traceback_and_the_lock_is
     assert lock.is_held()
 
 
+@pytest.mark.parametrize("last", [ValueError("Invalid header value b'Bearer hf_secret'"), KeyError("slot")])
+def test_a_secret_that_an_exception_quotes_is_neither_sent_nor_stored(link, monkeypatch, last):
+    def broken() -> None:
+        raise last from ValueError("proxy URL with no authority: 'http:/ops:" + "hf_" + "secret'")
+
+    link.call(lock.take, ME)
+    monkeypatch.setattr(ledger.read, "function", broken)
+    monkeypatch.setattr(swap.run, "function", broken)
+    for attempt in (lambda: link.call(ledger.read), lambda: link.job("swap-a", print, swap.run)):
+        with pytest.raises(FleetError, match=f"failed unexpectedly with {type(last).__name__}") as raised:
+            attempt()
+        assert "hf_secret" not in str(raised.value.problems)
+    assert "hf_secret" not in (paths.JOBS / "swap-a.json").read_text()
+
+
 def test_state_from_a_newer_version_is_an_error_of_its_own_kind_with_no_traceback(link):
     paths.LEDGER.write_text('{"format": 2}')
     with pytest.raises(StateTooNew) as raised:
