@@ -50,6 +50,9 @@ def accepts_connections(port: int) -> bool:
     """Whether a local port accepts a connection. For polling, this is far cheaper than reading the kernel's table."""
     with socket.socket() as client:
         client.settimeout(1)
+        # Where `ip_local_port_range` includes this port, the kernel may give it to the client, which would then connect
+        # to itself although nothing listens. That cannot happen from another address.
+        client.bind(("127.0.0.2", 0))
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 

@@ -52,3 +52,11 @@ def test_a_balancer_names_the_installed_gates_that_it_cannot_reach():
         reach.check_reach((reach.Gate("127.0.0.1", ports[0], True), reach.Gate("127.0.0.1", ports[1], False)), 5)
         with pytest.raises(HostError, match=rf"^the gate at 127.0.0.1:{ports[1]} does not answer here \(refused\);"):
             reach.check_reach(tuple(reach.Gate("127.0.0.1", port, True) for port in ports), 5)
+
+
+def test_the_test_of_a_port_comes_from_another_address_so_that_it_cannot_connect_to_itself():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        assert network.accepts_connections(server.getsockname()[1])
+        connection, (source, _) = server.accept()
+        connection.close()
+    assert source != "127.0.0.1"
