@@ -160,7 +160,7 @@ def _daemon_settings() -> dict[str, Any]:
 def _find(program: str) -> Path | None:
     """Return where a program is installed. shutil.which would do, but shutil is slow to import for every survey."""
     candidates = (Path(folder, program) for folder in PATH.split(":"))
-    return next((path for path in candidates if os.access(path, os.X_OK)), None)
+    return next((path for path in candidates if os.access(path, os.X_OK) and path.is_file()), None)
 
 
 def _number(path: Path) -> int | None:
