@@ -6,6 +6,7 @@ window still opens only in the `rollout` role, when every host has staged or fai
 
 from __future__ import annotations
 
+from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import schedule
 from gaudi_fleet.plan.proposal import head_start_hosts
 from gaudi_fleet.roles.sequence import ROLES, STEPS
@@ -25,11 +26,15 @@ def start_early(run: Run) -> None:
     for step in OVERTAKEN:
         if isinstance(step, HostStep):
             step.run_among(run, hosts)
-        elif hosts - run.failed:
+        else:
             step.run_everywhere(run)
-    if run.aborted:
-        return
+        if run.aborted or hosts <= run.failed:
+            return
     background = BackgroundSteps(run)
-    for replica_step in schedule.first_steps(plan, background.observe(), run.failed):
+    observed = background.observe()
+    # A host that no longer answers has just lost its survey, which its staging steps would read.
+    for host in sorted(run.proposal.workers.intersection(observed.unreachable) - run.failed):
+        run.fail([Problem(host, observed.unreachable[host])], host)
+    for replica_step in schedule.first_steps(plan, observed, run.failed):
         if replica_step.host in hosts:
             background.start(replica_step)

@@ -35,6 +35,7 @@ from gaudi_fleet.agent.queries import reach, replicas, survey
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.remote import hosts, zipapp
+from gaudi_fleet.remote.link import Lost
 from support.simulated import IDLE, contents, image
 
 SURVEYS = {}
@@ -45,7 +46,11 @@ def happens(host, event):
     with open("events", "a") as log:
         print(host, event, file=log)
     gevent.sleep(0.001)
-    return f"{host} {event}" not in json.loads(Path("faults.json").read_text())
+    return not is_a_fault(f"{host} {event}")
+
+
+def is_a_fault(text):
+    return text in json.loads(Path("faults.json").read_text())
 
 
 class FakeLink:
@@ -56,6 +61,8 @@ class FakeLink:
         SURVEYS.setdefault(self.name, Survey(balancer=Balancer("2.6")) if self.name == "lb" else IDLE)
 
     def call(self, call, *args, **kwargs):
+        if any(is_a_fault(f"{self.name} lost after {event}") for event in Path("events").read_text().splitlines()):
+            raise Lost(Problem(self.name, "lost contact"))
         handlers = {
             survey.survey: self._survey,
             replicas.read: lambda: self._now.replicas,
@@ -111,10 +118,14 @@ class FakeLink:
     def _swap(self, order):
         if not happens(self.name, order.kind.value):
             return SwapOutcome("exact: wanted 391, got 381")
+        others = [each for each in self._now.replicas if each.replica.name != order.name]
+        if order.new is None:
+            SURVEYS[self.name] = replace(self._now, replicas=tuple(others))
+            return SwapOutcome()
         assert order.new.current.release in self._now.releases, "a replica was stopped for a release that is not there"
         admitted = replace(order.new, current=replace(order.new.current, since=1), must_pass=(), baseline=None)
         files = {**self._now.files, **{file.path: digest(file.content.encode()) for file in order.units}}
-        others = [each for each in self._now.replicas if each.replica.name not in (order.name, admitted.name)]
+        others = [each for each in others if each.replica.name != admitted.name]
         SURVEYS[self.name] = replace(self._now, files=files, replicas=(*others, Status(admitted, Phase.SERVING)))
         return SwapOutcome()
 

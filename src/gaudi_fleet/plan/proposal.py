@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import firewall, host_files, host_settings, planner, provision, schedule, targets
 from gaudi_fleet.plan.backends import backends
@@ -102,11 +103,13 @@ def head_start_hosts(proposal: Proposal, observed: Observed, failed_hosts: Conta
     """The hosts of the rollout's first steps, if it saves time to stage them before the others, and otherwise none.
 
     A download of weights can take longer than an engine's start, so all hosts begin that together. A change of driver
-    reboots hosts, and must be over before any replica is swapped.
+    reboots hosts, and must be over before any replica is swapped. A removal may free cards for a replica that cannot
+    start until all hosts have staged, so an early one would only leave those cards idle for longer.
     """
-    if proposal.weights or proposal.setup.drivers:
+    steps = schedule.first_steps(proposal.plan, observed, failed_hosts)
+    if proposal.weights or proposal.setup.drivers or any(step.kind is StepKind.REMOVE for step in steps):
         return frozenset()
-    first = frozenset(step.host for step in schedule.first_steps(proposal.plan, observed, failed_hosts))
+    first = frozenset(step.host for step in steps)
     return first if {*proposal.images, *proposal.releases} - first else frozenset()
 
 

@@ -54,7 +54,7 @@ class Project:
         self.edit("roles.plan()", f"roles.plan(); import __main__; __main__.lose_weights({host!r})")
 
     def deploy(self, *flags, fails=(), status=0):
-        """Run pyinfra. `fails` names the events that fail, such as "g2 image"."""
+        """Run pyinfra. `fails` names the events that fail, such as "g2 image" or "g3 lost after g1 image"."""
         (self.folder / "faults.json").write_text(json.dumps(fails))
         (self.folder / "events").write_text("")
         arguments = ["-y", "prod.py", "deploy.py", *flags]

@@ -1,5 +1,7 @@
 """When the canary starts before the other hosts have staged, and when it waits for them."""
 
+import json
+
 import pytest
 
 GAUDI = ["g1", "g2", "g3"]
@@ -60,3 +62,26 @@ def test_all_hosts_download_weights_together(project):
     project.want("v0.30.0", revision="other")
     project.deploy()
     assert {f"{host} weights" for host in GAUDI} <= before_first_swap(project)
+
+
+def test_a_host_that_is_lost_during_the_head_start_fails_alone(project):
+    project.want("v0.30.0", max_unavailable=2)
+    project.deploy(fails=["g3 lost after g1 image"], status=1)
+    assert "g3: lost contact" in project.output
+    assert project.upgraded() == ["g1", "g2"]
+
+
+def test_a_replica_whose_cards_another_service_waits_for_serves_until_all_hosts_have_staged(project):
+    project.want("v0.30.0", replicas=2)
+    path = project.folder / "prod.yaml"
+    fleet = json.loads(path.read_text())
+    fleet["services"]["other"] = {**fleet["services"]["llm"], "replicas": 1, "port": 8002}
+    path.write_text(json.dumps(fleet))
+    project.deploy()
+    first_stop = next(index for index, event in enumerate(project.events) if event.endswith(("swap", "remove")))
+    assert {f"{host} release" for host in GAUDI} <= set(project.events[:first_stop])
+
+
+def test_a_balancer_that_is_lost_while_the_canarys_host_fails_is_not_skipped_in_silence(project):
+    project.deploy(fails=["g1 image", "lb lost after g1 image"], status=1)
+    assert project.output.index("lb: lost contact") < project.output.index("--> Roll out")
