@@ -2,7 +2,7 @@
 
 pyinfra prints a line for every host in every operation, and two tables of all operations. For our operations, these
 repeat the plan and the summary at ten times the length, so they are shown only with `-v` or `--debug`. The user's own
-operations, warnings, errors and `--json` are printed as pyinfra prints them.
+operations, `--json`, and every warning or error that names a cause are printed as pyinfra prints them.
 
 pyinfra has no setting for any of this, so the code here depends on the internals of version 3.10.
 """
@@ -30,6 +30,7 @@ ROUTINE_SOURCES = {
     ("cli", "_prepare_deploy_operations"),
 }
 OPERATION_SOURCES = {"log_operation_start", "run_host_op", "_run_host_op"}
+FAILURE_SOURCE = "log_error_or_warning"  # It logs "Error: executed 0 commands" after a step has reported the cause.
 ROUTINE_HEADINGS = {
     "--> Skipping change detection",
     "--> Beginning operation run...",
@@ -75,14 +76,15 @@ class _QuietFilter(logging.Filter, BaseStateCallback):
         self._running = op_hash
 
     def filter(self, record: logging.LogRecord) -> bool:
+        in_our_operation = self._running in _our_operations
         if record.levelno > logging.INFO:
-            return True
+            return not (in_our_operation and record.funcName == FAILURE_SOURCE)
         message = str(record.msg)
         if (record.module, record.funcName) in ROUTINE_SOURCES or message in ROUTINE_HEADINGS:
             return False
         if message in TABLE_HEADINGS:
             return _users_part(state) is not None
-        return not (self._running in _our_operations and record.funcName in OPERATION_SOURCES)
+        return not (in_our_operation and record.funcName in OPERATION_SOURCES)
 
 
 _quiet_filter = _QuietFilter()

@@ -26,6 +26,12 @@ def test_pyinfra_says_nothing_about_each_host_unless_verbose(project):
     assert re.search(r"Starting operation: Roll out.*\[g1\] +Success.*Grand total", project.output, re.S)
 
 
+def test_a_step_that_fails_is_reported_in_our_words_alone(project):
+    project.deploy(fails=["g2 image"], status=1)
+    assert "g2: image has failed" in project.output
+    assert "executed 0 commands" not in project.output
+
+
 def test_hosts_with_the_same_work_share_a_line_of_the_plan(project):
     project.deploy("--dry")
     assert re.search(r"^g1, g2, g3 +pull v0.30.0", project.output, re.M)
