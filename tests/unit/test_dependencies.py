@@ -18,8 +18,8 @@ def names(requirements):
     return {re.match(r"[\w.-]+", each)[0].lower().replace("_", "-") for each in requirements}
 
 
-def imported_modules():
-    for path in (*(REPOSITORY / "src").rglob("*.py"), *(REPOSITORY / "roles").rglob("*.py")):
+def imported_modules(*folders):
+    for path in (path for folder in folders for path in (REPOSITORY / folder).rglob("*.py")):
         if set(IN_CONTAINERS).isdisjoint(path.parts):
             for node in ast.walk(ast.parse(path.read_bytes())):
                 if isinstance(node, ast.Import):
@@ -28,8 +28,16 @@ def imported_modules():
                     yield node.module
 
 
+def imported_packages(*folders):
+    return {name.partition(".")[0] for name in imported_modules(*folders)} - sys.stdlib_module_names
+
+
+def test_the_agent_imports_only_the_standard_library_even_inside_a_function():
+    assert imported_packages("src/gaudi_fleet/agent") == set()
+
+
 def test_the_declared_dependencies_are_those_that_are_imported_directly():
-    packages = {name.partition(".")[0] for name in imported_modules()} - {*sys.stdlib_module_names, "gaudi_fleet"}
+    packages = imported_packages("src", "roles") - {"gaudi_fleet"}
     providers = packages_distributions()
     assert names(providers.get(package, [package])[0] for package in packages) == names(PROJECT["dependencies"])
 
