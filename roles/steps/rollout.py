@@ -9,7 +9,7 @@ from gaudi_fleet.run.replicas import BackgroundSteps
 from gaudi_fleet.run.state import Run
 
 
-@once("Roll out", lambda proposal: proposal.plan.stepping_hosts, in_rollback=True)
+@once("Roll out", lambda proposal: proposal.plan.hosts_with_steps, in_rollback=True)
 def roll_out(run: Run) -> None:
     plan, background = run.proposal.plan, BackgroundSteps(run)
     progress = schedule.RolloutProgress(running={step.name for step in run.in_flight.values()})  # an early canary

@@ -15,11 +15,10 @@ from pathlib import Path
 from . import paths, process, store
 from .diagnosis.cause import cause_of_death
 from .errors import HostError
-from .host import containers, firewall, memory, network
-from .host.cards import not_ready, read, without_verbs
+from .host import cards, containers, firewall, memory, network
 from .host.drain import drain
 from .host.replica_files import ReplicaFiles
-from .model import cards
+from .model.cards import Card
 from .model.replica import EngineStart, Phase, Release, Replica
 from .model.timers import SHUTDOWN_TIMEOUT
 from .text import count
@@ -138,17 +137,17 @@ def _closed_marker(replica: Replica) -> Path:
     return paths.RUN / "closed" / str(replica.slot)
 
 
-def _wait_for_cards(files: ReplicaFiles, replica: Replica, record: EngineStart) -> list[cards.Card]:
+def _wait_for_cards(files: ReplicaFiles, replica: Replica, record: EngineStart) -> list[Card]:
     """Wait until the replica's cards are operational and have their verbs devices, and return them.
 
-    The driver takes half a minute to load, and a card resets whenever its process lets go. The verbs devices appear
+    The driver takes half a minute to load, and a card resets when its process releases it. The verbs devices appear
     last, and a container gets only those that exist when it is created.
     """
     modules, timeout = replica.current.modules, replica.timers.card_timeout
     deadline = time.monotonic() + timeout
-    while why := not_ready(found := read(), modules) or without_verbs(found, modules):
+    while why := cards.not_ready(found := cards.read(), modules) or cards.without_verbs(found, modules):
         if time.monotonic() > deadline:
-            if not_ready(found, modules):
+            if cards.not_ready(found, modules):
                 raise HostError(f"{why} after {timeout:g} s; read the kernel log")
             if len(modules) > 1:
                 raise HostError(f"{why} after {timeout:g} s; run `modprobe -a ib_uverbs habanalabs_ib`")

@@ -41,7 +41,7 @@ HUGEPAGES_UNIT = "gaudi-hugepages.service"
 NEEDRESTART = Path("/etc/needrestart/conf.d/gaudi-fleet.conf")
 LOGROTATE = Path("/etc/logrotate.d/gaudi-fleet")
 
-# Paths inside a container.
+# Paths inside a container. IN_COOKBOOK is the $COOKBOOK of recipes, which holds the fixes and a recipe's own files.
 IN_COOKBOOK = "/opt/gaudi-cookbook"
 IN_GRAPHS = "/opt/gaudi-fleet/graphs"
 IN_LAUNCH = "/opt/gaudi-fleet/launch.sh"

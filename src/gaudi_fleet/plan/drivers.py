@@ -69,11 +69,8 @@ def pinned(fleet: Fleet, topology: Topology, host: str) -> str | None:
 
 def driver_is_current(survey: Survey, release: str) -> bool:
     """Whether this driver is both installed and loaded. Only the package's version includes the build number."""
-    if survey.machine.driver_unfinished:
-        return False
-    return DKMS not in packages_to_change(survey, release) and gaudi_release(survey.cards.driver) == gaudi_release(
-        release
-    )
+    installed = not survey.machine.driver_unfinished and DKMS not in packages_to_change(survey, release)
+    return installed and gaudi_release(survey.cards.driver) == gaudi_release(release)
 
 
 def packages_to_change(survey: Survey, release: str) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
 
 
 def covered(observed: Observed, hold: Hold) -> list[ObservedReplica]:
+    """Return the replicas that a hold applies to: one, or all those of its host."""
     return [
         existing for existing in observed.replicas if existing.host == hold.host and hold.covers(existing.replica.name)
     ]

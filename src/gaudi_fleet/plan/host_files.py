@@ -64,4 +64,5 @@ def balancer_is_stale(survey: Survey, configuration: Configuration) -> bool:
 
 
 def differs(file: File, survey: Survey) -> bool:
+    """Whether the host lacks this file, or has it with other content."""
     return survey.files.get(file.path) != digest(file.content.encode())

@@ -15,6 +15,8 @@ from gaudi_fleet.render.host_settings import hugepages_unit, log_rotation, needr
 
 @dataclass(frozen=True)
 class HostSettings:
+    """The settings to write on one host."""
+
     files: tuple[File, ...] = ()
     hugepages: int | None = None  # the minimum to apply; 0 removes our unit, and None changes nothing
 

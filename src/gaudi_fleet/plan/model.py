@@ -141,7 +141,7 @@ class Plan:
         return found
 
     @cached_property
-    def stepping_hosts(self) -> frozenset[str]:
+    def hosts_with_steps(self) -> frozenset[str]:
         """The hosts that have at least one step."""
         return frozenset(self._steps_by_host)
 

@@ -54,12 +54,12 @@ class Proposal:
     @cached_property
     def workers(self) -> frozenset[str]:
         """The Gaudi hosts whose replicas or units change."""
-        return self.plan.stepping_hosts | set(self.units)
+        return self.plan.hosts_with_steps | set(self.units)
 
     @cached_property
     def hosts(self) -> frozenset[str]:
         """Every host that the run changes. If there is none, the run does not take the lock."""
-        return self.plan.stepping_hosts | set(self.tasks)
+        return self.plan.hosts_with_steps | set(self.tasks)
 
 
 Describer = Callable[[Proposal, str], Iterable[str]]  # says what one step of a deploy will do on a host

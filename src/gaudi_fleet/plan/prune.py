@@ -17,7 +17,7 @@ from gaudi_fleet.spec.model import Fleet
 
 
 @dataclass(frozen=True)
-class Pruning:
+class Removals:
     """What to remove from each host, and notes on what is deliberately kept."""
 
     items: Mapping[str, tuple[Artifact, ...]]  # by host, in the order of removal
@@ -33,7 +33,7 @@ class NeededArtifacts:
     folders: frozenset[PurePosixPath]
     unknown: frozenset[str]  # the releases in use whose record is on no reachable host
 
-    def cover(self, item: Artifact) -> bool:
+    def include(self, item: Artifact) -> bool:
         path = PurePosixPath(item.name)
         if item.kind is ArtifactKind.IMAGE:
             return digest_of(item.name) in self.digests
@@ -42,7 +42,7 @@ class NeededArtifacts:
         return item.kind is not ArtifactKind.AGENT and path.name in self.releases
 
 
-def pruning(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequence[Artifact]]) -> Pruning:
+def plan_prune(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequence[Artifact]]) -> Removals:
     """Choose what to remove from the artifacts that each host has.
 
     What one host needs is kept on all, because a rollback looks for its release wherever the service has run.
@@ -58,7 +58,7 @@ def pruning(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequence[A
     for host in (host for host in artifacts if host not in skipped):
         for item in sorted(artifacts[host], key=lambda item: list(ArtifactKind).index(item.kind)):
             # While shared weights are kept, so are releases, whose records mark those weights as this fleet's.
-            if needs.cover(item) or (keep_shared and item.kind is ArtifactKind.RELEASE):
+            if needs.include(item) or (keep_shared and item.kind is ArtifactKind.RELEASE):
                 continue
             if fleet.weights.shared and item.kind is ArtifactKind.WEIGHTS and _in_store(item, fleet):
                 if keep_shared or item.name in handled:
@@ -68,7 +68,7 @@ def pruning(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequence[A
                     notes.append(f"{item.name} stays: no release of this fleet names it, so it may be another fleet's")
                     continue
             items.setdefault(host, []).append(item)
-    return Pruning({host: tuple(found) for host, found in items.items()}, tuple(notes))
+    return Removals({host: tuple(found) for host, found in items.items()}, tuple(notes))
 
 
 def needed_artifacts(fleet: Fleet, observed: Observed) -> NeededArtifacts:

@@ -33,7 +33,7 @@ def release_of(service: Service, weights: Weights, commit: str | None) -> Releas
         env=command.env,
         setup=launch.setup,
         args=tuple(expand(word, command.env) for word in command.args),
-        mounts=(*launch.mounts, *_own_folder(launch, folder)),
+        mounts=(*launch.mounts, *_model_mount(launch, folder)),
         fixes=launch.fixes,
         driver_args=launch.driver_args,
         files=_hash({path: hashlib.sha256(content).hexdigest() for path, content in launch.files.items()}),
@@ -52,7 +52,7 @@ def id_of(release: Release, *extra: object) -> str:
     return _hash([hashed, *extra])
 
 
-def _own_folder(launch: Launch, folder: str) -> tuple[str, ...]:
+def _model_mount(launch: Launch, folder: str) -> tuple[str, ...]:
     """Return a mount for a model whose id is a folder on the host, unless the service's `mounts` already cover it."""
     targets = [mount.split(":")[1].rstrip("/") for mount in launch.mounts]
     mounted = any(f"{folder}/".startswith(f"{target}/") for target in targets)

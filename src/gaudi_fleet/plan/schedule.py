@@ -133,7 +133,7 @@ def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inven
 
 
 def _next_steps(plan: Plan, observed: Observed, progress: RolloutProgress) -> list[ReplicaStep]:
-    progress.give_up_on(plan, plan.stepping_hosts.difference(observed.surveys))
+    progress.give_up_on(plan, plan.hosts_with_steps.difference(observed.surveys))
     return [
         step
         for service in plan.services

@@ -25,12 +25,12 @@ from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import firewall
 from gaudi_fleet.plan.inventory_checks import check_names, with_known_aliases
 from gaudi_fleet.plan.model import Plan
-from gaudi_fleet.plan.observed import Observed, Topology
+from gaudi_fleet.plan.observed import Observed, ReplicaKey, Topology
 from gaudi_fleet.remote.link import Link, StateTooNew
 from gaudi_fleet.spec.model import Fleet
 
 R = TypeVar("R")
-Receipts = Mapping[tuple[str, str], Receipt]  # By host and replica.
+Receipts = Mapping[ReplicaKey, Receipt]
 
 STATUS_WAIT_SECONDS = 4
 
@@ -118,7 +118,9 @@ class Hosts:
         self._resolve_aliases()  # This comes last, so that it does not wait for a balancer that is down.
 
         surveys = {host: statuses[host].survey for host in self.topology.hosts if host in statuses}
-        receipts = {(host, name): each for host, found in statuses.items() for name, each in found.receipts.items()}
+        receipts = {
+            ReplicaKey(host, name): each for host, found in statuses.items() for name, each in found.receipts.items()
+        }
         return Observed(self.topology, surveys, dict(sorted(unreachable.items()))), receipts
 
     def _resolve_aliases(self) -> None:
@@ -150,7 +152,7 @@ class Hosts:
         return Observed(self.topology, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
 
     def lock(self, owner: str, command: str) -> None:
-        """Take the lock on every host that answers, so that operators who reach different hosts still meet on one."""
+        """Take the lock on every host that answers, so that two runs conflict if they can reach any host in common."""
         me = Holder(owner, command, time.time(), self.fleet.timers.lock_timeout)
         first = self.topology.hosts[: max(len(self.topology.state_hosts), 1)]
         # The state hosts are locked one by one, so that exactly one of two operators goes on.

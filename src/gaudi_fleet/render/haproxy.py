@@ -32,6 +32,8 @@ LONGEST_SILENCE = 2 * 3600
 
 @dataclass(frozen=True)
 class Credentials:
+    """The secrets with which balancers serve TLS and check API keys."""
+
     certificate: str | None = field(default=None, repr=False)  # PEM, including the private key
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # the API keys of each service
 
@@ -44,7 +46,7 @@ class Configuration:
     description: str  # a hash that the running HAProxy reports, which shows what it has really loaded
     servers: tuple[str, ...]
 
-    def looks_the_same_as(self, description: str) -> bool:
+    def is_same_for_clients(self, description: str) -> bool:
         """Whether the configuration with that description has the same services, ports, keys and certificate."""
         return description.partition("-")[0] == self.description.partition("-")[0]
 

@@ -16,4 +16,5 @@ def log_rotation() -> File:
 
 
 def needrestart_exemption() -> File:
+    """Return the setting that keeps Ubuntu's needrestart from restarting our units after an upgrade of a library."""
     return File(str(paths.NEEDRESTART), render("needrestart.conf"))

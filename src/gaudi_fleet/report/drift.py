@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.model.file import File, Texts
+from gaudi_fleet.agent.model.file import File, HostFileTexts
 from gaudi_fleet.agent.text import count
 
 AFFINITY_MAP_SUFFIX = ".homes"
@@ -33,7 +33,7 @@ def world_readable(files: Iterable[File]) -> tuple[str, ...]:
 
 
 def drift(
-    wanted: Mapping[str, Sequence[File]], texts: Mapping[str, Texts], launches: Mapping[str, str]
+    wanted: Mapping[str, Sequence[File]], texts: Mapping[str, HostFileTexts], launches: Mapping[str, str]
 ) -> tuple[Drift, ...]:
     """Compare the hosts' files with ours, and group the hosts that have the same diff.
 
@@ -76,7 +76,9 @@ def _file_and_hosts(found: Drift) -> str:
     return f"{found.path} on {', '.join(found.hosts)}"
 
 
-def _changes(wanted: Sequence[File], found: Texts, launches: Mapping[str, str]) -> Iterator[tuple[str, str, bool]]:
+def _changes(
+    wanted: Sequence[File], found: HostFileTexts, launches: Mapping[str, str]
+) -> Iterator[tuple[str, str, bool]]:
     """Yield the path and diff of each file that differs on one host, and whether a deploy restores it."""
     for file in wanted:
         yield file.path, _diff(found.asked.get(file.path), file.content), True

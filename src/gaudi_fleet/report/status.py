@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.replica import Hold, Phase, Receipt
 from gaudi_fleet.agent.paths import BALANCER_UNIT, engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.observed import Observed, ObservedReplica
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.render.haproxy import server_name
 from gaudi_fleet.spec.model import Fleet
 
@@ -71,7 +71,7 @@ class FleetStatus:
     problems: tuple[Problem, ...]
 
 
-def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[tuple[str, str], Receipt]) -> FleetStatus:
+def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey, Receipt]) -> FleetStatus:
     """Build the report. `receipts` has each replica's latest probe results, by host and replica name."""
     rows = tuple(
         _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.departed)

@@ -35,7 +35,7 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
 
     def apply(host: str) -> None:
         current, link = surveys[host].balancer or Balancer(), run.hosts[host]
-        if run.kind is not RunKind.DEPLOY and current.loaded and not configuration.looks_the_same_as(current.loaded):
+        if run.kind is not RunKind.DEPLOY and current.loaded and not configuration.is_same_for_clients(current.loaded):
             if set(current.servers) == set(configuration.servers):
                 return
             what = "needs other servers, and would also get services, ports or keys that have not been deployed"

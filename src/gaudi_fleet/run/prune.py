@@ -6,14 +6,14 @@ from gaudi_fleet.agent.host.prune import read, remove
 from gaudi_fleet.agent.model.prune import Artifact
 from gaudi_fleet.agent.text import count, size
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan.prune import Pruning, pruning
+from gaudi_fleet.plan.prune import Removals, plan_prune
 from gaudi_fleet.run import ledger, planning
 from gaudi_fleet.run.state import Run
 
 REMOVAL_TIMEOUT = 900  # seconds for one item, which may be a model of several hundred gigabytes
 
 
-def prune(run: Run, dry: bool) -> Pruning:
+def prune(run: Run, dry: bool) -> Removals:
     """Delete what is unused, and return it. With `dry`, only return it."""
     if not dry:
         run.hosts.lock(run.owner, run.command)
@@ -33,7 +33,7 @@ def prune(run: Run, dry: bool) -> Pruning:
 
     _, errors = run.hosts.each(planned.items, clear)
     run.fail(problem for error in errors.values() for problem in error.problems)
-    done = Pruning({host: tuple(items) for host, items in removed.items() if items}, planned.notes)
+    done = Removals({host: tuple(items) for host, items in removed.items() if items}, planned.notes)
     if done.items and not dry:
         run.changes += [f"{host}: removed {summary(items)}" for host, items in done.items.items()]
         ledger.write(run, "failed" if run.problems else "done")
@@ -45,7 +45,7 @@ def summary(items: tuple[Artifact, ...]) -> str:
     return f"{count(len(items), 'item')}, up to {size(sum(item.bytes for item in items))}"
 
 
-def _plan(run: Run) -> Pruning:
+def _plan(run: Run) -> Removals:
     observed = run.observed
     unreachable = [Problem(host, why, "it is left alone") for host, why in observed.unreachable.items()]
     if not any(host in observed.surveys for host in run.topology.state_hosts):
@@ -55,7 +55,7 @@ def _plan(run: Run) -> Pruning:
     found, errors = run.hosts.each(observed.surveys, lambda host: run.hosts[host].call(read, run.fleet.weights.path))
     run.fail(problem for problem in unreachable if problem.where not in observed.held_hosts)
     run.fail(problem for error in errors.values() for problem in error.problems)
-    return pruning(run.fleet, observed, found)
+    return plan_prune(run.fleet, observed, found)
 
 
 def _described(item: Artifact) -> str:

@@ -6,7 +6,7 @@ from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.prune import Artifact, ArtifactKind
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.plan.prune import pruning
+from gaudi_fleet.plan.prune import plan_prune
 from support.ops_fleet import fleet_of, gaudi, observe, release, replica
 from support.spec_project import in_project  # noqa: F401
 
@@ -34,7 +34,7 @@ def items(*releases):
 
 def removed(fleet, observed):
     artifacts = {host: items(*survey.releases.values())[::-1] for host, survey in observed.surveys.items()}
-    found = pruning(fleet, observed, artifacts)
+    found = plan_prune(fleet, observed, artifacts)
     return {host: list(each) for host, each in found.items.items()}, " ".join(found.notes)
 
 
@@ -67,7 +67,7 @@ def test_weights_that_a_service_mounts_stay():
 def test_image_is_known_by_its_digest_whatever_registry_it_came_from():
     fleet = fleet_of()
     moved = Artifact(ArtifactKind.IMAGE, release(fleet).image.replace("registry.", "mirror."), 1)
-    assert pruning(fleet, observe(), {"g1": [moved]}).items == {}
+    assert plan_prune(fleet, observe(), {"g1": [moved]}).items == {}
 
 
 @pytest.mark.parametrize(("changes", "holds"), [({}, HELD), ({"jobs": (JobState("weights-1"),)}, ())])
@@ -87,7 +87,7 @@ def test_shared_weights_are_removed_by_one_host():
 
 def test_shared_weights_that_no_release_of_ours_names_may_be_another_fleets():
     fleet = fleet_of(top=SHARED)
-    found = pruning(fleet, observe(), {"g1": items(older(fleet, "3"))[:1]})
+    found = plan_prune(fleet, observe(), {"g1": items(older(fleet, "3"))[:1]})
     assert found.items == {}
     assert "another fleet" in found.notes[0]
 

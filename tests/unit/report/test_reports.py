@@ -8,7 +8,7 @@ import pytest
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.gate import metrics
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
-from gaudi_fleet.agent.model.file import File, Texts
+from gaudi_fleet.agent.model.file import File, HostFileTexts
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Phase, Receipt, Status
 from gaudi_fleet.agent.queries import drift as host_drift
@@ -64,7 +64,7 @@ def test_row_note_has_the_verdict_of_this_release_and_the_cause_of_death(fleet):
 
 
 def edited(there):
-    texts = dict.fromkeys(("a", "b"), Texts({"/unit": there}, {}, {}))
+    texts = dict.fromkeys(("a", "b"), HostFileTexts({"/unit": there}, {}, {}))
     (found,) = drift(dict.fromkeys(texts, (File("/unit", "one\ntwo\n"),)), texts, {})
     return found
 

@@ -200,7 +200,7 @@ class EngineMonitor:
 def phase_after(phase: Phase, health: Health) -> Phase:
     """Return the phase that follows from the watchdog's verdict.
 
-    Only proof closes a gate, and doubt is only reported. After a stall, only the probes open it again.
+    A stall or wrong answers close the gate, and an unclear result does not. After a stall, only the probes reopen it.
     """
     if health in (Health.STALLED, Health.HUNG):
         return Phase.STALLED

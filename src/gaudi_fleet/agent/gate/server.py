@@ -32,6 +32,7 @@ class GateServer(socketserver.ThreadingTCPServer):
         self._lock = threading.Lock()
 
     def answer(self, line: str, peer: str) -> str:
+        """Return the reply to the first line of a request from the address `peer`."""
         match line.split():
             case ["agent", service]:
                 return "ready\n" if self._tell(peer, service, health_check=False) is Phase.SERVING else "maint\n"
@@ -65,8 +66,8 @@ class GateServer(socketserver.ThreadingTCPServer):
     def _view(self) -> GateView:
         oldest = time.monotonic() - self._files.load().timers.gate_expiry
         with self._lock:
-            believers = {peer for peer, told in self._told_open.items() if told > oldest}
-            return GateView(len(believers), len(believers & self._admitters))
+            still_sending = {peer for peer, told in self._told_open.items() if told > oldest}
+            return GateView(believers=len(still_sending), admitters=len(still_sending & self._admitters))
 
 
 class _Handler(socketserver.StreamRequestHandler):

@@ -1,7 +1,7 @@
 """Watches a serving engine for a stall or for wrong answers.
 
-It reads the engine's counters, and now and then asks a question with a known answer. Only proof closes a gate, and
-doubt is only reported.
+It reads the engine's counters, and now and then asks a question with a known answer. A gate closes only for a
+confirmed stall or several wrong answers in a row. An unclear result is only reported.
 """
 
 from __future__ import annotations
@@ -107,13 +107,15 @@ def after_reading(watch: WatchdogState, reading: EngineCounters, now: float) -> 
 
 
 def question_is_due(watch: WatchdogState, now: float, timers: Timers) -> bool:
+    """Whether to ask the engine a question now: at its interval, after a wrong answer, or if it may be stalled."""
     suspicious = watch.outcome.kind is RecheckVerdict.WRONG and len(watch.wrong) < WRONG_IN_A_ROW
     # An engine whose gauge is merely stale steps when asked, before it can be taken for stalled.
-    still = watch.no_progress_for >= timers.stall_timeout / 2 or watch.reading.silent
-    return suspicious or still or now - watch.asked_at >= timers.recheck_interval
+    may_be_stalled = watch.no_progress_for >= timers.stall_timeout / 2 or watch.reading.silent
+    return suspicious or may_be_stalled or now - watch.asked_at >= timers.recheck_interval
 
 
 def judge(watch: WatchdogState, timers: Timers) -> WatchdogVerdict:
+    """Return the engine's health, from how long it has made no progress and from its latest answers."""
     if watch.no_progress_for >= timers.stall_timeout:
         state = Health.HUNG if watch.no_progress_for >= timers.stall_restart else Health.STALLED
         return WatchdogVerdict(
@@ -126,6 +128,8 @@ def judge(watch: WatchdogState, timers: Timers) -> WatchdogVerdict:
 
 
 class Watchdog:
+    """Polls one engine, and passes what it reads to the pure functions above."""
+
     def __init__(self, url: str, suite: Suite, timers: Timers, *, api_key: str | None = None) -> None:
         self._transport, self._suite, self._timers = Transport(url, api_key), suite, timers
         self._watch = WatchdogState(asked_at=time.monotonic())
@@ -134,13 +138,13 @@ class Watchdog:
 
     def resume_stall(self) -> None:
         """Take over a stall that an earlier watchdog found. The engine counts as stalled until it makes progress."""
-        still = self._timers.stall_timeout
+        stalled_for = self._timers.stall_timeout
         self._watch = replace(
             self._watch,
             counted=self._read(),
             unanswered=True,
-            no_progress_since=time.monotonic() - still,
-            no_progress_for=still,
+            no_progress_since=time.monotonic() - stalled_for,
+            no_progress_for=stalled_for,
         )
 
     def check(self) -> WatchdogVerdict:

@@ -23,7 +23,7 @@ PREFIX = "habanalabs-"
 # needrestart would restart Docker, and with it every engine, for a library that one of our packages brought along.
 UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "LC_ALL": "C"}
 INSTALL = ("install", "--yes", "--no-remove", "--no-install-recommends", "-oDpkg::Options::=--force-confold")
-MOVE = ("--allow-downgrades", "--allow-change-held-packages")
+CHANGE_VERSION = ("--allow-downgrades", "--allow-change-held-packages")
 # From Debian 13 the `docker` command is a package of its own. Where there is no such package, this matches nothing.
 DOCKER_CLIENT = "?and(?exact-name(docker-cli),?not(?virtual))"
 BUSY_TIMEOUT = 600  # A new host's first unattended upgrade holds apt's locks for minutes.
@@ -68,7 +68,7 @@ def install(packages: Sequence[str], access: Access, download_only: bool = False
         # Somebody else's broken source need not matter, so a failure here is reported only if the installation fails.
         update = _apt_get(*options, "update", timeout=access.timeout)
         job_runner.report("downloading" if download_only else "installing", ", ".join(packages))
-        flags = (*INSTALL, *(MOVE if from_intel else ()), *(("--download-only",) if download_only else ()))
+        flags = (*INSTALL, *(CHANGE_VERSION if from_intel else ()), *(("--download-only",) if download_only else ()))
         if not (done := _apt_get(*options, *flags, *names, *client, timeout=access.timeout)).ok:
             before = f" (and before that: {update.errors})" if update.errors else ""
             raise HostError(f"apt cannot install {', '.join(names)}: {done.errors}{before}")

@@ -89,7 +89,7 @@ def not_ready(cards: Iterable[Card], modules: Iterable[int]) -> str:
 
 
 def without_verbs(cards: Iterable[Card], modules: Iterable[int]) -> str:
-    """Say which of these modules have no verbs device yet, or return nothing if all have one."""
+    """Say which of these modules have no verbs device yet, or return "" if all have one."""
     lacking = {card.module for card in cards if not card.verbs}
     return ", ".join(f"module {module} has no InfiniBand verbs device" for module in modules if module in lacking)
 

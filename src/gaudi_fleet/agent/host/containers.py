@@ -13,6 +13,7 @@ from ..rpc import job_runner
 
 
 def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) -> list[str]:
+    """Return the `docker run` command that starts a replica's release on these cards."""
     env = {
         # The runtime's network hook reads only the indexes, and PyTorch only the module ids.
         "HABANA_VISIBLE_DEVICES": ",".join(str(card.index) for card in cards),
@@ -51,6 +52,7 @@ def throwaway_command(name: str, image: str, *python_args: str, options: Iterabl
 
 
 def release_volumes(release: Release, folder: Path | None = None) -> list[str]:
+    """Return the mounts of a release's fixes, weights and `mounts`. `folder` is its draft, while it is being staged."""
     weights = [f"{release.weights}:{paths.IN_MODEL}:ro"] if release.weights else []
     return [f"{(folder or paths.RELEASES / release.id) / 'cookbook'}:{paths.IN_COOKBOOK}:ro", *weights, *release.mounts]
 

@@ -1,4 +1,4 @@
-"""Waits until a replica whose gate has closed has no requests left."""
+"""Drains a replica: once its gate has closed, waits for the requests in flight to end."""
 
 from __future__ import annotations
 

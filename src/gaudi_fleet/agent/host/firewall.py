@@ -17,6 +17,7 @@ LOOK_UP_TIMEOUT = 4  # This is well within any ssh_timeout.
 
 
 def survey(peers: Peers) -> Firewall:
+    """Return the state of our table, and the addresses of these peers, from which the controller makes the rules."""
     record, listing = _record(), _listing()
     enabled = (paths.UNITS / "sysinit.target.wants" / paths.FIREWALL_UNIT).is_symlink()
     return Firewall(

@@ -25,12 +25,14 @@ NO_STATE = b"1\n"  # A state file with only its format version.
 
 @query
 def survey() -> Balancer:
+    """Return HAProxy's version, the configuration that it has loaded, and the state of its servers."""
     version = re.search(r"version (\d+\.\d+)", process.attempt("haproxy", "-v").stdout)
     rows = list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
     # A server is named REPLICA:ADDRESS:PORT.
     servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}
     ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
-    # HAProxy resolves a name only when it loads, so one that failed then needs a reload.
+    # HAProxy resolves a name only when it loads, so one that failed then needs a reload. The `?` below makes the
+    # description differ from the wanted one, which causes that reload.
     outdated = network.look_up(tuple(name.split(":")[1] for name, status in servers.items() if "resolution" in status))
     loaded = _info().get("description")
     return Balancer(

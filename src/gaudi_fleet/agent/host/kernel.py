@@ -21,7 +21,9 @@ def read() -> Kernel:
         modules=tuple(sorted(folder.name for folder in Path("/sys/module").glob("habanalabs*"))),
         huge_mib=parse_huge_mib(_text("/proc/meminfo")),
         free_blocks=parse_free_blocks(_text("/proc/buddyinfo")),
-        log=drivers_lines(process.attempt("journalctl", "--dmesg", "--output=cat", "--lines=50000", timeout=10).stdout),
+        log=driver_log_lines(
+            process.attempt("journalctl", "--dmesg", "--output=cat", "--lines=50000", timeout=10).stdout
+        ),
     )
 
 
@@ -39,7 +41,7 @@ def parse_free_blocks(buddyinfo: str) -> int | None:
     return sum(int(blocks) << order for row in rows for order, blocks in enumerate(row)) if rows else None
 
 
-def drivers_lines(log: str) -> tuple[str, ...]:
+def driver_log_lines(log: str) -> tuple[str, ...]:
     """Return the driver's lines of the kernel log since it was last loaded.
 
     Earlier errors were cleared by that load.

@@ -1,4 +1,4 @@
-"""Reads and writes this host's copy of the ledger."""
+"""Reads and writes this host's copy of the ledger, the fleet's record of replicas, holds and past runs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..rpc.calls import change, query
 def read() -> Ledger | None:
     """Return the copy, or None if it is missing or damaged.
 
-    The hosts are the truth, so the next run can write it again.
+    Each host keeps the records of its own replicas, so the next run can rebuild it.
     """
     try:
         return store.load(Ledger, paths.LEDGER)

@@ -1,4 +1,4 @@
-"""The links that join the cards of one board, as `hl-smi -n link` reports them."""
+"""Reads which of the network links between a board's cards are down, with `hl-smi -n link`."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Deals with fragmented host memory.
+"""Compacts the host's memory before an engine starts, and recognises a start that failed because it was fragmented.
 
-Opening a card takes 2 MiB in one piece, and cached weights break such pieces up.
+The driver needs 2 MiB of contiguous memory to open a card, and weights in the page cache can leave no such block.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from .. import process
 
 COMPACT = Path("/proc/sys/vm/compact_memory")
 COMPACT_TIMEOUT = 60
-NO_CONTEXT = "Failed to create context -12"  # The driver logs this when it finds no such piece.
+NO_CONTEXT = "Failed to create context -12"  # The driver logs this when it finds no such block.
 
 
 def compact(timeout: float = COMPACT_TIMEOUT) -> str:
-    """Have the kernel compact memory, and return why it did not, or nothing.
+    """Have the kernel compact memory, and return why it did not, or "" if it did.
 
     The write blocks until the kernel is done, and older kernels do not break it off even for SIGKILL. So another
     process makes it, and we do not wait for that process once the deadline has passed.

@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 ESTABLISHED, SYN_RECEIVED, LISTENING = "01", "03", "0A"
 RESOLVER_TIMEOUT = 20  # Long enough for the resolver to give up on one name server and ask the next.
-MOST_THREADS = 800  # Each may hold a socket, and a process usually gets 1,024 file descriptors.
+MAX_THREADS = 800  # Each may hold a socket, and a process usually gets 1,024 file descriptors.
 
 
 class TcpTable:
@@ -82,7 +82,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], timeout: float) -> d
                 with contextlib.suppress(OSError, UnicodeError):
                     results[item] = work(item)
 
-    threads = [threading.Thread(target=work_through, daemon=True) for _ in waiting[:MOST_THREADS]]
+    threads = [threading.Thread(target=work_through, daemon=True) for _ in waiting[:MAX_THREADS]]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -24,6 +24,7 @@ HASH = "[0-9a-f]" * 12
 
 @query
 def read(weights_path: str) -> tuple[Artifact, ...]:
+    """Return everything here that could be removed, whether or not it is still needed, with its size."""
     found = {
         ArtifactKind.WEIGHTS: _weights(weights_path),
         ArtifactKind.GRAPHS: paths.GRAPHS.glob(HASH),

@@ -148,7 +148,7 @@ def _start(replica: Replica, prefix: str = "") -> None:
 def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
     """Return why the gate last refused the engine, or "".
 
-    Unlike the phase, this outlasts an engine that died in a probe.
+    The phase would not do, because it changes when an engine dies during a probe.
     """
     state = files.gate_state()
     return state.detail if state and state.phase is Phase.FAILED and state.invocation != ignored_start else ""
@@ -169,8 +169,8 @@ def _await_balancers(replica: Replica, expected: int) -> None:
     if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.gate_expiry) and not admitters():
         port = paths.gate_port(replica.slot)
         raise HostError(f"it passed its probes, but no balancer asks its gate; open port {port} to them")
-    # Our balancers send traffic as soon as they have had a `ready`. One more check covers the case that the count
-    # included a balancer of the operator's own. With none of ours, nothing can be counted, so the longest wait applies.
+    # Our balancers send traffic after one good check (`rise 1`). The count may include one of the operator's own in
+    # place of one of ours, so wait for one more check. With none of ours, nothing is counted, so wait the longest time.
     time.sleep(replica.timers.check_interval if expected else replica.timers.gate_expiry)
 
 

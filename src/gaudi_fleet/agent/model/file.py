@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Texts:
+class HostFileTexts:
     """The text of files on a host, by path.
 
     It is None for a file that not everybody may read, which never leaves the host.

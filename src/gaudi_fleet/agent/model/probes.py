@@ -15,6 +15,8 @@ class Mode(str, enum.Enum):
 
 
 class Verdict(str, enum.Enum):
+    """How a probe ended. INCONCLUSIVE means that it could not tell, for example because it was cancelled."""
+
     PASS = "pass"
     FAIL = "fail"
     INCONCLUSIVE = "inconclusive"

@@ -7,18 +7,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .. import paths
-from ..model.file import Texts
+from ..model.file import HostFileTexts
 from ..rpc.calls import query
 
 MAX_BYTES = 4_000_000
 
 
 @query
-def read(asked: tuple[str, ...]) -> Texts:
+def read(asked: tuple[str, ...]) -> HostFileTexts:
     """Return the text of these files, of drop-ins on our units, and of any launch.sh that was edited."""
     drop_ins = (*paths.UNITS.glob("gaudi-*.service.d/*.conf"), *paths.UNITS.glob("gaudi-*.socket.d/*.conf"))
     launches = (launch for launch in paths.RELEASES.glob("[!.]*/launch.sh") if _was_edited(launch))
-    return Texts(_texts(map(Path, asked)), _texts(drop_ins), _texts(launches))
+    return HostFileTexts(_texts(map(Path, asked)), _texts(drop_ins), _texts(launches))
 
 
 def _texts(files: Iterable[Path]) -> dict[str, str | None]:

@@ -41,7 +41,7 @@ def page(name: str, lines: int, after: str | None) -> LogPage:
 
 @query
 def previous(name: str) -> EndedRun | None:
-    """Return the replica's latest run that has ended, if there is one."""
+    """Return the saved log of the replica's last engine that has ended, if there is one."""
     runs = ReplicaFiles(name).runs
     log = max(runs.glob("*.log"), default=None)
     if log is None:

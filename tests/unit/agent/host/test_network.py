@@ -40,7 +40,7 @@ def test_parallel_work_leaves_out_what_fails_and_what_is_late():
 
 
 def test_parallel_work_gets_through_more_items_than_it_has_threads(monkeypatch):
-    monkeypatch.setattr(network, "MOST_THREADS", 2)
+    monkeypatch.setattr(network, "MAX_THREADS", 2)
     assert network.in_parallel(str, range(9), 30) == {number: str(number) for number in range(9)}
 
 

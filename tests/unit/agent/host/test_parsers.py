@@ -20,5 +20,5 @@ def test_memory_is_read_in_blocks_of_2_mib():
 
 def test_kernel_log_counts_from_the_drivers_last_load():
     load, failure = "habanalabs: loading driver, version: 1.24.1-a", "habanalabs hl2: Device is NOT usable"
-    assert kernel.drivers_lines(f"{load}\n{failure}\neth0: up\n") == (load, failure)
-    assert kernel.drivers_lines(f"{load}\n{failure}\n{load}\n") == (load,)
+    assert kernel.driver_log_lines(f"{load}\n{failure}\neth0: up\n") == (load, failure)
+    assert kernel.driver_log_lines(f"{load}\n{failure}\n{load}\n") == (load,)

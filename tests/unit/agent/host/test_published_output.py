@@ -33,7 +33,7 @@ def indexes_of_modules_0_to_3(rows):
 
 
 def kernel_faults(prefix):
-    examination = Examination(Kernel(log=kernel.drivers_lines(sample(prefix))))
+    examination = Examination(Kernel(log=kernel.driver_log_lines(sample(prefix))))
     return list(kernel_log.check(HostFacts("g1", fleet_of(), observe(), examination=examination)))
 
 
@@ -71,7 +71,7 @@ def test_hl_smi_with_no_driver_is_quoted_and_gives_no_card(monkeypatch, tmp_path
 
 @pytest.mark.parametrize("prefix", ["11", "12"])
 def test_healthy_kernel_log_has_no_fault(prefix):
-    assert any("loading driver" in line for line in kernel.drivers_lines(sample(prefix)))
+    assert any("loading driver" in line for line in kernel.driver_log_lines(sample(prefix)))
     assert kernel_faults(prefix) == []
 
 

@@ -16,13 +16,13 @@ BLANKS: dict[str, Any] = {"integer": 1, "number": 1.0, "boolean": True, "null": 
 
 
 @dataclass(frozen=True)
-class Call:
+class EngineToolCall:
     name: str
     arguments: str  # as the parser delivers them
     written: str  # the whole call as the model wrote it
 
 
-def choose(core: Core, body: Body, prompt: Prompt) -> Call | None:
+def choose(core: Core, body: Body, prompt: Prompt) -> EngineToolCall | None:
     """Return the tool call that answers this request, or None for an answer in prose."""
     functions = [tool["function"] for tool in body.get("tools") or ()]
     choice = body.get("tool_choice") or "auto"
@@ -44,7 +44,7 @@ def choose(core: Core, body: Body, prompt: Prompt) -> Call | None:
     written = _in_own_syntax(core.launch.flags.tool_call_parser, function["name"], arguments)
     if "stream-drops-escapes" in core.faults and body.get("stream"):
         arguments = {k: re.sub(r"[\\\n]", "", v) if isinstance(v, str) else v for k, v in arguments.items()}
-    return Call(function["name"], json.dumps(arguments), written)
+    return EngineToolCall(function["name"], json.dumps(arguments), written)
 
 
 def _in_own_syntax(parser: str | None, name: str, arguments: Mapping[str, Any]) -> str:
