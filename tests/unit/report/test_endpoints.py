@@ -101,6 +101,12 @@ def test_the_key_is_sent_but_never_printed(tmp_path, source):
     assert "planted" not in "".join(lines)
 
 
+def test_a_key_file_with_windows_line_endings_sends_the_same_key(tmp_path):
+    (file := tmp_path / "key").write_bytes(b"planted\r\n")
+    _, _, headers, _ = paste(keys=(Secret(file=file),))
+    assert (headers["Authorization"], headers["Content-Type"]) == ("Bearer planted", "application/json")
+
+
 @pytest.mark.parametrize(
     ("names", "host"),
     [
