@@ -37,7 +37,7 @@ def begin(plan: Callable[[Invocation], Run]) -> None:
         with invocation.planning:
             deploy = _find_deploy() or Deploy(invocation, plan(invocation), RoleCall("plan", _calling_line()))
     except FleetError as error:
-        pyinfra_setup.leave(error)
+        pyinfra_setup.exit_with(error)
     deploy.planned_hosts.add(host.name)
 
 
@@ -69,6 +69,7 @@ class Deploy(BaseStateCallback):
         invocation.context.call_on_close(self._close)
 
     def add(self, call: RoleCall) -> None:
+        """Note that the current host has called a role, and emit an operation for each of the role's steps."""
         self._calls[host.name].append(call)
         # pyinfra reads the whole call stack for each operation on each host, which a run with no work need not pay for.
         # It must be all steps or none, because the plan is made again under the lock and may then have other work.
@@ -173,12 +174,15 @@ class Deploy(BaseStateCallback):
 
 @operation()
 def _operation(step: Step, run: Run) -> Generator[FunctionCommand, None, None]:
-    if step.has_work(run, host.name) or _needs_a_stand_in(step, run):
+    if step.has_work(run, host.name) or _has_work_only_elsewhere(step, run):
         yield FunctionCommand(_run_step, (step, run), {})
 
 
-def _needs_a_stand_in(step: Step, run: Run) -> bool:
-    """Whether a step for the whole fleet has work only on hosts that pyinfra does not run, as outside `--limit`."""
+def _has_work_only_elsewhere(step: Step, run: Run) -> bool:
+    """Whether a step for the whole fleet has work only on hosts that pyinfra does not run, as outside `--limit`.
+
+    The active hosts must then run it, or nobody would.
+    """
     if run.aborted or not isinstance(step, FleetStep):
         return False
     hosts = step.hosts(run.proposal)
@@ -186,7 +190,7 @@ def _needs_a_stand_in(step: Step, run: Run) -> bool:
 
 
 def _run_step(state: State, host: Host, step: Step, run: Run) -> bool:
-    """pyinfra uses a callback's result only if the callback has parameters named `state` and `host`."""
+    """Run a step for one host. pyinfra uses the result only because two parameters are named `state` and `host`."""
     return step.run_on(run, host.name)
 
 
@@ -200,7 +204,7 @@ def _required_deploy(where: str) -> Deploy:
         problem = Problem(
             where, "roles.plan() has not been called", "add the line `roles.plan()` before any other role"
         )
-        pyinfra_setup.leave(InputError(problem))
+        pyinfra_setup.exit_with(InputError(problem))
     return deploy
 
 
@@ -216,5 +220,6 @@ def _name_of(op_hash: str) -> str:
 
 
 def _refuse(problems: list[Problem]) -> None:
+    """If there are any problems, print each once and exit with the status for wrong input."""
     if problems:
-        pyinfra_setup.leave(InputError(dict.fromkeys(problems)))
+        pyinfra_setup.exit_with(InputError(dict.fromkeys(problems)))

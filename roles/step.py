@@ -18,9 +18,15 @@ FleetAction = Callable[[Run], None]
 
 @dataclass(frozen=True)
 class Step(ABC):
-    title: str  # the name of its pyinfra operation
+    """What the two kinds of step have in common.
+
+    A run takes the lock only if the plan changes a replica or has a line for some host. So a step needs `describe`,
+    unless it has work only when another step has some too.
+    """
+
+    title: str  # the name of its pyinfra operation, which no other step may share
     hosts: HostSelector  # the hosts on which it has work
-    describe: Describer | None  # its part of a host's line in the plan; a host with no line and no swap is not changed
+    describe: Describer | None  # its part of a host's line in the plan
     in_rollback: bool  # whether `gaudi-fleet rollback` runs it too
 
     def has_work(self, run: Run, host: str) -> bool:

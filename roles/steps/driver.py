@@ -43,7 +43,8 @@ def change_drivers(run: Run) -> None:
     A host that has not got its driver is failed, because the rollout was planned for the new one.
     """
     waiting = [host for host in run.proposal.setup.drivers if host not in run.failed]
-    proven, errors = False, dict[str, FleetError]()
+    errors: dict[str, FleetError] = {}
+    proven = False  # True once a host has changed its driver and its replicas have passed their probes again.
     while waiting and not errors:
         run.refresh()
         if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
@@ -68,11 +69,11 @@ def _change(run: Run, host: str) -> None:
         pass  # The host goes on by itself, and may be rebooting already.
     except FleetError as error:
         run.fail(error.problems, host)
-        _give_up(run, host, serving)
+        _serve_on_old_driver(run, host, serving)
     if problem := _await_reboot(run, host, boot):
         run.fail((problem,), host)
         run.hosts.lock_again(host, run.owner, run.command)
-        _give_up(run, host, serving)
+        _serve_on_old_driver(run, host, serving)
     _rejoin(run, host)
     loaded = run.observed.surveys[host].cards.driver
     if gaudi_release(loaded) != gaudi_release(change.release):
@@ -83,14 +84,15 @@ def _change(run: Run, host: str) -> None:
 
 
 def _install(run: Run, host: str, change: DriverChange) -> None:
+    """Have the host drain its replicas, install the driver and begin to reboot."""
     source = apt_access(run, change.release)
     with run.display.progress(host) as watch:
         if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.install_and_reboot, change.packages, source):
             run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
 
 
-def _give_up(run: Run, host: str, serving: Sequence[ObservedReplica]) -> NoReturn:
-    """After a failed installation, put the drained replicas back into service on the driver that is still loaded."""
+def _serve_on_old_driver(run: Run, host: str, serving: Sequence[ObservedReplica]) -> NoReturn:
+    """After a failed installation, put the drained replicas back into service, and fail the host."""
     _admit_all(run, serving)
     raise FleetError(Problem(host, "not rebooted, and serving as before", "repair the driver before any reboot"))
 

@@ -20,6 +20,7 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @on_each_host("Pull and check images", lambda proposal: proposal.images, _describe)
 def pull_images(run: Run, host: str) -> None:
+    """Pull each image that the host lacks, and check its versions against the recipe and the host's future driver."""
     targets, problems = run.proposal.images[host], []
     change = run.proposal.setup.drivers.get(host)
     driver = change.release if change else run.observed.surveys[host].cards.driver

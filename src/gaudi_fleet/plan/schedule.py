@@ -14,8 +14,9 @@ from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import Plan, ReplicaStep, ServicePlan
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
-STOPS_FIRST = (StepKind.SWAP, StepKind.REMOVE)
-REPLACES = (StepKind.SWAP, StepKind.SURGE)
+# A swap stops a replica and starts the new release on its cards. A surge starts it on free cards first.
+STOPS_FIRST = (StepKind.SWAP, StepKind.REMOVE)  # These steps lower the number of serving replicas.
+REPLACES = (StepKind.SWAP, StepKind.SURGE)  # At most `max_unavailable` of these run at a time.
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class RolloutProgress:
     halted: set[str] = field(default_factory=set)
 
     def waiting(self, step: ReplicaStep) -> bool:
+        """Whether the step has been neither started nor given up."""
         return not any(step.name in names for names in (self.running, self.done, self.failed))
 
     def give_up_on(self, plan: Plan, hosts: Container[str]) -> None:

@@ -67,10 +67,10 @@ def use(path: Path, inventory: Path | None = None) -> None:
         try:
             current = Invocation(load_fleet(path), context)
         except FleetError as error:
-            leave(error)
+            exit_with(error)
         _override_defaults(current)
         _hook_after_loading(current)
-        pyinfra_output.install(context.params, leave)
+        pyinfra_output.install(context.params, exit_with)
 
 
 def required(inventory: str) -> Invocation:
@@ -80,7 +80,7 @@ def required(inventory: str) -> Invocation:
     return current
 
 
-def leave(error: FleetError) -> NoReturn:
+def exit_with(error: FleetError) -> NoReturn:
     """Print the error and end the process at once. Use it only before anything has been changed.
 
     Raising will not do, because in one of pyinfra's greenlets even SystemExit is shown with a traceback.
@@ -107,7 +107,7 @@ def _check_groups(inventory: Path) -> None:
         except InputError as error:
             if not pyinfra.is_cli:
                 raise
-            leave(error)
+            exit_with(error)
         return bool(original(name, value))
 
     pyinfra_cli.inventory._is_inventory_group = is_group  # type: ignore[assignment]
@@ -144,4 +144,4 @@ def _hook_after_loading(invocation: Invocation) -> None:
 
 def _refuse_an_empty_limit() -> None:
     if state.initialised and state.limit_hosts == []:  # deploy.py has not run at all, and pyinfra exits 0
-        leave(InputError(Problem("--limit", "matches no host, so nothing was done", "name a host or a group")))
+        exit_with(InputError(Problem("--limit", "matches no host, so nothing was done", "name a host or a group")))

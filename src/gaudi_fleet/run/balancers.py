@@ -27,6 +27,7 @@ from gaudi_fleet.run.state import Run, RunKind
 def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
     """Update the outdated balancers, and return those that are still serving with an old configuration.
 
+    The configuration includes the replicas that the `pending` steps will start.
     Only a deploy may change what clients see (services, ports and keys). Other commands change only the servers.
     """
     wanted = backends(run.fleet, run.observed, pending)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gaudi_fleet.agent.queries import doctor as queries_doctor
+from gaudi_fleet.agent.queries import doctor as doctor_queries
 from gaudi_fleet.agent.queries import reach as reach_queries
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import doctor, targets
@@ -24,7 +24,7 @@ def examine(run: Run) -> list[doctor.CheckResult]:
     def read_facts(host: str) -> HostFacts:
         facts = HostFacts(host, run.fleet, observed, candidates=[target for target in wanted if host in target.hosts])
         if host in run.topology.gaudi:
-            facts = replace(facts, examination=run.hosts[host].call(queries_doctor.examine))
+            facts = replace(facts, examination=run.hosts[host].call(doctor_queries.examine))
         if host in run.topology.balancers:
             results = run.hosts[host].call(reach_queries.connect_errors, endpoints, run.fleet.timers.check_timeout)
             facts = replace(facts, connect_errors=dict(zip(endpoints, results, strict=True)))

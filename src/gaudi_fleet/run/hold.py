@@ -21,6 +21,7 @@ from gaudi_fleet.run.state import Run
 
 
 def hold(run: Run, name: str, reason: str) -> None:
+    """Hold the host or replica of this name, and wait until its requests in flight have ended."""
     _lock_and_read(run)
     new = Hold(*holds.find(run.observed, name), reason, run.owner, time.time())
     covered = holds.covered(run.observed, new)
@@ -37,6 +38,7 @@ def hold(run: Run, name: str, reason: str) -> None:
 
 
 def unhold(run: Run, name: str) -> None:
+    """End the hold on the host or replica of this name, and wait until its replicas are serving again."""
     _lock_and_read(run)
     where = holds.find(run.observed, name)
     old = next((each for each in run.observed.holds if (each.host, each.replica) == where), None)
@@ -59,7 +61,7 @@ def unhold(run: Run, name: str) -> None:
 def _lock_and_read(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
     planning.read_fleet(run, wait=True)
-    # A host that was away when it was held must learn of that before a balancer hears of it, or the hold ends.
+    # A host that was away when it was held must get its holds before a balancer lists it or a hold is lifted.
     for host, missed in missing_holds(run.observed).items():
         run.hosts[host].call(put, missed)
 

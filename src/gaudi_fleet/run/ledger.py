@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.host import ledger
 from gaudi_fleet.agent.model.ledger import Entry
-from gaudi_fleet.plan import ledger as plan_ledger
-from gaudi_fleet.plan.ledger import placement, with_entry
+from gaudi_fleet.plan.ledger import placement, updated_ledger, with_entry
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.run.state import Run
 
@@ -19,7 +18,7 @@ def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
     entry = Entry(
         run.began, run.owner, run.command, tuple(run.changes), result, (*map(str, run.problems), *run.warnings)
     )
-    current = plan_ledger.updated_ledger(observed, placement(observed, pending, run.consent.forget), run.revisions)
+    current = updated_ledger(observed, placement(observed, pending, run.consent.forget), run.revisions)
     new = with_entry(current, entry)
     reachable = [host for host in run.topology.state_hosts if host in observed.surveys]
     _, errors = run.hosts.each(reachable, lambda host: run.hosts[host].call(ledger.write, new))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from gaudi_fleet.agent.host import weights
+from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.errors import FleetError, Problem
@@ -19,7 +20,7 @@ from gaudi_fleet.run.state import Run, RunKind
 from gaudi_fleet.spec.model import Service
 
 HOSTS_TO_ASK = 3  # how many hosts try to resolve a revision before the hub itself is taken to be at fault
-SWAP_JOB = "swap-"  # the prefix of a swap's job name
+SWAP_JOB = swap.job_name("")  # the prefix of a swap's job name
 
 
 def read_and_plan(run: Run, wait: bool) -> None:
@@ -55,6 +56,7 @@ def make_plan(run: Run) -> None:
 
 
 def show(run: Run) -> None:
+    """Print the plan, and report its problems, which make the run end with status 1."""
     if lock_holders(run) or _running_swaps(run):
         run.display.say("note: another run is under way, so this plan will not last")
     for line in lines(run.proposal):

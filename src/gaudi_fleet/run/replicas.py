@@ -55,10 +55,11 @@ class BackgroundSteps:
 
 
 def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
-    """Start the step as a job on its host, and wait for it. `retires` says that an old replica goes afterwards."""
-    # Before an old replica goes, some balancer must have admitted its successor, even if no balancer answers us.
-    admitters = len(balancers.running(run)) or int(retires and bool(run.topology.balancers))
-    order = SwapOrder(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), admitters)
+    """Start the step as a job on its host, and wait for it. `retires` says that an old replica is removed after it."""
+    # The host waits until this many balancers send traffic to the new replica. If an old one is to be removed, that is
+    # at least one, even if no balancer answers us.
+    balancer_count = len(balancers.running(run)) or int(retires and bool(run.topology.balancers))
+    order = SwapOrder(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), balancer_count)
     try:
         with run.display.progress(step.host, (step.new or step.replica).name) as watch:
             return StepResult(step, run.hosts[step.host].job(swap.job_name(order.name), watch, swap.run, order))

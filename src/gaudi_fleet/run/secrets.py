@@ -27,6 +27,7 @@ class Secrets:
 
     @cached_property
     def hub(self) -> Hub:
+        """The address of the model hub, with the token, proxy and CA bundle that hosts need to download from it."""
         weights, downloads = self._fleet.weights, self._fleet.downloads
         token = reveal(weights.token) if weights.token else None
         return Hub(weights.endpoint, token, downloads.proxy, self.ca)

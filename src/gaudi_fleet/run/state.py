@@ -39,6 +39,8 @@ class RunKind(enum.Enum):
 
 
 class Run:
+    """The state that all steps and actions of one command share."""
+
     proposal: Proposal  # set by `planning.make_plan`; commands such as `hold` make no plan
 
     def __init__(
@@ -61,7 +63,9 @@ class Run:
         self.revisions: dict[str, Revision] = {}  # of each service's weights
 
         self.confirmed = False  # a person approves the plan as it was shown, so it must not change afterwards
-        self.locked = self.aborted = self.finished = False
+        self.locked = False  # the lock role has succeeded, so the run may have changed something
+        self.aborted = False  # no further step may run on any host
+        self.finished = False  # the balancers have been tidied and the result is in the ledger
         self.completed: set[tuple[str, str | None]] = set()  # a step's title, and its host or None for the fleet
         self.in_flight: dict[Greenlet[..., StepResult], ReplicaStep] = {}  # by the greenlet that follows each
         self.downloads = Semaphore(self.fleet.downloads.parallel)
