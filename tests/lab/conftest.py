@@ -29,7 +29,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "guarantee: shows one of the guarantees; tests/lab/guarantees.py lists them")
-    config.addinivalue_line("markers", "two_labs: boots two labs at once, so no other test process may run beside it")
 
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them and xdist groups.
