@@ -22,6 +22,7 @@ RELEASES = STATE / "releases"
 REPLICAS = STATE / "replicas"
 RUNS = STATE / "runs"  # Probe receipts and engine logs, which are kept after a replica is removed.
 SWAPS = STATE / "swaps"
+USAGE = STATE / "usage"  # A folder of counts for each service, which is kept after its replicas are removed.
 
 JOBS = RUN / "jobs"
 LOCK = RUN / "lock"
@@ -29,6 +30,9 @@ LOCK = RUN / "lock"
 BALANCER_UNIT = "gaudi-balancer.service"
 BALANCER_CONFIG = CONFIG / "haproxy.cfg"
 BALANCER_RUN = Path("/run/gaudi-balancer")
+ACCESS_LOG = Path("/var/log/gaudi-fleet/access.log")
+ACCESS_LOG_SOCKET = "gaudi-access-log.socket"
+ACCESS_LOG_UNIT = "gaudi-access-log.service"
 RESUME_UNIT = "gaudi-resume.service"
 SHUTDOWN_DROP_IN = "gaudi-fleet.conf"  # Our drop-in on reboot.target and poweroff.target.
 DRIVER_JOB = "driver"
@@ -43,11 +47,14 @@ LOGROTATE = Path("/etc/logrotate.d/gaudi-fleet")
 
 # Paths inside a container. IN_COOKBOOK is the $COOKBOOK of recipes, which holds the fixes and a recipe's own files.
 IN_COOKBOOK = "/opt/gaudi-cookbook"
+IN_COUNTER = f"{IN_COOKBOOK}/gaudi-fleet/gaudi_fleet_usage.py"
 IN_GRAPHS = "/opt/gaudi-fleet/graphs"
 IN_LAUNCH = "/opt/gaudi-fleet/launch.sh"
 IN_LOGS = "/var/log/habana_logs"
 IN_MODEL = "/opt/gaudi-fleet/model"
+IN_USAGE = "/opt/gaudi-fleet/usage"
 
+ACCESS_LOG_PORT = 21998  # HAProxy sends its access log to this UDP port on loopback.
 EXPORTER_PORT = 21999  # Each balancer serves HAProxy's metrics here.
 SLOTS = 40  # The most replicas on one host. A replica's slot number decides its ports.
 

@@ -1,1 +1,1 @@
-"""Scripts that an image's own Python runs, with `-c`. They cannot import the agent or each other."""
+"""Code that an image's own Python runs. No file here can import the agent or another of them."""

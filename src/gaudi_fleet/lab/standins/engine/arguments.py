@@ -42,7 +42,7 @@ def parse(argv: Sequence[str], version: str) -> argparse.Namespace:
         aliases = [alias for alias in facts.get("aliases", ()) if alias != f"--no-{flag[2:]}"]
         if facts["takes_value"]:
             shape = {"nargs": facts.get("nargs"), "choices": facts.get("choices"), "type": TYPES.get(flag, str)}
-            parser.add_argument(flag, *aliases, **shape)
+            parser.add_argument(flag, *aliases, action="append" if flag == "--middleware" else "store", **shape)
         else:
             negatable = len(aliases) < len(facts.get("aliases", ()))
             parser.add_argument(flag, *aliases, action=argparse.BooleanOptionalAction if negatable else "store_true")

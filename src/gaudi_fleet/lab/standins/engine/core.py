@@ -13,9 +13,16 @@ from typing import Any
 from . import faults
 from .errors import ApiError, engine_dead
 from .launch import EngineLaunch
+from .middleware import Outputs
 
 TOKENS_PER_SECOND = 50
 BLOCK, CACHED_BLOCKS = 128, 8192
+LATENCIES = (
+    "time_to_first_token_seconds",
+    "inter_token_latency_seconds",
+    "request_queue_time_seconds",
+    "e2e_request_latency_seconds",
+)
 
 
 class Core:
@@ -23,7 +30,8 @@ class Core:
         self.launch, self.started, self._faults_file = launch, started, faults_file
         self.faults = launch.faults
         self.closed = self.frozen = self.dead = False
-        self.pending = self.steps = self.prompt_tokens = self.cached_tokens = self.finished = 0
+        self.pending = self.steps = self.prompt_tokens = self.cached_tokens = 0
+        self._latencies = {name: {"_count": 0.0, "_sum": 0.0} for name in LATENCIES}
         self.leftovers: dict[str, Any] = {}  # what one request leaves for the next, for the faults that leak
         self._blocks: dict[int, None] = {}
         self._cache_usage = 0.0
@@ -79,12 +87,19 @@ class Core:
         return found, added
 
     async def decode(
-        self, count: int, abandoned: Callable[[], bool], *, paced: bool = False, delay: float = 0
+        self,
+        count: int,
+        abandoned: Callable[[], bool],
+        outputs: Sequence[Outputs],
+        *,
+        paced: bool = False,
+        delay: float = 0,
     ) -> AsyncGenerator[range, None]:
         """Yield the positions of an answer's tokens: at the engine's pace if `paced`, or else all at once."""
         self.pending += 1
+        began = last_step = time.monotonic()
+        done, due = 0, began + delay
         try:
-            done, due = 0, time.monotonic() + delay
             while done < count:
                 if self.dead:
                     raise engine_dead()
@@ -99,11 +114,26 @@ class Core:
                 pace = TOKENS_PER_SECOND / (2 if "half-speed" in self.faults else 1)
                 ready = min(count - done, 1 + int((now - due) * pace)) if paced else count
                 self.steps += ready
-                yield range(done, done + ready)
-                done, due = done + ready, due + ready / pace
-            self.finished += 1
+                if not done:
+                    self._observe("time_to_first_token_seconds", now - began)
+                self._observe("inter_token_latency_seconds", now - last_step if done else 0, ready - (not done))
+                done, due, last_step = done + ready, due + ready / pace, now
+                for output in outputs:
+                    output.add(ready, finished=done == count)
+                yield range(done - ready, done)
+            self._observe("request_queue_time_seconds", 0)  # Requests beyond --max-num-seqs only count as waiting.
+            self._observe("e2e_request_latency_seconds", last_step - began)
         finally:
             self.pending -= 1
+            for output in outputs if done < count else ():
+                if self.dead:
+                    output.fail(engine_dead())
+                else:  # vLLM ends an abandoned request with an output that has no new token.
+                    output.add(0, finished=True)
+
+    def _observe(self, latency: str, seconds: float, count: int = 1) -> None:
+        self._latencies[latency]["_count"] += count
+        self._latencies[latency]["_sum"] += seconds
 
     def metrics(self) -> str:
         """Return the /metrics page, with vLLM's names for the counters that gates read."""
@@ -121,7 +151,7 @@ class Core:
             "prompt_tokens_total": ("counter", {"": self.prompt_tokens}),
             "generation_tokens_total": ("counter", {"": self.steps}),
             "iteration_tokens_total": ("histogram", {"_count": self.steps, "_sum": self.steps + self.prompt_tokens}),
-            "e2e_request_latency_seconds": ("histogram", {"_count": self.finished}),
+            **{name: ("histogram", samples) for name, samples in self._latencies.items()},
         }
         name = self.names[0].replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
         lines = ["# TYPE process_start_time_seconds gauge", f"process_start_time_seconds {self.started}"]

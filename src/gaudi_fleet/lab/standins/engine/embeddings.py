@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from . import prompts, tokenizer
 from .core import Core
+from .middleware import Outputs
 from .web import Response, document
 
 DIMENSIONS = 384
@@ -24,7 +25,7 @@ async def respond(core: Core, body: prompts.Body, abandoned: Callable[[], bool])
     read = [prompts.Prompt(text, text, tokenizer.split(text)) for text in texts]
     for prompt in read:
         prompts.room(core, prompt, None)
-    async for _ in core.decode(1, abandoned):
+    async for _ in core.decode(1, abandoned, [Outputs(len(prompt.tokens), pooled=True) for prompt in read]):
         pass
     data = []
     for index, text in enumerate(texts):

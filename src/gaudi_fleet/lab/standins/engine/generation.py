@@ -13,6 +13,7 @@ from typing import Any
 from . import answers, logprobs, prompts, tokenizer
 from .core import Core
 from .errors import ApiError
+from .middleware import Outputs
 from .prompts import Body
 from .tokenizer import THOUGHT_END
 from .web import Response, document
@@ -42,7 +43,8 @@ class Generation:
     async def respond(self, abandoned: Callable[[], bool]) -> Response:
         delay = 1 if "recompile" in self.core.faults and len(self.prompt.tokens) > 1500 else 0
         steps = len(self.answer.tokens) + (self.answer.finish != "length")  # The end of text is a token too.
-        positions = self.core.decode(steps, abandoned, paced=bool(self.body.get("ignore_eos")), delay=delay)
+        outputs = [Outputs(len(self.prompt.tokens), self.cached, streamed=bool(self.body.get("stream")))]
+        positions = self.core.decode(steps, abandoned, outputs, paced=bool(self.body.get("ignore_eos")), delay=delay)
         if self.body.get("stream"):
             return Response(self._stream(positions), "text/event-stream; charset=utf-8")
         async for _ in positions:

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import arguments, web
+from . import arguments, middleware, web
 from .core import Core
 from .launch import EngineLaunch, acquire_cards, prepare
 from .routes import Routes
@@ -49,7 +49,8 @@ def main() -> int:
 
 async def _serve(launch: EngineLaunch, started: float) -> None:
     core = Core(launch, started, Path(os.environ.get("STANDIN_FAULTS_FILE", "/tmp/standin-faults")))
-    server = web.Server(Routes(core).answer, {"X-Standin-Started": f"{started:.6f}"})
+    app = middleware.wrap(web.application(Routes(core).answer), launch.flags.middleware or ())
+    server = web.Server(app, {"X-Standin-Started": f"{started:.6f}"})
     terminated = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, terminated.set)

@@ -1,4 +1,4 @@
-"""A small HTTP/1.1 server that behaves like vLLM's in keep-alive and in chunked streams."""
+"""A small HTTP/1.1 server that behaves like vLLM's in keep-alive and in chunked streams, and speaks ASGI."""
 
 from __future__ import annotations
 
@@ -7,11 +7,17 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Any
 
 KEEP_ALIVE_SECONDS = 5
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,28 @@ def document(value: object, status: int = 200) -> Response:
     return Response(json.dumps(value, separators=(",", ":")), "application/json", status)
 
 
+def application(answer: Callable[[Request], Awaitable[Response]]) -> App:
+    """Make an ASGI application of a function that answers requests."""
+
+    async def app(scope: Message, receive: Receive, send: Send) -> None:
+        headers, body = _decoded(scope["headers"]), (await receive())["body"]
+        response = await answer(Request(scope["method"], scope["path"], headers, body, scope["abandoned"]))
+        whole = response.body.encode() if isinstance(response.body, str) else b""
+        fields = {"content-type": response.content_type} if response.content_type else {}
+        fields |= {"content-length": str(len(whole))} if isinstance(response.body, str) else {}
+        await send({"type": "http.response.start", "status": response.status, "headers": _encoded(fields)})
+        if not isinstance(response.body, str):
+            async with contextlib.aclosing(response.body) as pieces:
+                async for piece in pieces:
+                    await send({"type": "http.response.body", "body": piece.encode(), "more_body": True})
+        await send({"type": "http.response.body", "body": whole})
+
+    return app
+
+
 class Server:
-    def __init__(self, answer: Callable[[Request], Awaitable[Response]], headers: Mapping[str, str]) -> None:
-        self._answer, self._headers = answer, headers
+    def __init__(self, app: App, headers: Mapping[str, str]) -> None:
+        self._app, self._headers = app, headers
         self._idle: set[asyncio.StreamWriter] = set()
         self.busy = 0
 
@@ -73,31 +98,30 @@ class Server:
         received = time.time()
         first, *lines = head.strip().split("\r\n")
         method, target, protocol = first.split()
-        headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        headers = {name.lower(): value.strip(" \t") for name, _, value in (line.partition(":") for line in lines)}
         if headers.get("expect", "").lower() == "100-continue":
             writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await _body(reader, headers)
-        request = Request(
-            method, target.partition("?")[0], headers, body, lambda: reader.at_eof() or writer.is_closing()
-        )
-        response = await self._answer(request)
         keep_alive = protocol == "HTTP/1.1" and headers.get("connection", "").lower() != "close"
         fields = {**self._headers, "X-Standin-Received": f"{received:.6f}"}
-        fields |= {"content-type": response.content_type} if response.content_type else {}
         fields |= {} if keep_alive else {"connection": "close"}
-        if isinstance(response.body, str):
-            data = response.body.encode()
-            writer.write(_head(response.status, {**fields, "content-length": str(len(data))}))
-            writer.write(b"" if method == "HEAD" else data)
-        else:
-            writer.write(_head(response.status, {**fields, "transfer-encoding": "chunked"}))
-            async with contextlib.aclosing(response.body) as pieces:
-                async for piece in pieces:
-                    data = piece.encode()
-                    writer.write(b"%x\r\n%s\r\n" % (len(data), data))
-                    await writer.drain()
-            writer.write(b"0\r\n\r\n")
-        await writer.drain()
+
+        async def receive() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                fields.update(_decoded(message["headers"]))
+                fields.update({} if "content-length" in fields else {"transfer-encoding": "chunked"})
+                writer.write(_head(message["status"], fields))
+                return
+            data = b"" if method == "HEAD" else message["body"]
+            writer.write(data if "content-length" in fields else b"%x\r\n%s\r\n" % (len(data), data))
+            await writer.drain()
+
+        scope: Message = {"type": "http", "method": method, "path": target.partition("?")[0]}
+        scope |= {"headers": _encoded(headers), "abandoned": lambda: reader.at_eof() or writer.is_closing()}
+        await self._app(scope, receive, send)
         return keep_alive
 
 
@@ -109,6 +133,14 @@ async def _body(reader: asyncio.StreamReader, headers: Mapping[str, str]) -> byt
         chunks.append((await reader.readexactly(length + 2))[:-2])
     await reader.readline()
     return b"".join(chunks)
+
+
+def _encoded(fields: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields.items()]
+
+
+def _decoded(fields: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in fields}
 
 
 def _head(status: int, fields: Mapping[str, str]) -> bytes:
