@@ -23,6 +23,7 @@ def lock_fleet(run: Run) -> None:
     run.hosts.lock(run.owner, run.command)
     _plan_again(run)
     run.locked = True
+    run.deployed, run.balancing = run.proposal.deployed, run.proposal.balancing
     run.changes += _history_lines(run.proposal)
     ledger.write(run, "unfinished", run.proposal.plan.steps)
     # A host that was away when it was held must learn of the hold before a balancer hears of its replicas again.

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from gaudi_fleet.agent.model.ledger import TICK
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
@@ -20,6 +23,13 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
             Problem(name, "is neither a Gaudi host nor a replica", suggest(name, known, "see `gaudi-fleet status`"))
         )
     return known[name]
+
+
+def new_hold(observed: Observed, hold: Hold) -> Hold:
+    """Return the hold, dated later if its maker's clock is so slow that the end of an earlier one would end it too."""
+    while end := next((end for end in observed.hold_record.ended if end.ends(hold)), None):
+        hold = replace(hold, since=(end.at if end.since is None else end.since) + TICK)
+    return hold
 
 
 def covered(observed: Observed, hold: Hold) -> list[ObservedReplica]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.file import File, digest
-from gaudi_fleet.agent.model.replica import Hold, Replica
+from gaudi_fleet.agent.model.replica import Holds, Replica
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.model import Plan
 from gaudi_fleet.plan.observed import Observed
@@ -45,14 +45,10 @@ def unit_changes(observed: Observed, plan: Plan, agent: str) -> dict[str, UnitCh
     return found
 
 
-def missing_holds(observed: Observed) -> Mapping[str, tuple[Hold, ...]]:
-    """Return all the holds of each host whose own copy is outdated, as after a hold made while it was unreachable."""
-    wanted = {hold.host: tuple(each for each in observed.holds if each.host == hold.host) for hold in observed.holds}
-    return {
-        host: holds
-        for host, holds in wanted.items()
-        if host in observed.surveys and set(holds) != set(observed.surveys[host].holds)
-    }
+def missing_holds(observed: Observed) -> Mapping[str, Holds]:
+    """Return the holds of each host whose own copy is outdated, as after a hold made while it was unreachable."""
+    wanted = {host: observed.hold_record.of_host(host) for host in observed.surveys}
+    return {host: own for host, own in wanted.items() if set(own.holds) != set(observed.surveys[host].holds)}
 
 
 def balancer_is_stale(survey: Survey, configuration: Configuration) -> bool:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from gaudi_fleet.agent.model.ledger import Entry, Ledger, Placed, Revision
+from gaudi_fleet.agent.model.ledger import Deployed, Entry, Ledger, Placed, Revision
+from gaudi_fleet.plan import merge
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import Observed, ReplicaKey
-
-HISTORY_KEPT = 1000
 
 
 def placement(
@@ -34,18 +33,63 @@ def placement(
     return tuple(placed[key] for key in sorted(placed))
 
 
-def updated_ledger(observed: Observed, placed: tuple[Placed, ...], revisions: Mapping[str, Revision]) -> Ledger:
-    """Return the ledger with this placement, the observed holds and these revisions.
+def updated_ledger(
+    observed: Observed,
+    placed: tuple[Placed, ...],
+    revisions: Mapping[str, Revision],
+    deployed: Deployed | None = None,
+    balancing: str = "",
+) -> Ledger:
+    """Return the ledger with the observed holds and with what is given here.
 
-    The serial is unchanged, so that the result can be compared with a host's copy. `with_entry` raises it.
+    Nothing is stamped yet, so that the result can be compared with a host's copy.
     """
-    services = {each.replica.service for each in placed}
-    kept = {name: revision for name, revision in {**observed.ledger.revisions, **revisions}.items() if name in services}
-    holds = tuple(sorted(observed.holds, key=lambda hold: (hold.host, hold.replica or "")))
-    return replace(observed.ledger, placed=placed, holds=holds, revisions=kept)
+    ledger, services = observed.ledger, {each.replica.service for each in placed}
+    return replace(
+        ledger,
+        placed=placed,
+        holds=observed.holds,
+        ended_holds=observed.hold_record.ended,
+        revisions={name: each for name, each in {**ledger.revisions, **revisions}.items() if name in services},
+        deployed=deployed or ledger.deployed,
+        balancing=balancing or ledger.balancing,
+    )
 
 
-def with_entry(ledger: Ledger, entry: Entry) -> Ledger:
-    """Add a run to the history, and raise the serial. A run's second entry, at its end, replaces its first."""
-    earlier = (each for each in ledger.history if (each.at, each.owner) != (entry.at, entry.owner))
-    return replace(ledger, serial=ledger.serial + 1, history=(*earlier, entry)[-HISTORY_KEPT:])
+def next_ledger(
+    observed: Observed,
+    entry: Entry,
+    now: float,
+    placed: tuple[Placed, ...],
+    revisions: Mapping[str, Revision],
+    deployed: Deployed | None = None,
+    balancing: str = "",
+) -> Ledger:
+    """Return what a run writes. Its second entry in the history, at its end, replaces its first.
+
+    What the run knows at first hand is stamped even if it is unchanged, since an absent copy may say otherwise.
+    """
+    old, new = observed.ledger, updated_ledger(observed, placed, revisions, deployed, balancing)
+    before, after, stamp = merge.parts_of(old), merge.parts_of(new), old.next_stamp(now)
+    written = [
+        *(part for part in {*before, *after} if before.get(part) != after.get(part)),
+        *(merge.HOST + host for host in observed.topology.gaudi if host in observed.surveys),
+        *(merge.REVISION + service for service in revisions),
+        *(part for part, given in ((merge.DEPLOYED, deployed), (merge.BALANCING, balancing)) if given),
+    ]
+    return replace(
+        new,
+        serial=old.serial + 1,
+        history=merge.merge_history((*old.history, replace(entry, stamp=stamp))),
+        stamps={**old.stamps, **dict.fromkeys(written, stamp)},
+    )
+
+
+def deputies(observed: Observed) -> list[str]:
+    """Return the hosts that may keep a copy for a state host that is away, in the order in which to try them.
+
+    The next run then knows of this one, whichever state hosts it reaches.
+    """
+    others = [host for host in observed.topology.hosts if host not in observed.topology.state_hosts]
+    able = [host for host in others if host in observed.surveys]
+    return sorted(able, key=lambda host: host in observed.held_hosts)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gaudi_fleet.agent.model.ledger import Ledger, newest
-from gaudi_fleet.agent.model.replica import Hold, Phase, Release, Replica, Status
+from gaudi_fleet.agent.model.ledger import Ledger
+from gaudi_fleet.agent.model.replica import Hold, Holds, Phase, Release, Replica, Status
 from gaudi_fleet.agent.model.survey import Survey
+from gaudi_fleet.plan.merge import merge, merge_holds
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,19 @@ class Observed:
 
     @cached_property
     def ledger(self) -> Ledger:
-        """The newest copy of the ledger that is known."""
-        return newest((self.remembered, *(survey.ledger for survey in self.surveys.values())))
+        """All copies of the ledger that are known, merged."""
+        return merge((self.remembered, *(survey.ledger for survey in self.surveys.values())))
 
     @cached_property
+    def hold_record(self) -> Holds:
+        """The holds and their ends from the ledger and from all hosts, since any of them may have missed one."""
+        own = (Holds(survey.holds, survey.ended_holds) for survey in self.surveys.values())
+        return merge_holds((Holds(self.ledger.holds, self.ledger.ended_holds), *own))
+
+    @property
     def holds(self) -> tuple[Hold, ...]:
-        """The holds of the ledger and of all hosts, since a host may have missed one, or the ledger been lost."""
-        found = [*(hold for survey in self.surveys.values() for hold in survey.holds), *self.ledger.holds]
-        return tuple({(hold.host, hold.replica): hold for hold in found}.values())
+        """The holds in force."""
+        return self.hold_record.holds
 
     @cached_property
     def replicas(self) -> tuple[ObservedReplica, ...]:

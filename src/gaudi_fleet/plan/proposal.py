@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
-from gaudi_fleet.agent.model.ledger import Revision
-from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.model.ledger import Deployed, Revision
+from gaudi_fleet.agent.model.replica import Holds
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import firewall, host_files, host_settings, planner, provision, schedule, targets
@@ -24,6 +24,7 @@ from gaudi_fleet.plan.provision import Setup
 from gaudi_fleet.plan.weights import must_fetch
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.firewall import FirewallTable
+from gaudi_fleet.render.protection import protections
 from gaudi_fleet.spec.model import Fleet
 
 T = TypeVar("T")
@@ -38,12 +39,14 @@ class Proposal:
     weights: Mapping[str, tuple[Target, ...]]  # to download
     releases: Mapping[str, tuple[Target, ...]]  # to write
     units: Mapping[str, UnitChanges]
-    holds: Mapping[str, tuple[Hold, ...]]  # that were made while the host could not be reached
+    holds: Mapping[str, Holds]  # that changed while the host could not be reached
     balancers: frozenset[str]  # whose configuration is outdated
     ledgers: frozenset[str]  # the state hosts whose copy of the ledger is outdated
     setup: Setup = field(default_factory=Setup)
     settings: Mapping[str, HostSettings] = field(default_factory=dict)
     firewalls: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # None removes the host's table
+    deployed: Deployed | None = None  # for the ledger; None in a run that does not deploy the fleet file
+    balancing: str = ""  # for the ledger: the description of the balancers' configuration, in a deploy
     tasks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # all of the above, in the plan's wording
 
     @cached_property
@@ -133,7 +136,9 @@ def with_host_work(
     balancers = [host for host in topology.balancers if host in surveys]
     faults = [problem for host in balancers for problem in check_balancer(fleet, observed, host)]
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
-    ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions)
+    record = Deployed(protections(fleet, credentials), configuration.front) if setup else None
+    balancing = configuration.description if setup else ""
+    ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions, record, balancing)
 
     changeable = plan.usable_hosts(observed)
     firewalls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
@@ -162,6 +167,8 @@ def with_host_work(
         units=host_files.unit_changes(observed, plan, agent),
         holds=host_files.missing_holds(observed),
         balancers=frozenset(stale),
+        deployed=record,
+        balancing=balancing,
         ledgers=frozenset(
             host
             for host in topology.state_hosts

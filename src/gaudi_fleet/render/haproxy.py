@@ -46,9 +46,14 @@ class Configuration:
     description: str  # a hash that the running HAProxy reports, which shows what it has really loaded
     servers: tuple[str, ...]
 
+    @property
+    def front(self) -> str:
+        """The hash of all that clients see: services, ports, keys and the certificate."""
+        return self.description.partition("-")[0]
+
     def is_same_for_clients(self, description: str) -> bool:
         """Whether the configuration with that description has the same services, ports, keys and certificate."""
-        return description.partition("-")[0] == self.description.partition("-")[0]
+        return description.partition("-")[0] == self.front
 
 
 def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credentials) -> Configuration:

@@ -32,7 +32,9 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
     """
     wanted = backends(run.fleet, run.observed, pending)
     configuration = haproxy.configuration(run.fleet, wanted, run.secrets.credentials)
-    surveys = dict(run.observed.surveys)
+    surveys, deployed = dict(run.observed.surveys), run.observed.ledger.deployed
+    if deployed and deployed.front == configuration.front:
+        run.balancing = configuration.description
 
     def apply(host: str) -> None:
         current, link = surveys[host].balancer or Balancer(), run.hosts[host]

@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import partial
 
 from gaudi_fleet.agent.jobs.hold import await_drained, put
-from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.model.replica import Hold, Holds
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.host_files import missing_holds
+from gaudi_fleet.plan.merge import merge_holds
 from gaudi_fleet.plan.observed import ObservedReplica
 from gaudi_fleet.run import balancers, ledger, planning
 from gaudi_fleet.run.agent import put_agent
@@ -23,12 +24,11 @@ from gaudi_fleet.run.state import Run
 def hold(run: Run, name: str, reason: str) -> None:
     """Hold the host or replica of this name, and wait until its requests in flight have ended."""
     _lock_and_read(run)
-    new = Hold(*holds.find(run.observed, name), reason, run.owner, time.time())
+    new = holds.new_hold(run.observed, Hold(*holds.find(run.observed, name), reason, run.owner, time.time()))
     covered = holds.covered(run.observed, new)
     holds.check_floor(run.fleet, run.observed, new)
     run.changes.append(f"{name}: held ({reason})")
-    others = [old for old in run.observed.holds if (old.host, old.replica) != (new.host, new.replica)]
-    _write_holds(run, new.host, [*others, new])
+    change_holds(run, new.host, made=[new], ended=_holds_on(run, new.host, new.replica))
     if new.host in run.observed.surveys:
         run.fail(for_each(run, covered, partial(_drain, run)))
     else:
@@ -41,16 +41,16 @@ def unhold(run: Run, name: str) -> None:
     """End the hold on the host or replica of this name, and wait until its replicas are serving again."""
     _lock_and_read(run)
     where = holds.find(run.observed, name)
-    old = next((each for each in run.observed.holds if (each.host, each.replica) == where), None)
-    if old is None:
+    if not (ending := _holds_on(run, *where)):
         host_held = where[0] in run.observed.held_hosts
         raise InputError(
             Problem(name, "has no hold of its own", f"its host has: unhold {where[0]}" if host_held else "")
         )
+    old = ending[0]
     if old.host in run.observed.unreachable:
         raise FleetError(Problem(old.host, run.observed.unreachable[old.host], "it stays held until it can be probed"))
     run.changes.append(f"{name}: no longer held")
-    _write_holds(run, old.host, [each for each in run.observed.holds if each != old])
+    change_holds(run, old.host, ended=ending)
     if any(not balancers.knows(run, existing) for existing in holds.covered(run.observed, old)):
         balancers.configure(run, pending=())
     released = [existing for existing in holds.covered(run.observed, old) if existing.hold is None]
@@ -66,16 +66,23 @@ def _lock_and_read(run: Run) -> None:
         run.hosts[host].call(put, missed)
 
 
-def _write_holds(run: Run, host: str, wanted: Sequence[Hold]) -> None:
-    """Write the fleet's holds to the ledger, and this host's own holds to the host if it answers."""
-    surveys, own = dict(run.observed.surveys), tuple(each for each in wanted if each.host == host)
+def _holds_on(run: Run, host: str, replica: str | None) -> list[Hold]:
+    return [each for each in run.observed.holds if (each.host, each.replica) == (host, replica)]
+
+
+def change_holds(run: Run, host: str, made: Sequence[Hold] = (), ended: Sequence[Hold] = ()) -> None:
+    """Make and end holds of one host: on the host itself if it answers, and then in the ledger."""
+    change = Holds(tuple(made), tuple(each.ended(time.time()) for each in ended))
+    wanted, surveys = merge_holds((run.observed.hold_record, change)), dict(run.observed.surveys)
     if host in surveys:
+        own = wanted.of_host(host)
         put_agent(run, host)
         run.hosts[host].call(put, own)
-        surveys[host] = replace(surveys[host], holds=own)
+        surveys[host] = replace(surveys[host], holds=own.holds, ended_holds=own.ended)
     elif not any(each in surveys for each in run.topology.state_hosts):
         raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
-    run.update(replace(run.observed, surveys=surveys, remembered=replace(run.observed.ledger, holds=tuple(wanted))))
+    remembered = replace(run.observed.ledger, holds=wanted.holds, ended_holds=wanted.ended)
+    run.update(replace(run.observed, surveys=surveys, remembered=remembered))
     ledger.write(run, "unfinished")
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from gevent import Greenlet
 from gevent.lock import Semaphore
 
-from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.ledger import Deployed, Revision
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import Consent, ReplicaStep
@@ -61,6 +61,8 @@ class Run:
         self.began = time.time()
         self._observed = Observed(hosts.topology, {})  # no host has been read yet
         self.revisions: dict[str, Revision] = {}  # of each service's weights
+        self.deployed: Deployed | None = None  # what a deploy asks for, once it has the lock
+        self.balancing = ""  # the description of the configuration that this run last had for the balancers
 
         self.confirmed = False  # a person approves the plan as it was shown, so it must not change afterwards
         self.locked = False  # the lock role has succeeded, so the run may have changed something

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import paths, store
-from ..model.ledger import Ledger
+from ..model.ledger import Ledger, upgraded
 from ..rpc.calls import change, query
 
 
@@ -14,9 +14,10 @@ def read() -> Ledger | None:
     Each host keeps the records of its own replicas, so the next run can rebuild it.
     """
     try:
-        return store.load(Ledger, paths.LEDGER)
+        copy = store.load(Ledger, paths.LEDGER)
     except store.DamagedState:
         return None
+    return copy and upgraded(copy)
 
 
 @change
@@ -25,3 +26,9 @@ def write(ledger: Ledger) -> None:
     if paths.LEDGER.exists() and read() is None:
         paths.LEDGER.replace(paths.LEDGER.with_suffix(".damaged"))
     store.save(paths.LEDGER, ledger)
+
+
+@change
+def remove() -> None:
+    """Delete the copy that this host kept while a state host was away."""
+    paths.LEDGER.unlink(missing_ok=True)

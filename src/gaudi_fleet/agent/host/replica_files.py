@@ -126,4 +126,8 @@ def host_receipts() -> Iterator[Receipt]:
 
 
 def holds() -> tuple[Hold, ...]:
-    return (store.load(Holds, paths.HOLDS) or Holds()).holds
+    return stored_holds().holds
+
+
+def stored_holds() -> Holds:
+    return store.load(Holds, paths.HOLDS) or Holds()

@@ -8,18 +8,18 @@ from .. import paths, store
 from ..host import replica_files
 from ..host.drain import drain, report_streams
 from ..host.replica_files import ReplicaFiles
-from ..model.replica import Hold, Holds
+from ..model.replica import Holds
 from ..rpc.calls import change, job
 
 
 @change
-def put(holds: tuple[Hold, ...]) -> None:
+def put(wanted: Holds) -> None:
     """Replace this host's holds. A replica whose hold ends must pass its probes again."""
-    before = replica_files.holds()
+    before, holds = replica_files.holds(), wanted.holds
     for files in replica_files.all_replicas():
         if any(hold.covers(files.name) for hold in before) and not any(hold.covers(files.name) for hold in holds):
             files.probe_again()  # This comes before the save, so that the gate cannot open in between.
-    store.save(paths.HOLDS, Holds(holds))
+    store.save(paths.HOLDS, wanted)
 
 
 @job

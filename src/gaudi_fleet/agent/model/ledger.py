@@ -1,9 +1,13 @@
-"""The ledger: the fleet's placement, holds, model revisions and history. Every state host has a copy."""
+"""The ledger: the fleet's placement, holds, model revisions, last deploy and history. State hosts have copies."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from .replica import Hold, Replica
+from .protection import Protection
+from .replica import Hold, HoldEnd, Replica
+
+UNFINISHED = "unfinished"  # A run's result until it records how it ended.
+TICK = 0.001  # The least by which a write's stamp exceeds the one before.
 
 
 @dataclass(frozen=True)
@@ -42,21 +46,57 @@ class Entry:
     owner: str
     command: str
     changes: tuple[str, ...]
-    result: str  # This is "unfinished" until the run records how it ended.
+    result: str
     problems: tuple[str, ...] = ()
+    stamp: float = 0  # That of the run's last write. It orders the history.
+    commit: str | None = None  # The git commit of the operator's checkout, if it is one.
+    dirty: bool = False  # Whether that checkout had changes which were not committed.
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """What the last deploy asked for. The fleet file may have been edited since, or be from another checkout."""
+
+    protections: Mapping[str, Protection] = field(default_factory=dict)  # By service.
+    front: str = ""  # The hash of what clients see, with which a balancer's description begins.
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """One copy of the ledger. Each change raises the serial."""
+    """One copy of the ledger. Copies are merged, as `plan/merge.py` says."""
 
-    serial: int = 0
+    serial: int = 0  # Each write raises it. It is 0 only if nothing was ever written.
     placed: tuple[Placed, ...] = ()
     holds: tuple[Hold, ...] = ()
     revisions: Mapping[str, Revision] = field(default_factory=dict)  # By service.
     history: tuple[Entry, ...] = ()
+    ended_holds: tuple[HoldEnd, ...] = ()
+    deployed: Deployed | None = None  # None if the last deploy was by a version that did not record it.
+    balancing: str = ""  # The description of the configuration that the balancers were last to get.
+    stamps: Mapping[str, float] = field(default_factory=dict)  # When each part was last written.
+    as_of: float = 0  # The stamp of the parts that `stamps` leaves out.
+
+    def next_stamp(self, now: float) -> float:
+        """Return the time, unless that is before a write which this copy knows of: operators' clocks disagree."""
+        return max(now, self.history[-1].stamp + TICK) if self.history else now
 
 
-def newest(copies: Iterable[Ledger | None]) -> Ledger:
-    """Return the copy with the highest serial, or the first of several that have it."""
-    return max(filter(None, copies), key=lambda ledger: ledger.serial, default=Ledger())
+def upgraded(ledger: Ledger) -> Ledger:
+    """Give a copy from a version that did not merge its stamps, and the ends of holds that its history tells of."""
+    if not ledger.history or ledger.history[-1].stamp:
+        return ledger
+    history, stamp = [], 0.0
+    for entry in ledger.history:
+        stamp = max(entry.at, stamp + 2 * TICK)
+        history.append(replace(entry, stamp=stamp if entry.result == UNFINISHED else stamp + TICK))
+    last_unholds = {
+        name: entry.at
+        for entry in history
+        for name, _, what in (line.partition(": ") for line in entry.changes)
+        if what == "no longer held"
+    }
+    # A hold that this copy has in force stays so, whatever its maker's clock said.
+    in_force = {hold.name: hold.since for hold in ledger.holds}
+    ends = sorted((min(at, in_force.get(name, at)), name) for name, at in last_unholds.items())
+    ended = tuple(HoldEnd(name, at) for at, name in ends)
+    return replace(ledger, history=tuple(history), ended_holds=ended, as_of=history[-1].stamp)

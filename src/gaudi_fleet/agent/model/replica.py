@@ -70,17 +70,47 @@ class Hold:
     replica: str | None  # None holds the whole host.
     reason: str
     owner: str
-    since: float
+    since: float  # With `name`, this tells a hold from every other.
+    by_heal: bool = False  # `heal` made it, and so may end it.
+
+    @property
+    def name(self) -> str:
+        return self.replica or self.host
+
+    def ended(self, at: float) -> "HoldEnd":
+        return HoldEnd(self.name, at, self.since, self.host, self.by_heal)
 
     def covers(self, replica: str) -> bool:
         return self.replica in (None, replica)
 
 
 @dataclass(frozen=True)
+class HoldEnd:
+    """The record that a hold has ended. It is kept for good, so that no outdated copy can bring the hold back."""
+
+    name: str
+    at: float
+    # Earlier versions noted an end only in the history, with none of the following. It ends all holds made before it.
+    since: float | None = None
+    host: str = ""
+    by_heal: bool = False
+
+    def ends(self, hold: Hold) -> bool:
+        return hold.name == self.name and (hold.since < self.at if self.since is None else hold.since == self.since)
+
+
+@dataclass(frozen=True)
 class Holds:
-    """The content of a host's holds.json."""
+    """The holds in force and those that have ended. A host has its own in holds.json."""
 
     holds: tuple[Hold, ...] = ()
+    ended: tuple[HoldEnd, ...] = ()
+
+    def of_host(self, host: str) -> "Holds":
+        return Holds(
+            tuple(hold for hold in self.holds if hold.host == host),
+            tuple(end for end in self.ended if end.host == host),
+        )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from .firewall import Firewall
 from .image import Contents
 from .job import Holder, JobState
 from .ledger import FileChoice, Ledger
-from .replica import Hold, Release, Status
+from .replica import Hold, HoldEnd, Release, Status
 
 RUNTIME_PACKAGE = "habanalabs-container-runtime"
 
@@ -103,6 +103,7 @@ class Survey:
     releases: Mapping[str, Release] = field(default_factory=dict)
     replicas: tuple[Status, ...] = ()
     holds: tuple[Hold, ...] = ()
+    ended_holds: tuple[HoldEnd, ...] = ()
     jobs: tuple[JobState, ...] = ()  # Only those that are still running.
     machine: Machine = field(default_factory=Machine)
     firewall: Firewall = field(default_factory=Firewall)

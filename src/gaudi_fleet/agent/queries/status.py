@@ -35,7 +35,7 @@ def quick_survey(is_balancer: bool) -> Survey:
     """Return the part of the survey that cannot hang. A deploy's survey begins with this, and adds the rest."""
     # Jobs come first. One that ends while the rest is read then counts as running, and the controller reads again.
     running = tuple(job for job in job_runner.read().values() if not job.done)
-    sockets = network.TcpTable()
+    sockets, holds = network.TcpTable(), replica_files.stored_holds()
     return Survey(
         jobs=running,
         fleet=paths.FLEET_NAME.read_text() if paths.FLEET_NAME.exists() else None,
@@ -44,7 +44,8 @@ def quick_survey(is_balancer: bool) -> Survey:
         listening=tuple(sorted(sockets.listening)),
         balancer=_balancer() if is_balancer else None,
         replicas=replicas.statuses(sockets),
-        holds=replica_files.holds(),
+        holds=holds.holds,
+        ended_holds=holds.ended,
     )
 
 

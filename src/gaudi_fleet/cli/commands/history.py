@@ -5,11 +5,11 @@ from __future__ import annotations
 import click
 
 from gaudi_fleet.agent.host import ledger
-from gaudi_fleet.agent.model.ledger import newest
 from gaudi_fleet.agent.text import moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError
+from gaudi_fleet.plan.merge import merge
 from gaudi_fleet.remote.link import StateTooNew
 
 
@@ -19,13 +19,16 @@ from gaudi_fleet.remote.link import StateTooNew
 def command(inventory: str, as_json: bool) -> None:
     """Show who changed what, when, and with what result."""
     with connect(inventory) as hosts:
-        copies, errors = hosts.each(hosts.topology.state_hosts, lambda name: hosts[name].call(ledger.read))
+        observed, _ = hosts.status()  # Any host may have kept a copy while a state host was away.
+        missing = [host for host in hosts.topology.state_hosts if host not in observed.surveys]
+        copies, errors = hosts.each(missing, lambda name: hosts[name].call(ledger.read))
     problems = [problem for error in errors.values() for problem in error.problems]
-    if not copies or any(isinstance(error, StateTooNew) for error in errors.values()):
+    none_answers = len(errors) == len(hosts.topology.state_hosts)
+    if none_answers or any(isinstance(error, StateTooNew) for error in errors.values()):
         raise FleetError(problems)
     for problem in problems:
         click.echo(f"note: {problem}", err=True)
-    entries = newest(copies.values()).history
+    entries = merge((observed.ledger, *copies.values())).history
     if as_json:
         print_json({"history": entries})
         return

@@ -1,0 +1,21 @@
+"""What stands between a service and the network: its keys, TLS, and the firewall in front of its engines."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Key:
+    """An API key, as people may be told of it."""
+
+    fingerprint: str  # The start of its SHA-256. It is empty if the secret could not be read.
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Protection:
+    """How one service is protected."""
+
+    port: int | None = None  # Its own port on the balancers.
+    keys: tuple[Key, ...] = ()  # Those that open it. With none, it asks for no key.
+    tls: bool = False
+    firewall: bool = False  # Whether `allow_from` asks for one. A service with keys has one in any case.
