@@ -45,13 +45,16 @@ class Lab:
         say: Callable[[str], None] = print,
         bare: bool = False,
         system: System = DEFAULT_SYSTEM,
+        volumes: Sequence[str] = (),
     ) -> None:
         """Boot the hosts and write the project. After `ttl` seconds the lab ends itself.
 
         The Gaudi hosts and the balancers run `system`. The depot and the images always have the default one.
+        Each of their folders in `volumes` is a tmpfs that outlasts a reboot, so that a test can fill it: their other
+        folders are on the machine's own disk.
         """
         machine.require("ip", "mount", "nsenter", "pivot_root", "ssh", "ssh-keygen", "unshare")
-        members = topology(gaudi_hosts, balancers, bare)
+        members = topology(gaudi_hosts, balancers, bare, volumes)
         with _ordinary_umask():
             self._claim_folder()
             rootfs = root_file_system(say)

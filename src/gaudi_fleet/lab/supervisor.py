@@ -23,6 +23,7 @@ from gaudi_fleet.lab.topology import CONTROLLER_ADDRESS, Host, mac_address
 
 # This is how the kernel reports that the first process of a PID namespace asked for a reboot.
 REBOOTED = -signal.SIGHUP
+VOLUME_SIZE = "2g"  # A deploy wants 1 GB to spare. Only what is written takes memory.
 
 
 def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[bytes]:
@@ -76,7 +77,7 @@ def _run_host(state: State, host: Host) -> None:
     indexes: list[int] = []
     status: int = REBOOTED
     try:
-        with _mounted_disk(folder):
+        with _mounted_disk(folder, host.volumes):
             while status == REBOOTED:
                 if host.role == "gaudi":
                     indexes = sysfs.shuffle(indexes)
@@ -98,8 +99,8 @@ def _write_cards(state: State, host: Host, indexes: list[int]) -> None:
 
 
 @contextlib.contextmanager
-def _mounted_disk(folder: Path) -> Iterator[None]:
-    """Mount a host's overlay on `root`, once for all its boots.
+def _mounted_disk(folder: Path, volumes: Sequence[str]) -> Iterator[None]:
+    """Mount a host's overlay on `root`, and its volumes, once for all its boots.
 
     What the kernel does with two overlays on one upper folder is undefined, and a new mount at each boot could not
     know that the last one had gone. A volatile overlay never waits for the machine's disk.
@@ -109,9 +110,12 @@ def _mounted_disk(folder: Path) -> Iterator[None]:
     options = "lowerdir=rootfs,upperdir=disk,workdir=work,volatile"
     machine.run("env", f"--chdir={folder}", "mount", "-t", "overlay", "-o", options, "overlay", "root")
     try:
+        for volume in volumes:
+            options = f"size={VOLUME_SIZE},mode=755,X-mount.mkdir"
+            machine.run("mount", "-t", "tmpfs", "-o", options, "volume", folder / "root" / volume.lstrip("/"))
         yield
     finally:
-        machine.run("umount", folder / "root")
+        machine.run("umount", "--recursive", folder / "root")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gaudi_fleet.lab.standins.hub.main import PORT as HUB_PORT
@@ -14,6 +15,7 @@ class Host:
     role: Literal["gaudi", "balancer", "depot"]
     address: str
     bare: bool = False  # True if it boots without Docker, the `habana` runtime and HAProxy
+    volumes: Sequence[str] = field(default=(), compare=False)  # Folders that are file systems of their own, in memory
 
 
 CONTROLLER_ADDRESS = "10.77.0.1"
@@ -24,10 +26,10 @@ APT_PORT = 8081
 APT = f"http://{DEPOT.address}:{APT_PORT}"
 
 
-def topology(gaudi_hosts: int, balancers: int, bare: bool = False) -> list[Host]:
+def topology(gaudi_hosts: int, balancers: int, bare: bool = False, volumes: Sequence[str] = ()) -> list[Host]:
     return [
-        *(Host(f"gaudi{n:02}", "gaudi", f"10.77.0.{100 + n}", bare) for n in range(1, gaudi_hosts + 1)),
-        *(Host(f"lb{n}", "balancer", f"10.77.0.{10 + n}", bare) for n in range(1, balancers + 1)),
+        *(Host(f"gaudi{n:02}", "gaudi", f"10.77.0.{100 + n}", bare, volumes) for n in range(1, gaudi_hosts + 1)),
+        *(Host(f"lb{n}", "balancer", f"10.77.0.{10 + n}", bare, volumes) for n in range(1, balancers + 1)),
         DEPOT,
     ]
 

@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import json
 import shutil
 import signal
 import socket
@@ -134,3 +135,19 @@ def test_it_needs_a_free_card_for_each_rank(tmp_path):
         fcntl.flock(card, fcntl.LOCK_SH | fcntl.LOCK_NB)
     with pytest.raises(SystemExit, match="synStatus=8"):
         acquire(1)
+
+
+def test_the_engine_records_its_named_requests_and_how_long_it_lived(tmp_path):
+    def recorded():
+        (path,) = tmp_path.glob("*.jsonl")
+        return [json.loads(line) for line in path.read_text().splitlines()]
+
+    with serving(tmp_path, env={"STANDIN_RECORDS": str(tmp_path)}) as engine:
+        engine.send(CHAT, asking("Hello")).close()
+        engine.set_faults("miscount")
+        engine.send(CHAT, asking("Hello"), {"X-Request-Id": "r1"}).close()
+        asked = time.time()
+        until(lambda: recorded()[-1]["at"] > asked)
+    start, request = (event for event in recorded() if event["event"] != "alive")
+    assert start["fingerprint"] == f"{socket.gethostname()}/{engine.port}/unit"
+    assert (request["id"], request["faults"]) == ("r1", ["miscount"])

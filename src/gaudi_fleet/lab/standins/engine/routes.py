@@ -12,6 +12,7 @@ from . import embeddings, prompts, tokenizer
 from .core import Core
 from .errors import ApiError, engine_dead, invalid
 from .generation import Generation
+from .records import Records
 from .web import Request, Response, document
 
 GUARDED = ("/v1", "/v2", "/inference")  # As in vLLM, /invocations needs no key.
@@ -19,7 +20,7 @@ GUARDED = ("/v1", "/v2", "/inference")  # As in vLLM, /invocations needs no key.
 
 class Routes:
     def __init__(self, core: Core) -> None:
-        self.core = core
+        self.core, self.records = core, Records(core)
         self.pages: dict[str, Callable[[], Response]] = {
             "/health": self._health,
             "/ping": self._health,
@@ -35,6 +36,7 @@ class Routes:
 
     async def answer(self, request: Request) -> Response:
         self.core.refresh()
+        self.records.request(request.headers.get("x-request-id"))
         keys, path = self.core.launch.api_keys, request.path
         offered = request.headers.get("authorization")
         if keys and path.startswith(GUARDED) and offered not in [f"Bearer {key}" for key in keys]:
