@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.roles.step import once
+from gaudi_fleet.run import ledger
 from gaudi_fleet.run.balancers import configure
 from gaudi_fleet.run.state import Run
 
@@ -21,6 +22,8 @@ def configure_balancers(run: Run) -> None:
     """Update every balancer, and abort if one that stays outdated would lose the replicas that the rollout moves."""
     plan = run.proposal.plan
     outdated = configure(run, [step for step in plan.steps if step.host not in run.failed])
+    if ledger.note_applied(run) and plan.steps:  # The rollout is long, and this controller may not see its end.
+        ledger.write(run, "unfinished", plan.steps)
     if outdated and any(map(plan.retires, plan.steps)):
         what = "may be serving with an old configuration, and would lose its replicas in this rollout"
         raise FleetError(Problem(host, what, "no replica was touched; deploy again") for host in outdated)

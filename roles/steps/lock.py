@@ -26,6 +26,7 @@ def lock_fleet(run: Run) -> None:
     run.deployed, run.balancing = run.proposal.deployed, run.proposal.balancing
     run.changes += _history_lines(run.proposal)
     ledger.write(run, "unfinished", run.proposal.plan.steps)
+    ledger.write_blueprints(run)
     # A host that was away when it was held must learn of the hold before a balancer hears of its replicas again.
     for host, holds in run.proposal.holds.items():
         run.hosts[host].call(hold.put, holds)

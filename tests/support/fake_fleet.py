@@ -23,7 +23,18 @@ from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.connectors.util import CommandOutput
 
 import gaudi_fleet.roles  # noqa: F401 (imported once, for all forks)
-from gaudi_fleet.agent.host import firewall, haproxy, images, install, ledger, network, provision, systemd, weights
+from gaudi_fleet.agent.host import (
+    blueprints,
+    firewall,
+    haproxy,
+    images,
+    install,
+    ledger,
+    network,
+    provision,
+    systemd,
+    weights,
+)
 from gaudi_fleet.agent.jobs import hold, release, swap
 from gaudi_fleet.agent.model.file import digest
 from gaudi_fleet.agent.model.firewall import Firewall
@@ -76,6 +87,7 @@ class FakeLink:
             ledger.write: lambda new: self._change("ledger", ledger=new),
             ledger.remove: lambda: self._change("ledger", ledger=None),
             hold.put: lambda own: self._change("holds", holds=own.holds, ended_holds=own.ended),
+            blueprints.write: self._blueprints,
             install.put_agent: lambda fleet, name, _: self._change("agent", fleet=fleet, agent=name),
             provision.configure: lambda files, _: self._change("provision", files),
             firewall.apply: self._firewall,
@@ -107,6 +119,10 @@ class FakeLink:
     def _survey(self, is_gaudi, is_balancer, weights_path, peers, pins_drivers):
         resolved = dict.fromkeys(peers.names, ("192.0.2.9",))
         return replace(self._now, firewall=replace(self._now.firewall, resolved=resolved))
+
+    def _blueprints(self, new, needed):
+        ids = {*self._now.blueprints, *(each.release.id for each in new)}
+        self._change("blueprints", blueprints=tuple(sorted(ids.intersection(needed))))
 
     def _firewall(self, files, admitted):
         self._change("firewall", files, firewall=Firewall(present=True, intact=True, admitted=admitted))

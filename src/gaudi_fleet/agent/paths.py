@@ -11,6 +11,7 @@ UNITS = Path("/etc/systemd/system")
 
 AGENT = STATE / "agent.pyz"  # A symbolic link to the current version in AGENTS.
 AGENTS = STATE / "agents"
+BLUEPRINTS = STATE / "blueprints"  # On a state host.
 # This exists from before apt installs a driver until the reboot is scheduled.
 DRIVER_UNFINISHED = STATE / "driver-unfinished"
 GRAPHS = STATE / "graphs"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gaudi_fleet.agent.model.file import File, digest
+from gaudi_fleet.agent.model.file import File
 from gaudi_fleet.agent.model.replica import Holds, Replica
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.plan.model import Plan
@@ -61,4 +61,4 @@ def balancer_is_stale(survey: Survey, configuration: Configuration) -> bool:
 
 def differs(file: File, survey: Survey) -> bool:
     """Whether the host lacks this file, or has it with other content."""
-    return survey.files.get(file.path) != digest(file.content.encode())
+    return survey.files.get(file.path) != file.digest

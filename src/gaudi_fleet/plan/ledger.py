@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from gaudi_fleet.agent.model.absence import Absence
+from gaudi_fleet.agent.model.applied import Applied
 from gaudi_fleet.agent.model.ledger import Deployed, Entry, Ledger, Placed, Revision
 from gaudi_fleet.plan import merge
 from gaudi_fleet.plan.model import ReplicaStep
@@ -39,6 +41,7 @@ def updated_ledger(
     revisions: Mapping[str, Revision],
     deployed: Deployed | None = None,
     balancing: str = "",
+    applied: Applied | None = None,
 ) -> Ledger:
     """Return the ledger with the observed holds and with what is given here.
 
@@ -53,34 +56,39 @@ def updated_ledger(
         revisions={name: each for name, each in {**ledger.revisions, **revisions}.items() if name in services},
         deployed=deployed or ledger.deployed,
         balancing=balancing or ledger.balancing,
+        applied=applied or ledger.applied,
     )
 
 
 def next_ledger(
     observed: Observed,
-    entry: Entry,
+    entry: Entry | None,
     now: float,
     placed: tuple[Placed, ...],
     revisions: Mapping[str, Revision],
     deployed: Deployed | None = None,
     balancing: str = "",
+    applied: Applied | None = None,
+    absences: Mapping[str, Absence] | None = None,
 ) -> Ledger:
     """Return what a run writes. Its second entry in the history, at its end, replaces its first.
 
     What the run knows at first hand is stamped even if it is unchanged, since an absent copy may say otherwise.
     """
-    old, new = observed.ledger, updated_ledger(observed, placed, revisions, deployed, balancing)
+    old, new = observed.ledger, updated_ledger(observed, placed, revisions, deployed, balancing, applied)
+    new = new if absences is None else replace(new, absences=absences)
+    firsthand = {merge.DEPLOYED: deployed, merge.BALANCING: balancing, merge.APPLIED: applied}
     before, after, stamp = merge.parts_of(old), merge.parts_of(new), old.next_stamp(now)
     written = [
         *(part for part in {*before, *after} if before.get(part) != after.get(part)),
         *(merge.HOST + host for host in observed.topology.gaudi if host in observed.surveys),
         *(merge.REVISION + service for service in revisions),
-        *(part for part, given in ((merge.DEPLOYED, deployed), (merge.BALANCING, balancing)) if given),
+        *(part for part, given in firsthand.items() if given),
     ]
     return replace(
         new,
         serial=old.serial + 1,
-        history=merge.merge_history((*old.history, replace(entry, stamp=stamp))),
+        history=merge.merge_history((*old.history, replace(entry, stamp=stamp))) if entry else old.history,
         stamps={**old.stamps, **dict.fromkeys(written, stamp)},
     )
 

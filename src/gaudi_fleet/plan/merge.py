@@ -17,8 +17,8 @@ T = TypeVar("T")
 HISTORY_KEPT = 1000
 
 # The ledger's parts, of which the last write wins. These names are the keys of `Ledger.stamps`.
-DEPLOYED, BALANCING = "deployed", "balancing"
-HOST, REVISION = "host ", "revision "  # Each is followed by a name.
+DEPLOYED, BALANCING, APPLIED = "deployed", "balancing", "applied"
+HOST, REVISION, ABSENCE = "host ", "revision ", "absence "  # Each is followed by a name.
 
 
 def merge(copies: Iterable[Ledger | None]) -> Ledger:
@@ -37,6 +37,8 @@ def merge(copies: Iterable[Ledger | None]) -> Ledger:
         ended_holds=holds.ended,
         deployed=parts.get(DEPLOYED),
         balancing=parts.get(BALANCING, ""),
+        applied=parts.get(APPLIED),
+        absences=_named(ABSENCE, parts),
         stamps={part: stamp for part, stamp in stamps.items() if stamp != as_of},
         as_of=as_of,
     )
@@ -69,7 +71,9 @@ def parts_of(ledger: Ledger) -> dict[str, Any]:
     for placed in ledger.placed:
         hosts[HOST + placed.host] = (*hosts.get(HOST + placed.host, ()), placed)
     revisions = {REVISION + service: revision for service, revision in ledger.revisions.items()}
-    parts = {**hosts, **revisions, DEPLOYED: ledger.deployed, BALANCING: ledger.balancing}
+    absences = {ABSENCE + host: absence for host, absence in ledger.absences.items()}
+    parts: dict[str, Any] = {**hosts, **revisions, **absences}
+    parts |= {DEPLOYED: ledger.deployed, BALANCING: ledger.balancing, APPLIED: ledger.applied}
     return {name: value for name, value in parts.items() if value}
 
 

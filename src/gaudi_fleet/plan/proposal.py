@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+from gaudi_fleet.agent.model.applied import Applied, Blueprint
 from gaudi_fleet.agent.model.ledger import Deployed, Revision
 from gaudi_fleet.agent.model.replica import Holds
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import firewall, host_files, host_settings, planner, provision, schedule, targets
+from gaudi_fleet.plan import deployed, firewall, host_files, host_settings, planner, provision, schedule, targets
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.image import must_be_read
 from gaudi_fleet.plan.host_files import UnitChanges
@@ -47,6 +48,8 @@ class Proposal:
     firewalls: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # None removes the host's table
     deployed: Deployed | None = None  # for the ledger; None in a run that does not deploy the fleet file
     balancing: str = ""  # for the ledger: the description of the balancers' configuration, in a deploy
+    applied: Applied | None = None  # for the ledger, once the balancers have it
+    blueprints: Mapping[str, tuple[Blueprint, ...]] = field(default_factory=dict)  # that state hosts lack
     tasks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # all of the above, in the plan's wording
 
     @cached_property
@@ -138,7 +141,9 @@ def with_host_work(
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
     record = Deployed(protections(fleet, credentials), configuration.front) if setup else None
     balancing = configuration.description if setup else ""
-    ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions, record, balancing)
+    applied = deployed.record(fleet, observed, configuration) if setup else None
+    ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions, record, balancing, applied)
+    blueprints = _non_empty(deployed.missing_blueprints(observed, plan)) if setup else {}
 
     changeable = plan.usable_hosts(observed)
     firewalls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
@@ -169,10 +174,13 @@ def with_host_work(
         balancers=frozenset(stale),
         deployed=record,
         balancing=balancing,
+        applied=applied,
+        blueprints=blueprints,
         ledgers=frozenset(
             host
             for host in topology.state_hosts
-            if host in surveys and surveys[host].ledger != ledger and (ledger.placed or ledger.serial)
+            if host in surveys and (ledger.placed or ledger.serial)
+            if surveys[host].ledger != ledger or host in blueprints
         ),
     )
 

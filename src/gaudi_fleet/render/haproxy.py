@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model.file import File
+from gaudi_fleet.agent.model.applied import Applied
+from gaudi_fleet.agent.model.file import PRIVATE, File
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.model.timers import CHECKS_TO_FALL
 from gaudi_fleet.render import affinity
@@ -36,6 +37,8 @@ class Credentials:
 
     certificate: str | None = field(default=None, repr=False)  # PEM, including the private key
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # the API keys of each service
+    # If this is set, the secrets are only placeholders, and balancers keep the files that this deploy made of them.
+    kept: Applied | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,10 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
         tls=credentials.certificate is not None,
     )
     ports = sorted(f"{name}:{service.port}" for name, service in fleet.services.items())
-    description = f"{_hash(*ports, *(file.content for file in secret))}-{_hash(text, *(file.content for file in maps))}"
+    front = _hash(*ports, *(file.content for file in secret))
+    if kept := credentials.kept:
+        front, secret = kept.front, [File(path, "", PRIVATE, digest) for path, digest in kept.private.items()]
+    description = f"{front}-{_hash(text, *(file.content for file in maps))}"
     files = (
         *secret,
         *maps,

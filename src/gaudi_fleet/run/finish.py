@@ -36,4 +36,6 @@ def tidy(run: Run) -> None:
     run.fail(Problem(host, why) for host, why in run.observed.unreachable.items() if host not in reported)
     if not run.aborted and run.proposal.plan.steps:
         balancers.configure(run, pending=())
+    if not run.aborted:
+        ledger.note_applied(run)
     ledger.write(run, "failed" if run.problems else "done")

@@ -4,26 +4,63 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gaudi_fleet.agent.host import ledger
+from gaudi_fleet.agent.host import blueprints, ledger
+from gaudi_fleet.agent.model.absence import Absence
 from gaudi_fleet.agent.model.ledger import Entry, Ledger
 from gaudi_fleet.errors import FleetError
+from gaudi_fleet.plan import deployed
 from gaudi_fleet.plan.ledger import deputies, next_ledger, placement
 from gaudi_fleet.plan.model import ReplicaStep
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
 
 
 def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
     """Record this run as `unfinished`, `done` or `failed`. Replicas that `pending` steps will start are listed too."""
-    observed = run.observed
     entry = Entry(
         run.began, run.owner, run.command, tuple(run.changes), result, (*map(str, run.problems), *run.warnings)
     )
+    _write(run, entry, pending)
+
+
+def write_absences(run: Run, absences: Mapping[str, Absence]) -> None:
+    """Store what `heal` knows of missing hosts. That alone is no part of the history."""
+    _write(run, None, absences=absences)
+
+
+def write_blueprints(run: Run) -> None:
+    """Give each state host the blueprints of this deploy's releases. One that fails stops nothing."""
+    new, needed = run.proposal.blueprints, deployed.needed_blueprints(run.observed.ledger, run.proposal.plan)
+    _, errors = run.hosts.each(new, lambda host: run.hosts[host].call(blueprints.write, new[host], needed))
+    run.fail(problem for error in errors.values() for problem in error.problems)
+
+
+def note_applied(run: Run) -> bool:
+    """Have the next write record what this run has put into effect, and return whether that is news.
+
+    A deploy counts from the moment when a balancer has its configuration. One that ends earlier has deployed nothing.
+    """
+    if run.kind not in (RunKind.DEPLOY, RunKind.ROLLBACK):
+        return False
+    asked = run.proposal.applied
+    applied = asked if asked and deployed.is_in_effect(asked, run.observed) else run.observed.ledger.applied
+    if applied is None:
+        return False
+    run.applied = deployed.with_running(applied, run.observed)
+    return run.applied != run.observed.ledger.applied
+
+
+def _write(
+    run: Run, entry: Entry | None, pending: Sequence[ReplicaStep] = (), absences: Mapping[str, Absence] | None = None
+) -> None:
+    observed = run.observed
     placed = placement(observed, pending, run.consent.forget)
-    new = next_ledger(observed, entry, time.time(), placed, run.revisions, run.deployed, run.balancing)
+    new = next_ledger(
+        observed, entry, time.time(), placed, run.revisions, run.deployed, run.balancing, run.applied, absences
+    )
     state_hosts = run.topology.state_hosts
     written, errors = run.hosts.each(
         [host for host in state_hosts if host in observed.surveys], partial(_put, run, new)

@@ -67,8 +67,9 @@ def show(run: Run) -> None:
 
 
 def lock_holders(run: Run) -> dict[str, Holder]:
-    """The other runs that held a host's lock when it was read, by host."""
-    return {host: survey.holder for host, survey in run.observed.surveys.items() if survey.holder}
+    """The other runs that held a host's lock when it was read, by host. `heal` gives way, and so is not one."""
+    holders = {host: survey.holder for host, survey in run.observed.surveys.items()}
+    return {host: holder for host, holder in holders.items() if holder and not holder.gives_way}
 
 
 def refuse_if_locked(run: Run) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from gevent import Greenlet
 from gevent.lock import Semaphore
 
+from gaudi_fleet.agent.model.applied import Applied
 from gaudi_fleet.agent.model.ledger import Deployed, Revision
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
@@ -33,6 +34,7 @@ class RunKind(enum.Enum):
     ROLLBACK = "rollback"
     HOLD = "hold"
     UNHOLD = "unhold"
+    HEAL = "heal"
     BENCH = "bench"
     PRUNE = "prune"
     DOCTOR = "doctor"
@@ -62,6 +64,7 @@ class Run:
         self._observed = Observed(hosts.topology, {})  # no host has been read yet
         self.revisions: dict[str, Revision] = {}  # of each service's weights
         self.deployed: Deployed | None = None  # what a deploy asks for, once it has the lock
+        self.applied: Applied | None = None  # what this run has put into effect
         self.balancing = ""  # the description of the configuration that this run last had for the balancers
 
         self.confirmed = False  # a person approves the plan as it was shown, so it must not change afterwards

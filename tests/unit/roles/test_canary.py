@@ -16,7 +16,7 @@ def test_the_canary_starts_once_its_host_has_staged_and_the_window_waits_for_all
     assert {"g1 image", "g1 release", "lb balancer"} <= before_first_swap(project)
     assert not {"g2 release", "g3 release"} & before_first_swap(project)
     assert project.events.index("g3 release") < project.events.index("g2 swap")
-    assert len(project.events) - len(set(project.events)) == 1  # Only the ledger is written twice.
+    assert {event for event in project.events if project.events.count(event) > 1} == {"lb ledger"}
     assert project.upgraded() == GAUDI
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .. import paths, process, store, text
 from ..errors import HostError
-from ..model.file import File
+from ..model.file import File, digest
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
 from . import network, replica_files, systemd
@@ -27,7 +27,7 @@ NO_STATE = b"1\n"  # A state file with only its format version.
 def survey() -> Balancer:
     """Return HAProxy's version, the configuration that it has loaded, and the state of its servers."""
     version = re.search(r"version (\d+\.\d+)", process.attempt("haproxy", "-v").stdout)
-    rows = list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
+    rows = _statistics()
     # A server is named REPLICA:ADDRESS:PORT.
     servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}
     ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
@@ -43,6 +43,7 @@ def survey() -> Balancer:
 @change
 def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     """Validate and load a new configuration, and put the old files back if HAProxy does not take it."""
+    files = tuple(map(_with_content, files))
     _validate(files)
     before = [File(f.path, Path(f.path).read_text(), f.mode) for f in files if Path(f.path).exists()]
     # On a host with replicas, `systemd.converge` moves the link, since it also restarts their gates.
@@ -69,12 +70,27 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
         path.unlink()
 
 
+def server_rows() -> list[dict[str, str]]:
+    """Return HAProxy's statistics for each replica."""
+    return [row for row in _statistics() if ":" in row["svname"]]
+
+
 def save_state() -> None:
     """Save the servers' states before a reload, so that serving replicas stay up.
 
     Before a start no HAProxy answers, and all servers begin as down.
     """
     store.write(SERVER_STATE, _command("show servers state").encode() or NO_STATE)
+
+
+def _with_content(file: File) -> File:
+    """Fill in a file that is to be kept, because the controller does not have the secrets that it is made from."""
+    if not file.kept:
+        return file
+    path = Path(file.path)
+    if not path.exists() or digest(content := path.read_bytes()) != file.kept:
+        raise HostError(f"{path} is not as it was deployed, and only a deploy has the secrets to write it; deploy")
+    return File(file.path, content.decode(), file.mode)
 
 
 def _validate(files: tuple[File, ...]) -> None:
@@ -87,6 +103,10 @@ def _validate(files: tuple[File, ...]) -> None:
         done = process.attempt("haproxy", "-c", "-f", str(Path(folder, paths.BALANCER_CONFIG.name)))
     if done.returncode:
         raise HostError(f"HAProxy refuses the new configuration: {text.last_lines(done.stderr)}")
+
+
+def _statistics() -> list[dict[str, str]]:
+    return list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
 
 
 def _info() -> dict[str, str]:

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+PRIVATE = 0o600  # The mode of a file that is made from secrets.
+
 
 @dataclass(frozen=True)
 class HostFileTexts:
@@ -24,6 +26,11 @@ class File:
     path: str
     content: str
     mode: int = 0o644
+    kept: str = ""  # In place of the content, the hash of what the host has already and is to keep.
+
+    @property
+    def digest(self) -> str:
+        return self.kept or digest(self.content.encode())
 
 
 def digest(content: bytes) -> str:

@@ -28,3 +28,5 @@ class Holder:
     command: str
     since: float
     timeout: float  # The lock frees itself after this many seconds of silence from the controller.
+    gives_way: bool = False  # Whether any run that does not may take the lock from it.
+    pid: int = 0  # The agent's process on this host.

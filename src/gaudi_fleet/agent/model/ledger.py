@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from .absence import Absence
+from .applied import Applied
 from .protection import Protection
 from .replica import Hold, HoldEnd, Replica
 
@@ -73,6 +75,8 @@ class Ledger:
     ended_holds: tuple[HoldEnd, ...] = ()
     deployed: Deployed | None = None  # None if the last deploy was by a version that did not record it.
     balancing: str = ""  # The description of the configuration that the balancers were last to get.
+    applied: Applied | None = None  # None until a version that records it has deployed.
+    absences: Mapping[str, Absence] = field(default_factory=dict)  # By host.
     stamps: Mapping[str, float] = field(default_factory=dict)  # When each part was last written.
     as_of: float = 0  # The stamp of the parts that `stamps` leaves out.
 

@@ -114,3 +114,4 @@ class Survey:
     # The complete folders that hold only chosen files.
     fetched_weights: Mapping[str, Fetched] = field(default_factory=dict)
     reclaimable_weights: Mapping[str, int] = field(default_factory=dict)
+    blueprints: tuple[str, ...] = ()  # The ids of the releases that have one here.

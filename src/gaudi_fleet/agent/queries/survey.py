@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .. import paths, store
-from ..host import cards, disks, docker, firewall, images, provision, systemd, weights
+from ..host import blueprints, cards, disks, docker, firewall, images, provision, systemd, weights
 from ..model.firewall import Peers
 from ..model.replica import Release
 from ..model.survey import Docker, Survey
@@ -27,6 +27,7 @@ def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers, p
         releases={release.id: release for release in store.load_all(Release, paths.RELEASES, "[!.]*/release.json")},
         firewall=firewall.survey(peers),
         graph_caches=disks.graph_cache_sizes(),
+        blueprints=blueprints.present(),
     )
     if is_gaudi:
         found = _with_gaudi_parts(found, weights_path, pins_drivers)

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
+import signal
+from dataclasses import replace
 from typing import IO
 
 from .. import codec, paths, process
 from ..model.job import Holder
 from .calls import unlocked_change
 
+# This ends an agent whose run gives way. The server blocks it during a call, so that no change is left half made.
+GIVE_WAY = signal.SIGUSR1
+LONGEST_CALL = 20  # How long such an agent is waited for, in seconds.
+
 _held: tuple[IO[str], Holder] | None = None
 
 
 @unlocked_change
 def take(me: Holder) -> Holder | None:
-    """Take the lock and return None, or return whoever holds it already. This is how every other change begins."""
+    """Take the lock and return None, or return whoever holds it already. This is how every other change begins.
+
+    A run that gives way loses the lock as if its controller had died, which is safe at any moment.
+    """
     global _held
     paths.RUN.mkdir(exist_ok=True)
     file = open(os.open(paths.LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+")  # noqa: SIM115 (closing it frees the lock)
     if not process.wait_for(lambda: _try_flock(file, fcntl.LOCK_EX), 0.5):  # `holder` takes it for a moment.
-        with file:
-            return _read_holder(file)
+        other = _read_holder(file)
+        if me.gives_way or not other.gives_way or not _take_from(other, file):
+            file.close()
+            return other
+    file.seek(0)
     file.truncate()
-    file.write(codec.dumps(me))
+    file.write(codec.dumps(replace(me, pid=os.getpid())))
     file.flush()
     _held = file, me
     return None
@@ -45,6 +58,13 @@ def is_held() -> bool:
 def timeout() -> float | None:
     """Return how long the controller may stay silent before it loses the lock, or None if it does not hold it."""
     return _held[1].timeout if _held else None
+
+
+def _take_from(other: Holder, file: IO[str]) -> bool:
+    if other.pid > 0:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(other.pid, GIVE_WAY)
+    return bool(process.wait_for(lambda: _try_flock(file, fcntl.LOCK_EX), LONGEST_CALL))
 
 
 def _try_flock(file: IO[str], kind: int) -> bool:

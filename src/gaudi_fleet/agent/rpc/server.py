@@ -20,7 +20,9 @@ def serve() -> None:
     print(f"\n{GREETING}", flush=True)
     while request := sys.stdin.buffer.readline():
         signal.alarm(0)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {lock.GIVE_WAY})
         reply = reply_to(request)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {lock.GIVE_WAY})
         # If the controller goes to sleep or is cut off, SIGALRM ends this process, which frees the lock.
         signal.setitimer(signal.ITIMER_REAL, lock.timeout() or 0)
         print(reply, flush=True)

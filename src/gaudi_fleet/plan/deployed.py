@@ -1,0 +1,125 @@
+"""Makes the ledger's record of what was deployed, and reads a fleet back from it."""
+
+from __future__ import annotations
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gaudi_fleet.agent.model.applied import Applied, Blueprint
+from gaudi_fleet.agent.model.file import PRIVATE
+from gaudi_fleet.agent.model.ledger import Ledger
+from gaudi_fleet.agent.model.replica import Assignment
+from gaudi_fleet.plan.model import Plan, Target
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, Topology
+from gaudi_fleet.plan.targets import hosts_of
+from gaudi_fleet.render.haproxy import Configuration
+from gaudi_fleet.spec import snapshot
+from gaudi_fleet.spec.model import Fleet, Service
+
+
+def record(fleet: Fleet, observed: Observed, configuration: Configuration) -> Applied:
+    """Return the record of deploying this fleet file, which gives the balancers this configuration."""
+    topology, before = observed.topology, observed.ledger.applied
+    # Groups are not recorded, so a service that names one gets the hosts that are in it now.
+    services = {
+        name: service if service.hosts is None else replace(service, hosts=hosts_of(service, topology))
+        for name, service in fleet.services.items()
+    }
+    applied = Applied(
+        fleet=snapshot.take(replace(fleet, services=services)),
+        gaudi=topology.gaudi,
+        balancers=topology.balancers,
+        state_hosts=topology.state_hosts,
+        addresses={host: topology.addresses[host] for host in topology.hosts},
+        front=configuration.front,
+        private={file.path: file.digest for file in configuration.files if file.mode == PRIVATE},
+        running=before.running if before else {},
+    )
+    return with_running(applied, observed)
+
+
+def is_in_effect(applied: Applied, observed: Observed) -> bool:
+    """Whether some balancer shows clients what this record says, or none is running to say otherwise."""
+    loaded = [each.balancer.loaded for each in observed.surveys.values() if each.balancer and each.balancer.loaded]
+    return not loaded or any(description.startswith(applied.front) for description in loaded)
+
+
+def with_running(applied: Applied, observed: Observed) -> Applied:
+    """Return the record with what each service runs now. Held replicas have no say, since deploys pass them by."""
+    found = {}
+    for name in applied.fleet["services"]:
+        unheld = [existing for existing in observed.by_service.get(name, ()) if existing.hold is None]
+        if assignment := running(applied.running.get(name), unheld):
+            found[name] = assignment
+    return replace(applied, running=found)
+
+
+def running(before: Assignment | None, replicas: Sequence[ObservedReplica]) -> Assignment | None:
+    """Return what a service runs, given what it ran `before`.
+
+    That stands for as long as any replica has it, so a rollout that was paused or cut short has changed nothing yet. A
+    rollback counts from its first replica. Only a release that has passed its probes counts.
+    """
+    admitted = [existing.replica.current for existing in replicas if existing.replica.current.since]
+    if not admitted:
+        return before
+    taken_back = max(admitted, key=lambda each: each.since).instead_of
+    candidates = [replace(each, modules=(), since=0) for each in admitted if each.release != taken_back]
+    if before in candidates:
+        return before
+    counts = Counter(each.release for each in candidates)
+    return max(candidates, key=lambda each: (bool(before and each.release == before.release), counts[each.release]))
+
+
+def fleet_of(ledger: Ledger) -> Fleet | None:
+    """Return the fleet as it was last deployed, or None if there is no record that can be read.
+
+    Its secrets and paths are blank, and its services lack their `launch.files`.
+    """
+    try:
+        return snapshot.restore(Fleet, ledger.applied.fleet) if ledger.applied else None
+    except ValueError:
+        return None
+
+
+def topology_of(applied: Applied, inventory: str) -> Topology:
+    """Return the hosts as they were last deployed. `inventory` is its path, for messages."""
+    return Topology(applied.gaudi, applied.balancers, applied.state_hosts, applied.addresses, name=inventory)
+
+
+def missing_blueprints(observed: Observed, plan: Plan) -> dict[str, tuple[Blueprint, ...]]:
+    """Return the blueprints of a deploy's releases that each state host lacks."""
+    targets = [each.target for each in plan.services if each.target]
+    return {
+        host: tuple(_blueprint(each) for each in targets if each.release.id not in observed.surveys[host].blueprints)
+        for host in observed.topology.state_hosts
+        if host in observed.surveys
+    }
+
+
+def needed_blueprints(ledger: Ledger, plan: Plan) -> tuple[str, ...]:
+    """Return the releases that replicas run, are about to run, or could be rolled back to."""
+    assignments = [each for placed in ledger.placed for each in (placed.replica.current, placed.replica.previous)]
+    assignments += ledger.applied.running.values() if ledger.applied else ()
+    assignments += (each.target.assignment for each in plan.services if each.target)
+    return tuple(sorted({each.release for each in assignments if each}))
+
+
+def with_release_of(blueprint: Blueprint, service: Service) -> Service:
+    """Return a service whose engine is the blueprint's, or raise ValueError if the blueprint cannot be read."""
+    then = snapshot.restore(Service, blueprint.service)
+    files = {path: base64.b64decode(content) for path, content in blueprint.files.items()}
+    return replace(
+        service,
+        image=then.image,
+        verified=then.verified,
+        launch=replace(then.launch, files=files),
+        extra_files=then.extra_files,
+    )
+
+
+def _blueprint(target: Target) -> Blueprint:
+    files = {path: base64.b64encode(content).decode() for path, content in target.service.launch.files.items()}
+    return Blueprint(target.release, snapshot.take(target.service), files)

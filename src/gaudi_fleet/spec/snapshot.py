@@ -1,0 +1,48 @@
+"""Converts a fleet or a service to JSON for the ledger, and back.
+
+The conversion follows the dataclasses of `spec.model`, so a new field needs only a default. It leaves out whatever is
+secret, or particular to one checkout: the sources of secrets, paths on the controller, and line numbers.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from gaudi_fleet.spec.model import Secret
+
+T = TypeVar("T")
+
+# Fields that are stored empty, by name. A release's `files` are large, and its blueprint has them.
+EMPTIED: Mapping[str, object] = {"where": "", "notes": [], "missing_files": [], "images": {}, "files": {}}
+
+
+def take(value: object) -> Any:
+    """Return the value as plain JSON. A secret or a path stays in its place, but says nothing."""
+    if isinstance(value, Secret):
+        return {}
+    if isinstance(value, Path):
+        return ""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value):
+        ours = EMPTIED if type(value).__module__ == Secret.__module__ else {}
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: ours[name] if name in ours else take(getattr(value, name)) for name in names}
+    if isinstance(value, Mapping):
+        return {key: take(item) for key, item in value.items()}
+    if isinstance(value, (frozenset, set)):
+        return sorted(map(take, value))
+    if isinstance(value, (tuple, list)):
+        return [take(item) for item in value]
+    return value
+
+
+def restore(kind: type[T], data: object) -> T:
+    """Build a value from what `take` gave, or raise ValueError if the data has another shape."""
+    return TypeAdapter(kind).validate_python(data)
