@@ -8,6 +8,7 @@ import io
 import json
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from gaudi_fleet.agent import codec
@@ -22,9 +23,9 @@ def paths(name: str) -> list[Path]:
     return [Path(f"{name.removesuffix('.json')}.{kind}") for kind in ("json", "csv", "svg")]
 
 
-def check_free(name: str) -> None:
+def check_free(outputs: Iterable[Path]) -> None:
     """Refuse output files that exist or cannot be written. This runs first, so that no hour-long sweep is lost."""
-    for path in paths(name):
+    for path in outputs:
         if os.path.lexists(path):
             raise InputError(Problem(str(path), "exists", "choose another --out"))
         if not os.path.isdir(path.parent) or not os.access(path.parent, os.W_OK):
@@ -37,12 +38,16 @@ def write(name: str, results: Results) -> None:
     """Replace the three files atomically, so that an interrupted sweep leaves whole ones."""
     texts = json.dumps(codec.encode(results), indent=2) + "\n", _csv(results), plot.draw(results)
     for path, text in zip(paths(name), texts, strict=True):
-        temporary = path.with_name(f".{path.name}.new")
-        try:
-            temporary.write_text(text, encoding="utf-8", errors="replace")
-            temporary.replace(path)
-        except OSError as error:
-            raise FleetError(Problem(str(path), f"cannot be written: {error.strerror}")) from None
+        write_whole(path, text)
+
+
+def write_whole(path: Path, text: str) -> None:
+    temporary = path.with_name(f".{path.name}.new")
+    try:
+        temporary.write_text(text, encoding="utf-8", errors="replace")
+        temporary.replace(path)
+    except OSError as error:
+        raise FleetError(Problem(str(path), f"cannot be written: {error.strerror}")) from None
 
 
 def read(path: str) -> Results:

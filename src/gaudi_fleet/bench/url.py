@@ -20,7 +20,7 @@ LISTING_SECONDS = 10
 
 def open_server(url: str, model: str | None, api_key: str | None) -> tuple[BenchTarget, Send]:
     """Ask the server for its models, and return its description and a function that sends it a round."""
-    _check(url)
+    check_url(url)
     transport = Transport(url, api_key)
     try:
         listed = _models(transport)
@@ -35,7 +35,7 @@ def open_server(url: str, model: str | None, api_key: str | None) -> tuple[Bench
     return BenchTarget(url, model, listed.get(model)), Negotiator(partial(_send, transport))
 
 
-def _check(url: str) -> None:
+def check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.path.isascii()

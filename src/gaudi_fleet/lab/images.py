@@ -44,6 +44,7 @@ IMAGES = (
     LabImage("wrong-answers", "v0.30.0", BRANCH_BUILD, faults=("miss-needle", "miscount")),
     LabImage("crashes-at-start", "v0.30.0", BRANCH_BUILD, faults=("crash-at-start",)),
     LabImage("dies-in-a-probe", "v0.30.0", BRANCH_BUILD, faults=("die-on-bad-words",)),
+    LabImage("drifted", "v0.30.0", BRANCH_BUILD, faults=("drift",)),
     LabImage("too-new-transformers", "v0.26.0", "0.26.0", transformers="5.27.1"),
 )
 

@@ -115,6 +115,7 @@ class _Reader:
             image=self.images[entry.image],
             launch=engine.launch,
             probes=engine.suite,
+            reference=engine.reference,
             replicas=entry.replicas,
             port=entry.port,
             hosts=entry.hosts,

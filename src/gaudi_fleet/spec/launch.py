@@ -12,11 +12,11 @@ from gaudi_fleet.spec.environment import check_env, note_unused
 from gaudi_fleet.spec.fix_selection import FixSelection, select
 from gaudi_fleet.spec.hub_models import resolve_hub_models
 from gaudi_fleet.spec.locations import Report, quoted
-from gaudi_fleet.spec.model import COOKBOOK, Launch, Word, expand
+from gaudi_fleet.spec.model import COOKBOOK, Launch, PinnedReference, Word, expand
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
-from gaudi_fleet.spec.probe_selection import choose_suite
+from gaudi_fleet.spec.probe_selection import choose_suite, pin_reference
 from gaudi_fleet.spec.recipe_file import HUB_ID
 from gaudi_fleet.spec.validation import InvalidValue
 
@@ -28,6 +28,7 @@ class Engine:
     launch: Launch
     suite: Suite
     missing_fixes: tuple[str, ...]
+    reference: PinnedReference | None = None
 
 
 def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report: Report) -> Engine:
@@ -66,8 +67,15 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
         bos_tokenizer=_bos_tokenizer(merged, selection, report) if "--tokenizer" not in broken_flags else None,
         files=_files(merged, pack, selection, report, pack_report),
         removed_env=merged.removed_env,
+        versioned_fixes=_versioned_fixes(pack) if pack else (),
     )
-    return Engine(launch, choose_suite(merged, launch, report), selection.missing)
+    suite, reference = pin_reference(choose_suite(merged, launch, report), merged, report)
+    return Engine(launch, suite, selection.missing, reference)
+
+
+def _versioned_fixes(pack: Pack) -> tuple[str, ...]:
+    profiles = {profile for fix in pack.fixes.values() for profile in fix.profiles}
+    return tuple(fix.id for fix in pack.fixes.values() if fix.profiles and set(fix.profiles) != profiles)
 
 
 def _distinct(*names: str) -> tuple[str, ...]:

@@ -75,6 +75,15 @@ class Launch:
     bos_tokenizer: Word | None  # where the BOS step writes, when it runs
     files: Mapping[str, bytes] = field(repr=False)  # the pack's and the recipe's files, by path below $COOKBOOK
     removed_env: frozenset[str] = frozenset()  # the variables that the service sets to null, which get no default
+    versioned_fixes: tuple[str, ...] = ()  # the pack's fixes that some versions of the image need, and others do not
+
+
+@dataclass(frozen=True)
+class PinnedReference:
+    """The file that `probes.drift.reference` names."""
+
+    path: Path  # on the controller
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,7 @@ class Service:
     start_timeout: float = 2 * 3600
     drain_timeout: float = 30 * 60
     extra_files: tuple[str, ...] = ()  # patterns of files to download besides those that vLLM loads
+    reference: PinnedReference | None = None
 
     @property
     def routes_by_prefix(self) -> bool:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gaudi_fleet.agent import probes
 from gaudi_fleet.agent.model.probes import Subject, Suite
+from gaudi_fleet.spec import recipes, reference_file
 from gaudi_fleet.spec.flags import parse_size
 from gaudi_fleet.spec.locations import Report
-from gaudi_fleet.spec.model import Launch
+from gaudi_fleet.spec.model import Launch, PinnedReference
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Options
 from gaudi_fleet.spec.overrides import MergedRecipe
+from gaudi_fleet.spec.validation import InvalidValue
+
+NO_PROMPT_LOGPROBS = "--kv-sharing-fast-prefill"  # With this flag, vLLM refuses prompt_logprobs.
 
 
 def choose_suite(merged: MergedRecipe, launch: Launch, report: Report) -> Suite:
@@ -22,15 +28,42 @@ def choose_suite(merged: MergedRecipe, launch: Launch, report: Report) -> Suite:
             what = "would run as root on the host, and a recipe runs only in the container"
             report.refuse(locations[0] / name / "command", what, "put this probe in the service's `probes`")
             del layers[0][name]
+    # The drift probe needs prompt_logprobs. Where that may kill the engine or is refused, it runs only if it is named.
+    scores_prompts = "prompt-logprobs" in launch.fixes and not merged.options.is_on(NO_PROMPT_LOGPROBS)
+    defaults = {} if scores_prompts or any("drift" in layer for layer in layers) else {"drift": "off"}
     # `choose` stops at the first error. Removing that probe and trying again finds them all.
     while True:
         try:
-            return probes.choose(subject, *layers)
+            return probes.choose(subject, defaults, *layers)
         except probes.SettingError as error:
             layer = _first_wrong_layer(subject, layers, error.probe)
             location = locations[layer] / error.probe
             report.refuse(location / error.setting if error.setting else location, str(error))
             del layers[layer][error.probe]
+
+
+def pin_reference(suite: Suite, merged: MergedRecipe, report: Report) -> tuple[Suite, PinnedReference | None]:
+    """Check the drift probe's entry, and move the file that it names out of the suite, since hosts cannot read it."""
+    drift = suite.running("drift")
+    own = merged.overrides.probes.get("drift")
+    in_recipe = merged.recipe.location / "fleet" / "probes" / "drift"
+    in_service = merged.at("probes", "probes") / "drift"
+    if drift and merged.options.is_on(NO_PROMPT_LOGPROBS):
+        what = f"needs prompt_logprobs, which vLLM refuses with {NO_PROMPT_LOGPROBS}"
+        report.refuse(in_recipe if own is None else in_service, what, "set it to `off`, or drop that flag")
+    pinned = None
+    if drift and "reference" in drift.settings:
+        location = (in_service if isinstance(own, dict) and "reference" in own else in_recipe) / "reference"
+        path = recipes.locate(drift.settings["reference"], [location.file.parent, location.file.parent.parent])
+        try:
+            pinned = PinnedReference(path, reference_file.digest(reference_file.read(path, suite.subject.model)))
+        except InvalidValue as wrong:
+            report.refuse(location, *wrong.args)
+    choices = (
+        replace(choice, settings={key: value for key, value in choice.settings.items() if key != "reference"})
+        for choice in suite.choices
+    )
+    return replace(suite, choices=tuple(choices)), pinned
 
 
 def _first_wrong_layer(subject: Subject, layers: list[dict[str, object]], probe: str) -> int:
@@ -59,6 +92,7 @@ def _subject(merged: MergedRecipe, launch: Launch) -> Subject:
         bos=launch.bos_tokenizer is not None,
         prefix_caching=options.is_on("--enable-prefix-caching", default=True),
         max_seqs=options.count("--max-num-seqs"),
+        chunk=options.count("--max-num-batched-tokens"),
     )
 
 

@@ -35,6 +35,7 @@ class Subject:
     bos: bool = False  # Whether the step that adds a BOS token to the tokenizer runs.
     prefix_caching: bool = True
     max_seqs: int | None = None
+    chunk: int | None = None  # The most tokens of a prompt that one step reads.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Suite:
 
     subject: Subject
     choices: tuple[Choice, ...]
+
+    def running(self, name: str) -> Choice | None:
+        """Return the probe of this name, unless it is off or does not apply."""
+        return next((choice for choice in self.choices if choice.name == name and choice.mode is not Mode.OFF), None)
 
 
 @dataclass(frozen=True)

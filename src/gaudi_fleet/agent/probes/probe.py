@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.probes import Mode, Reading, Subject
-from .failures import HttpError, Inconclusive, InvalidReply, WrongAnswer, excerpt
+from ..model.reference import Reference
+from .failures import HttpError, Inconclusive, InvalidReply, ProbeFailure, WrongAnswer, excerpt
 from .http import Transport
 from .reply import Reply, from_document, from_events
 from .settings import COMMON, Setting
@@ -26,6 +27,19 @@ Prompt = str | list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
+class Yardstick:
+    """What the drift probe compares an engine with. Without a reference, or with an excuse, it records one."""
+
+    reference: Reference | None = None
+    excuse: str = ""  # why a difference from the reference is only reported
+    advice: str = ""  # what the operator can do if a difference is meant
+    leniency: float = 1  # a factor on the limits
+    # This is given the new recording. It returns another replica's, if that is to be the release's reference instead.
+    offer: Callable[[Reference], Reference | None] = lambda recorded: None
+    damage: ProbeFailure | None = None  # how the probe fails, if there should be a reference and it cannot be read
+
+
+@dataclass(frozen=True)
 class ProbeClient:
     """What a probe's check is given: a connection to the engine, the engine's description and the probe's settings."""
 
@@ -33,6 +47,7 @@ class ProbeClient:
     subject: Subject
     settings: Mapping[str, Any]
     live: bool = False  # True if the engine has users, so that a probe must not risk crashing it
+    yardstick: Yardstick = field(default_factory=Yardstick)
 
     @property
     def max_tokens(self) -> int:

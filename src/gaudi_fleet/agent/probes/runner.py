@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ..model.probes import Choice, Mode, Reading, Result, Subject, Suite, Verdict
+from ..model.probes import Choice, Mode, Reading, Result, Suite, Verdict
 from .builtin import probe_for
 from .failures import Inconclusive, InvalidReply, MinorFailure, ProbeFailure, failure_of
 from .http import Transport
 from .liveness import LivenessCheck, blame, may_be_dead
-from .probe import ProbeClient, Scheduling
+from .probe import ProbeClient, Scheduling, Yardstick
 from .retries import in_parallel, with_second_run
 
 CANCEL_POLL_SECONDS = 0.1
@@ -38,6 +38,7 @@ def run(
     report: Callable[[Result], None] | None = None,
     cancelled: Callable[[], bool] | None = None,
     progress: Callable[[str], None] | None = None,
+    yardstick: Yardstick | None = None,
 ) -> tuple[Result, ...]:
     """Run the suite, and return one result for each probe that is on, in the suite's order. No server makes it raise.
 
@@ -45,16 +46,18 @@ def run(
     ended, and `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is
     inconclusive. If the engine dies or hangs, the result of the probe that was running blocks, whatever its mode.
 
-    `progress` gets a line for people before each stage, with the probes that are about to run.
+    `progress` gets a line for people before each stage, with the probes that are about to run. `yardstick` is what
+    the drift probe compares with.
     """
     transport = Transport(url, api_key)
     choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
     liveness = LivenessCheck(transport, suite)
+    client = ProbeClient(transport, suite.subject, {}, live, yardstick or Yardstick())
     results: dict[str, Result] = {}
     skip_reason = ""
 
     def run_stage(stage: Sequence[Choice]) -> tuple[list[Result], str]:
-        attempts = in_parallel(lambda choice: _attempt(transport, suite.subject, choice, live), stage)
+        attempts = in_parallel(lambda choice: _attempt(client, choice), stage)
         concluded = _conclude(attempts, liveness)
         return _skip(stage, "cancelled") if transport.aborted.is_set() else concluded
 
@@ -94,10 +97,10 @@ def _run_cancellable(work: Callable[[], T], transport: Transport, cancelled: Cal
     return outcome[0]
 
 
-def _attempt(transport: Transport, subject: Subject, choice: Choice, live: bool) -> _Attempt:
+def _attempt(client: ProbeClient, choice: Choice) -> _Attempt:
     """Run one probe, and turn its return value or its exception into a result."""
     probe, started = probe_for(choice.name), time.monotonic()
-    check = functools.partial(probe.check, ProbeClient(transport, subject, probe.with_defaults(choice.settings), live))
+    check = functools.partial(probe.check, replace(client, settings=probe.with_defaults(choice.settings)))
     try:
         measured = with_second_run(check) if choice.mode is Mode.BLOCK and probe.second_run else check()
     except Exception as error:

@@ -20,6 +20,7 @@ from gaudi_fleet.bench.progress import ProgressReporter
 from gaudi_fleet.bench.sweep import Send, Sweep
 from gaudi_fleet.bench.url import open_server
 from gaudi_fleet.cli.output import print_json, print_table
+from gaudi_fleet.cli.server import api_key
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
 Server = AbstractContextManager[tuple[BenchTarget, Send]]
@@ -117,12 +118,10 @@ def command(
     """
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     out = out or time.strftime("bench-%Y%m%d-%H%M%S")
-    files.check_free(out)
+    files.check_free(files.paths(out))
     with interrupts.deferred():
         if url and not inventory:
-            if api_key_env and api_key_env not in os.environ:
-                raise InputError(Problem("--api-key-env", f"{api_key_env} is not set"))
-            server: Server = contextlib.nullcontext(open_server(url, model, os.environ.get(api_key_env or "")))
+            server: Server = contextlib.nullcontext(open_server(url, model, api_key(api_key_env)))
         elif inventory and replica and not (url or model or api_key_env):
             server = _hold_replica(inventory, replica, settings.timeout)
         else:

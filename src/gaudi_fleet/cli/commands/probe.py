@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
 from gaudi_fleet.agent import probes
 from gaudi_fleet.agent.model.probes import Mode, Result, Suite, Verdict
+from gaudi_fleet.agent.model.reference import Reference
 from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.probes.builtin.drift import TOKENIZER_REQUEST
+from gaudi_fleet.agent.probes.probe import Yardstick
 from gaudi_fleet.agent.queries.probe import run
 from gaudi_fleet.cli.connect import connect, json_option
 from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.cli.server import api_key, read_reference
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
-from gaudi_fleet.spec import recipe_suite
+from gaudi_fleet.spec.preview import preview
+from gaudi_fleet.spec.reference_file import RECORD_ONE
 
 RUNNING = (Phase.SERVING, Phase.HELD, Phase.FAILED, Phase.STALLED, Phase.PROBING)
 
@@ -30,6 +35,7 @@ RUNNING = (Phase.SERVING, Phase.HELD, Phase.FAILED, Phase.STALLED, Phase.PROBING
 @click.option("--api-key-env", metavar="NAME", help="With --url: the environment variable that holds its key.")
 @click.option("--only", metavar="A,B", help="Run only these probes.")
 @click.option("--fatal", is_flag=True, help="Also run the probes that can kill an unfixed engine.")
+@click.option("--reference", metavar="FILE", type=Path, help="Compare with this file of `gaudi-fleet reference`.")
 @json_option
 def command(
     inventory: str | None,
@@ -40,19 +46,30 @@ def command(
     api_key_env: str | None,
     only: str | None,
     fatal: bool,
+    reference: Path | None,
     as_json: bool,
 ) -> None:
     """Run the gate's probes against the live replicas, or a URL. Any failure exits 1, even one that only warns."""
     names = [name.strip() for name in only.split(",")] if only else None
+    if reference and not fatal:
+        names = [*dict.fromkeys([*(names or ()), "drift"])]
     live = not (fatal or names)  # Assume that the server has users, even when it is given by URL.
     problems: list[Problem] = []
     if url and recipe and not inventory:
-        found = {url: _probe_url(url, _select_probes(recipe_suite(recipe), names), model, api_key_env, live)}
+        engine = preview(recipe).engine
+        suite = _select_probes(engine.suite, names)
+        pinned = engine.reference.path if engine.reference else None
+        trusted = read_reference(reference or pinned, suite.subject.model)
+        found = {url: _probe_url(url, suite, model, api_key_env, live, trusted)}
     elif inventory and not (url or recipe or model or api_key_env):
-        found, problems = _probe_fleet(inventory, service, names, live)
+        found, problems = _probe_fleet(inventory, service, names, live, reference)
     else:
         raise click.UsageError("give either INVENTORY, or --url with --recipe")
 
+    for name, results in found.items():
+        if reference and any(result.request == TOKENIZER_REQUEST for result in results):
+            what = f"was recorded with another tokenizer than {name} has"
+            raise InputError(Problem(str(reference), what, RECORD_ONE))
     passed = not problems and all(result.verdict is Verdict.PASS for results in found.values() for result in results)
     if as_json:
         print_json({"passed": passed, "results": found, "problems": problems})
@@ -61,17 +78,17 @@ def command(
     sys.exit(0 if passed else 1)
 
 
-def _probe_url(url: str, suite: Suite, model: str | None, api_key_env: str | None, live: bool) -> tuple[Result, ...]:
+def _probe_url(
+    url: str, suite: Suite, model: str | None, api_key_env: str | None, live: bool, reference: Reference | None
+) -> tuple[Result, ...]:
     if not (url.startswith(("http://", "https://")) and url.isascii()):
         raise InputError(Problem("--url", f"{url} is not an HTTP address", "write it like http://host:8000"))
-    if api_key_env and api_key_env not in os.environ:
-        raise InputError(Problem("--api-key-env", f"{api_key_env} is not set"))
     suite = replace(suite, subject=replace(suite.subject, model=model or suite.subject.model))
-    return probes.run(url.rstrip("/").removesuffix("/v1"), suite, live=live, api_key=os.environ.get(api_key_env or ""))
+    return probes.run(url, suite, live=live, api_key=api_key(api_key_env), yardstick=Yardstick(reference))
 
 
 def _probe_fleet(
-    inventory: str, service: str | None, names: list[str] | None, live: bool
+    inventory: str, service: str | None, names: list[str] | None, live: bool, reference: Path | None
 ) -> tuple[dict[str, tuple[Result, ...]], list[Problem]]:
     with connect(inventory) as hosts:
         if service and service not in hosts.fleet.services:
@@ -84,13 +101,16 @@ def _probe_fleet(
         if not replicas:
             raise FleetError(Problem(service or inventory, "has no replica to probe", "deploy first"))
         suites = {name: _select_probes(existing.replica.current.suite, names) for name, existing in replicas.items()}
+        models = sorted({suite.subject.model for suite in suites.values()})
+        trusted = {model: read_reference(reference, model) for model in models}
 
         def probe(name: str) -> tuple[Result, ...]:
             existing = replicas[name]
             if existing.status.phase not in RUNNING:
                 raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be probed"))
             with hosts.second_link(existing.host) as link:
-                return link.within(existing.replica.start_timeout).call(run, existing.replica.slot, suites[name], live)
+                call, suite = link.within(existing.replica.start_timeout).call, suites[name]
+                return call(run, existing.replica.slot, suite, live, trusted[suite.subject.model])
 
         found, errors = hosts.each(replicas, probe, parallel=8)
     return found, [problem for error in errors.values() for problem in error.problems]

@@ -10,7 +10,9 @@ import pytest
 
 from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.probes import choose, run
-from gaudi_fleet.agent.probes.builtin import PROBES
+from gaudi_fleet.agent.probes.builtin import PROBES, drift
+from gaudi_fleet.agent.probes.http import Transport
+from gaudi_fleet.agent.probes.probe import Yardstick
 from gaudi_fleet.lab.standins.engine.faults import SYMPTOMS
 from support import REPOSITORY
 from support.standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, serving
@@ -43,16 +45,27 @@ def engines(tmp_path_factory):
         yield {"gemma": gemma, "laguna": laguna, "embedder": embedder}
 
 
+@pytest.fixture(scope="module")
+def yardsticks(engines):
+    """The references that the engines record while they are healthy."""
+    recorded = {}
+    for kind in ("gemma", "laguna"):
+        engines[kind].set_faults()
+        recorded[kind] = Yardstick(drift.record(Transport(engines[kind].url), KINDS[kind].subject))
+    return recorded
+
+
 def test_the_matrix_has_every_probe():
     assert len(MATRIX) >= 41
     assert {probe for _, _, probe, _ in MATRIX} == set(PROBES)
 
 
 @pytest.mark.parametrize(("fault", "kind", "probe", "evidence"), MATRIX)
-def test_a_silent_fault_is_caught_by_the_probe_meant_for_it(engines, fault, kind, probe, evidence):
+def test_a_silent_fault_is_caught_by_the_probe_meant_for_it(engines, yardsticks, fault, kind, probe, evidence):
     engine = engines[kind]
     engine.set_faults(fault)
-    (result,) = run(engine.url, only(KINDS[kind].subject, probe, SETTINGS.get(fault, {})))
+    suite = only(KINDS[kind].subject, probe, {probe: "warn"} if probe == "drift" else {}, SETTINGS.get(fault, {}))
+    (result,) = run(engine.url, suite, yardstick=yardsticks.get(kind))
     assert result.verdict is (Verdict.INCONCLUSIVE if fault == "think-forever" else Verdict.FAIL)
     assert evidence in str(result)
     assert result.request
@@ -62,9 +75,12 @@ def test_a_silent_fault_is_caught_by_the_probe_meant_for_it(engines, fault, kind
 
 @pytest.mark.full
 @pytest.mark.parametrize(("fault", "kind", "probe", "evidence"), MATRIX)
-def test_a_silent_fault_is_caught_in_the_whole_suite_of_a_first_start(engines, fault, kind, probe, evidence):
+def test_a_silent_fault_is_caught_in_the_whole_suite_of_a_first_start(
+    engines, yardsticks, fault, kind, probe, evidence
+):
     engines[kind].set_faults(fault)
-    results = run(engines[kind].url, choose(KINDS[kind].subject, {probe: "block"}, SETTINGS.get(fault, {})))
+    suite = choose(KINDS[kind].subject, {probe: "block"}, SETTINGS.get(fault, {}))
+    results = run(engines[kind].url, suite, yardstick=yardsticks.get(kind))
     assert [evidence in str(result) for result in results if result.probe == probe and result.blocks] == [True]
 
 

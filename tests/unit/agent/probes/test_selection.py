@@ -29,7 +29,7 @@ def chosen(subject, *layers):
     ],
 )
 def test_probes_follow_from_what_the_engine_is(kind, block, warn):
-    modes = {name: choice.mode for name, choice in chosen(kind.subject).items()}
+    modes = {name: choice.mode for name, choice in chosen(kind.subject).items() if choice.mode is not Mode.OFF}
     assert modes == dict.fromkeys(block, Mode.BLOCK) | dict.fromkeys(warn, Mode.WARN)
 
 

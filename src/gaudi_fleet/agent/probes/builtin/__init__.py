@@ -4,6 +4,7 @@ from .. import custom
 from ..probe import Probe
 from . import (
     bos,
+    drift,
     embedding,
     exact,
     health,
@@ -33,7 +34,8 @@ PROBES = {
         vision.PROBE,
         embedding.PROBE,
         warm_up.PROBE,
-        speed.PROBE,  # last, when the graphs are warm
+        speed.PROBE,  # late, when the graphs are warm
+        drift.PROBE,  # last, so that only an engine that has passed the others offers a reference
     )
 }
 

@@ -6,7 +6,7 @@ import json
 import random
 from dataclasses import dataclass, replace
 
-from . import calls, replies, tokenizer
+from . import calls, language, replies, tokenizer
 from .core import Core
 from .prompts import Body, Prompt
 from .tokenizer import BOS, THOUGHT_END
@@ -22,6 +22,7 @@ class Answer:
     reasoning: int = 0  # how many of the tokens the reasoning parser takes, the marker included
     tool: str | None = None  # if set, the other tokens are its arguments
     unparsed: list[str] | None = None  # the tokens as the model wrote them, where a tool parser has changed them
+    predicted: tuple[language.Candidates, ...] = ()  # for each token, if the toy language model wrote them
 
     @property
     def written(self) -> list[str]:
@@ -39,7 +40,7 @@ def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
     least = room if "think-forever" in core.faults else body.get("min_tokens") or 0
     thought = [*THOUGHT, *[" Hmm"] * (least - len(THOUGHT)), THOUGHT_END] if thinks else []
     call = calls.choose(core, body, prompt)
-    if call and (len(thought) + len(tokenizer.split(call.arguments)) >= room or "tool-as-text" in core.faults):
+    if call and (len(thought) + len(tokenizer.split(call.arguments)) >= room or _misses_call(core, body)):
         text = f'<tool_call>{{"name": "{call.name}", "arguments": {call.arguments}}}'
         answer = _cut(thought + tokenizer.split(text), room)
     elif call:
@@ -57,7 +58,19 @@ def to_completion(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
     """Answer a raw prompt. Like the real Gemma 4, the model writes nonsense unless there is exactly one <bos>."""
     if core.launch.model_type == "gemma4" and prompt.tokens[:2].count(BOS) != 1:
         return Answer(["L"] * room, "length")
+    if body.get("logprobs") is not None and not isinstance(body["prompt"], str):  # This client judges numbers.
+        tokens, predicted = language.write(core, body, tokenizer.numbers(prompt.tokens), room)
+        return Answer([*map(tokenizer.piece, tokens)], "length", predicted=predicted)
     return _sample(core, body, prompt, room, [])
+
+
+def _misses_call(core: Core, body: Body) -> bool:
+    """Whether the tool parser leaves this call in the content."""
+    if "flaky-tools" in core.faults and body.get("temperature") != 0:
+        turn: int = core.leftovers.get("calls", 0) + 1
+        core.leftovers["calls"] = turn
+        return turn % 20 == 0
+    return "tool-as-text" in core.faults
 
 
 def _sample(core: Core, body: Body, prompt: Prompt, room: int, thought: list[str]) -> Answer:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from . import answers, logprobs, prompts, tokenizer
-from .core import Core
+from .core import TOKENS_PER_SECOND, Core
 from .errors import ApiError
 from .middleware import Outputs
 from .prompts import Body
@@ -41,8 +41,10 @@ class Generation:
         self.streams_usage = bool((body.get("stream_options") or {}).get("include_usage"))
 
     async def respond(self, abandoned: Callable[[], bool]) -> Response:
-        delay = 1 if "recompile" in self.core.faults and len(self.prompt.tokens) > 1500 else 0
+        delay = 1.0 if "recompile" in self.core.faults and len(self.prompt.tokens) > 1500 else 0
         steps = len(self.answer.tokens) + (self.answer.finish != "length")  # The end of text is a token too.
+        if "slow-seeds" in self.core.faults and self.body.get("ignore_eos") and self.body.get("seed") is not None:
+            delay += steps / TOKENS_PER_SECOND
         outputs = [Outputs(len(self.prompt.tokens), self.cached, streamed=bool(self.body.get("stream")))]
         positions = self.core.decode(steps, abandoned, outputs, paced=bool(self.body.get("ignore_eos")), delay=delay)
         if self.body.get("stream"):
@@ -58,6 +60,8 @@ class Generation:
             raise core.die("AssertionError in the model runner, on a request with prompt_logprobs")
         if "die-on-bad-words" in core.faults and self.body.get("bad_words"):
             raise core.die("IndexError: list index out of range")
+        if "error-when-full" in core.faults and core.pending >= (flags.max_num_seqs or 256):
+            raise ApiError("no free slot", status=500)
         chunked = len(self.prompt.tokens) > (flags.max_num_batched_tokens or 2048)
         in_step = flags.async_scheduling is False and (flags.tensor_parallel_size or 1) > 1
         if "die-on-chunks" in core.faults and chunked and in_step:
@@ -103,6 +107,10 @@ class Generation:
                 yield _event({**self._envelope("chat.completion.chunk", []), **last})
         except ApiError as error:
             yield _event(error.body)
+        except (ConnectionResetError, GeneratorExit):
+            if "die-on-abort" in self.core.faults:
+                self.core.die("KeyError in the model runner, for a request that was aborted")
+            raise
         yield "data: [DONE]\n\n"
 
     def _chunks(self, position: int) -> Iterator[Json]:
@@ -118,7 +126,7 @@ class Generation:
         # A token that a parser swallows gets a chunk only if its id is wanted.
         for delta in deltas or ([{}] if self.body.get("return_token_ids") else []):
             said = {"delta": delta} if self.chat else {"text": "".join(pieces)}
-            choice = {"index": 0, **said, "logprobs": self._logprobs(pieces) if pieces else None}
+            choice = {"index": 0, **said, "logprobs": self._logprobs(pieces, position) if pieces else None}
             choice |= {"finish_reason": answer.finish, "stop_reason": None} if last else {"finish_reason": None}
             signed = {"system_fingerprint": self.core.launch.fingerprint} if last and not self.streams_usage else {}
             yield {**self._envelope(kind, [{**choice, "token_ids": self._ids(written)}]), **signed}
@@ -143,10 +151,10 @@ class Generation:
     def _call(self, function: Json) -> Json:
         return {"id": self.id.replace("-", "-tool-"), "type": "function", "function": function}
 
-    def _logprobs(self, pieces: list[str]) -> Json | None:
-        return (
-            logprobs.of_chat(self.core, self.body, pieces) if self.chat else logprobs.of_completion(self.body, pieces)
-        )
+    def _logprobs(self, pieces: list[str], start: int = 0) -> Json | None:
+        if self.chat:
+            return logprobs.of_chat(self.core, self.body, pieces)
+        return logprobs.of_completion(self.body, pieces, self.answer.predicted[start : start + len(pieces)])
 
     def _envelope(self, kind: str, choices: list[Json]) -> Json:
         kind = kind if self.chat else "text_completion"

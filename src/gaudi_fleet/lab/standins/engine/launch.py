@@ -9,6 +9,7 @@ import importlib.util
 import json
 import os
 import socket
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,7 @@ class EngineLaunch:
     api_keys: tuple[str, ...]
     fixes: tuple[str, ...] | None  # those that are applied, or None if there is no skeleton of vLLM to fix
     faults: frozenset[str]
+    weights: int = 0  # a checksum, so that other weights give other numbers
 
 
 def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLaunch:
@@ -73,6 +75,7 @@ def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLau
         api_keys=tuple(key for key in flags.api_key or [os.environ.get("VLLM_API_KEY")] if key),
         fixes=fixes,
         faults=frozenset(wrong if fixes is None else wrong | faults.symptoms(model_type, fixes)),
+        weights=zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(model).glob("*.safetensors")))),
     )
 
 

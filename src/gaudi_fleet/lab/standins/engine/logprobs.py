@@ -1,12 +1,16 @@
-"""Making up logprobs. The chosen token has nine tenths of the probability, and each runner-up half of the rest."""
+"""Making up logprobs. Those of a prompt come from the toy language model, as do those of the tokens that it wrote.
+
+Any other token has nine tenths of the probability, and each runner-up half of the rest.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from . import tokenizer
+from . import language, tokenizer
 from .core import Core
 from .errors import ApiError
 from .prompts import Body
@@ -32,23 +36,43 @@ def of_chat(core: Core, body: Body, pieces: Sequence[str]) -> dict[str, Any] | N
     return {"content": positions}
 
 
-def of_completion(body: Body, pieces: Sequence[str]) -> dict[str, Any] | None:
+def of_completion(body: Body, pieces: Sequence[str], predicted: Sequence[language.Candidates]) -> dict[str, Any] | None:
     if body.get("logprobs") is None:
         return None
-    others = {tokenizer.piece(token): logprob for token, logprob in RUNNERS_UP[: max(0, body["logprobs"] - 1)]}
+
+    def name(token: int) -> str:
+        return f"token_id:{token}" if body.get("return_tokens_as_token_ids") else tokenizer.piece(token)
+
+    tokens = tokenizer.numbers(pieces)
+    candidates = predicted or [((token, BEST), *RUNNERS_UP) for token in tokens]
+    chosen = [(token, dict(its)[token]) for token, its in zip(tokens, candidates, strict=True)]
     return {
         "text_offset": [len("".join(pieces[:index])) for index in range(len(pieces))],
-        "token_logprobs": [BEST] * len(pieces),
-        "tokens": list(pieces),
-        "top_logprobs": [{piece: BEST, **others} for piece in pieces],
+        "token_logprobs": [logprob for _, logprob in chosen],
+        "tokens": [*map(name, tokens)],
+        "top_logprobs": [
+            {name(token): logprob for token, logprob in (own, *its[: body["logprobs"]])}
+            for own, its in zip(chosen, candidates, strict=True)
+        ],
     }
 
 
 def of_prompt(core: Core, body: Body, pieces: Sequence[str]) -> list[Any] | None:
     if body.get("prompt_logprobs") is None or "no-prompt-logprobs" in core.faults:
         return None
-    rows = [{str(tokenizer.number(piece)): {"logprob": BEST, "rank": 1, "decoded_token": piece}} for piece in pieces]
-    return [None, *rows[1:]]
+    tokens, top = tokenizer.numbers(pieces), body["prompt_logprobs"]
+    return [None, *(_row(tokens[at], language.predict(core, tokens, at), top) for at in range(1, len(tokens)))]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _row(fed: int, candidates: language.Candidates, top: int) -> dict[str, Any]:
+    """Describe a token of a prompt, and the `top` likeliest in its place."""
+    ranked = {token: (logprob, rank) for rank, (token, logprob) in enumerate(candidates, 1)}
+    shown = {token: ranked.get(token, (UNLIKELY, 1000)) for token in (fed, *list(ranked)[:top])}
+    return {
+        str(token): {"logprob": logprob, "rank": rank, "decoded_token": tokenizer.piece(token)}
+        for token, (logprob, rank) in shown.items()
+    }
 
 
 def _top(core: Core, body: Body, chosen: int) -> list[tuple[int, float]]:
@@ -59,6 +83,9 @@ def _top(core: Core, body: Body, chosen: int) -> list[tuple[int, float]]:
         turn = core.leftovers["lists"] = core.leftovers.get("lists", 0) + 1
         if turn % 3 == 0:
             return top[:2] if turn % 2 else [*top[:-1], (1 << 32, UNLIKELY)]
+    if "rare-bad-logprobs" in core.faults:
+        turn = core.leftovers["lists"] = core.leftovers.get("lists", 0) + 1
+        return top if turn % 300 else top[:2]
     if "nan-logprobs" in core.faults:
         return [*top[:-1], (299, math.nan)]
     return top[:1] + top[:0:-1] if "unordered-logprobs" in core.faults else top

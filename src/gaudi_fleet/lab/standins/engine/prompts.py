@@ -87,6 +87,11 @@ def check_parameters(core: Core, body: Body) -> None:
         raise _out_of_range(
             f"Requested sample logprobs of {top}, which is greater than max allowed: 20", "logprobs", top
         )
+    if body.get("prompt_logprobs") and core.launch.flags.kv_sharing_fast_prefill:
+        raise ApiError(
+            "--kv-sharing-fast-prefill produces incorrect logprobs for prompt tokens, please disable it when the "
+            "requests need prompt logprobs"
+        )
     offered = [tool["function"]["name"] for tool in body.get("tools") or ()]
     if isinstance(choice, dict) and choice["function"]["name"] not in offered:
         message = "The tool specified in `tool_choice` does not match any of the specified `tools`"

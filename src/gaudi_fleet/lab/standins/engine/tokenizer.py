@@ -41,4 +41,7 @@ def numbers(pieces: Sequence[str]) -> list[int]:
 
 
 def piece(token: int) -> str:
-    return _pieces.get(token, f"<unused{token}>")
+    if token not in _pieces:
+        _pieces[token] = f"<unused{token}>"
+        _FIXED[_pieces[token]] = token
+    return _pieces[token]

@@ -1,0 +1,120 @@
+"""The `drift` probe: the engine's numbers must equal a reference's, but for the noise that the reference showed.
+
+Prefill is judged by feeding the engine the reference's tokens. Decoding is judged by feeding it its own.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ...model.probes import Mode, Subject
+from ...model.reference import Passage, Reference
+from ..failures import MinorFailure, ProbeFailure
+from ..http import Transport
+from ..numerics.forcing import Forcing
+from ..numerics.judging import describe, excesses, pooled
+from ..probe import Probe, ProbeClient, Scheduling
+from ..settings import Setting, text
+
+TOKENIZER_REQUEST = "/tokenize of a sample text"
+# An engine whose decoding is this far from its own prefill is broken, or too noisy for its reference to catch much.
+LOUDEST_MARGIN = 0.05
+PREFILL_SUSPECT = "the image, the flags or a card"
+DECODING_SUSPECT = "decoding, since prefill agrees: the KV cache, a sliding window or a card"
+
+
+def check(client: ProbeClient) -> str:
+    yardstick, engine = client.yardstick, Forcing(client)
+    tolerance, reference = client.settings["tolerance"] * yardstick.leniency, yardstick.reference
+    if reference and not yardstick.excuse:
+        _require_tokenizer(engine, reference, yardstick.advice)
+        own = engine.write({passage.name: passage.prompt for passage in reference.passages})
+        return _compare(engine, reference, own, tolerance, yardstick.advice)
+
+    recorded = engine.record()
+    if agreed := yardstick.offer(recorded):
+        return _compare(engine, agreed, recorded.passages, tolerance, yardstick.advice)
+    if yardstick.damage:
+        raise yardstick.damage
+    require_steady(recorded)
+    if not reference:
+        return f"no reference to compare with; against itself, {summary(recorded)}"
+    try:
+        _require_tokenizer(engine, reference, "")
+        found = _compare(engine, reference, recorded.passages, tolerance, "")
+    except ProbeFailure as failure:
+        if type(failure) is not ProbeFailure:  # The engine gave no valid reply, which nothing excuses.
+            raise
+        found = str(failure)
+    return f"only reported, since {yardstick.excuse}: {found}"
+
+
+def record(transport: Transport, subject: Subject) -> Reference:
+    """Record a reference outside a run of the probes."""
+    return Forcing(ProbeClient(transport, subject, PROBE.with_defaults({}))).record()
+
+
+def summary(reference: Reference) -> str:
+    """Describe the noise that a reference's writer showed against itself."""
+    noise = pooled(passage.noise for passage in reference.passages)
+    return f"{describe(noise)} over {noise.tokens} tokens"
+
+
+def require_steady(recorded: Reference) -> None:
+    """Warn of an engine that disagrees even with itself."""
+    if pooled(passage.noise for passage in recorded.passages).margin > LOUDEST_MARGIN:
+        wanted, suspect = f"a margin under {LOUDEST_MARGIN}", "decoding, or a coarse KV cache"
+        raise MinorFailure("its own tokens, fed back", wanted, summary(recorded), suspect)
+
+
+def _require_tokenizer(engine: Forcing, reference: Reference, advice: str) -> None:
+    if engine.tokenizer != reference.tokenizer:
+        suspect = f"--tokenizer or the image{advice and '; '}{advice}"
+        raise ProbeFailure(TOKENIZER_REQUEST, f"the tokens of {reference.source}", "another tokenizer's", suspect)
+
+
+def _compare(engine: Forcing, reference: Reference, own: Sequence[Passage], tolerance: float, advice: str) -> str:
+    """Judge prefill and then decoding against the reference's noise. `own` is what this engine has written."""
+    noise = {passage.name: passage.noise for passage in reference.passages}
+    prefill, decoding = engine.distances(reference.passages), {passage.name: passage.noise for passage in own}
+    if not prefill:
+        raise ProbeFailure(f"the tokens of {reference.source}", "room for one passage", "none", "--max-model-len")
+    stages = (
+        (f"the tokens of {reference.source}", reference.passages, prefill, PREFILL_SUSPECT),
+        (f"its own tokens, fed back, against the noise of {reference.source}", own, decoding, DECODING_SUSPECT),
+    )
+    for request, passages, found, suspect in stages:
+        for excess in excesses(found, noise, tolerance):
+            fed = (passage for passage in passages if passage.name in found)
+            worst = max(fed, key=lambda passage: (found[passage.name].margin, found[passage.name].shift))
+            raise ProbeFailure(
+                f"{request} ({excess.passages}, {excess.found.tokens} tokens)",
+                f"at worst {describe(excess.limit)}",
+                f"{describe(excess.found)}; the worst passage is {worst.name!r}, where {engine.worst_place(worst)}",
+                f"{suspect}{advice and '; '}{advice}",
+            )
+    in_prefill, in_decoding = pooled(prefill.values()), pooled(decoding.values())
+    return (
+        f"{describe(in_prefill)} over {in_prefill.tokens} tokens of {reference.source}; "
+        f"in decoding, {describe(in_decoding)}"
+    )
+
+
+def _factor(value: object) -> float:
+    if not re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,3}", str(value)) or not float(str(value)):
+        raise ValueError("a factor above 0, such as 2 for twice the usual limits")
+    return float(str(value))
+
+
+PROBE = Probe(
+    "drift",
+    "the reference's numbers, within its noise",
+    check,
+    mode=Mode.OFF,
+    # The controller reads the file that `reference` names, and takes that setting out of the suite.
+    settings={"reference": Setting(text), "tolerance": Setting(_factor, 1.0)},
+    scheduling=Scheduling.ALONE,
+    fatal=True,
+    crashes_without=("prompt-logprobs", "logits-empty-guard"),
+)

@@ -1,0 +1,26 @@
+"""What the commands that take a server's `--url` have in common."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from gaudi_fleet.agent.model.reference import Reference
+from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.spec import reference_file
+from gaudi_fleet.spec.validation import InvalidValue
+
+
+def api_key(variable: str | None) -> str | None:
+    """Return the key that `--api-key-env` names, if it was given."""
+    if variable and variable not in os.environ:
+        raise InputError(Problem("--api-key-env", f"{variable} is not set"))
+    return os.environ.get(variable or "")
+
+
+def read_reference(path: Path | None, model: str) -> Reference | None:
+    """Return the reference in the file that `--reference` names, if it was given."""
+    try:
+        return reference_file.read(path, model) if path else None
+    except InvalidValue as wrong:
+        raise InputError(Problem("--reference", *wrong.args)) from None
