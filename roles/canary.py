@@ -21,6 +21,8 @@ OVERTAKEN = STEPS[STEPS.index(ROLES["image"][0]) : STEPS.index(ROLES["rollout"][
 def start_early(run: Run) -> None:
     """Stage the hosts of the rollout's first steps, update the balancers, and start those steps in the background."""
     plan = run.proposal.plan
+    if plan.on_trial:  # A trial needs the new agent on each of its hosts, and comes before any step.
+        return
     if not (hosts := head_start_hosts(run.proposal, run.observed, run.failed)):
         return
     for step in OVERTAKEN:

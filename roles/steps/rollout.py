@@ -5,6 +5,7 @@ from __future__ import annotations
 from gaudi_fleet.plan import schedule
 from gaudi_fleet.report.rollout import unfinished
 from gaudi_fleet.roles.step import once
+from gaudi_fleet.run import trials
 from gaudi_fleet.run.replicas import BackgroundSteps
 from gaudi_fleet.run.state import Run
 
@@ -13,6 +14,7 @@ from gaudi_fleet.run.state import Run
 def roll_out(run: Run) -> None:
     plan, background = run.proposal.plan, BackgroundSteps(run)
     progress = schedule.RolloutProgress(running={step.name for step in run.in_flight.values()})  # an early canary
+    progress.halted |= trials.not_passed(run)
     progress.give_up_on(plan, run.failed)
     for step in schedule.roll_out(plan, progress, background):
         background.start(step)

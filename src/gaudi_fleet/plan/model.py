@@ -21,6 +21,7 @@ class Consent:
     insist: frozenset[str] = frozenset()  # services that may get a release that was rolled back
     forget: frozenset[str] = frozenset()  # hosts that have left the inventory, whose replicas may be forgotten
     reboot: frozenset[str] = frozenset()  # hosts and groups that may reboot, for a new driver
+    expose: frozenset[str] = frozenset()  # services that may lose their last key, their TLS or their firewall
 
     @classmethod
     def parse(cls, data: Iterable[str]) -> Consent:
@@ -90,6 +91,17 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """New settings that a service's running replicas get only once their engines have passed them."""
+
+    records: Mapping[ReplicaKey, Replica]  # as they will then be
+
+    @property
+    def hosts(self) -> set[str]:
+        return {key.host for key in self.records}
+
+
+@dataclass(frozen=True)
 class ServicePlan:
     """One service's steps, and what the plan tells the operator about them."""
 
@@ -103,6 +115,7 @@ class ServicePlan:
     notes: tuple[str, ...] = ()
     lowest: int = 0  # the fewest replicas that will be serving during the run
     estimate: float | None = None  # the rollout's duration in seconds; None if no earlier start was timed
+    trial: Trial | None = None  # it must succeed before any of the steps begins
 
 
 @dataclass(frozen=True)
@@ -119,6 +132,11 @@ class Plan:
     @cached_property
     def steps(self) -> tuple[ReplicaStep, ...]:
         return tuple(step for service in self.services for step in service.steps)
+
+    @cached_property
+    def on_trial(self) -> Mapping[ReplicaKey, Replica]:
+        """The records of all services that await a trial."""
+        return {key: new for each in self.services if each.trial for key, new in each.trial.records.items()}
 
     def retires(self, step: ReplicaStep) -> bool:
         """Whether the step starts a replica on new ports, so that another replica can then be removed."""

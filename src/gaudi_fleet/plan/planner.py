@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.model.replica import Replica
@@ -10,8 +10,8 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan import forecast, preflight
-from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
+from gaudi_fleet.plan import forecast, preflight, trials
+from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target, Trial
 from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.plan.placement import HostCapacity
 from gaudi_fleet.plan.replica_steps import ServicePlanner
@@ -55,6 +55,7 @@ def plan(
     not_permitted = [
         name for name in gone if name not in consent.remove and not all(each.hold for each in observed.by_service[name])
     ]
+    refusals += trials.hasty_checks(fleet, observed)
     if refusals := [*(_removal_not_permitted(fleet, name, observed) for name in not_permitted), *refusals]:
         raise InputError(refusals)
 
@@ -67,6 +68,7 @@ def plan(
         *(_unreachable(host, why) for host, why in observed.unreachable.items() if host not in observed.held_hosts),
         *withheld.values(),
         *map(_too_few_cards, short),
+        *(problem for each in planners for problem in trials.short_start_timeouts(each.target, each.replicas)),
         *(_cannot_resize(planner, existing.key) for planner in planners for existing in planner.stuck),
         *(
             why_blocked(each, observed.by_service[each.name], observed.topology.name)
@@ -74,11 +76,17 @@ def plan(
             if each.name in blocked
         ),
     )
+    usable = [host for host in capacities if host not in failures]
+    on_trial = {planner.target.service.name: _trial(planner, usable) for planner in planners}
+    forecasts = [
+        trials.with_forecast(replace(forecast.describe(each, observed), trial=on_trial.get(each.name)), observed)
+        for each in services
+    ]
     planned = Plan(
-        services=tuple(forecast.describe(each, observed) for each in services),
-        records=_records(planners, (host for host in capacities if host not in failures)),
+        services=tuple(service for service, _ in forecasts),
+        records=_records(planners, usable),
         failed_hosts=frozenset(failures),
-        problems=problems,
+        problems=(*problems, *(problem for _, problem in forecasts if problem)),
     )
     return replace(
         planned,
@@ -151,13 +159,24 @@ def _only(service: ServicePlan, possible: set[str]) -> ServicePlan:
 
 
 def _records(planners: Sequence[ServicePlanner], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:
-    """Return, for each of these hosts, the replica records whose settings change with no restart."""
+    """Return, for each of these hosts, the replica records whose settings change with no restart and no trial."""
     found: dict[str, tuple[Replica, ...]] = dict.fromkeys(hosts, ())
     for planner in planners:
         for existing in planner.replicas:
-            if existing.host in found and (record := planner.record(existing.replica)) != existing.replica:
+            record = trials.cautious(existing.replica, planner.record(existing.replica))
+            if existing.host in found and record != existing.replica:
                 found[existing.host] += (record,)
     return {host: records for host, records in found.items() if records}
+
+
+def _trial(planner: ServicePlanner, hosts: Container[str]) -> Trial | None:
+    """Return the trial that a service's new settings need, if a serving replica can take it.
+
+    Otherwise a replica gets them when a step next starts or probes it, or in a later run.
+    """
+    wanted = ((each, planner.record(each.replica)) for each in planner.replicas if each.host in hosts)
+    trial = Trial({each.key: record for each, record in wanted if trials.cautious(each.replica, record) != record})
+    return trial if trials.candidates(trial, planner.replicas) else None
 
 
 def _rolled_back(target: Target, observed: Observed, consent: Consent) -> Problem | None:

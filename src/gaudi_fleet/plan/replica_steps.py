@@ -11,6 +11,7 @@ from functools import cached_property
 from gaudi_fleet.agent.model.replica import Assignment, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
+from gaudi_fleet.plan import trials
 from gaudi_fleet.plan.model import ReplicaStep, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
 from gaudi_fleet.plan.placement import HostCapacity, Place, places
@@ -56,6 +57,7 @@ class ServicePlanner:
         self._outdated = (
             [] if target.rollback else [existing for existing in self.replicas if not self._is_current(existing)]
         )
+        self._too_slow = {each.replica.name for each in self.replicas if trials.outlasts(each, target.service)}
         self._releases, self._topology = observed.releases, observed.topology
         self._previous = next(filter(None, (self._fallback(existing.replica) for existing in self.replicas)), None)
 
@@ -75,7 +77,8 @@ class ServicePlanner:
             if existing.host in self.capacities and not existing.serving:
                 if self._is_current(existing):
                     record = self.record(existing.replica)
-                    self.steps.append(ReplicaStep(StepKind.RESUME, existing.host, record, record, repair=True))
+                    before = trials.cautious(existing.replica, record)  # It is restored if the new probes fail.
+                    self.steps.append(ReplicaStep(StepKind.RESUME, existing.host, before, record, repair=True))
                 else:
                     self._swap(existing)
 
@@ -121,7 +124,8 @@ class ServicePlanner:
             current = replace(
                 self.target.assignment, modules=current.modules, since=current.since, instead_of=instead_of
             )
-        timeouts = service.start_timeout, service.drain_timeout
+        start_timeout = replica.start_timeout if replica.name in self._too_slow else service.start_timeout
+        timeouts = start_timeout, service.drain_timeout
         return Replica(replica.name, replica.service, replica.slot, current, replica.previous, *timeouts, self.timers)
 
     def _choose(
@@ -162,7 +166,10 @@ class ServicePlanner:
             return
         capacity.take(place)
         current = replace(self.target.assignment, modules=place.modules)
-        new = self._with_admission_rules(replace(old, current=current, previous=self._fallback(old)))
+        new = replace(
+            old, current=current, previous=self._fallback(old), start_timeout=self.target.service.start_timeout
+        )
+        new = self._with_admission_rules(new)
         self._add_and_free_cards(
             ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, repair=not existing.serving)
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +71,23 @@ class ReplicaFiles:
             self.save_gate_state(replace(state, phase=Phase.PROBING, detail=""))
 
     def phase(self) -> tuple[Phase, str]:
-        return phase_of(self.start(), self.gate_state(), next((h for h in holds() if h.covers(self.name)), None))
+        found = phase_of(self.start(), self.gate_state(), next((h for h in holds() if h.covers(self.name)), None))
+        return (Phase.PROBING, "trying new settings") if found[0] is Phase.SERVING and self._is_set_aside() else found
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Keep the gate closed during the block. This is a file lock, so it ends however this process does."""
+        with (self._run / "aside").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _is_set_aside(self) -> bool:
+        try:
+            with (self._run / "aside").open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def admission(self, release: str) -> Receipt | None:
         """Return the receipt that admitted the newest start of this release."""

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+FINGERPRINT_LENGTH = 8
+
 
 @dataclass(frozen=True)
 class Key:
@@ -9,6 +11,9 @@ class Key:
 
     fingerprint: str  # The start of its SHA-256. It is empty if the secret could not be read.
     name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.fingerprint})" if self.name and self.fingerprint else self.name or self.fingerprint
 
 
 @dataclass(frozen=True)

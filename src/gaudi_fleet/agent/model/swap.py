@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass
 
 from .file import File
+from .probes import Suite
 from .replica import Replica
 
 
@@ -33,6 +34,17 @@ class SwapOrder:
         replica = self.old or self.new
         assert replica is not None
         return replica.name
+
+
+@dataclass(frozen=True)
+class TrialOrder:
+    """New settings to try on a replica that is serving."""
+
+    replica: str
+    suite: Suite  # Only the probes that have changed.
+    stall_timeout: float | None = None  # The new one, if it is shorter.
+    aside: bool = False  # The replica drains first, and gets no traffic until the trial is over.
+    live: bool = False  # Probes run in their short form, and those that can crash an engine are left out.
 
 
 @dataclass(frozen=True)
