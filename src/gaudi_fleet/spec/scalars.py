@@ -59,14 +59,19 @@ def whole_number(least: int, most: int) -> Callable[[Any], int]:
     return parse
 
 
-def _duration(value: Any) -> float:
-    typed = text(value).strip()
+def seconds_in(typed: str) -> float:
+    """Parse a duration of any length."""
+    typed = typed.strip()
     spans = typed + "s" if re.fullmatch(r"[0-9.]+", typed) else typed
     if not re.fullmatch(f"(?:{SPAN})+", spans):
         raise InvalidValue(
             f"{quoted(typed)} is not a duration", "write seconds, or a unit: 1800, 250ms, 90s, 30m, 1h30m"
         )
-    seconds = sum(float(number) * SECONDS[unit] for number, unit in re.findall(SPAN, spans))
+    return sum(float(number) * SECONDS[unit] for number, unit in re.findall(SPAN, spans))
+
+
+def _duration(value: Any) -> float:
+    seconds = seconds_in(typed := text(value).strip())
     if not 0.001 <= seconds <= 7 * SECONDS["d"]:
         raise InvalidValue(f"{quoted(typed)} is out of range", "use 1ms to 7d")
     return seconds

@@ -101,13 +101,15 @@ class Recorder:
 
 
 class Tally:
-    """The counts of one HTTP request, which has a prompt for each text that it wants completed or embedded."""
+    """One HTTP request, which has a prompt for each text that it wants completed or embedded."""
 
     def __init__(self, key: str, recorder: Recorder) -> None:
         self.key, self.recorder = key, recorder
-        self.unrecorded = Counter(requests=1)
-        self.open_prompts = 0
-        self.searches_beams = False
+        self.is_counted = self.searches_beams = False
+
+    def add(self, tokens: Mapping[str, int]) -> None:
+        self.recorder.add(self.key, {"requests": int(not self.is_counted), **tokens})
+        self.is_counted = True
 
 
 class Meter:
@@ -118,7 +120,6 @@ class Meter:
         self._prompt: dict[str, int] = {}
         self._generated = 0
         self._ended = False
-        tally.open_prompts += 1
 
     def see(self, output: Any) -> None:
         """Take a `RequestOutput`, a `PoolingRequestOutput`, or the exception that ends the request."""
@@ -137,14 +138,9 @@ class Meter:
             self._end()
 
     def _end(self) -> None:
-        if self._ended:
-            return
-        self._ended, tally = True, self._tally
-        tally.unrecorded.update(self._prompt, output_tokens=self._generated)
-        tally.open_prompts -= 1
-        if not tally.open_prompts and tally.unrecorded["prompt_tokens"]:
-            tally.recorder.add(tally.key, tally.unrecorded)
-            tally.unrecorded = Counter()
+        if self._prompt and not self._ended:
+            self._tally.add({**self._prompt, "output_tokens": self._generated})
+        self._ended = True
 
 
 current_tally: contextvars.ContextVar[Tally | None] = contextvars.ContextVar("current_tally", default=None)

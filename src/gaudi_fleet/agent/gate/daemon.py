@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 from .. import paths, probes, process
-from ..host import cards, network
+from ..host import cards, network, usage
 from ..host.replica_files import ReplicaFiles, host_receipts
 from ..model.probes import Choice, Mode, Result, Suite, Verdict
 from ..model.replica import EngineStart, GateState, Phase, Receipt, Replica, Scope
@@ -35,6 +35,7 @@ def serve(name: str) -> None:
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     monitor.start()
+    threading.Thread(target=usage.sum_up_forever, daemon=True).start()
     server.timeout = TICK
     while monitor.is_alive() and not stopping.is_set():
         server.handle_request()

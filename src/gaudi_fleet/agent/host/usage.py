@@ -1,0 +1,141 @@
+"""Reads the usage that this host has counted, and sums up its journals so that it stays small and quick to read.
+
+Each service has a folder. Engines and the access log append to journals there, `HOUR-ID.jsonl`, and the finished ones
+are moved into `DAY.json`. A day names the journals that it has taken in, so that nothing is lost or counted twice,
+whenever a crash or a reader comes.
+"""
+
+from __future__ import annotations
+
+import calendar
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import codec, paths, store
+from ..errors import HostError
+from ..model.usage import (
+    BY_HOUR_FOR,
+    BY_SECOND_FOR,
+    CLOCK_MARGIN,
+    DAY,
+    HOUR,
+    KEPT_FOR,
+    HostUsage,
+    UsageOfDay,
+    Used,
+    summed,
+)
+from ..rpc.calls import query
+
+DATE = "[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]"
+JOURNALS, DAYS = f"{DATE}T[0-2][0-9]-*.jsonl", f"{DATE}.json"
+
+
+@query(timeout_factor=4)
+def read(since: int, until: int | None) -> HostUsage:
+    damage: list[str] = []
+    end = until or float("inf")
+    services = {}
+    for folder in _folders():
+        try:
+            services[folder.name] = summed(_used(folder, since, end, damage), None)
+        except OSError as error:
+            damage.append(f"{error.filename or folder} cannot be read: {error.strerror}")
+    return HostUsage(services, tuple(damage))
+
+
+def sum_up_forever() -> None:
+    """Sum up the journals once an hour. Every gate and the access log run this in a thread."""
+    while True:
+        sum_up(time.time())
+        time.sleep(HOUR)
+
+
+def sum_up(now: float) -> None:
+    """Move finished journals into their days, keep old days less finely, and remove the oldest."""
+    for folder in _folders():
+        with contextlib.suppress(OSError), _alone_in(folder):
+            journals: dict[Path, list[Path]] = {day: [] for day in folder.glob(DAYS)}
+            for journal in folder.glob(JOURNALS):
+                if now - _start(journal) > HOUR + BY_SECOND_FOR + CLOCK_MARGIN:
+                    journals.setdefault(folder / f"{journal.name[:10]}.json", []).append(journal)
+            for day, finished in journals.items():
+                with contextlib.suppress(HostError, OSError):  # Its journals stay, and `read` names what is damaged.
+                    _sum_up_day(day, finished, age=now - _start(day) - DAY - CLOCK_MARGIN)
+
+
+def _sum_up_day(path: Path, journals: list[Path], age: float) -> None:
+    day = store.load(UsageOfDay, path) or UsageOfDay()
+    used, damage = list(day.used), list[str]()
+    for journal in journals:
+        if journal.name not in day.journals:
+            used += summed(_lines(journal, damage), HOUR)
+    for line in damage:
+        print(line, flush=True)
+    names = sorted({*(day.journals if age < BY_HOUR_FOR else ()), *(journal.name for journal in journals)})
+    updated = UsageOfDay(summed(used, HOUR if age < BY_HOUR_FOR else DAY), tuple(names))
+    if updated != day:
+        store.save(path, updated)
+    for finished in (*journals, path) if age > KEPT_FOR else journals:
+        finished.unlink()
+
+
+def _used(folder: Path, since: int, until: float, damage: list[str]) -> Iterator[Used]:
+    def overlapping(pattern: str, length: int) -> list[Path]:
+        return [path for path in sorted(folder.glob(pattern)) if since - length < _start(path) < until]
+
+    # The journals are read first. One that is summed up meanwhile is then in its day, which names it.
+    journals = {
+        path.name: summed((line for line in _lines(path, damage) if since <= line.at < until), None)
+        for path in overlapping(JOURNALS, HOUR)
+    }
+    for path in overlapping(DAYS, DAY):
+        try:
+            day = store.load(UsageOfDay, path) or UsageOfDay()
+        except (HostError, OSError) as error:
+            damage.append(str(error))
+            continue
+        yield from (each for each in day.used if since <= each.at < until)
+        journals = {name: used for name, used in journals.items() if name not in day.journals}
+    yield from (each for used in journals.values() for each in used)
+
+
+def _lines(journal: Path, damage: list[str]) -> Iterator[Used]:
+    """Yield a journal's lines. A last one with no end is being written, or was torn by a power cut, and is left out."""
+    with contextlib.suppress(FileNotFoundError), journal.open("rb") as file:
+        unreadable = 0
+        for line in file:
+            try:
+                if line.endswith(b"\n"):
+                    yield codec.decode(Used, json.loads(line))
+            except ValueError:
+                unreadable += 1
+        if unreadable:
+            damage.append(f"{journal} is damaged: {unreadable} of its lines cannot be read")
+
+
+def _folders() -> list[Path]:
+    return sorted(folder for folder in paths.USAGE.glob("*") if folder.is_dir())
+
+
+def _start(path: Path) -> int:
+    """Return when the hour or the day begins that a file is named after."""
+    year, month, day = map(int, path.name[:10].split("-"))
+    hour = int(path.name[11:13]) if path.suffix == ".jsonl" else 0
+    return calendar.timegm((year, month, day, hour, 0, 0))
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Lock a folder, or raise BlockingIOError if another process is at work in it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

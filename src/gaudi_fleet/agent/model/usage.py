@@ -1,0 +1,57 @@
+"""What each key has used, as hosts store and report it, and how finely they keep it as it ages."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+UNKNOWN = "-"  # Stands for the key of a request that had no named one, and for a service that was not known.
+COUNTS = ("requests", "refusals", "prompt_tokens", "cached_tokens", "output_tokens")
+
+HOUR, DAY = 3600, 86400
+# A host keeps counts by the second, the hour and the day, until they are this old.
+BY_SECOND_FOR, BY_HOUR_FOR, KEPT_FOR = HOUR, 35 * DAY, 5 * 366 * DAY
+CLOCK_MARGIN = 600  # Hosts keep each precision for this much longer, in case their clocks run ahead.
+
+
+@dataclass(frozen=True)
+class Used:
+    """What one key used in the second, hour or day that begins `at`. This is also a line of a journal."""
+
+    at: int
+    key: str
+    requests: int = 0
+    refusals: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0  # These are among the prompt's tokens too.
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class UsageOfDay:
+    """The sums of one service's finished journals of one day, on one host."""
+
+    used: tuple[Used, ...] = ()
+    journals: tuple[str, ...] = ()  # The names of those that are counted here, in case a crash kept one from removal.
+
+
+@dataclass(frozen=True)
+class HostUsage:
+    """Each key's totals by service, and a line about each file whose counts are partly or wholly missing from them."""
+
+    services: Mapping[str, tuple[Used, ...]]
+    damage: tuple[str, ...]
+
+
+def summed(used: Iterable[Used], step: int | None) -> tuple[Used, ...]:
+    """Sum each key's counts for each period of `step` seconds, or for all time."""
+    sums: dict[tuple[int, str], Counter[str]] = {}
+    for each in used:
+        counts = sums.setdefault((each.at - each.at % step if step else 0, each.key), Counter())
+        for name in COUNTS:
+            counts[name] += getattr(each, name)
+    return tuple(Used(at, key, **counts) for (at, key), counts in sorted(sums.items()))
+
+
+def step_at(age: float) -> int:
+    """Return the length in seconds of the periods by which hosts are sure to have counts of this age."""
+    return 1 if age <= BY_SECOND_FOR else HOUR if age <= BY_HOUR_FOR else DAY
