@@ -58,7 +58,9 @@ def test_status_and_prometheus_see_a_crash_a_lost_host_and_a_service_below_its_f
         row["balancers"] == {"lb1": "up", "lb2": "up"} and row["verdict"]["passed"] for row in healthy["replicas"]
     )
     one, other = rig.replicas("gemma")
-    promtool("check", "metrics", stdin=rig.run(one.host, f"curl -sf localhost:{one.port + 1000}/metrics").stdout)
+    ours = f"curl -sf localhost:{one.port + 1000}/metrics | grep gaudi_gate_"  # The lint objects to vLLM's colons.
+    promtool("check", "metrics", stdin=rig.run(one.host, ours).stdout)
+    wait_for(lambda: len(prometheus.query("vllm:kv_cache_usage_perc", "replica")) == 4, "the engines' metrics")
     wait_for(lambda: sum(prometheus.query("gaudi_gate_open", "replica").values()) == 4, "four open gates")
     wait_for(lambda: prometheus.query("gaudi_service:serving", "service") == {"gemma": 2, "laguna": 2}, "balancers")
     firing = 'ALERTS{alertname="GaudiServiceBelowFloor",alertstate="firing"}'
@@ -94,6 +96,7 @@ def test_each_alert_fires_on_its_symptom_and_a_hold_is_none(rig, tmp_path):
     servers = 'haproxy_backend_active_servers{{fleet="lab",proxy="{}",host="{}"}}'.format
     healthy = {servers(service, host): "2x30" for service in ("gemma", "laguna") for host in ("lb1", "lb2")}
     closed = {f"gaudi_gate_open{{{gate}}}": "0x30"}
+    queued, expiry = "vllm:request_queue_time_seconds", f"gaudi_certificate_expiry_timestamp_seconds{{{ours}}}"
     symptoms = [
         ("GaudiServiceBelowFloor", {servers("gemma", host): "0x30" for host in ("lb1", "lb2")}),
         ("GaudiBalancersDisagree", {servers("gemma", "lb2"): "1x30"}),
@@ -103,6 +106,14 @@ def test_each_alert_fires_on_its_symptom_and_a_hold_is_none(rig, tmp_path):
         ("GaudiReplicaFailedProbes", {f'gaudi_gate_phase{{{gate},phase="failed"}}': "1x30"}),
         ("GaudiReplicaRestarting", {f"gaudi_gate_restarts_total{{{gate}}}": "0x10 1x10 2x10"}),
         ("GaudiReplicaStalled", {f"gaudi_gate_stalls_total{{{gate}}}": "0x20 1x10"}),
+        ("GaudiQueueSlow", {f"{queued}_sum{{{gate}}}": "0+600x30", f"{queued}_count{{{gate}}}": "0+100x30"}),
+        ("GaudiKVCacheFull", {f"vllm:kv_cache_usage_perc{{{gate}}}": "0.95x30"}),
+        ("GaudiPreemptions", {f"vllm:num_preemptions_total{{{gate}}}": "0+1x30"}),
+        ("GaudiCertificateExpiring", {expiry: f"{13 * 86400}x30"}),
+        (None, {f"{queued}_sum{{{gate}}}": "0+400x30", f"{queued}_count{{{gate}}}": "0+100x30"}),
+        (None, {f"{queued}_sum{{{gate}}}": "900x30", f"{queued}_count{{{gate}}}": "10x30"}),
+        (None, {f"vllm:kv_cache_usage_perc{{{gate}}}": "0.5x22 1x8"}),
+        (None, {f"vllm:num_preemptions_total{{{gate}}}": "0x18 40x12", expiry: f"{15 * 86400}x30"}),
         (None, {**closed, f'gaudi_gate_phase{{{gate},phase="held"}}': "1x30"}),
         (None, {f"gaudi_gate_restarts_total{{{gate}}}": "0x20 1x10"}),
     ]

@@ -12,17 +12,19 @@ import yaml
 from gaudi_fleet.agent import paths
 from gaudi_fleet.plan.model import Budget
 from gaudi_fleet.plan.observed import Observed, Topology
+from gaudi_fleet.plan.sizing import FULL, LONG_QUEUE_SECONDS
 from gaudi_fleet.spec.model import Fleet, Service
 
 TARGETS, RULES, CONFIG = "targets.yml", "rules.yml", "prometheus.yml"
 HEADER = "# Written by `gaudi-fleet monitoring`, which will write it again.\n"
 REPLICA = "{{ $labels.replica }} on {{ $labels.host }}"
+CERTIFICATE_DAYS = 14
 
 
 def files(fleet: Fleet, observed: Observed, folder: Path) -> Mapping[str, str]:
     """Return each file's content by its name. `folder` is where they will be saved, which the configuration names."""
     rules = [rule for service in fleet.services.values() for rule in _service_rules(fleet, service, observed.topology)]
-    groups = [{"name": f"gaudi-fleet-{fleet.name}", "rules": [*rules, *_fleet_rules(fleet)]}]
+    groups = [{"name": f"gaudi-fleet-{fleet.name}", "rules": [*rules, *_fleet_rules(fleet), *_load_rules(fleet)]}]
     config = {
         "global": {"scrape_interval": "15s", "evaluation_interval": "15s"},
         "rule_files": [str(folder / RULES)],
@@ -40,15 +42,17 @@ def files(fleet: Fleet, observed: Observed, folder: Path) -> Mapping[str, str]:
 def targets(fleet: Fleet, observed: Observed) -> Iterator[dict[str, Any]]:
     """Yield a scrape target for each balancer and each gate.
 
-    Engines are left out, because a scraper's idle connection would count as a request in flight and delay every drain.
+    Engines are left out, because their gates pass on their metrics.
     """
 
-    def target(role: str, host: str, port: int) -> dict[str, Any]:
+    def target(role: str, host: str, port: int, **labels: str) -> dict[str, Any]:
         address = observed.topology.addresses[host]
         where = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-        return {"targets": [where], "labels": {"fleet": fleet.name, "role": role, "host": host}}
+        return {"targets": [where], "labels": {"fleet": fleet.name, "role": role, "host": host, **labels}}
 
     yield from (target("balancer", host, paths.EXPORTER_PORT) for host in observed.topology.balancers)
+    for host in observed.topology.balancers if fleet.certificate else ():
+        yield target("certificate", host, paths.EXPORTER_PORT, __metrics_path__="/metrics/certificate")
     for existing in observed.replicas:
         # A host that is down and held needs no alert, since the operator knows.
         if existing.host in observed.surveys or existing.hold is None:
@@ -122,6 +126,40 @@ def _fleet_rules(fleet: Fleet) -> Iterator[dict[str, Any]]:
         f"increase(gaudi_gate_stalls_total{{{selector}}}[30m]) > 0",
         wait=0,
         summary=f"{REPLICA} has had requests pending and made no progress",
+    )
+    yield _alert(
+        "GaudiCertificateExpiring",
+        f"gaudi_certificate_expiry_timestamp_seconds{{{selector}}} - time() < {CERTIFICATE_DAYS} * 86400",
+        wait=0,
+        summary=f"the certificate on {{{{ $labels.host }}}} has less than {CERTIFICATE_DAYS} days left",
+    )
+
+
+def _load_rules(fleet: Fleet) -> Iterator[dict[str, Any]]:
+    """Yield the alerts on vLLM's own metrics. A burst of a few minutes fires none."""
+    selector = f'{{fleet="{fleet.name}"}}'
+
+    def rate(counter: str, by: str) -> str:
+        return f"sum by (fleet, service{by}) (rate(vllm:{counter}{selector}[5m]))"
+
+    yield _alert(
+        "GaudiQueueSlow",
+        f"{rate('request_queue_time_seconds_sum', '')} / {rate('request_queue_time_seconds_count', '')}"
+        f" > {LONG_QUEUE_SECONDS}",
+        wait=600,
+        summary="requests for {{ $labels.service }} wait {{ $value | humanizeDuration }} for their turn, on average",
+    )
+    yield _alert(
+        "GaudiKVCacheFull",
+        f"avg_over_time(vllm:kv_cache_usage_perc{selector}[5m]) > {FULL}",
+        wait=600,
+        summary=f"the KV cache of {REPLICA} is {{{{ $value | humanizePercentage }}}} full",
+    )
+    yield _alert(
+        "GaudiPreemptions",
+        f"{rate('num_preemptions_total', ', replica, host')} > 0",
+        wait=600,
+        summary=f"{REPLICA} keeps preempting requests for lack of KV cache, and computes them again",
     )
 
 

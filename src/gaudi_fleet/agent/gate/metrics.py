@@ -1,7 +1,8 @@
-"""The gate's `/metrics` page for Prometheus. It is read from files on request, so it costs an idle gate nothing."""
+"""The gate's `/metrics` page for Prometheus. It is made on request, so it costs an idle gate nothing."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from .. import paths
@@ -9,6 +10,7 @@ from ..host import network
 from ..host.replica_files import ReplicaFiles
 from ..model.probes import Verdict
 from ..model.replica import Phase
+from ..probes.activity import metrics_page
 
 Sample = tuple[Mapping[str, str], float]
 
@@ -34,9 +36,22 @@ def page(files: ReplicaFiles) -> str:
         ("probed_timestamp_seconds", "When that receipt was written."): [({}, receipt.finished)] if receipt else [],
     }
     own = {"service": replica.service, "replica": replica.name}
-    return "".join(
-        line for (name, help_text), samples in families.items() for line in _family(name, help_text, samples, own)
-    )
+    of_engine = passed_on(metrics_page(replica.slot), own)
+    families["engine_metrics", "Whether vLLM's metrics follow."] = [({}, bool(of_engine))]
+    lines = (line for (name, text), samples in families.items() for line in _family(name, text, samples, own))
+    return "".join(lines) + of_engine
+
+
+def passed_on(engine_page: str, own: Mapping[str, str]) -> str:
+    """Return vLLM's own series, with these labels added. Those of its Python process and web server are left out."""
+    lines = []
+    for line in engine_page.split("\n"):
+        if line.startswith(("# HELP vllm:", "# TYPE vllm:")):
+            lines.append(f"{line}\n")
+        elif sample := re.fullmatch(r"(vllm:\w+)(?:\{(.*)\})? ([^{}]+)", line):
+            name, labels, value = sample.groups()
+            lines.append(f"{name}{{{_pairs(own)}{',' if labels else ''}{labels or ''}}} {value}\n")
+    return "".join(lines)
 
 
 def _family(name: str, help_text: str, samples: Iterable[Sample], own: Mapping[str, str]) -> Iterator[str]:
@@ -44,8 +59,11 @@ def _family(name: str, help_text: str, samples: Iterable[Sample], own: Mapping[s
     yield f"# HELP {name} {help_text}\n"
     yield f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"
     for labels, value in samples:
-        pairs = ",".join(f'{label}="{_escaped(text)}"' for label, text in {**own, **labels}.items())
-        yield f"{name}{{{pairs}}} {int(value)}\n"
+        yield f"{name}{{{_pairs({**own, **labels})}}} {int(value)}\n"
+
+
+def _pairs(labels: Mapping[str, str]) -> str:
+    return ",".join(f'{label}="{_escaped(text)}"' for label, text in labels.items())
 
 
 def _escaped(text: str) -> str:

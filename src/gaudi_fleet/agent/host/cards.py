@@ -35,6 +35,12 @@ def survey() -> HostCards:
     )
 
 
+def sensors() -> tuple[SmiRow, ...]:
+    """Return each card's memory and temperature, or nothing if hl-smi fails or is slow."""
+    smi = process.attempt("hl-smi", "-Q", "module_id,memory.used,memory.total,temperature.aip", "-f", "csv", timeout=4)
+    return () if smi.returncode else parse_smi(smi.stdout)
+
+
 @query
 def loaded_driver() -> str:
     """Return the version of the loaded kernel module, or "" if none is loaded."""
@@ -76,6 +82,8 @@ def parse_smi(text: str) -> tuple[SmiRow, ...]:
             name=row.get("name"),
             driver=row.get("driver_version"),
             used_mib=_number(row.get("memory.used", "")),
+            total_mib=_number(row.get("memory.total", "")),
+            celsius=_number(row.get("temperature.aip", "")),
         )
         for row in rows
     )

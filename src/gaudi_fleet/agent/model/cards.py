@@ -41,6 +41,8 @@ class SmiRow:
     name: str | None = None
     driver: str | None = None
     used_mib: int | None = None
+    total_mib: int | None = None
+    celsius: int | None = None  # This is 0 for a card that did not initialise.
 
 
 @dataclass(frozen=True)

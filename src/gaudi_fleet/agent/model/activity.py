@@ -1,0 +1,44 @@
+"""How busy a host's engines and cards are at one moment, for `gaudi-fleet top`."""
+
+from dataclasses import dataclass
+
+from .cards import SmiRow
+from .replica import Status
+
+
+@dataclass(frozen=True)
+class Latency:
+    """The sum and the count of one of vLLM's histograms."""
+
+    seconds: float = 0
+    count: float = 0
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One reading of vLLM's metrics. All but the first four fields count from the engine's start."""
+
+    at: float  # By the host's monotonic clock.
+    running: int
+    waiting: int
+    kv_cache: float  # The share that is in use.
+    output_tokens: float = 0
+    prompt_tokens: float = 0
+    preemptions: float = 0
+    first_token: Latency = Latency()
+    each_token: Latency = Latency()  # From one token of an answer to the next.
+    queue: Latency = Latency()
+    cores: int = 1  # vLLM's data-parallel engine cores, each with a batch and a cache of its own.
+
+
+@dataclass(frozen=True)
+class ReplicaActivity:
+    status: Status
+    start: str  # Tells one start of the engine from the next, whose counters begin anew.
+    activity: Activity | None  # None if the engine gives no metrics.
+
+
+@dataclass(frozen=True)
+class HostActivity:
+    replicas: tuple[ReplicaActivity, ...]
+    cards: tuple[SmiRow, ...]

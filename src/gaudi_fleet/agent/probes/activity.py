@@ -1,0 +1,55 @@
+"""Reads how busy an engine is from vLLM's metrics."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from .. import paths
+from ..model.activity import Activity, Latency
+from .failures import InvalidReply
+from .http import Transport
+
+REPLY_SECONDS = 2  # A gate that is told to stop waits for this, and the balancers' checks wait for the gate.
+
+
+def metrics_page(slot: int) -> str:
+    """Return the metrics of the engine in a slot of this host, or "" if it does not answer. No connection is kept."""
+    try:
+        return Transport(f"http://127.0.0.1:{paths.engine_port(slot)}").text("/metrics", None, REPLY_SECONDS)
+    except InvalidReply:
+        return ""
+
+
+def read(slot: int) -> Activity | None:
+    return parse(metrics_page(slot), time.monotonic())
+
+
+def values(page: str, name: str) -> list[float]:
+    """Return the value of each series of one of vLLM's metrics."""
+    found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", page, re.MULTILINE)
+    return [float(value) for value in found]
+
+
+def parse(page: str, at: float) -> Activity | None:
+    def total(name: str) -> float:
+        return sum(values(page, name))
+
+    def latency(name: str) -> Latency:
+        return Latency(total(f"{name}_seconds_sum"), total(f"{name}_seconds_count"))
+
+    if not (caches := values(page, "kv_cache_usage_perc")):
+        return None
+    return Activity(
+        at=at,
+        running=int(total("num_requests_running")),
+        waiting=int(total("num_requests_waiting")),
+        kv_cache=sum(caches) / len(caches),
+        output_tokens=total("generation_tokens_total"),
+        prompt_tokens=total("prompt_tokens_total"),
+        preemptions=total("num_preemptions_total"),
+        first_token=latency("time_to_first_token"),
+        each_token=latency("inter_token_latency"),
+        queue=latency("request_queue_time"),
+        cores=len(caches),
+    )
