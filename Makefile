@@ -13,7 +13,7 @@ TWO_LABS := -n 2 --dist loadgroup --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test lint test-unit test-fixes test-lab test-full test-long test-two-labs test-debian-13
-.PHONY: test-plugin test-engine demo bench install packages
+.PHONY: test-chaos test-plugin test-engine demo bench install packages
 
 test: install packages
 	$(MAKE) $(BESIDE_THE_LAB) lint test-fixes test-unit
@@ -46,6 +46,11 @@ test-two-labs: install packages
 
 test-debian-13: install packages
 	$(MAKE) test-lab PYTEST_ARGS='-m guarantee --lab-system=debian-13'
+
+# SEED=N chooses the schedule, and ROUNDS='2 3' runs only those rounds of it: see docs/chaos.md.
+SEED ?= 1
+test-chaos: install packages
+	PYTHONPATH=tests $(BIN)/python -m chaos run $(SEED) $(ROUNDS)
 
 # PLUGIN=FOLDER has vllm-gaudi v0.26.0, installed by hand: see docs/fixes.md.
 test-plugin: install packages

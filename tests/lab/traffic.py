@@ -18,14 +18,14 @@ LONGEST_RUN = 600  # seconds
 
 
 @contextlib.contextmanager
-def inside(lab):
+def inside(lab, threads=32):
     """Yield an executor whose threads are on the lab's network."""
 
     def join():
         with open(lab.network) as namespace:
             assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
-    with ThreadPoolExecutor(32, initializer=join) as executor:
+    with ThreadPoolExecutor(threads, initializer=join) as executor:
         yield executor
 
 

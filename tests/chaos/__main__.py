@@ -1,0 +1,60 @@
+"""`python -m chaos run SEED` runs a seed and judges it. `python -m chaos judge FOLDER` judges a run again."""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from chaos import checker, report, schedule
+from chaos.checker.history import load
+from chaos.run import run
+
+
+@click.group()
+def main() -> None:
+    """Search for faults that break the guarantees."""
+
+
+@main.command("run")
+@click.argument("seed", type=int)
+@click.argument("rounds", type=int, nargs=-1)
+def run_seed(seed: int, rounds: tuple[int, ...]) -> None:
+    """Run the schedule of a seed in a lab, or only these ROUNDS of it, and judge it."""
+    drawn = schedule.draw(seed)
+    if unknown := set(rounds) - {each.number for each in drawn.rounds}:
+        raise click.UsageError(f"there is no round {min(unknown)}; a seed has the rounds 1 to {len(drawn.rounds)}")
+    drawn = replace(drawn, rounds=tuple(each for each in drawn.rounds if each.number in rounds or not rounds))
+    folder = Path(".chaos", f"seed-{seed}-{time.strftime('%Y%m%d-%H%M%S')}")
+    try:
+        run(drawn, folder)
+    except BaseException:
+        click.echo(f"{drawn}\nThe run broke off. Its records so far are in {folder}")
+        raise
+    _judge(folder)
+
+
+@main.command("judge")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def judge_again(folder: Path) -> None:
+    """Judge the records of an earlier run, with no lab."""
+    if not (folder / "setting.json").exists():
+        raise click.UsageError(f"{folder} holds no run; name one of the folders in .chaos")
+    _judge(folder)
+
+
+def _judge(folder: Path) -> None:
+    history = load(folder)
+    violations = checker.judge(history)
+    (folder / "timeline.txt").write_text(report.timeline(history, violations))
+    if violations:
+        click.echo((folder / "schedule.txt").read_text())
+    click.echo(f"{report.verdict(history, violations)}\nSee {folder / 'timeline.txt'}")
+    sys.exit(1 if violations else 0)
+
+
+if __name__ == "__main__":
+    main()

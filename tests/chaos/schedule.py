@@ -1,0 +1,153 @@
+"""Draws a run's schedule from its seed.
+
+A schedule is a list of rounds. In each, the operator does something while two lanes of faults go on beside it: one long
+fault, and a few short ones in a row. So there are never more than two at once.
+"""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from chaos.checker.history import CLIENTS, CONTROLLER, EVERYBODY
+
+GAUDI, BALANCERS = ("gaudi01", "gaudi02", "gaudi03"), ("lb1", "lb2")
+BAD_IMAGES = ("wrong-answers", "crashes-at-start")
+DISKS = STATE, RUN, CONFIG = "/var/lib/gaudi-fleet", "/run", "/etc/gaudi-fleet"
+ANY = (*GAUDI, *BALANCERS)
+
+# A card is a kind of fault, the hosts that it may hit, and what else there is to choose. Each deck is dealt to its end
+# before it is shuffled again, so that a few seeds have every card.
+LONG = (
+    ("partition", GAUDI, BALANCERS),
+    ("partition", GAUDI, BALANCERS),
+    ("partition", ANY, (CONTROLLER,)),
+    ("partition", BALANCERS, (EVERYBODY,)),
+    ("full-disk", GAUDI, (STATE,)),
+    ("full-disk", GAUDI, (RUN,)),
+    ("full-disk", BALANCERS, DISKS),
+    ("read-only-disk", ANY, (STATE,)),
+    ("wrong-answers", GAUDI, ("",)),
+    ("stall-engine", GAUDI, ("",)),
+    ("hang-engine", GAUDI, ("",)),
+    ("hang-gate", GAUDI, ("",)),
+)
+SHORT = (
+    ("crash-engine", GAUDI, ("",)),
+    ("crash-engine", GAUDI, ("",)),
+    ("crash-gate", GAUDI, ("",)),
+    ("crash-balancer", BALANCERS, ("",)),
+    ("hang-engine", GAUDI, ("",)),
+    ("hang-balancer", BALANCERS, ("",)),
+    ("reboot", ANY, ("",)),
+    ("power-cut", ANY, ("",)),
+    ("partition", GAUDI, (*ANY, "depot", CONTROLLER, EVERYBODY)),
+    ("partition", BALANCERS, (*ANY, CLIENTS, CLIENTS, CONTROLLER)),
+    ("full-disk", ANY, (STATE, RUN)),
+    ("damage", GAUDI, ("replica",)),
+    ("damage", GAUDI, ("replica", "release", "host")),
+    ("damage", BALANCERS, ("host",)),
+    ("kill-controller", ("",), ("",)),
+    ("hang-controller", ("",), ("",)),
+)
+HOST_LOST = ("partition", GAUDI, (EVERYBODY,))  # The long fault while `heal` runs.
+AT_ONCE = {"crash-engine", "crash-gate", "crash-balancer", "reboot", "power-cut", "damage", "kill-controller"}
+ON_A_REPLICA = {"crash-engine", "crash-gate", "hang-engine", "hang-gate", "stall-engine", "wrong-answers"}
+
+Card = tuple[str, Sequence[str], Sequence[str]]
+
+
+@dataclass(frozen=True)
+class PlannedFault:
+    pause: float  # Before it, in its lane.
+    kind: str
+    host: str
+    option: str  # A partition's peer, a disk, or the sort of file to damage.
+    seconds: float
+    pick: int  # This chooses among the replicas or files that the host has by then.
+
+    def __str__(self) -> str:
+        length = f"for {self.seconds:g} s" if self.seconds else ""
+        pick = f"#{self.pick}" if self.kind in {*ON_A_REPLICA, "damage"} else ""
+        return " ".join(filter(None, (f"after {self.pause:g} s:", self.kind, self.host, self.option, pick, length)))
+
+
+@dataclass(frozen=True)
+class Operation:
+    verb: str
+    argument: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.argument}".strip()
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    pause: float  # Before its operations.
+    operations: tuple[Operation, ...]
+    lanes: tuple[tuple[PlannedFault, ...], ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seed: int
+    replicas: int  # Of gemma, at first.
+    rounds: tuple[Round, ...]
+
+    def __str__(self) -> str:
+        lines = [f"seed {self.seed}: gemma starts with {self.replicas} replicas"]
+        for each in self.rounds:
+            lines.append(f"round {each.number}, after {each.pause:g} s: {', '.join(map(str, each.operations))}")
+            lines += [f"  {'; '.join(map(str, lane))}" for lane in each.lanes]
+        return "\n".join(lines)
+
+
+def draw(seed: int) -> Schedule:
+    rng = random.Random(seed)
+    replicas, long, short = rng.choice((2, 2, 3)), _deck(rng, LONG), _deck(rng, SHORT)
+    rounds = []
+    for number, operations in enumerate(_operations(rng, replicas), 1):
+        heals = operations[-1].verb == "heal"
+        first = _plan(rng, HOST_LOST if heals else next(long), pause=0, seconds=24 if heals else rng.randint(12, 18))
+        # Faults on one host meet each other more often than chance would have it.
+        rest = [_plan(rng, next(short), rng.randint(1, 4), rng.randint(2, 6), near=first.host) for _ in range(3)]
+        # An operation either begins with the long fault, or when the fleet has had time to notice it.
+        rounds.append(Round(number, 9 if heals else rng.choice((0, 3, 8)), operations, ((first,), tuple(rest))))
+    return Schedule(seed, replicas, tuple(rounds))
+
+
+def _operations(rng: random.Random, replicas: int) -> list[tuple[Operation, ...]]:
+    """Return each round's operations. Every seed has every kind."""
+    held = rng.choice(GAUDI) + rng.choice(("", "/replica"))
+    scale = Operation("scale", str(rng.choice([n for n in (2, 3, 4) if n != replicas])))
+    upgrade, rollback, heal, hold = (
+        Operation("upgrade"),
+        Operation("rollback"),
+        Operation("heal"),
+        Operation("hold", held),
+    )
+    drawn = [upgrade, rollback, scale, hold, heal, Operation("change-key")]
+    drawn.append(Operation("upgrade", rng.choice(BAD_IMAGES)))
+    rng.shuffle(drawn)
+    first, second = sorted(map(drawn.index, (upgrade, rollback)))
+    drawn[first], drawn[second] = upgrade, rollback
+    rounds = [(each,) for each in drawn]
+    # Later rounds begin by ending the holds. What would come after the last round is left to the end of the run.
+    for after, delay, then in ((hold, rng.randint(1, 2), Operation("unhold")), (heal, 1, heal), (heal, 2, heal)):
+        if (n := drawn.index(after) + delay) < len(rounds):
+            rounds[n] = (then, *rounds[n])
+    return rounds
+
+
+def _deck(rng: random.Random, cards: Sequence[Card]) -> Iterator[Card]:
+    return itertools.chain.from_iterable(rng.sample(cards, len(cards)) for _ in itertools.count())
+
+
+def _plan(rng: random.Random, card: Card, pause: float, seconds: float, near: str = "") -> PlannedFault:
+    kind, hosts, options = card
+    host = near if near in hosts and rng.random() < 0.3 else rng.choice(hosts)
+    option = rng.choice([each for each in options if not each or each != host])
+    return PlannedFault(pause, kind, host, option, 0 if kind in AT_ONCE else seconds, rng.randrange(1000))
