@@ -6,10 +6,10 @@ import sys
 from dataclasses import asdict
 
 import pytest
+
 from chaos import checker
 from chaos.checker import convergence, exit_status, failed_requests, floor, probed_first
 from chaos.checker.history import CLIENTS, CONTROLLER, EVERYBODY, STRANGER_KEY, load
-
 from support import REPOSITORY
 
 from .story import END, NEW, Story

@@ -3,6 +3,7 @@
 import hashlib
 
 import pytest
+
 from chaos import schedule
 from chaos.nemesis import Nemesis
 from chaos.operations import Operator
