@@ -33,7 +33,7 @@ def guarded_hosts(fleet: Fleet, observed: Observed) -> frozenset[str]:
         return frozenset()
     if fleet.allow_from is not None:
         return frozenset(observed.topology.gaudi)
-    keyed = [service for service in fleet.services.values() if service.api_keys]
+    keyed = [service for service in fleet.services.values() if fleet.needs_key(service)]
     running = {existing.host for service in keyed for existing in observed.by_service.get(service.name, ())}
     return frozenset(running.union(*(hosts_of(service, observed.topology) for service in keyed)))
 
@@ -85,7 +85,9 @@ def notes(fleet: Fleet, topology: Topology) -> Iterator[str]:
     """Yield a note for each security setting that has no effect, because the inventory has no balancer."""
     if topology.balancers:
         return
-    if _has_keys(fleet) or fleet.certificate:
+    if fleet.front_door:
+        yield "`endpoint` and `keys` take effect on our balancers, and this inventory has none: engines ask for no key"
+    elif _has_keys(fleet) or fleet.certificate:
         yield "`api_keys` and `tls` take effect on our balancers, and this inventory has none: engines ask for no key"
     if (_has_keys(fleet) or fleet.allow_from is not None) and not fleet.allow_from:
         yield "engine ports stay open, since a firewall would let nobody in; name your own balancers in `allow_from`"
@@ -97,7 +99,7 @@ def _firewall_applies(fleet: Fleet, topology: Topology) -> bool:
 
 
 def _has_keys(fleet: Fleet) -> bool:
-    return any(service.api_keys for service in fleet.services.values())
+    return any(map(fleet.needs_key, fleet.services.values()))
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Credentials:
 
     certificate: str | None = field(default=None, repr=False)  # PEM, including the private key
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # the API keys of each service
+    named: Mapping[str, str] = field(default_factory=dict, repr=False)  # the named keys that have a `secret`
     # If this is set, the secrets are only placeholders, and balancers keep the files that this deploy made of them.
     kept: Applied | None = field(default=None, repr=False)
 

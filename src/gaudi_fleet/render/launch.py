@@ -20,6 +20,8 @@ DEFAULT_ENV = {
     # One cold step that compiles several graphs can outlast vLLM's default of 300 s. The watchdog catches real hangs.
     "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "3600",
 }
+# Behind the front door, balancers judge a request's `model` and the engine takes any, so a new name restarts nothing.
+FRONT_DOOR_ENV = {"VLLM_SKIP_MODEL_NAME_VALIDATION": "1"}
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ class Command:
 
 def command_of(launch: Launch) -> Command:
     """Add gaudi-fleet's default variables and its own flags to a service's launch settings."""
-    ours = ("--served-model-name", *launch.served_names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
+    names = launch.served_names[:1] if launch.front_door else launch.served_names
+    ours = ("--served-model-name", *names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
     defaults = {name: value for name, value in DEFAULT_ENV.items() if name not in launch.removed_env}
     return Command(
-        env={**defaults, **launch.env},
+        env={**defaults, **launch.env, **(FRONT_DOOR_ENV if launch.front_door else {})},
         folder=launch.source or (paths.IN_MODEL,),
         args=(*launch.args, *((word,) for word in ours)),
     )

@@ -46,7 +46,8 @@ class Secrets:
     def credentials(self) -> Credentials:
         services = self._fleet.services.values()
         keys = {service.name: [reveal(key) for key in service.api_keys] for service in services if service.api_keys}
-        return Credentials(_read_pem(self._fleet.certificate), keys)
+        named = {name: reveal(key.secret) for name, key in self._fleet.keys.items() if key.secret}
+        return Credentials(_read_pem(self._fleet.certificate), keys, named)
 
 
 def _read_pem(path: Path | None, errors: str = "strict") -> str | None:

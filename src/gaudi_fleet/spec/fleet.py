@@ -5,15 +5,28 @@ from __future__ import annotations
 import functools
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.errors import suggest
-from gaudi_fleet.spec import packs, recipes, versions, yaml_reader
-from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, SecretEntry, ServiceEntry
+from gaudi_fleet.spec import front_door, packs, recipes, versions, yaml_reader
+from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, KeyEntry, SecretEntry, ServiceEntry
 from gaudi_fleet.spec.launch import Engine, resolve
 from gaudi_fleet.spec.locations import Location, Report, display_path, quoted
-from gaudi_fleet.spec.model import Downloads, Fleet, Image, Provision, RegistryLogin, Secret, Service, Verified, Weights
+from gaudi_fleet.spec.model import (
+    Downloads,
+    Endpoint,
+    Fleet,
+    Image,
+    Key,
+    Provision,
+    RegistryLogin,
+    Secret,
+    Service,
+    Verified,
+    Weights,
+)
 from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.packs import Pack
 from gaudi_fleet.spec.validation import InvalidValue, validate
@@ -56,6 +69,8 @@ class _Reader:
         for label, location in (self.root / "images").entries():
             if image := self.image(label, location, file.images[label] if file else None):
                 self.images[label] = image
+        if file and file.endpoint:
+            self.ports[file.endpoint.port] = self.root / "endpoint"
         services = {
             name: self.service(name, location, file.services[name] if file else None)
             for name, location in (self.root / "services").entries()
@@ -66,9 +81,10 @@ class _Reader:
         )
         if not file:
             return None
+        front_door.check_references(file, self.root, self.report)
         login, weights = file.registry_login, file.weights
         token = self.secret(weights.token) if weights.token else None
-        return Fleet(
+        fleet = Fleet(
             name=file.name,
             path=self.root.file,
             images=self.images,
@@ -81,9 +97,12 @@ class _Reader:
             allow_from=file.allow_from,
             state_hosts=file.state_hosts,
             timers=Timers(**vars(file.timers)),
-            notes=tuple(self.report.notes),
             missing_files=tuple(self.missing.problems),
+            endpoint=Endpoint(**vars(file.endpoint)) if file.endpoint else None,
+            keys={name: self.key(entry) for name, entry in file.keys.items()},
         )
+        front_door.note_surprises(fleet, self.root, self.report)
+        return replace(fleet, notes=tuple(self.report.notes))
 
     def image(self, label: str, location: Location, entry: ImageEntry | None) -> Image | None:
         entry = entry or validate(ImageEntry, location, Report())
@@ -99,7 +118,9 @@ class _Reader:
 
     def service(self, name: str, location: Location, entry: ServiceEntry | None) -> Service | None:
         entry = entry or validate(ServiceEntry, location, Report())
-        if entry and (first := self.ports.setdefault(entry.port, location)) is not location:
+        if not _is_given(location / "port") and not _is_given(self.root / "endpoint") and location.entries():
+            self.report.refuse(location / "port", "is missing", "add it, or give the fleet an `endpoint`")
+        if entry and entry.port and (first := self.ports.setdefault(entry.port, location)) is not location:
             taken = f"{entry.port} is also the port of {first.keys[-1]}, on line {(first / 'port').node.line}"
             self.report.refuse(location / "port", taken, "give each service its own")
         engine_entry = entry or validate(EngineEntry, location, Report())
@@ -113,7 +134,7 @@ class _Reader:
             recipe=entry.recipe,
             verified=verified,
             image=self.images[entry.image],
-            launch=engine.launch,
+            launch=replace(engine.launch, front_door=any(_is_given(self.root / key) for key in ("endpoint", "keys"))),
             probes=engine.suite,
             reference=engine.reference,
             replicas=entry.replicas,
@@ -127,6 +148,7 @@ class _Reader:
             start_timeout=entry.start_timeout,
             drain_timeout=entry.drain_timeout,
             extra_files=entry.extra_files,
+            max_queued=entry.max_queued,
         )
 
     def engine(self, entry: EngineEntry, location: Location) -> tuple[Engine, Verified] | None:
@@ -168,6 +190,10 @@ class _Reader:
             )
         return path
 
+    def key(self, entry: KeyEntry) -> Key:
+        secret = self.secret(entry.secret) if entry.secret else None
+        return Key(secret, entry.sha256, entry.services, entry.requests_per_minute, entry.concurrent)
+
     def secret(self, entry: SecretEntry) -> Secret:
         """Resolve the paths in a secret's source. The secret itself is not read."""
         if entry.command:
@@ -176,6 +202,11 @@ class _Reader:
                 command=(str(recipes.locate(program, self.folders)) if "/" in program else program, *arguments)
             )
         return Secret(file=recipes.locate(entry.file, self.folders)) if entry.file else Secret(env=entry.env)
+
+
+def _is_given(location: Location) -> bool:
+    """Whether a key is in the file and is not empty, whether or not its value is valid."""
+    return bool(location.node.value) and not isinstance(location.node.value, yaml_reader.Null)
 
 
 def _max_unavailable(typed: str, replicas: int) -> int:

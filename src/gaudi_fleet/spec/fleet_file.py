@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import ipaddress
 import posixpath
 import re
@@ -33,6 +34,8 @@ from gaudi_fleet.spec.validation import InvalidValue, Section
 
 OUR_PORTS = range(20000, 30000)
 NUMBER = json_types("integer", "string")
+KEY_NAME = "[A-Za-z0-9][A-Za-z0-9._@-]{0,63}"
+KEY_NAME_RULE = "use at most 64 of A-Z, a-z, 0-9 and . _ @ -, starting with a letter or digit"
 
 
 def _port(value: Any) -> int:
@@ -71,6 +74,25 @@ def _address(address: str) -> str:
     if network.network_address != ipaddress.ip_interface(address).ip:
         raise InvalidValue(f"{address} is neither one address nor a network", f"write {network}, or leave out the /")
     return address
+
+
+def _origin(origin: str) -> str:
+    """Return an origin as browsers send it: in lower case, with no last slash and no default port."""
+    plain = re.sub("^(https://.*):443$|^(http://.*):80$", r"\1\2", origin.lower().removesuffix("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", plain):
+        next_step = 'write it like "https://chat.example.com", with no path, or "*" alone for every origin'
+        raise InvalidValue(f"{quoted(origin)} is not an origin", next_step)
+    return plain
+
+
+def _sha256(typed: str) -> str:
+    # The message does not quote the value, because the user may have written the key itself here.
+    digest = typed.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise InvalidValue("must be 64 hex digits", "`gaudi-fleet key new NAME` prints a key and its hash")
+    if digest in (hashlib.sha256(nothing).hexdigest() for nothing in (b"", b"\n")):
+        raise InvalidValue("is the hash of an empty key", "`gaudi-fleet key new NAME` prints a key and its hash")
+    return digest
 
 
 def _variable(name: str) -> str:
@@ -119,6 +141,11 @@ Name = Annotated[
         "use at most 40 of a-z, 0-9 and . _ -, with a letter or digit at each end",
     ),
 ]
+KeyName = Annotated[Text, matching(KEY_NAME, "a name for a key", KEY_NAME_RULE)]
+Alias = Annotated[Text, matching(r"[^\x00-\x1f\x7f]{1,200}", "an alias", "use 1 to 200 characters on one line")]
+Port = Annotated[int, PlainValidator(_port), NUMBER]
+Limit = Annotated[int, PlainValidator(whole_number(1, 1_000_000)), NUMBER]
+ServiceNames = Annotated[tuple[Text, ...], Field(min_length=1)]
 Url = Annotated[Text, AfterValidator(_url)]
 Address = Annotated[Text, AfterValidator(_address)]
 GaudiRelease = Annotated[Text, matching(r"[0-9]+(\.[0-9]+){2}(-[0-9]+)?", "a release", "write 1.24.1 or 1.24.1-482")]
@@ -204,10 +231,12 @@ class EngineEntry(Overrides):
 
 
 class ServiceEntry(EngineEntry):
-    """A model that is served by some replicas, behind one port of the balancers."""
+    """A model that is served by some replicas, behind the balancers."""
 
     replicas: Annotated[int, PlainValidator(whole_number(0, 9999)), NUMBER]
-    port: Annotated[int, PlainValidator(_port), NUMBER] = Field(description="The port for clients, on every balancer.")
+    port: Port | None = Field(
+        default=None, description="A port of its own, on every balancer. It is optional if there is an `endpoint`."
+    )
     hosts: Annotated[str | tuple[str, ...] | None, PlainValidator(_hosts), json_types("string", "array")] = Field(
         default=None, description="An inventory group, or a list of names."
     )
@@ -221,12 +250,45 @@ class ServiceEntry(EngineEntry):
     )
     routing: Literal["prefix", "least-busy"] = Service.routing
     api_keys: tuple[SecretEntry, ...] = ()
+    max_queued: Annotated[int, PlainValidator(whole_number(0, 99_999)), NUMBER] | None = Field(
+        default=None, description="Requests that may wait for each replica. More get 429. By default, any number."
+    )
     max_unavailable: Budget = Field(
         default="1", description="Replicas that a rollout may have out at once: a count or a percentage."
     )
     allow_downtime: Switch = False
     start_timeout: Duration = Service.start_timeout
     drain_timeout: Duration = Service.drain_timeout
+
+
+class EndpointEntry(Section):
+    """One port for every model. A request's `model` chooses the service."""
+
+    port: Port = Field(description="The port for clients, on every balancer.")
+    cors: tuple[Annotated[Text, AfterValidator(_origin)], ...] = Field(
+        default=(), description='The origins of the web pages that may call the fleet, or "*".'
+    )
+    aliases: dict[Alias, ServiceNames] = Field(
+        default={}, description="More names for `model`. Each stands for the first of its services that has a replica."
+    )
+
+
+class KeyEntry(Section):
+    """A named API key. Give exactly one of `secret` and `sha256`."""
+
+    secret: SecretEntry | None = None
+    sha256: Annotated[Text, AfterValidator(_sha256)] | None = Field(
+        default=None, description="The key's hash, which may stand in git."
+    )
+    services: ServiceNames | None = Field(default=None, description="The services that it may use. By default, all.")
+    requests_per_minute: Limit | None = Field(default=None, description="On each balancer. By default, no limit.")
+    concurrent: Limit | None = Field(default=None, description="Requests at once, on each balancer.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.secret is None) == (self.sha256 is None):
+            raise InvalidValue("a key has exactly one of `secret` and `sha256`", "see `gaudi-fleet key new --help`")
+        return self
 
 
 class LoginEntry(Section):
@@ -287,6 +349,10 @@ class FleetFile(Section):
     name: Name
     images: dict[NonEmptyText, ImageEntry]
     services: dict[Name, ServiceEntry]
+    endpoint: EndpointEntry | None = None
+    keys: dict[KeyName, KeyEntry] = Field(
+        default={}, description="API keys by name. With one or more, every service needs a key."
+    )
     registry_login: LoginEntry | None = None
     weights: WeightsEntry = WeightsEntry.model_construct()
     downloads: DownloadsEntry = DownloadsEntry.model_construct()

@@ -13,7 +13,7 @@ from gaudi_fleet.spec.fix_selection import FixSelection, select
 from gaudi_fleet.spec.hub_models import resolve_hub_models
 from gaudi_fleet.spec.locations import Report, quoted
 from gaudi_fleet.spec.model import COOKBOOK, Launch, PinnedReference, Word, expand
-from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options
+from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options, json_object
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 from gaudi_fleet.spec.probe_selection import choose_suite, pin_reference
@@ -68,6 +68,7 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
         files=_files(merged, pack, selection, report, pack_report),
         removed_env=merged.removed_env,
         versioned_fixes=_versioned_fixes(pack) if pack else (),
+        adapters=_adapters(merged),
     )
     suite, reference = pin_reference(choose_suite(merged, launch, report), merged, report)
     return Engine(launch, suite, selection.missing, reference)
@@ -80,6 +81,13 @@ def _versioned_fixes(pack: Pack) -> tuple[str, ...]:
 
 def _distinct(*names: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
+
+
+def _adapters(merged: MergedRecipe) -> tuple[str, ...]:
+    """Return the names in `--lora-modules`, whose values are NAME=PATH or JSON."""
+    option = merged.options.get("--lora-modules")
+    values = [value for value in option.values if value not in ("", "None")] if option else []
+    return tuple(str((json_object(each) or {}).get("name", each.partition("=")[0])) for each in values)
 
 
 def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set[str]:

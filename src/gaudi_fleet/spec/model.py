@@ -76,6 +76,8 @@ class Launch:
     files: Mapping[str, bytes] = field(repr=False)  # the pack's and the recipe's files, by path below $COOKBOOK
     removed_env: frozenset[str] = frozenset()  # the variables that the service sets to null, which get no default
     versioned_fixes: tuple[str, ...] = ()  # the pack's fixes that some versions of the image need, and others do not
+    adapters: tuple[str, ...] = ()  # the names of the LoRA adapters that the engine loads at its start
+    front_door: bool = False  # whether the fleet has an `endpoint` or `keys`
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Service:
     launch: Launch
     probes: Suite
     replicas: int
-    port: int
+    port: int | None  # None if clients reach it only through the endpoint
     hosts: str | tuple[str, ...] | None = None  # an inventory group, or names
     revision: str = "main"
     routing: Literal["prefix", "least-busy"] = "prefix"
@@ -107,6 +109,7 @@ class Service:
     drain_timeout: float = 30 * 60
     extra_files: tuple[str, ...] = ()  # patterns of files to download besides those that vLLM loads
     reference: PinnedReference | None = None
+    max_queued: int | None = None  # how many requests may wait for each replica; None means any number
 
     @property
     def routes_by_prefix(self) -> bool:
@@ -118,6 +121,29 @@ class Service:
     def max_running_requests(self) -> int:
         """How many requests a replica runs at once, before it queues them. The fallback is vLLM's default."""
         return self.probes.subject.max_seqs or 256
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """The port on which balancers serve every model."""
+
+    port: int
+    cors: tuple[str, ...] = ()  # the origins of the pages that may call it, or "*"
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # services, in order of preference
+
+
+@dataclass(frozen=True)
+class Key:
+    """A named API key. Exactly one of `secret` and `sha256` is set."""
+
+    secret: Secret | None = None
+    sha256: str | None = None  # in lower case
+    services: tuple[str, ...] | None = None  # None means every service
+    requests_per_minute: int | None = None
+    concurrent: int | None = None
+
+    def may_use(self, service: str) -> bool:
+        return self.services is None or service in self.services
 
 
 @dataclass(frozen=True)
@@ -165,3 +191,34 @@ class Fleet:
     timers: Timers = field(default_factory=Timers)
     notes: tuple[str, ...] = ()  # warnings that do not stop a command
     missing_files: tuple[Problem, ...] = ()  # these stop only the commands that need the files
+    endpoint: Endpoint | None = None
+    keys: Mapping[str, Key] = field(default_factory=dict)  # by name
+
+    @property
+    def front_door(self) -> bool:
+        """Whether balancers, and not engines, judge a request's `model`, and usage is recorded."""
+        return bool(self.endpoint or self.keys)
+
+    @property
+    def ports(self) -> dict[int, Service | None]:
+        """The ports for clients on each balancer, each with its service. The endpoint's has None."""
+        own = {service.port: service for service in self.services.values() if service.port}
+        return {self.endpoint.port: None, **own} if self.endpoint else {**own}
+
+    @property
+    def models(self) -> dict[str, tuple[str, ...]]:
+        """Each name that a request's `model` may have, with the services that it stands for, in order of preference.
+
+        An alias comes before a service's name, and that before the names that services' models have.
+        """
+        found: dict[str, tuple[str, ...]] = {}
+        for service in self.services.values():
+            for name in dict.fromkeys((*service.launch.served_names, *service.launch.adapters)):
+                found[name] = (*found.get(name, ()), service.name)
+        if self.front_door:
+            found |= {name: (name,) for name in self.services}
+        return {**found, **self.endpoint.aliases} if self.endpoint else found
+
+    def needs_key(self, service: Service) -> bool:
+        """Whether a service refuses clients that have no key. Named keys close every service."""
+        return bool(service.api_keys or self.keys)

@@ -13,10 +13,10 @@ def check(facts: HostFacts) -> Iterator[Fault]:
     if balancer is None or balancer.version is None:
         yield Fault("HAProxy is not installed", "a deploy that includes this host installs it")
         return
-    for service in facts.fleet.services.values():
-        if service.port in survey.listening and service.port not in balancer.ports:
-            next_step = f"stop it, or give {service.name} another `port`"
-            yield Fault(f"another program listens on port {service.port}", next_step)
+    for port, service in facts.fleet.ports.items():
+        if port in survey.listening and port not in balancer.ports:
+            next_step = f"stop it, or give {service.name if service else 'the endpoint'} another `port`"
+            yield Fault(f"another program listens on port {port}", next_step)
 
 
 def check_running(facts: HostFacts) -> Iterator[Fault]:
