@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import arguments, middleware, web
+from . import arguments, cors, middleware, web
 from .core import Core
 from .launch import EngineLaunch, acquire_cards, prepare
 from .routes import Routes
@@ -49,7 +49,7 @@ def main() -> int:
 
 async def _serve(launch: EngineLaunch, started: float) -> None:
     core = Core(launch, started, Path(os.environ.get("STANDIN_FAULTS_FILE", "/tmp/standin-faults")))
-    app = middleware.wrap(web.application(Routes(core).answer), launch.flags.middleware or ())
+    app = middleware.wrap(cors.allow_any_origin(web.application(Routes(core).answer)), launch.flags.middleware or ())
     server = web.Server(app, {"X-Standin-Started": f"{started:.6f}"})
     terminated = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

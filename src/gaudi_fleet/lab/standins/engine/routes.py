@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import embeddings, prompts, tokenizer
+from . import embeddings, messages, prompts, tokenizer, wrappers
 from .core import Core
 from .errors import ApiError, engine_dead, invalid
 from .generation import Generation
@@ -16,6 +16,12 @@ from .records import Records
 from .web import Request, Response, document
 
 GUARDED = ("/v1", "/v2", "/inference")  # As in vLLM, /invocations needs no key.
+ON_TOP_OF_CHAT = {
+    "/v1/messages": messages.respond,
+    "/v1/responses": wrappers.responses,
+    "/v1/chat/completions/batch": wrappers.batch,
+}
+GENERATING = ("/v1/chat/completions", "/v1/completions", "/v1/messages/count_tokens", *ON_TOP_OF_CHAT)
 
 
 class Routes:
@@ -31,7 +37,7 @@ class Routes:
             "/openapi.json": self._openapi,
             "/standin": lambda: document({"argv": sys.argv, "env": dict(os.environ), "fixes": core.launch.fixes or []}),
         }
-        tasks = ["/v1/embeddings"] if core.launch.embedding else ["/v1/chat/completions", "/v1/completions"]
+        tasks = ("/v1/embeddings",) if core.launch.embedding else GENERATING
         self.posts = ["/tokenize", "/detokenize", "/invocations", *tasks]
 
     async def answer(self, request: Request) -> Response:
@@ -49,13 +55,20 @@ class Routes:
         try:
             return await self._post(request)
         except ApiError as error:
+            said = error.body["error"]
+            # A request that fails the schema never reaches the handler that speaks Anthropic's dialect.
+            if path.startswith("/v1/messages") and said["type"] != "Bad Request":
+                translated = {"type": said["type"], "message": said["message"]}
+                return document({"type": "error", "error": translated}, error.status)
             return document(error.body, error.status)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return document(invalid(f"{type(error).__name__}: {error}", "body").body, 400)
 
     async def _post(self, request: Request) -> Response:
         core, body = self.core, json.loads(request.body)
-        if body.get("model") not in (None, "", *core.names):
+        # An answer names the first served name, whichever name was asked for.
+        any_name = os.environ.get("VLLM_SKIP_MODEL_NAME_VALIDATION", "0").strip().lower() in ("1", "true")
+        if not any_name and body.get("model") not in (None, "", *core.names):
             raise ApiError(f"The model `{body['model']}` does not exist.", "model", 404)
         if request.path == "/detokenize":
             return document({"prompt": "".join(map(tokenizer.piece, prompts.required(body, "tokens")))})
@@ -63,10 +76,14 @@ class Routes:
             pieces = (prompts.chat if "messages" in body else prompts.raw)(core, body).tokens
             counted = {"count": len(pieces), "max_model_len": core.listed_context, "tokens": tokenizer.numbers(pieces)}
             return document({**counted, "token_strs": pieces if body.get("return_token_strs") else None})
+        if request.path == "/v1/messages/count_tokens":
+            return messages.count_tokens(core, body)
         if core.closed or core.dead:
             raise engine_dead()
         if core.launch.embedding:
             return await embeddings.respond(core, body, request.abandoned)
+        if request.path in ON_TOP_OF_CHAT:
+            return await ON_TOP_OF_CHAT[request.path](core, body, request.abandoned)
         chat = "messages" in body if request.path == "/invocations" else request.path == "/v1/chat/completions"
         return await Generation(core, body, chat=chat).respond(request.abandoned)
 
