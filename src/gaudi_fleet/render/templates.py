@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.resources
 import math
 
 import jinja2
@@ -13,6 +14,11 @@ from gaudi_fleet.render import quoting
 
 def render(template: str, **values: object) -> str:
     return _environment().get_template(f"{template}.j2").render(values)
+
+
+def verbatim(path: str) -> str:
+    """Return a file under `templates/` that goes to hosts as it is."""
+    return (importlib.resources.files("gaudi_fleet") / "templates" / path).read_text(encoding="utf-8")
 
 
 @functools.cache
