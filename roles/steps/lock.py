@@ -9,8 +9,8 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.report.plan import headline
 from gaudi_fleet.roles.step import once
-from gaudi_fleet.run import ledger, planning
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run import checkout, ledger, planning
+from gaudi_fleet.run.state import Run, RunKind
 
 
 def _describe(proposal: Proposal, host: str) -> Iterator[str]:
@@ -24,6 +24,8 @@ def lock_fleet(run: Run) -> None:
     _plan_again(run)
     run.locked = True
     run.deployed, run.balancing = run.proposal.deployed, run.proposal.balancing
+    if run.kind is RunKind.DEPLOY and (commit := checkout.commit_of(run.fleet.path)):
+        run.commit, run.dirty = commit, checkout.is_dirty(run.fleet.path)
     run.changes += _history_lines(run.proposal)
     ledger.write(run, "unfinished", run.proposal.plan.steps)
     ledger.write_blueprints(run)
@@ -47,7 +49,7 @@ def _plan_again(run: Run) -> None:
 
 def _essentials(proposal: Proposal) -> object:
     """The parts of a proposal that must not change between the operator's confirmation and the run."""
-    return proposal.plan.steps, proposal.hosts, proposal.setup.drivers
+    return proposal.plan.steps, proposal.hosts, proposal.setup.drivers, proposal.plan.on_trial
 
 
 def _history_lines(proposal: Proposal) -> Iterator[str]:
@@ -56,6 +58,7 @@ def _history_lines(proposal: Proposal) -> Iterator[str]:
     for service in plan.services:
         if service.steps:
             yield f"{service.name}: {' '.join(headline(service).split())}"
+        yield from (f"{service.name}: {topic} {text}" for topic, text in service.access)
     for host, tasks in proposal.tasks.items():
         if not plan.steps or host in proposal.setup.drivers:
             yield f"{host}: {'; '.join(tasks)}"

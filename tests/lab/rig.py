@@ -174,7 +174,7 @@ class Rig:
             return
         if changed:
             self._wipe(WIPE_GEMMA if changed == {"gemma"} else WIPE)
-        output = self.deploy()
+        output = self.deploy("--data", f"expose={','.join(PORTS)}")  # The last test may have added keys.
         self.first_deploy = self.first_deploy or output
         wait_for(self._all_serving, "every replica to be in every balancer")
         self._layout_at_reset, self._files_at_reset = self._layout(), self._file_times()

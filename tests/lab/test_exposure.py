@@ -173,7 +173,7 @@ def test_a_table_that_was_edited_by_hand_is_repaired(fleet):
 def test_the_table_goes_with_the_keys_and_other_tables_stay(fleet):
     fleet.run("gaudi01", "nft add table inet theirs")
     fleet.set("gemma", api_keys=[])
-    assert "remove the firewall" in fleet.deploy()
+    assert "remove the firewall" in fleet.deploy("--data", "expose=gemma")
     assert reaches(fleet, "depot")
     left = fleet.run("gaudi01", "nft list tables; find /etc -name '*firewall*'").stdout
     assert "theirs" in left

@@ -115,6 +115,7 @@ class ServicePlan:
     notes: tuple[str, ...] = ()
     lowest: int = 0  # the fewest replicas that will be serving during the run
     estimate: float | None = None  # the rollout's duration in seconds; None if no earlier start was timed
+    access: tuple[tuple[str, str], ...] = ()  # how its keys and other protection change, in pairs like `changes`
     trial: Trial | None = None  # it must succeed before any of the steps begins
 
 

@@ -12,7 +12,17 @@ from gaudi_fleet.agent.model.ledger import Deployed, Revision
 from gaudi_fleet.agent.model.replica import Holds
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import deployed, firewall, host_files, host_settings, planner, provision, schedule, targets
+from gaudi_fleet.plan import (
+    deployed,
+    firewall,
+    host_files,
+    host_settings,
+    openings,
+    planner,
+    provision,
+    schedule,
+    targets,
+)
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.checks.image import must_be_read
 from gaudi_fleet.plan.host_files import UnitChanges
@@ -98,6 +108,11 @@ def propose(
     proposal = with_host_work(
         fleet, observed, plan, consent, revisions=revisions, credentials=credentials, agent=agent, setup=setup
     )
+    if proposal.deployed:
+        reviewed = openings.reviewed(fleet, observed, proposal.plan, proposal.deployed.protections, consent)
+        proposal = replace(proposal, plan=reviewed)
+    else:
+        openings.refuse_wide_firewall(fleet, observed)
     tasks = {
         host: tuple(task for describe in describers for task in describe(proposal, host))
         for host in sorted(observed.surveys)

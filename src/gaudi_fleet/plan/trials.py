@@ -18,7 +18,7 @@ from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import Budget, ServicePlan, Target, Trial
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.spec.model import Fleet, Service
-from gaudi_fleet.spec.probe_traits import can_crash, needs_idle_engine
+from gaudi_fleet.spec.probe_traits import can_crash, is_default, needs_idle_engine
 
 # Every balancer gets these at once. With less, a gate that is merely busy fails its checks, and so do all the others.
 SHORTEST = {"check_interval": 0.05, "check_timeout": 0.5}
@@ -30,8 +30,7 @@ def untried_probes(old: Suite, new: Suite) -> tuple[Choice, ...]:
 
     def is_untried(choice: Choice) -> bool:
         if (was := before.get(choice.name)) is None:
-            # A probe that only warns, and that nobody has named, has come with a new version of gaudi-fleet.
-            return choice.mode is Mode.BLOCK or bool(choice.settings)
+            return not is_default(choice)  # Otherwise it is no edit, but has come with a new version of gaudi-fleet.
         return not _has_run(choice, old) or (was.mode, choice.mode) == (Mode.WARN, Mode.BLOCK)
 
     return tuple(choice for choice in new.choices if choice.mode is not Mode.OFF and is_untried(choice))

@@ -20,7 +20,7 @@ def lines(proposal: Proposal) -> Iterator[str]:
     width = max((len(service.name) for service in services), default=0) + 1
     for service in services:
         yield f"{service.name:{width}}  {headline(service)}"
-        rows = [*(("note", note) for note in service.notes), *service.changes]
+        rows = [*(("note", note) for note in service.notes), *service.changes, *service.access]
         rows += [(step.kind.value, _describe_step(step)) for step in service.steps]
         yield from (f"  {topic:6} {text}" for topic, text in rows)
     hosts_by_tasks: dict[tuple[str, ...], list[str]] = {}
@@ -45,7 +45,7 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
 def headline(service: ServicePlan) -> str:
     """Summarize a service's change: its images, its replicas, and how many keep serving during the rollout."""
     if not service.steps:
-        return "unchanged"
+        return "replicas unchanged" if service.access or service.trial else "unchanged"
     if service.target is None:
         return f"removed   {count(len(service.steps), 'replica')}"
     label, wanted = service.target.assignment.label, service.budget.wanted
@@ -86,7 +86,7 @@ def _service_json(service: ServicePlan) -> dict[str, Any]:
         "replicas": service.budget.wanted,
         "lowest_serving": service.lowest,
         "estimate_seconds": service.estimate,
-        "changes": [{"topic": topic, "text": text} for topic, text in service.changes],
+        "changes": [{"topic": topic, "text": text} for topic, text in (*service.changes, *service.access)],
         "notes": list(service.notes),
         "steps": [
             {

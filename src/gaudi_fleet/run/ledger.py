@@ -23,7 +23,7 @@ def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
     entry = Entry(
         run.began, run.owner, run.command, tuple(run.changes), result, (*map(str, run.problems), *run.warnings)
     )
-    _write(run, entry, pending)
+    _write(run, replace(entry, commit=run.commit, dirty=run.dirty), pending)
 
 
 def write_absences(run: Run, absences: Mapping[str, Absence]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 from gaudi_fleet.agent.host import weights
@@ -16,6 +17,7 @@ from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.hosts import locked_by
 from gaudi_fleet.report.plan import lines
+from gaudi_fleet.run import checkout
 from gaudi_fleet.run.state import Run, RunKind
 from gaudi_fleet.spec.model import Service
 
@@ -53,6 +55,9 @@ def make_plan(run: Run) -> None:
         rollback=rollback,
         problems=unresolved,
     )
+    if not rollback:
+        plan, older = run.proposal.plan, checkout.notes(run.fleet.path, run.observed.ledger)
+        run.proposal = replace(run.proposal, plan=replace(plan, notes=(*plan.notes, *older)))
 
 
 def show(run: Run) -> None:

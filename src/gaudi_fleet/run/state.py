@@ -65,6 +65,8 @@ class Run:
         self.revisions: dict[str, Revision] = {}  # of each service's weights
         self.deployed: Deployed | None = None  # what a deploy asks for, once it has the lock
         self.applied: Applied | None = None  # what this run has put into effect
+        self.commit: str | None = None  # of the checkout that a deploy is made from
+        self.dirty = False  # that checkout has changes that are not committed
         self.balancing = ""  # the description of the configuration that this run last had for the balancers
 
         self.confirmed = False  # a person approves the plan as it was shown, so it must not change afterwards

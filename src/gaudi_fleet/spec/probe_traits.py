@@ -3,6 +3,12 @@
 from __future__ import annotations
 
 from gaudi_fleet.agent import probes
+from gaudi_fleet.agent.model.probes import Choice
+
+
+def is_default(choice: Choice) -> bool:
+    """Whether a probe is as gaudi-fleet ships it. An operator's own probe always has settings."""
+    return not choice.settings and choice.mode is probes.probe_for(choice.name).mode
 
 
 def can_crash(name: str) -> bool:

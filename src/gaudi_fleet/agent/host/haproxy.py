@@ -5,6 +5,7 @@ It is only ever reloaded, because a restart cuts every stream.
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
 import socket
@@ -13,6 +14,7 @@ from pathlib import Path
 from .. import paths, process, store, text
 from ..errors import HostError
 from ..model.file import File, digest
+from ..model.protection import FINGERPRINT_LENGTH
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
 from . import network, replica_files, systemd
@@ -36,7 +38,11 @@ def survey() -> Balancer:
     outdated = network.look_up(tuple(name.split(":")[1] for name, status in servers.items() if "resolution" in status))
     loaded = _info().get("description")
     return Balancer(
-        version[1] if version else None, f"{loaded}?" if outdated else loaded, servers, tuple(sorted(ports))
+        version[1] if version else None,
+        f"{loaded}?" if outdated else loaded,
+        servers,
+        tuple(sorted(ports)),
+        keys=_fingerprints(),
     )
 
 
@@ -91,6 +97,17 @@ def _with_content(file: File) -> File:
     if not path.exists() or digest(content := path.read_bytes()) != file.kept:
         raise HostError(f"{path} is not as it was deployed, and only a deploy has the secrets to write it; deploy")
     return File(file.path, content.decode(), file.mode)
+
+
+def _fingerprints() -> dict[str, tuple[str, ...]]:
+    """Return the start of each key's hash, by service. A file that is empty or unreadable stands for an unknown key."""
+    found = {}
+    for path in paths.CONFIG.glob("*.keys"):
+        hashes = []
+        with contextlib.suppress(OSError, ValueError):
+            hashes = path.read_text().split()
+        found[path.stem] = tuple(each[:FINGERPRINT_LENGTH].lower() for each in hashes) or ("",)
+    return found
 
 
 def _validate(files: tuple[File, ...]) -> None:

@@ -82,7 +82,8 @@ class Ledger:
 
     def next_stamp(self, now: float) -> float:
         """Return the time, unless that is before a write which this copy knows of: operators' clocks disagree."""
-        return max(now, self.history[-1].stamp + TICK) if self.history else now
+        latest = max((self.as_of, *self.stamps.values(), *(entry.stamp for entry in self.history[-1:])))
+        return max(now, latest + TICK)
 
 
 def upgraded(ledger: Ledger) -> Ledger:

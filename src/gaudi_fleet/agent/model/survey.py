@@ -21,6 +21,7 @@ class Balancer:
     loaded: str | None = None  # The description line of the loaded configuration, or None if HAProxy is not running.
     servers: Mapping[str, str] = field(default_factory=dict)  # HAProxy's status for each server.
     ports: tuple[int, ...] = ()
+    keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The fingerprints of each service's `api_keys`.
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ def command(inventory: str, as_json: bool) -> None:
         print_json({"history": entries})
         return
     for entry in entries:
-        click.echo(f"{moment(entry.at)}  {entry.owner}  {entry.command}: {entry.result}")
+        commit = f"  (commit {entry.commit[:12]}{', dirty' if entry.dirty else ''})" if entry.commit else ""
+        click.echo(f"{moment(entry.at)}  {entry.owner}  {entry.command}: {entry.result}{commit}")
         for line in (*entry.changes, *entry.problems):
             click.echo(f"  {line}")
     if not entries:

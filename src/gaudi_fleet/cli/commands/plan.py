@@ -22,7 +22,7 @@ COLOURS = {"-": "red", "+": "green"}
 
 @click.command("plan")
 @inventory_argument
-@click.option("--data", multiple=True, metavar="WORD=NAME", help="As for a deploy: remove, insist, forget or reboot.")
+@click.option("--data", multiple=True, metavar="WORD=NAME", help="As for a deploy, such as remove=SERVICE.")
 @click.option("--exit-code", is_flag=True, help=f"Exit {DIFFERS} when the fleet differs from its file. For cron.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every diff in full.")
 @json_option

@@ -1,0 +1,76 @@
+"""State hosts that come and go: holds that have ended, the history, and a balancer that has missed a change."""
+
+import contextlib
+import hashlib
+import subprocess
+
+from lab.rig import STATE
+
+KEYS = {"old": "planted-old-key-51c2", "new": "planted-new-key-9e07"}
+
+
+@contextlib.contextmanager
+def away(rig, host):
+    """Keep the controller from a host, which goes on serving."""
+    rig.run(host, "systemctl stop ssh")
+    try:
+        yield
+    finally:
+        rig.run(host, "systemctl start ssh")
+
+
+def answer(rig, balancer, key=None):
+    header = ["-H", f"Authorization: Bearer {KEYS[key]}"] if key else []
+    url = f"http://{rig.lab.hosts[balancer].address}:8001/v1/models"
+    curl = ["curl", "-s", "-m5", "-o/dev/null", "-w%{http_code}", *header, url]
+    return int(subprocess.run(rig.lab.command(curl), capture_output=True, text=True).stdout)
+
+
+def use_keys(rig, *names):
+    for name in names:
+        (rig.lab.folder / f"{name}.key").write_text(KEYS[name])
+    rig.set("gemma", api_keys=[{"file": f"{name}.key"} for name in names])
+
+
+def test_an_ended_hold_stays_ended_and_no_run_is_lost_from_the_history(rig):
+    rig.cli("hold", "gemma-1", "--reason", "first")
+    with away(rig, "lb2"):
+        rig.cli("unhold", "gemma-1")
+        rig.cli("hold", "gemma-2", "--reason", "second")
+    with away(rig, "lb1"):
+        rig.set("gemma", drain_timeout="7m")
+        rig.deploy(status=1)
+    rig.deploy()
+    assert [hold["replica"] for hold in rig.json("status")["holds"]] == ["gemma-2"]
+    assert rig.up("gemma") == ["gemma-1"]
+    commands = [entry["command"] for entry in rig.json("history")["history"]]
+    assert commands[-5:] == ["hold gemma-1", "unhold gemma-1", "hold gemma-2", "deploy", "deploy"]
+    assert [host for host in rig.lab.hosts if rig.read_all(host, f"{STATE}/ledger.json")] == ["lb1", "lb2"]
+    rig.cli("unhold", "gemma-2")
+
+
+def test_a_balancer_that_missed_the_revocation_of_a_key_is_reported(rig):
+    use_keys(rig, "old", "new")
+    rig.deploy()
+    use_keys(rig, "new")
+    with away(rig, "lb2"):
+        output = rig.deploy(status=1)
+    assert (answer(rig, "lb1", "old"), answer(rig, "lb2", "old")) == (401, 200)
+    for command in ("status", "doctor"):
+        (problem,) = rig.json(command, status=1)["problems"]
+        assert (problem["where"], problem["what"].partition(":")[0]) == ("lb2", "is behind")
+    assert f"revoked {hashlib.sha256(KEYS['old'].encode()).hexdigest()[:8]}" in output
+    rig.deploy()
+    assert answer(rig, "lb2", "old") == 401
+    rig.cli("status")
+
+
+def test_an_older_checkout_cannot_open_a_service_in_silence(rig):
+    use_keys(rig, "new")
+    rig.deploy()
+    rig.restore_files()
+    assert "gemma would lose its last key and its firewall" in rig.deploy(status=2)
+    assert answer(rig, "lb1") == 401
+
+    assert "EXPOSE loses its last key and its firewall" in rig.deploy("--data", "expose=gemma")
+    assert answer(rig, "lb1") == 200
