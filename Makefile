@@ -65,7 +65,7 @@ demo: install packages
 # Wants a machine with nothing else to do. docs/performance.md has the figures.
 bench: install packages
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
-	set -e; for name in plan_scale serving unchanged rollout bench_streams; do PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in plan_scale count_tokens usage_history serving unchanged rollout bench_streams; do PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py; done
 
 install: $(VENV)/installed
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 
 from gaudi_fleet.agent.jobs.release import stage
-from gaudi_fleet.render.launch import launch_script
+from gaudi_fleet.render.launch import cookbook_of, launch_script
 from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.staging import errors_about
 from gaudi_fleet.run.state import Run
@@ -15,7 +15,7 @@ from gaudi_fleet.run.state import Run
 def write_releases(run: Run, host: str) -> None:
     for target in run.proposal.releases[host]:
         launch = target.service.launch
-        files = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
+        files = {path: base64.b64encode(content).decode() for path, content in cookbook_of(launch).items()}
         script = launch_script(launch, target.release.image)
         with errors_about(target.service.name), run.display.staging(host, target.service.name) as watch:
             run.hosts[host].job(f"release-{target.release.id}", watch, stage, target.release, script, files)

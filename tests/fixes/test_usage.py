@@ -92,7 +92,7 @@ def engine_of(core):
         **dict.fromkeys(("output_handler", "logger_manager", "log_stats", "log_requests")),
     )
     engine.model_config.generation_config, engine.model_config.override_generation_config = "vllm", {}
-    engine.renderer.get_tokenizer().decode = str
+    engine.renderer.get_tokenizer().decode.return_value = "text"
     return engine
 
 

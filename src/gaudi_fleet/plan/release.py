@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from gaudi_fleet.agent import codec
 from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.agent.paths import weights_folder
-from gaudi_fleet.render.launch import command_of
+from gaudi_fleet.render.launch import command_of, counter_of
 from gaudi_fleet.spec.model import Launch, Service, Weights, expand
 
 # `Release` had these fields in format 1. Every id that a host holds is a hash of them, so the list never changes.
@@ -37,6 +37,7 @@ def release_of(service: Service, weights: Weights, commit: str | None) -> Releas
         fixes=launch.fixes,
         driver_args=launch.driver_args,
         files=_hash({path: hashlib.sha256(content).hexdigest() for path, content in launch.files.items()}),
+        counter=hashlib.sha256(counter).hexdigest()[:12] if (counter := counter_of(launch)) else "",
     )
     # The parsed arguments are hashed too, because the variable `$NAME` and the text `$NAME` are spelt alike.
     return replace(release, id=id_of(release, command.folder, command.args))

@@ -48,6 +48,10 @@ def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
         yield "fixes", f"added: {', '.join(added)}"
     if old.files != new.files and not gone and not added:
         yield "fixes", "their code, or a file beside the recipe, changed"
+    if old.counter and new.counter and old.counter != new.counter:
+        yield "usage", "this version of gaudi-fleet has other code to count it"
+    elif old.counter != new.counter:
+        yield "usage", "counted from now on, for `endpoint` or `keys`" if new.counter else "no longer counted"
 
 
 def _digest(release: Release) -> str:

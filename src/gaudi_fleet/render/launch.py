@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import resources
+from pathlib import PurePosixPath
 
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.timers import SHUTDOWN_TIMEOUT
@@ -22,6 +25,7 @@ DEFAULT_ENV = {
 }
 # Behind the front door, balancers judge a request's `model` and the engine takes any, so a new name restarts nothing.
 FRONT_DOOR_ENV = {"VLLM_SKIP_MODEL_NAME_VALIDATION": "1"}
+COUNTER = PurePosixPath(paths.IN_COUNTER)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Command:
 def command_of(launch: Launch) -> Command:
     """Add gaudi-fleet's default variables and its own flags to a service's launch settings."""
     names = launch.served_names[:1] if launch.front_door else launch.served_names
-    ours = ("--served-model-name", *names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
+    ours: tuple[str, ...] = ("--served-model-name", *names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
+    ours += ("--middleware", f"{COUNTER.stem}.Middleware") if launch.front_door else ()
     defaults = {name: value for name, value in DEFAULT_ENV.items() if name not in launch.removed_env}
     return Command(
         env={**defaults, **launch.env, **(FRONT_DOOR_ENV if launch.front_door else {})},
@@ -45,5 +50,17 @@ def command_of(launch: Launch) -> Command:
     )
 
 
+def counter_of(launch: Launch) -> bytes:
+    """Return the code of the middleware that counts usage, or nothing for an engine that has none."""
+    path = resources.files("gaudi_fleet") / "agent/container_scripts/count_usage.py"
+    return path.read_bytes() if launch.front_door else b""
+
+
+def cookbook_of(launch: Launch) -> Mapping[str, bytes]:
+    """Return all the files that the container finds below $COOKBOOK."""
+    counter = counter_of(launch)
+    return {**launch.files, str(COUNTER.relative_to(paths.IN_COOKBOOK)): counter} if counter else launch.files
+
+
 def launch_script(launch: Launch, image: str) -> str:
-    return render("launch.sh", launch=launch, command=command_of(launch), image=image)
+    return render("launch.sh", launch=launch, command=command_of(launch), image=image, counter=COUNTER)

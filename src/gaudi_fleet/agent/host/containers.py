@@ -26,6 +26,7 @@ def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) ->
         f"{paths.RELEASES / release.id / 'launch.sh'}:{paths.IN_LAUNCH}:ro",
         f"{graph_cache(replica)}:{paths.IN_GRAPHS}",
         f"{habana_logs(replica)}:{paths.IN_LOGS}",
+        *([f"{paths.USAGE / replica.service}:{paths.IN_USAGE}"] if release.counter else []),
     ]
     return [
         *("docker", "run", "--name", paths.container(replica.name), "--pull=never", "--runtime=habana"),

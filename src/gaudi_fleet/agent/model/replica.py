@@ -31,6 +31,7 @@ class Release:
     fixes: tuple[str, ...]
     driver_args: tuple[str, ...]
     files: str  # A hash of the fixes' code and the recipe's files.
+    counter: str = ""  # A hash of the middleware that counts usage, if the engine has it.
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def command(inventory: str, since: str, until: str | None, as_json: bool, in_csv
         click.echo(as_csv(report.usage), nl=False)
     else:
         _show(report)
-    if not report.usage:
+    if not (hosts.fleet.front_door or report.usage):
         click.echo(f"note: usage is counted only where {hosts.fleet.path.name} has `endpoint` or `keys`", err=True)
     for problem in report.problems:
         click.secho(str(problem), fg="red", err=True)
