@@ -64,6 +64,8 @@ class Deploy(BaseStateCallback):
         self._checked_proposal = run.proposal
         self._has_work = any(step.hosts(run.proposal) for step in STEPS)
         self._head_start_before: str | None = None  # the hash of the operation before which the canary may start
+        # pyinfra would exit 1 for a host to which it could not connect, but a held host is expected to be away.
+        state.failed_hosts -= {each for each in state.failed_hosts if each.name in run.observed.held_hosts}
         state.add_callback_handler(self)
         invocation.after_loading.append(self._check_deploy_file)
         invocation.context.call_on_close(self._close)

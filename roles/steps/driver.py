@@ -49,7 +49,7 @@ def change_drivers(run: Run) -> None:
         run.refresh()
         if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
             break
-        proven |= any(existing.host in batch and existing.serving for existing in run.observed.replicas)
+        proven |= any(existing.host in batch and existing.gate_open for existing in run.observed.replicas)
         waiting = [host for host in waiting if host not in batch]
         _, errors = run.hosts.each(batch, partial(_change, run))
     for host, error in errors.items():
@@ -62,7 +62,7 @@ def change_drivers(run: Run) -> None:
 def _change(run: Run, host: str) -> None:
     """Take one host through the change, until the replicas that were serving on it are serving again."""
     change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(provision.boot_id)
-    serving = [existing for existing in run.observed.replicas if existing.host == host and existing.serving]
+    serving = [existing for existing in run.observed.replicas if existing.host == host and existing.gate_open]
     try:
         _install(run, host, change)
     except Lost:

@@ -117,7 +117,7 @@ def test_a_dead_host_counts_against_the_budget_until_it_is_held(rig):
         assert rig.containers() == containers
 
         rig.cli("hold", "gaudi02", "--reason", "no power", "--owner", "ops")
-        assert "gemma-2 is held by ops (no power)" in rig.deploy(status=1)  # pyinfra could not connect
+        assert "gemma-2 is held by ops (no power)" in rig.deploy()
         serving = [(each.host, each.label) for each in rig.replicas("gemma") if each.name in rig.up("gemma")]
         assert serving == [("gaudi01", NEW), ("gaudi03", NEW)]
 
@@ -255,7 +255,7 @@ def test_an_address_that_balancers_cannot_reach_is_not_put_in_force(rig):
     rig.inventory.write_text(
         rig.inventory.read_text().replace('"10.77.0.101"}', '"10.77.0.101", "fleet_address": "gaudi03"}')
     )
-    assert "lb1: the gate at gaudi03:21000 does not answer here" in rig.deploy(status=1)
+    assert "the gate at gaudi03:21000 does not answer here" in rig.deploy(status=1)
     assert len(rig.up("gemma")) == 2
     rig.inventory.write_text(
         rig.inventory.read_text().replace('"fleet_address": "gaudi03"', '"fleet_address": "gaudi01"')

@@ -14,11 +14,13 @@ import inspect
 import json
 import os
 import pickle
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import gevent
+from pyinfra.api.exceptions import ConnectError
 from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.connectors.util import CommandOutput
 
@@ -72,12 +74,14 @@ class FakeLink:
         SURVEYS.setdefault(self.name, Survey(balancer=Balancer("2.6")) if self.name == "lb" else IDLE)
 
     def call(self, call, *args, **kwargs):
+        if is_a_fault(f"{self.name} is dead"):
+            raise Lost(Problem(self.name, "cannot be reached"))
         if any(is_a_fault(f"{self.name} lost after {event}") for event in Path("events").read_text().splitlines()):
             raise Lost(Problem(self.name, "lost contact"))
         handlers = {
             survey.survey: self._survey,
             replicas.read: lambda: self._now.replicas,
-            haproxy.survey: lambda: self._now.balancer,
+            haproxy.survey: self._balancer,
             systemd.digests: lambda: self._now.files,
             network.look_up: lambda names: {name: f"192.0.2.{n}" for n, name in enumerate(names, 1)},
             reach.check_reach: lambda *_: None,
@@ -95,7 +99,7 @@ class FakeLink:
             weights.stage: lambda new, *_: self._change("weights", weights=(*self._now.weights, new.weights)),
             release.stage: lambda new, *_: self._change("release", releases={**self._now.releases, new.id: new}),
             systemd.converge: lambda _, files, __: self._change("units", files),
-            haproxy.apply: lambda _, files, text: self._change("balancer", files, balancer=Balancer("2.6", text)),
+            haproxy.apply: self._haproxy,
             swap.run: self._swap,
         }
         return handlers[call](*args, **kwargs)
@@ -118,7 +122,18 @@ class FakeLink:
 
     def _survey(self, is_gaudi, is_balancer, weights_path, peers, pins_drivers):
         resolved = dict.fromkeys(peers.names, ("192.0.2.9",))
-        return replace(self._now, firewall=replace(self._now.firewall, resolved=resolved))
+        return replace(self._now, firewall=replace(self._now.firewall, resolved=resolved), balancer=self._balancer())
+
+    def _balancer(self):
+        """HAProxy reaches every server, but those on a host that it is cut off from, as in "lb cut off from g2"."""
+        if (found := self._now.balancer) is None:
+            return None
+        cut_off = {name for name in found.servers if is_a_fault(f"{self.name} cut off from {name.split(':')[1]}")}
+        return replace(found, servers={name: "DOWN" if name in cut_off else "UP" for name in found.servers})
+
+    def _haproxy(self, agent, files, description):
+        servers = re.findall(r"(?m)^  server (\S+:\d+) ", "".join(file.content for file in files))
+        self._change("balancer", files, balancer=Balancer("2.6", description, dict.fromkeys(servers, "UP")))
 
     def _blueprints(self, new, needed):
         ids = {*self._now.blueprints, *(each.release.id for each in new)}
@@ -152,6 +167,11 @@ def lose_weights(host):
     SURVEYS[host] = replace(SURVEYS[host], weights=())
 
 
+def connect(connector):
+    if is_a_fault(f"{connector.host.name} is dead"):
+        raise ConnectError("No route to host")
+
+
 def run_shell_command(connector, command, *_, **__):
     """Only the operations and facts of a deploy.py's own come here. The event is the command's first word."""
     return happens(connector.host.name, str(command).split()[0]), CommandOutput([])
@@ -174,7 +194,7 @@ def run_pyinfra(folder, arguments):
 
 if __name__ == "__main__":
     hosts.Link = FakeLink
-    SSHConnector.connect = lambda connector: None
+    SSHConnector.connect = connect
     SSHConnector.run_shell_command = run_shell_command
     # Each of these fills a cache, which saves every fork the time.
     zipapp.build()

@@ -10,6 +10,7 @@ from .errors import HostError
 # The module and function of each command, as strings so that only one is imported. Installed units contain the keys.
 COMMANDS = {
     "access-log": ("access_log", "serve"),
+    "ejector": ("ejector.daemon", "serve"),
     "engine-start": ("engine", "start"),
     "engine-stop": ("engine", "stop"),
     "engine-clean-up": ("engine", "clean_up"),

@@ -84,7 +84,7 @@ def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven:
 
     Until the new driver is `proven` by a replica that passed its probes on it, a batch has at most one serving host.
     """
-    serving_hosts, batch = {existing.host for existing in observed.replicas if existing.serving}, list[str]()
+    serving_hosts, batch = {existing.host for existing in observed.replicas if existing.gate_open}, list[str]()
     for host in waiting:
         second_canary = not proven and host in serving_hosts and not serving_hosts.isdisjoint(batch)
         if not second_canary and not any(obstacles(fleet, observed, [*batch, host])):
@@ -96,17 +96,17 @@ def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterato
     """Yield the reasons why these hosts may not reboot together, given the replicas that serve now."""
     for name, service in fleet.services.items():
         counted = [existing for existing in observed.by_service.get(name, ()) if existing.hold is None]
-        serving = [existing for existing in counted if existing.serving]
-        left = sum(existing.host not in hosts for existing in serving)
+        in_use = [existing for existing in counted if existing.in_use]
+        left = sum(existing.serving and existing.host not in hosts for existing in in_use)
         floor = Budget(service.replicas, service.max_unavailable, service.allow_downtime).floor(len(counted))
-        if left < min(floor, len(serving)):
+        if left < floor and any(existing.host in hosts for existing in in_use):
             yield Fault(
                 f"a reboot would leave {name} with {left} serving, and it must keep {floor}",
                 "repair or add replicas elsewhere, or raise `max_unavailable`"
                 if left
                 else "add a replica elsewhere, or set `allow_downtime: true`",
             )
-        elif serving and not service.allow_downtime and not set(hosts).isdisjoint(observed.topology.balancers):
+        elif in_use and not service.allow_downtime and not set(hosts).isdisjoint(observed.topology.balancers):
             yield Fault(
                 f"it is a balancer too, and a reboot would cut {name}'s streams through it",
                 "send clients elsewhere and take it out of `balancers` for this run",

@@ -20,19 +20,23 @@ def possible_steps(
     """Simulate the rollout, assuming that every step succeeds.
 
     Return the names of the steps that can run, and the services in which some step cannot, because it would leave fewer
-    replicas serving than the budget allows.
+    replicas serving than the budget allows, or because a balancer cannot reach the replica that it would replace.
     """
     replicas = {each.name: observed.by_service.get(each.name, ()) for each in services}
     counted = {name: {existing.key for existing in found if existing.hold is None} for name, found in replicas.items()}
     serving = {name: {existing.key for existing in found if existing.serving} for name, found in replicas.items()}
+    in_use = {existing.key for existing in observed.replicas if existing.in_use}
+    cut_off = {existing.key for existing in observed.replicas if existing.cut_off}
     budgets = {each.name: each.budget for each in services}
     pending = [step for each in services for step in each.steps if step.host not in failed_hosts]
     done: set[str] = set()
 
     def attempt(step: ReplicaStep) -> bool:
         key, name = step.key, step.service
-        stops = step.kind in STOPS_FIRST and key in serving[name]
-        if not step.after <= done or (stops and len(serving[name]) - 1 < budgets[name].floor(len(counted[name]))):
+        if not step.after <= done or (step.kind in REPLACES and key in cut_off):
+            return False
+        stops = step.kind in STOPS_FIRST and key in in_use
+        if stops and len(serving[name]) - (key in serving[name]) < budgets[name].floor(len(counted[name])):
             return False
         for keys in (counted[name], serving[name]):
             keys.discard(key) if step.kind is StepKind.REMOVE else keys.add(key)
@@ -50,6 +54,8 @@ def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
     replicas, target = observed.by_service.get(service.name, []), service.target
     holds = {existing.replica.name: existing.hold for existing in replicas if existing.hold}
     notes = [f"{name} is held by {hold.owner} ({hold.reason}), and left as it is" for name, hold in holds.items()]
+    missed = [existing for existing in replicas if existing.gate_open and not existing.serving]
+    notes += [f"{each.replica.name} on {each.host} is {each.condition}, and counts as out" for each in missed]
     if outside := [existing.replica.name for existing in replicas if not observed.topology.in_limit(existing.host)]:
         notes.append(f"outside --limit, and left as they are: {', '.join(outside)}")
     service = replace(service, notes=(*notes, *service.notes), lowest=_lowest(service, observed))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.model.ledger import TICK
 from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.model.traffic import Route
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.spec.model import Fleet
@@ -40,12 +41,16 @@ def covered(observed: Observed, hold: Hold) -> list[ObservedReplica]:
 
 
 def check_floor(fleet: Fleet, observed: Observed, hold: Hold) -> None:
-    """Refuse a hold that would take out a service's last serving replica. `max_unavailable` does not limit holds."""
+    """Refuse a hold that would leave a balancer no replica of a service. `max_unavailable` does not limit holds."""
     leaving = {existing.key for existing in covered(observed, hold)}
     problems = []
     for name, service in fleet.services.items():
-        serving = {existing.key for existing in observed.by_service.get(name, ()) if existing.serving}
-        if serving and serving <= leaving and not service.allow_downtime:
+        replicas = [existing for existing in observed.by_service.get(name, ()) if existing.gate_open]
+        reached = [
+            {existing.key for existing in replicas if existing.routes[balancer] is Route.UP}
+            for balancer in observed.routing_balancers
+        ] or [{existing.key for existing in replicas}]
+        if any(keys and keys <= leaving for keys in reached) and not service.allow_downtime:
             next_step = "add a replica elsewhere first, or set `allow_downtime: true`"
             problems.append(Problem(name, "this would take out its last serving replica", next_step))
     if problems:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gaudi_fleet.agent.model.ledger import Ledger
+from gaudi_fleet.agent.model.ledger import Ledger, Placed
 from gaudi_fleet.agent.model.replica import Hold, Holds, Phase, Release, Replica, Status
-from gaudi_fleet.agent.model.survey import Survey
+from gaudi_fleet.agent.model.survey import Balancer, Survey
+from gaudi_fleet.agent.model.traffic import Route
 from gaudi_fleet.plan.merge import merge, merge_holds
+from gaudi_fleet.render.haproxy import server_name
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class ObservedReplica:
     address: str
     status: Status
     hold: Hold | None = None
+    # What each balancer does with it. One whose HAProxy is not running has no clients, and is left out.
+    routes: Mapping[str, Route] = field(default_factory=dict)
 
     @property
     def replica(self) -> Replica:
@@ -65,8 +69,36 @@ class ObservedReplica:
         return ReplicaKey(self.host, self.replica.name)
 
     @property
-    def serving(self) -> bool:
+    def server(self) -> str:
+        """Its name in HAProxy."""
+        return server_name(Placed(self.host, self.address, self.replica))
+
+    @property
+    def gate_open(self) -> bool:
         return self.status.phase is Phase.SERVING and self.hold is None
+
+    @property
+    def serving(self) -> bool:
+        """Whether clients can reach it through every balancer that answers us. Only such a replica is capacity."""
+        return self.gate_open and all(route in (Route.UP, Route.UNKNOWN) for route in self.routes.values())
+
+    @property
+    def in_use(self) -> bool:
+        """Whether any balancer may be sending it requests, so that stopping it has a price."""
+        return self.serving or (self.gate_open and not {Route.UP, Route.UNKNOWN}.isdisjoint(self.routes.values()))
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether a balancer cannot get through to it. No restart and no other release would change that."""
+        return self.gate_open and not {Route.CLOSED, Route.DOWN, Route.ABSENT}.isdisjoint(self.routes.values())
+
+    @property
+    def condition(self) -> str:
+        """Its phase in a word, or else which balancers leave it out."""
+        if not self.gate_open or self.serving:
+            return self.status.phase.value
+        missing = [host for host, route in self.routes.items() if route not in (Route.UP, Route.UNKNOWN)]
+        return f"{'cut off from' if self.cut_off else 'ejected by'} {', '.join(missing)}"
 
 
 @dataclass(frozen=True)
@@ -95,6 +127,19 @@ class Observed:
         return self.hold_record.holds
 
     @cached_property
+    def routing_balancers(self) -> Mapping[str, Balancer]:
+        """The balancers whose view says what serves: those that answer us and have HAProxy running."""
+        found = {host: self.surveys[host].balancer for host in self.topology.balancers if host in self.surveys}
+        return {host: balancer for host, balancer in found.items() if balancer and balancer.loaded}
+
+    @property
+    def settled(self) -> bool:
+        """Whether every balancer's latest check of every open gate has passed. If not, the next check may."""
+        servers = [existing.server for existing in self.replicas if existing.gate_open]
+        statuses = {each.servers.get(server) for each in self.routing_balancers.values() for server in servers}
+        return statuses <= {"UP", "NOLB", None}
+
+    @cached_property
     def replicas(self) -> tuple[ObservedReplica, ...]:
         """The replicas on the inventory's Gaudi hosts, reachable or not, sorted by service and number."""
         gaudi, address = set(self.topology.gaudi), self.topology.addresses
@@ -105,7 +150,13 @@ class Observed:
             if placed.host in gaudi and placed.host not in self.surveys
         ]
         replicas = (
-            ObservedReplica(host, address[host], status, self.hold_on(host, status.replica.name))
+            ObservedReplica(
+                host,
+                address[host],
+                status,
+                self.hold_on(host, status.replica.name),
+                self._routes(Placed(host, address[host], status.replica)),
+            )
             for host, status in found
         )
         return tuple(
@@ -153,6 +204,11 @@ class Observed:
 
     def hold_on(self, host: str, replica: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)
+
+    def _routes(self, placed: Placed) -> dict[str, Route]:
+        silent = {host: Route.UNKNOWN for host in self.topology.balancers if host not in self.surveys}
+        server = server_name(placed)
+        return silent | {host: Route.of(each.servers.get(server)) for host, each in self.routing_balancers.items()}
 
 
 def replica_number(replica: str) -> int:

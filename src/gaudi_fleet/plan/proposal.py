@@ -20,6 +20,7 @@ from gaudi_fleet.plan import (
     openings,
     planner,
     provision,
+    routes,
     schedule,
     targets,
 )
@@ -97,6 +98,7 @@ def propose(
 
     `agent` is the file name of this version of the agent. `problems` were found earlier, and join the plan's.
     """
+    observed = routes.expected(fleet, observed)
     if rollback:
         wanted, setup = {rollback: targets.rollback_target(fleet.services[rollback], observed)}, None
     else:

@@ -72,9 +72,9 @@ class ServicePlanner:
             self._remove(existing)
 
     def repair(self) -> None:
-        """Restart each replica that is not serving, on the target release if it is outdated."""
+        """Restart each replica whose gate is closed, on the target release if it is outdated."""
         for existing in self.kept:
-            if existing.host in self.capacities and not existing.serving:
+            if existing.host in self.capacities and not existing.gate_open:
                 if self._is_current(existing):
                     record = self.record(existing.replica)
                     before = trials.cautious(existing.replica, record)  # It is restored if the new probes fail.
@@ -93,9 +93,9 @@ class ServicePlanner:
             self._add(place, self.moving.pop(0) if self.moving else None)
 
     def upgrade(self) -> None:
-        """Replace each outdated serving replica: on spare cards first if there are any, and otherwise in place."""
+        """Replace the other outdated replicas: on spare cards first if there are any, and otherwise in place."""
         for existing in self.kept:
-            if existing.host not in self.capacities or not existing.serving or self._is_current(existing):
+            if existing.host not in self.capacities or not existing.gate_open or self._is_current(existing):
                 continue
             cards, capacity = self.target.release.cards, self.capacities[existing.host]
             if self._keep_ports and len(existing.replica.current.modules) == cards:
@@ -171,7 +171,7 @@ class ServicePlanner:
         )
         new = self._with_admission_rules(new)
         self._add_and_free_cards(
-            ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, repair=not existing.serving)
+            ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, repair=not existing.in_use)
         )
 
     def _add_and_free_cards(self, step: ReplicaStep) -> None:

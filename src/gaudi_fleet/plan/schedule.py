@@ -99,18 +99,21 @@ def startable(
     running = [step for step in service.steps if step.name in progress.running]
     ready = [step for step in service.steps if progress.waiting(step) and step.after <= progress.done]
     counted, serving = _capacity(replicas, running)
+    in_use = {existing.key for existing in replicas if existing.in_use}
+    cut_off = {existing.key for existing in replicas if existing.cut_off}
     # A replica that was out of service when the plan was made may be serving by now.
-    ready = [replace(step, repair=False) if step.key in serving else step for step in ready]
+    ready = [replace(step, repair=False) if step.key in in_use else step for step in ready]
+    ready = [step for step in ready if not (step.kind in REPLACES and step.key in cut_off)]
     needs_canary = _needs_canary(service, replicas)
 
     chosen = []
     for step in sorted(ready, key=lambda step: not step.repair):
         if not step.repair and step.new is not None and _must_wait(service, step, running, needs_canary):
             continue
-        if step.kind in STOPS_FIRST and step.key in serving:
-            if len(serving) - 1 < service.budget.floor(len(counted)):
+        if step.kind in STOPS_FIRST and step.key in in_use:
+            if len(serving - {step.key}) < service.budget.floor(len(counted)):
                 continue
-            serving.remove(step.key)
+            serving.discard(step.key)
         running.append(step)
         chosen.append(step)
     return chosen
@@ -124,9 +127,7 @@ def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inven
         return Problem(
             service.name, "this would stop its last serving replica", f"{otherwise}set `allow_downtime: true`"
         )
-    names = ", ".join(
-        f"{existing.replica.name} on {existing.host} is {existing.status.phase.value}" for existing in out
-    )
+    names = ", ".join(f"{existing.replica.name} on {existing.host} is {existing.condition}" for existing in out)
     return Problem(
         service.name,
         f"no more replicas may stop (max_unavailable is {service.budget.max_unavailable}): {names}",

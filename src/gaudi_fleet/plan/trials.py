@@ -54,7 +54,7 @@ def first_order(
     choices = untried_probes(old.current.suite, new.current.suite)
     disturbs = any(needs_idle_engine(choice.name) for choice in choices)
     serving, counted = sum(each.serving for each in peers), sum(each.hold is None for each in peers)
-    aside = disturbs and serving - 1 >= max(budget.floor(counted), 0 if _hazards(old, new) else 1)
+    aside = disturbs and serving - existing.serving >= max(budget.floor(counted), 0 if _hazards(old, new) else 1)
     return _order(old, new, choices, aside=aside)
 
 
@@ -67,7 +67,7 @@ def later_order(trial: Trial, existing: ObservedReplica) -> TrialOrder:
 
 def candidates(trial: Trial, replicas: Sequence[ObservedReplica]) -> list[ObservedReplica]:
     """Return the serving replicas that await new settings. Those whose probes change come first."""
-    serving = [each for each in replicas if each.serving and each.key in trial.records]
+    serving = [each for each in replicas if each.gate_open and each.key in trial.records]
     return sorted(serving, key=lambda each: each.replica.current.suite == trial.records[each.key].current.suite)
 
 
@@ -91,7 +91,7 @@ def with_forecast(service: ServicePlan, observed: Observed) -> tuple[ServicePlan
     order = first_order(service.trial, first, service.budget, replicas)
     where = "which drains for it" if order.aside else "while it serves"
     note = f"{describe(order)}: tried first on {first.key}, {where}; if that fails, every replica stays as it is"
-    lowest = min(service.lowest, sum(each.serving for each in replicas) - order.aside)
+    lowest = min(service.lowest, sum(each.serving for each in replicas) - (order.aside and first.serving))
     return replace(service, notes=(*service.notes, note), lowest=lowest), too_risky(service.trial, first, order)
 
 
@@ -117,7 +117,7 @@ def short_start_timeouts(target: Target, replicas: Sequence[ObservedReplica]) ->
 
 def hasty_checks(fleet: Fleet, observed: Observed) -> Iterator[Problem]:
     """Refuse to shorten the balancers' checks of serving replicas so far that healthy gates would fail them."""
-    in_force: set[Timers] = {existing.replica.timers for existing in observed.replicas if existing.serving}
+    in_force: set[Timers] = {existing.replica.timers for existing in observed.replicas if existing.gate_open}
     for name, shortest in SHORTEST.items():
         if any(getattr(fleet.timers, name) < min(shortest, getattr(timers, name)) for timers in in_force):
             what = f"timers.{name} is so short that the balancers could take every replica for dead"

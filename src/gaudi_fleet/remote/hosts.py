@@ -12,7 +12,7 @@ import gevent
 from gevent.pool import Pool
 from pyinfra.api.inventory import Inventory
 
-from gaudi_fleet.agent.host import network
+from gaudi_fleet.agent.host import haproxy, network
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.replica import Receipt
@@ -86,7 +86,7 @@ class Hosts:
                 Problem(name, f"belongs to the fleet {other}, not to {self.fleet.name}", "a host serves one fleet")
                 for name, other in other_fleets.items()
             )
-        return Observed(self.topology, surveys, _reasons(errors))
+        return self._settled(Observed(self.topology, surveys, _reasons(errors)))
 
     def status(self, wait: int = STATUS_WAIT_SECONDS) -> tuple[Observed, Receipts]:
         """Read the quick part of every host's survey, without waiting out the timeout of a host that is down.
@@ -146,10 +146,8 @@ class Hosts:
         )
 
     def refresh(self, before: Observed) -> Observed:
-        """Return the same observations with the replicas' status read again."""
-        statuses, errors = self.each(before.surveys, lambda name: self[name].call(replicas.read))
-        surveys = {name: replace(before.surveys[name], replicas=found) for name, found in statuses.items()}
-        return Observed(self.topology, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
+        """Return the same observations with the replicas' status, and the balancers' view of them, read again."""
+        return self._settled(self._read_again(before))
 
     def lock(self, owner: str, command: str) -> None:
         """Take the lock on every host that answers, so that two runs conflict if they can reach any host in common."""
@@ -170,6 +168,23 @@ class Hosts:
     def close(self) -> None:
         gevent.killall(self._heartbeats)
         self.each(self._links, lambda name: self[name].close())
+
+    def _read_again(self, before: Observed) -> Observed:
+        def read(name: str) -> Survey:
+            balancer = self[name].call(haproxy.survey) if name in self.topology.balancers else None
+            return replace(before.surveys[name], replicas=self[name].call(replicas.read), balancer=balancer)
+
+        surveys, errors = self.each(before.surveys, read)
+        return Observed(self.topology, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
+
+    def _settled(self, observed: Observed) -> Observed:
+        """Give the balancers time to catch up with the gates, so that one which lags is not taken to be cut off."""
+        timers = self.fleet.timers
+        deadline = time.monotonic() + 2 * timers.reaction_time
+        while not observed.settled and time.monotonic() < deadline:
+            gevent.sleep(timers.check_interval / 2)
+            observed = self._read_again(observed)
+        return observed
 
     def _look_up(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         """Return the IPv4 addresses of these names on each balancer that answers."""

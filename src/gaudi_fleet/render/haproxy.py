@@ -103,6 +103,7 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
         *maps,
         File(str(paths.BALANCER_CONFIG), f"{text}\nglobal\n  description {description}\n"),
         File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service")),
+        File(str(paths.UNITS / paths.EJECTOR_UNIT), render("ejector.service")),
     )
     return Configuration(files, description, tuple(server_name(each) for found in servers.values() for each in found))
 

@@ -6,19 +6,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.job import Holder
-from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.model.replica import Hold, Phase, Receipt
-from gaudi_fleet.agent.paths import BALANCER_UNIT, engine_port
+from gaudi_fleet.agent.model.traffic import Answers, Route
+from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import behind, deployed, verdict
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
-from gaudi_fleet.render.haproxy import server_name
 from gaudi_fleet.spec.model import Fleet
-
-# Our name for the first word of a server's status in HAProxy. A closed gate puts its server in maintenance. Any other
-# status is "down", which is what a gate that does not answer gets.
-BALANCER_STATES = {"UP": "up", "MAINT": "closed", "DRAIN": "closed"}
 
 
 @dataclass(frozen=True)
@@ -45,11 +41,12 @@ class ReplicaRow:
     release: str
     phase: Phase
     detail: str
-    balancers: Mapping[str, str]  # What each balancer thinks of it: up, closed, down, absent or unknown.
+    balancers: Mapping[str, Route]
     requests: int | None  # In flight. None if the host does not answer.
     restarts: int | None
     verdict: LastVerdict | None
     last_exit: str | None
+    answers: Mapping[str, Answers]  # As each balancer has counted them since its last reload.
 
 
 @dataclass(frozen=True)
@@ -76,9 +73,10 @@ def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey,
     rows = tuple(
         _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.departed)
     )
+    fleet = deployed.fleet_of(observed.ledger) or fleet  # An edit that waits is not yet wanted.
     services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
-    return FleetStatus(fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services, rows)))
+    return FleetStatus(fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services)))
 
 
 def row_note(row: ReplicaRow, age: str) -> str:
@@ -89,8 +87,8 @@ def row_note(row: ReplicaRow, age: str) -> str:
     if row.detail:
         return row.detail.splitlines()[0]
     parts = []
-    if (verdict := row.verdict) and verdict.release == row.release:
-        outcome = f"passed {count(verdict.probes, 'probe')}" if verdict.passed else f"failed {verdict.failures[0]}"
+    if (last := row.verdict) and last.release == row.release:
+        outcome = f"passed {count(last.probes, 'probe')}" if last.passed else f"failed {last.failures[0]}"
         parts.append(f"{outcome} {age} ago")
     if row.last_exit:
         parts.append(f"last exit: {row.last_exit}")
@@ -104,6 +102,9 @@ def _row(existing: ObservedReplica, observed: Observed, receipt: Receipt | None)
         reachable, detail = False, "its host has left the inventory"
     elif not reachable:
         detail = "last known state, from the ledger"
+    elif existing.gate_open and not existing.serving:
+        detail = existing.condition
+    counted = {host: each.answers.get(existing.server) for host, each in observed.routing_balancers.items()}
     return ReplicaRow(
         name=replica.name,
         service=replica.service,
@@ -114,11 +115,12 @@ def _row(existing: ObservedReplica, observed: Observed, receipt: Receipt | None)
         release=replica.current.release,
         phase=status.phase,
         detail=detail,
-        balancers={host: _balancer_state(existing, host, observed) for host in observed.topology.balancers},
+        balancers={host: _route(existing, host, observed) for host in observed.topology.balancers},
         requests=status.streams if reachable else None,
         restarts=status.restarts if reachable else None,
         verdict=_verdict(receipt) if receipt else None,
         last_exit=status.cause or None,
+        answers={host: answers for host, answers in counted.items() if answers},
     )
 
 
@@ -128,12 +130,9 @@ def _verdict(receipt: Receipt) -> LastVerdict:
     return LastVerdict(receipt.passed, receipt.finished, receipt.release, len(results), failures)
 
 
-def _balancer_state(existing: ObservedReplica, balancer: str, observed: Observed) -> str:
+def _route(existing: ObservedReplica, balancer: str, observed: Observed) -> Route:
     survey = observed.surveys.get(balancer)
-    if survey is None or survey.balancer is None:
-        return "unknown"
-    status = survey.balancer.servers.get(server_name(Placed(existing.host, existing.address, existing.replica)))
-    return "absent" if status is None else BALANCER_STATES.get(status.partition(" ")[0], "down")
+    return Route.of(survey.balancer.servers.get(existing.server)) if survey and survey.balancer else Route.UNKNOWN
 
 
 def _count_replicas(fleet: Fleet, service: str, observed: Observed) -> ReplicaCounts:
@@ -145,22 +144,12 @@ def _count_replicas(fleet: Fleet, service: str, observed: Observed) -> ReplicaCo
     )
 
 
-def _problems(
-    observed: Observed, services: Mapping[str, ReplicaCounts], rows: tuple[ReplicaRow, ...]
-) -> Iterator[Problem]:
-    inventory = observed.topology.name
+def _problems(observed: Observed, services: Mapping[str, ReplicaCounts]) -> Iterator[Problem]:
     for host, why in observed.unreachable.items():
         if host not in observed.held_hosts:
             yield Problem(host, why, "repair it, or hold it" if host in observed.topology.gaudi else "repair it")
-    for name, counts in services.items():
-        if (missing := counts.wanted - counts.serving - counts.held) > 0:
-            placed = len(observed.by_service.get(name, ())) >= counts.wanted
-            next_step = f"see `gaudi-fleet doctor {inventory}`" if placed else f"run `pyinfra {inventory} deploy.py`"
-            yield Problem(name, f"lacks {count(missing, 'replica')}", next_step)
-    for host in observed.topology.balancers:
-        balancer = observed.surveys[host].balancer if host in observed.surveys else None
-        unrouted = [row.name for row in rows if row.phase is Phase.SERVING and row.balancers[host] != "up"]
-        if balancer and unrouted and balancer.loaded is None:
-            yield Problem(host, "HAProxy is not running", f"read `systemctl status {BALANCER_UNIT}` there")
-        elif balancer and unrouted:
-            yield Problem(host, f"sends nothing to {', '.join(unrouted)}", f"see `gaudi-fleet doctor {inventory}`")
+    wanted = {name: counts.wanted for name, counts in services.items()}
+    # Nobody has agreed to do without the replicas that `heal` has held.
+    yield from verdict.shortfalls(observed, wanted, excuses=lambda hold: not hold.by_heal)
+    yield from verdict.unreached(observed)
+    yield from behind.problems(observed)

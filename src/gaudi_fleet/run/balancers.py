@@ -9,7 +9,6 @@ from gaudi_fleet.agent.host import haproxy as host_balancer
 from gaudi_fleet.agent.host import systemd
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.model.survey import Balancer
-from gaudi_fleet.agent.paths import gate_port
 from gaudi_fleet.agent.queries import reach
 from gaudi_fleet.agent.queries.reach import Gate
 from gaudi_fleet.errors import FleetError, Problem
@@ -64,9 +63,9 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
 
 def _new_gates(run: Run, wanted: Sequence[Placed], current: Balancer) -> tuple[Gate, ...]:
     """List the gates that are new to a balancer, which must prove that it can reach them. Silent hosts are left out."""
-    serving = {existing.key for existing in run.observed.replicas if existing.serving}
+    open_gates = {existing.key for existing in run.observed.replicas if existing.gate_open}
     return tuple(
-        Gate(each.address, gate_port(each.replica.slot), (each.host, each.replica.name) in serving)
+        Gate(each.address, each.replica.slot, (each.host, each.replica.name) in open_gates)
         for each in wanted
         if each.host in run.observed.surveys and haproxy.server_name(each) not in current.servers
     )
@@ -84,5 +83,6 @@ def running(run: Run) -> list[str]:
 
 def knows(run: Run, existing: ObservedReplica) -> bool:
     """Whether every running balancer has this replica in its configuration."""
-    name = haproxy.server_name(Placed(existing.host, existing.address, existing.replica))
-    return all(name in found.servers for host in running(run) if (found := run.observed.surveys[host].balancer))
+    return all(
+        existing.server in each.servers for host in running(run) if (each := run.observed.surveys[host].balancer)
+    )

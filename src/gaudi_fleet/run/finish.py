@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import verdict
 from gaudi_fleet.report.endpoints import service_lines
 from gaudi_fleet.run import balancers, ledger
 from gaudi_fleet.run.state import Run
@@ -15,7 +16,11 @@ def conclude(run: Run) -> None:
     nothing_to_do = not run.proposal.hosts and not run.problems
     if not (run.locked or nothing_to_do):  # A dry run, a plan that was declined, or errors that are shown already.
         return
+    if nothing_to_do:
+        run.problems += verdict.of_run(run.observed, run.proposal.plan)
     run.display.say("")
+    for host in sorted(run.observed.held_hosts.intersection(run.observed.unreachable)):
+        run.display.say(f"note: {host} is held, and does not answer")
     for line in service_lines(run.fleet, run.observed, run.secrets.credentials.certificate):
         run.display.say(line)
     for warning in run.warnings:
@@ -23,7 +28,7 @@ def conclude(run: Run) -> None:
     for problem in run.problems:
         run.display.say(str(problem), "red")
     if run.locked:
-        run.display.say("FAILED" if run.problems else "Done.", "bold red" if run.problems else "green")
+        run.display.say(_last_line(run), "bold red" if run.problems else "green")
 
 
 def tidy(run: Run) -> None:
@@ -38,4 +43,21 @@ def tidy(run: Run) -> None:
         balancers.configure(run, pending=())
     if not run.aborted:
         ledger.note_applied(run)
+        _judge(run)
     ledger.write(run, "failed" if run.problems else "done")
+
+
+def _judge(run: Run) -> None:
+    """Fail the run unless clients can reach all that it was to bring about, however well each of its steps went."""
+    observed, plan = run.observed, run.proposal.plan
+    run.fail(verdict.of_run(observed, plan))
+    if not run.problems and observed.topology.limit is None:
+        what = "does not have all its replicas on the release that was planned"
+        run.fail(Problem(name, what, "run this again") for name in verdict.incomplete(observed, plan))
+
+
+def _last_line(run: Run) -> str:
+    if run.problems:
+        return "FAILED"
+    left = verdict.incomplete(run.observed, run.proposal.plan)
+    return f"Done within --limit. A run without it has more to do for {', '.join(left)}." if left else "Done."

@@ -15,7 +15,6 @@ from gaudi_fleet.plan.schedule import StepResult
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render.units import replica_units
 from gaudi_fleet.report import rollout as wording
-from gaudi_fleet.run import balancers
 from gaudi_fleet.run.state import Run
 
 
@@ -58,8 +57,9 @@ def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
     """Start the step as a job on its host, and wait for it. `retires` says that an old replica is removed after it."""
     # The host waits until this many balancers send traffic to the new replica. If an old one is to be removed, that is
     # at least one, even if no balancer answers us.
-    balancer_count = len(balancers.running(run)) or int(retires and bool(run.topology.balancers))
-    order = SwapOrder(step.kind, step.old, step.new, replica_units(step.new) if step.new else (), balancer_count)
+    balancer_count = len(run.observed.routing_balancers) or int(retires and bool(run.topology.balancers))
+    units = replica_units(step.new) if step.new else ()
+    order = SwapOrder(step.kind, step.old, step.new, units, balancer_count, retires=retires)
     try:
         with run.display.progress(step.host, (step.new or step.replica).name) as watch:
             return StepResult(step, run.hosts[step.host].job(swap.job_name(order.name), watch, swap.run, order))

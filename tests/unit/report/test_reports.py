@@ -48,7 +48,8 @@ def test_held_host_is_no_problem_even_when_it_is_down(fleet):
 def test_serving_replica_that_gets_nothing_from_a_balancer_is_a_problem(fleet, status, view):
     found = fleet_status(fleet, two(fleet, seen_as=status), {})
     assert found.replicas[0].balancers == {"lb": view}
-    assert [problem.what for problem in found.problems] == ([] if view == "up" else ["sends nothing to llm-1, llm-2"])
+    problems = ["lacks 2 replicas", "sends nothing to llm-1 on g1", "sends nothing to llm-2 on g2"]
+    assert [problem.what for problem in found.problems] == ([] if view == "up" else problems)
 
 
 def test_row_note_has_the_verdict_of_this_release_and_the_cause_of_death(fleet):

@@ -26,18 +26,19 @@ class GateServer(socketserver.ThreadingTCPServer):
         self.socket.close()
         self.socket = listener
         self._files = files
-        self._service = files.load().service
+        replica = files.load()
+        self._service, self._expiry = replica.service, replica.timers.gate_expiry
         self._told_open: dict[str, float] = {}
-        self._admitters: set[str] = set()
+        self._admitted: dict[tuple[str, str], float] = {}  # By a balancer's address, and its name if it gives one.
         self._lock = threading.Lock()
 
-    def answer(self, line: str, peer: str) -> str:
-        """Return the reply to the first line of a request from the address `peer`."""
+    def answer(self, line: str, peer: str, balancer: str = "") -> str:
+        """Return the reply to the first line of a request from the address `peer`. Our balancers give their name."""
         match line.split():
             case ["agent", service]:
-                return "ready\n" if self._tell(peer, service, health_check=False) is Phase.SERVING else "maint\n"
+                return "ready\n" if self._tell(peer, service) is Phase.SERVING else "maint\n"
             case ["GET" | "HEAD" | "OPTIONS", path, _] if path.startswith("/ready/"):
-                phase = self._tell(peer, path.removeprefix("/ready/"), health_check=True)
+                phase = self._tell(peer, path.removeprefix("/ready/"), checker=balancer)
                 status = "200 OK" if phase is Phase.SERVING else "503 Service Unavailable"
                 return _http(status, f"{phase.value if phase else 'another service'}\n")
             case ["GET", "/metrics", _]:
@@ -46,10 +47,10 @@ class GateServer(socketserver.ThreadingTCPServer):
                 return _http("200 OK", codec.dumps(self._view()))
         return _http("404 Not Found", f"ask for /ready/{self._service}\n")
 
-    def _tell(self, peer: str, service: str, health_check: bool) -> Phase | None:
+    def _tell(self, peer: str, service: str, checker: str | None = None) -> Phase | None:
         """Return the phase to tell a balancer, and remember what it was told.
 
-        None means that it asked about another service.
+        None means that it asked about another service. `checker` is the name that came with a health check.
         """
         if service != self._service:  # This balancer has an outdated configuration.
             return None
@@ -57,17 +58,24 @@ class GateServer(socketserver.ThreadingTCPServer):
             phase, _ = self._files.phase()
             if phase is Phase.SERVING:
                 self._told_open[peer] = time.monotonic()
-                self._admitters |= {peer} if health_check else set()
+                if checker is not None:
+                    self._admitted = self._admitters() | {(peer, checker): time.monotonic()}
             else:
                 self._told_open.pop(peer, None)
-                self._admitters.discard(peer)
+                self._admitted.clear()
         return phase
+
+    def _admitters(self) -> dict[tuple[str, str], float]:
+        oldest = time.monotonic() - self._expiry
+        return {checker: told for checker, told in self._admitted.items() if told > oldest}
 
     def _view(self) -> GateView:
         oldest = time.monotonic() - self._files.load().timers.gate_expiry
         with self._lock:
             still_sending = {peer for peer, told in self._told_open.items() if told > oldest}
-            return GateView(believers=len(still_sending), admitters=len(still_sending & self._admitters))
+            names = [name for _, name in self._admitters()]
+        # Somebody else's balancer must not stand in for one of ours that cannot reach the engine.
+        return GateView(believers=len(still_sending), admitters=sum(map(bool, names)) or len(names))
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -76,12 +84,15 @@ class _Handler(socketserver.StreamRequestHandler):
 
     def handle(self) -> None:
         with contextlib.suppress(OSError):
-            line = self.rfile.readline(1024).decode("latin-1")
+            line, balancer = self.rfile.readline(1024).decode("latin-1"), ""
             if "HTTP/" in line:  # Closing with the headers unread would reset the connection.
                 for _ in range(100):
-                    if not self.rfile.readline(8192).strip():
+                    name, _, value = self.rfile.readline(8192).decode("latin-1").strip().partition(":")
+                    if not name:
                         break
-            self.wfile.write(self.server.answer(line, self.client_address[0]).encode())
+                    if name == "x-gaudi-balancer":
+                        balancer = value
+            self.wfile.write(self.server.answer(line, self.client_address[0], balancer).encode())
 
 
 def _http(status: str, body: str) -> str:

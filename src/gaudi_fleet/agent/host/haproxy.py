@@ -6,9 +6,7 @@ It is only ever reloaded, because a restart cuts every stream.
 from __future__ import annotations
 
 import contextlib
-import csv
 import re
-import socket
 from pathlib import Path
 
 from .. import paths, process, store, text
@@ -17,9 +15,8 @@ from ..model.file import File, digest
 from ..model.protection import FINGERPRINT_LENGTH
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
-from . import network, replica_files, systemd
+from . import haproxy_admin, network, replica_files, systemd
 
-ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "*.keys", "*.homes", "*.map")
 NO_STATE = b"1\n"  # A state file with only its format version.
@@ -29,9 +26,9 @@ NO_STATE = b"1\n"  # A state file with only its format version.
 def survey() -> Balancer:
     """Return HAProxy's version, the configuration that it has loaded, and the state of its servers."""
     version = re.search(r"version (\d+\.\d+)", process.attempt("haproxy", "-v").stdout)
-    rows = _statistics()
-    # A server is named REPLICA:ADDRESS:PORT.
-    servers = {row["svname"]: row["status"] for row in rows if ":" in row["svname"]}
+    rows = haproxy_admin.statistics()
+    replicas = haproxy_admin.servers(rows)
+    servers = {name: each.status for name, each in replicas.items()}
     ports = {int(found[1]) for row in rows if (found := re.search(r":(\d+)$", row["pxname"]))}
     # HAProxy resolves a name only when it loads, so one that failed then needs a reload. The `?` below makes the
     # description differ from the wanted one, which causes that reload.
@@ -43,6 +40,8 @@ def survey() -> Balancer:
         servers,
         tuple(sorted(ports)),
         keys=_fingerprints(),
+        ejected=haproxy_admin.read_map(paths.EJECTED_MAP) if "NOLB" in servers.values() else {},
+        answers={name: each.answers for name, each in replicas.items()},
     )
 
 
@@ -71,6 +70,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
         log = process.attempt("journalctl", "-u", paths.BALANCER_UNIT, "-o", "cat", "-n", "30").stdout
         alerts = "\n".join(line for line in log.splitlines() if "ALERT" in line)
         raise HostError(f"HAProxy did not take the new configuration: {text.last_lines(alerts or log)}")
+    process.run("systemctl", "restart", "--no-block", paths.EJECTOR_UNIT)  # The agent may be a new one.
     wanted = {Path(file.path) for file in files}
     for path in {path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted:
         path.unlink()
@@ -78,15 +78,17 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
 
 def server_rows() -> list[dict[str, str]]:
     """Return HAProxy's statistics for each replica."""
-    return [row for row in _statistics() if ":" in row["svname"]]
+    return [row for row in haproxy_admin.statistics() if ":" in row["svname"]]
 
 
 def save_state() -> None:
-    """Save the servers' states before a reload, so that serving replicas stay up.
+    """Save the servers' states before a reload, so that serving replicas stay up and ejected ones stay out.
 
     Before a start no HAProxy answers, and all servers begin as down.
     """
-    store.write(SERVER_STATE, _command("show servers state").encode() or NO_STATE)
+    store.write(SERVER_STATE, haproxy_admin.command("show servers state").encode() or NO_STATE)
+    ejected = haproxy_admin.read_map(paths.EJECTED_MAP)
+    store.write(paths.EJECTED_MAP, "".join(f"{name} {reason}\n" for name, reason in ejected.items()).encode())
 
 
 def _with_content(file: File) -> File:
@@ -114,6 +116,9 @@ def _validate(files: tuple[File, ...]) -> None:
     """Have HAProxy check copies of the files, so that a crash meanwhile restarts it with the old configuration."""
     import tempfile
 
+    paths.BALANCER_RUN.mkdir(exist_ok=True)
+    for path in (paths.EJECTED_MAP, paths.TRIALS_MAP):
+        path.touch()
     with tempfile.TemporaryDirectory(dir=paths.RUN) as folder:
         for file in files:
             Path(folder, Path(file.path).name).write_text(file.content.replace(str(paths.CONFIG), folder))
@@ -122,22 +127,6 @@ def _validate(files: tuple[File, ...]) -> None:
         raise HostError(f"HAProxy refuses the new configuration: {text.last_lines(done.stderr)}")
 
 
-def _statistics() -> list[dict[str, str]]:
-    return list(csv.DictReader(_command("show stat").removeprefix("# ").splitlines()))
-
-
 def _info() -> dict[str, str]:
-    return {name: value for name, _, value in (line.partition(": ") for line in _command("show info").splitlines())}
-
-
-def _command(line: str) -> str:
-    """Send a command to the admin socket, and return the reply, or "" if HAProxy does not answer."""
-    try:
-        with socket.socket(socket.AF_UNIX) as admin:
-            admin.settimeout(5)
-            admin.connect(str(ADMIN_SOCKET))
-            admin.sendall(f"{line}\n".encode())
-            with admin.makefile() as reply:
-                return reply.read()
-    except OSError:
-        return ""
+    lines = haproxy_admin.command("show info").splitlines()
+    return {name: value for name, _, value in (line.partition(": ") for line in lines)}

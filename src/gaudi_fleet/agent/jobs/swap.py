@@ -72,7 +72,7 @@ def _carry_out(order: SwapOrder) -> SwapOutcome:
                 _end_back_off(files)
             systemd.install_replica(new, order.units)
             _start(new)
-            _await_balancers(new, order.balancers)
+            _await_balancers(new, order.balancers, order.retires)
         except (HostError, OSError) as error:
             failure = str(error)
     if failure:
@@ -154,10 +154,11 @@ def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
     return state.detail if state and state.phase is Phase.FAILED and state.invocation != ignored_start else ""
 
 
-def _await_balancers(replica: Replica, expected: int) -> None:
+def _await_balancers(replica: Replica, expected: int, needs_all: bool = False) -> None:
     """Wait until the balancers send traffic to the replica, since no other replica may be drained before then.
 
-    One silent balancer does not fail the step, but it fails if none asks the gate.
+    Ours ask the gate only once they have connected to the engine. The step fails if none asks, or with `needs_all`, if
+    any does not. Otherwise the replica stays for the others, and the controller counts it as out.
     """
 
     def admitters() -> int:
@@ -166,11 +167,13 @@ def _await_balancers(replica: Replica, expected: int) -> None:
         job_runner.report("joining", detail, replica=replica.name)
         return admitted
 
-    if not process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.gate_expiry) and not admitters():
-        port = paths.gate_port(replica.slot)
-        raise HostError(f"it passed its probes, but no balancer asks its gate; open port {port} to them")
-    # Our balancers send traffic after one good check (`rise 1`). The count may include one of the operator's own in
-    # place of one of ours, so wait for one more check. With none of ours, nothing is counted, so wait the longest time.
+    joined = process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.gate_expiry)
+    if not joined and (not (admitted := admitters()) or needs_all):
+        who = f"only {admitted} of {count(expected, 'balancer')}" if admitted else "no balancer"
+        ports = f"{paths.engine_port(replica.slot)} and {paths.gate_port(replica.slot)}"
+        raise HostError(f"it passed its probes, but {who} can reach it; open the ports {ports} to them")
+    # Our balancers send traffic after one good check (`rise 1`), and this lets them act on it. With none of ours,
+    # nothing is counted, so wait the longest time.
     time.sleep(replica.timers.check_interval if expected else replica.timers.gate_expiry)
 
 

@@ -9,6 +9,7 @@ from .image import Contents
 from .job import Holder, JobState
 from .ledger import FileChoice, Ledger
 from .replica import Hold, HoldEnd, Release, Status
+from .traffic import Answers
 
 RUNTIME_PACKAGE = "habanalabs-container-runtime"
 
@@ -21,6 +22,8 @@ class Balancer:
     loaded: str | None = None  # The description line of the loaded configuration, or None if HAProxy is not running.
     servers: Mapping[str, str] = field(default_factory=dict)  # HAProxy's status for each server.
     ports: tuple[int, ...] = ()
+    ejected: Mapping[str, str] = field(default_factory=dict)  # The reason, by server.
+    answers: Mapping[str, Answers] = field(default_factory=dict)  # By server, since HAProxy's last reload.
     keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The fingerprints of each service's `api_keys`.
 
 

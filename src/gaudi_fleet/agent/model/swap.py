@@ -28,6 +28,7 @@ class SwapOrder:
     units: tuple[File, ...] = ()
     balancers: int = 0  # How many balancers should admit the new replica before the step is over.
     failure: str = ""  # This is stored once the new release has failed, so that a reboot continues the restore.
+    retires: bool = False  # An old replica is removed afterwards, so the step fails unless all of `balancers` admit.
 
     @property
     def name(self) -> str:

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from ..model.probes import Mode, Suite
 from . import recall
 from .builtin import embedding, exact, health
-from .failures import Inconclusive, InvalidReply, ProbeFailure, ReplyTimeout
+from .failures import HttpError, Inconclusive, ProbeFailure, ReplyTimeout
 from .http import Transport
 from .probe import ProbeClient
 
 THINKING_TOKENS = 2048
+BUSY = (429, 503)  # The statuses with which an engine says that its queue is full.
 
 
 class RecheckVerdict(enum.Enum):
@@ -30,28 +31,36 @@ class RecheckResult:
 
 
 def recheck(transport: Transport, suite: Suite, timeout: float) -> RecheckResult:
-    """Ask one short question for each of the needle, exact and embedding probes that is on, or else check health.
+    """Ask one short question for each of the needle, exact and embedding probes that is on.
 
-    Only a blocking probe can give WRONG, since a failure that did not keep an engine out must not take it out.
+    Only a blocking probe can give WRONG, since a failure that did not keep an engine out must not take it out. So if
+    none of those three blocks, health is checked too.
     """
     modes = {choice.name: choice.mode for choice in suite.choices if choice.mode is not Mode.OFF}
     names = sorted(QUESTIONS.keys() & modes.keys(), key=lambda name: (modes[name] is not Mode.BLOCK, name))
     tokens = THINKING_TOKENS if suite.subject.reasoning and names else None
     client = ProbeClient(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens}, live=True)
     outcome = RecheckResult(RecheckVerdict.RIGHT)
-    for name in names or ["health"]:
+    if not any(modes[name] is Mode.BLOCK for name in names):
+        names.append("health")
+    for name in names:
         try:
             QUESTIONS.get(name, health.check)(client)
         except ReplyTimeout as late:
             return RecheckResult(RecheckVerdict.LATE, f"{name}: {late}")
         except ProbeFailure as failure:
-            if modes.get(name) is Mode.BLOCK and not isinstance(failure, (Inconclusive, InvalidReply)):
+            if modes.get(name) is Mode.BLOCK and _is_wrong(failure):
                 return RecheckResult(RecheckVerdict.WRONG, f"{name}: {failure}")
             # Go on, because the next question may still prove the engine wrong.
             outcome = RecheckResult(RecheckVerdict.UNCLEAR, f"{name}: {failure}")
         except Exception as error:
             return RecheckResult(RecheckVerdict.UNCLEAR, f"{name}: a reply of another shape ({type(error).__name__})")
     return outcome
+
+
+def _is_wrong(failure: ProbeFailure) -> bool:
+    """An error is as wrong as a wrong answer, since the engine answered this kind of question when it was admitted."""
+    return not (isinstance(failure, Inconclusive) or (isinstance(failure, HttpError) and failure.status in BUSY))
 
 
 QUESTIONS: dict[str, Callable[[ProbeClient], object]] = {

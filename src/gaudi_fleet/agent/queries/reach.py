@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from dataclasses import dataclass
 
+from .. import paths
 from ..errors import HostError
 from ..host import network
 from ..model.doctor import REFUSED, Endpoint
@@ -16,23 +17,27 @@ class Gate:
     """A gate that a balancer's new configuration names."""
 
     address: str
-    port: int
-    listening: bool  # False if it is still to be installed, in which case only its address is checked.
+    slot: int
+    listening: bool  # False if its engine does not serve yet, in which case only its address is checked.
 
 
 @query(timeout_factor=4)
 def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
-    """Raise HostError unless every gate can be reached.
+    """Raise HostError unless every gate, and the engine behind it, can be reached.
 
     HAProxy would accept a configuration with a wrong address, and clients would then have no replica.
     """
     addresses = network.look_up(tuple({gate.address for gate in gates}))
     faults = {f"{gate.address} has no IPv4 address here" for gate in gates if gate.address not in addresses}
-    installed = [gate for gate in gates if gate.listening and gate.address in addresses]
-    errors = connect_errors(tuple(Endpoint(addresses[gate.address], gate.port) for gate in installed), timeout)
-    for gate, error in zip(installed, errors, strict=True):
+    listeners = {
+        Endpoint(addresses[gate.address], port(gate.slot)): f"the {listener} at {gate.address}:{port(gate.slot)}"
+        for gate in gates
+        if gate.listening and gate.address in addresses
+        for listener, port in (("gate", paths.gate_port), ("engine", paths.engine_port))
+    }
+    for listener, error in zip(listeners.values(), connect_errors(tuple(listeners), timeout), strict=True):
         if error:
-            faults.add(f"the gate at {gate.address}:{gate.port} does not answer here ({error})")
+            faults.add(f"{listener} does not answer here ({error})")
     if faults:
         raise HostError(f"{', '.join(sorted(faults))}; check the network, or set the host data `fleet_address`")
 

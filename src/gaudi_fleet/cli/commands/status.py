@@ -27,7 +27,7 @@ from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row
 )
 @json_option
 def command(inventory: str, wait: int, as_json: bool) -> None:
-    """Show each replica and service. Exits 1 when a service is short of replicas or a host does not answer."""
+    """Show each replica and service. Exits 1 unless all that was deployed serves, and every host answers."""
     with connect(inventory) as hosts:
         found = fleet_status(hosts.fleet, *hosts.status(wait))
     if as_json:
@@ -67,7 +67,7 @@ def _cells(row: ReplicaRow) -> tuple[str, ...]:
     age = duration(max(time.time() - row.verdict.at, 0)) if row.verdict else ""
     return (
         *(row.name, row.host, ",".join(map(str, row.modules)), row.image, row.release, row.phase.value),
-        *row.balancers.values(),
+        *(route.value for route in row.balancers.values()),
         *("-" if number is None else str(number) for number in (row.requests, row.restarts)),
         row_note(row, age) or "-",
     )

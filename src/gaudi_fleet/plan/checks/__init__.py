@@ -35,6 +35,7 @@ MODULES = (
     "driver_change",
     "haproxy",
     "reach",
+    "ejected",
 )
 CHECKS: tuple[Check, ...] = tuple(
     check for module in MODULES for check in importlib.import_module(f"{__name__}.{module}").CHECKS

@@ -1,4 +1,4 @@
-"""Checks that a balancer can connect to every gate, and to every serving engine."""
+"""Checks that a balancer can connect to every gate, and to the engine behind every open one."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def endpoints(observed: Observed) -> dict[Endpoint, tuple[str, str | None]]:
         for existing in replicas:
             name, slot = existing.replica.name, existing.replica.slot
             found[Endpoint(address, paths.gate_port(slot))] = host, f"the gate of {name}"
-            if existing.serving:
+            if existing.gate_open:
                 found[Endpoint(address, paths.engine_port(slot))] = host, f"the engine of {name}"
     return found
 

@@ -1,0 +1,58 @@
+"""The ejector's main loop. It reads HAProxy's counters, and puts each service's orders into two of HAProxy's maps.
+
+templates/haproxy/backend.j2 has the rules that act on those maps. They can keep requests from a replica, but never send
+one to a replica whose gate is closed.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+from .. import paths
+from ..host import haproxy_admin
+from ..model.traffic import Server
+from .judge import Judge, Orders
+
+TICK = 0.5
+
+
+def serve() -> None:
+    ejector = Ejector()
+    while True:
+        ejector.tick(time.monotonic())
+        time.sleep(TICK)
+
+
+class Ejector:
+    """Keeps a judge for each service. After a restart, it takes over the ejections that HAProxy has."""
+
+    def __init__(self) -> None:
+        self._judges: dict[str, Judge] = {}
+
+    def tick(self, now: float) -> None:
+        services: dict[str, dict[str, Server]] = {}
+        for name, server in haproxy_admin.servers(haproxy_admin.statistics()).items():
+            services.setdefault(server.service, {})[name] = server
+        if not services:  # HAProxy may be in the middle of a reload.
+            return
+        before = haproxy_admin.read_map(paths.EJECTED_MAP)
+        self._judges = {service: self._judges.get(service) or Judge(now, before) for service in services}
+        orders = {service: judge.decide(now, services[service]) for service, judge in self._judges.items()}
+
+        ejected = {name: reason for each in orders.values() for name, reason in each.ejected.items()}
+        haproxy_admin.write_map(paths.EJECTED_MAP, ejected)
+        haproxy_admin.write_map(paths.TRIALS_MAP, _trials(orders))
+        for name in sorted(ejected.keys() ^ before.keys()):
+            print(f"{name} is ejected: {ejected[name]}" if name in ejected else f"{name} is let back", flush=True)
+
+
+def _trials(orders: Mapping[str, Orders]) -> dict[str, str]:
+    """Return the map of trials. The number of lots comes after the lots, so that HAProxy draws none that is missing."""
+    entries: dict[str, str] = {}
+    for service, each in orders.items():
+        entries |= {f"{service}/{lot}": name for lot, name in enumerate(each.dealt_among)}
+        entries |= {f"{service}/lots": str(len(each.dealt_among))} if each.dealt_among else {}
+        entries |= dict.fromkeys(each.suspects, "suspect")
+        entries |= {f"{service}/next": each.tested} if each.tested else {}
+    return entries

@@ -1,0 +1,182 @@
+"""Decides which of a service's replicas a balancer ejects, and when it lets them back. Nothing here does I/O.
+
+Failures alone prove nothing. Affinity sends all of one client's bad requests to one replica, and so does least-busy
+routing, since failing is quick. So a replica that fails many is only a suspect, and gets a trial: the requests that
+would have been its own are dealt at random among all replicas. Bad requests then fail everywhere, and nobody is
+ejected. If the failures stay with the suspect, they are its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from ..model.traffic import Answers, Route, Server
+
+MEMORY = 50  # A replica's share of failures is a moving average over about this many requests.
+SUSPICIOUS_SHARE = 0.1
+# A trial ejects a replica that has failed this many requests, and `MARGIN` more for each that a sibling has failed. Of
+# two replicas, chance deals the first 12 bad requests to the suspect in one trial of 4,096.
+FAILURES_TO_EJECT, MARGIN = 12, 4
+SIBLING_FAILURES_TO_ACQUIT = 3
+QUIET_SECONDS = 30  # A trial or an ejection ends after this long with no failure.
+REST_FACTOR, SHORTEST_REST, LONGEST_REST = 10, 10, 300
+PAUSE_SECONDS = 10  # After a failure, an ejected replica gets no request for this long.
+PASSES_TO_RETURN, TESTS_AT_ONCE = 10, 3
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What HAProxy should do differently for one service."""
+
+    ejected: Mapping[str, str] = field(default_factory=dict)  # The reason, by server.
+    suspects: tuple[str, ...] = ()
+    dealt_among: tuple[str, ...] = ()  # The servers that share the suspects' requests at random.
+    tested: str | None = None  # An ejected server that gets the next request, and only that one.
+
+
+@dataclass
+class _Trial:
+    last_failure: float
+    suspects: tuple[str, ...]
+    answers: dict[str, Answers] = field(default_factory=dict)
+    # The requests that each server had when the dealing began. Chance did not choose them, so they may all fail.
+    excused: Mapping[str, int] | None = None
+
+
+@dataclass
+class _Rest:
+    """The time after an acquittal in which a replica is not tried again.
+
+    Bad requests may go on for days, and each trial costs the suspect's conversations their cache. A rest is measured in
+    failures, so that it ends soon if the replica breaks.
+    """
+
+    began: float
+    failures_left: int
+
+    def goes_on(self, now: float, new: Answers) -> bool:
+        self.failures_left -= new.failed
+        return now - self.began < (LONGEST_REST if self.failures_left > 0 else SHORTEST_REST)
+
+
+@dataclass
+class _Ejection:
+    reason: str
+    paused_until: float
+    passes: int = 0
+
+
+class Judge:
+    """Follows the replicas of one service from one reading of HAProxy's counters to the next."""
+
+    def __init__(self, now: float, ejected: Mapping[str, str]) -> None:
+        """`ejected` has the reason for each ejection that is already in force."""
+        self._ejected = {name: _Ejection(reason, now) for name, reason in ejected.items()}
+        self._counted: dict[str, Answers] = {}
+        self._shares: dict[str, float] = {}
+        self._rests: dict[str, _Rest] = {}
+        self._trial: _Trial | None = None
+
+    def decide(self, now: float, servers: Mapping[str, Server]) -> Orders:
+        """Take in a new reading of the service's servers, and return the orders that now hold."""
+        new = {name: each.answers.since(self._counted.get(name, each.answers)) for name, each in servers.items()}
+        self._counted = {name: each.answers for name, each in servers.items()}
+        # A replica that has gone out for another reason starts afresh, as it may come back with another engine.
+        present = {name: new[name] for name in servers if Route.of(servers[name].status) in (Route.UP, Route.EJECTED)}
+        self._shares = {name: _moved(self._shares.get(name, 0), answers) for name, answers in present.items()}
+        self._ejected = {name: each for name, each in self._ejected.items() if name in present}
+        self._rests = {name: each for name, each in self._rests.items() if each.goes_on(now, new.get(name, Answers()))}
+
+        self._review_ejections(now, new, servers)
+        if self._trial:
+            self._go_on_with(self._trial, now, new, servers)
+        elif suspects := tuple(filter(self._is_suspect, self._in_traffic)):
+            self._trial = _Trial(now, suspects)
+        due = (
+            name
+            for name, each in sorted(self._ejected.items(), key=lambda item: item[1].passes)
+            if now >= each.paused_until and servers[name].in_flight < TESTS_AT_ONCE
+        )
+        return Orders(
+            ejected={name: each.reason for name, each in self._ejected.items()},
+            suspects=self._trial.suspects if self._trial else (),
+            dealt_among=self._in_traffic if self._trial else (),
+            tested=next(due, None),
+        )
+
+    @property
+    def _in_traffic(self) -> tuple[str, ...]:
+        return tuple(name for name in self._shares if name not in self._ejected)
+
+    def _siblings(self, name: str) -> list[str]:
+        return [other for other in self._in_traffic if other != name]
+
+    def _siblings_share(self, name: str) -> float:
+        return _among_the_best(self._shares[other] for other in self._siblings(name))
+
+    def _is_suspect(self, name: str) -> bool:
+        share = self._shares[name]
+        if share < SUSPICIOUS_SHARE or name in self._rests or not self._siblings(name):
+            return False
+        return share >= 2 * self._siblings_share(name)
+
+    def _go_on_with(self, trial: _Trial, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
+        if trial.excused is None:  # This reading still has requests from before the dealing.
+            trial.excused = {name: each.in_flight for name, each in servers.items()}
+            return
+        trial.answers = {name: trial.answers.get(name, Answers()) + new[name] for name in self._shares}
+        if any(new[name].failed for name in trial.suspects if name in new):
+            trial.last_failure = now
+        trial.suspects = tuple(name for name in trial.suspects if not self._settle(name, trial, now))
+        if not trial.suspects:  # The failures that it has dealt around must not make suspects of the others.
+            self._trial, self._shares = None, dict.fromkeys(self._shares, 0)
+
+    def _settle(self, name: str, trial: _Trial, now: float) -> bool:
+        """Eject or acquit a suspect if the trial has shown enough, and return whether it has."""
+        if name not in self._shares or not (siblings := [trial.answers[other] for other in self._siblings(name)]):
+            return True
+        own, usual = trial.answers[name], int(_among_the_best(each.failed for each in siblings))
+        failed = own.failed - (trial.excused or {}).get(name, 0)
+        guilty = failed >= FAILURES_TO_EJECT + MARGIN * usual and any(each.good for each in siblings)
+        # Half of the replicas stay in, unless they fail most requests: the rest could not take the load.
+        if guilty and (len(self._ejected) < len(siblings) or own.failed >= own.good):
+            self._ejected[name] = _Ejection(_reason(own, usual), now + PAUSE_SECONDS)
+        elif guilty or (usual >= SIBLING_FAILURES_TO_ACQUIT and failed < MARGIN * usual):
+            self._rests[name] = _Rest(now, REST_FACTOR * sum(each.failed for each in trial.answers.values()))
+        elif own.good * SUSPICIOUS_SHARE / 2 < own.failed + 1 and now - trial.last_failure < QUIET_SECONDS:
+            return False
+        return True
+
+    def _review_ejections(self, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
+        """Let back the replicas that pass their test requests, or get none. If no other is left, let them all back."""
+        none_left = not self._in_traffic
+        for name, ejection in list(self._ejected.items()):
+            ejection.passes += new[name].good
+            # While most requests fail everywhere, a failed test says nothing about this replica.
+            if new[name].failed and not none_left and self._siblings_share(name) < 0.5:
+                ejection.passes, ejection.paused_until = 0, now + PAUSE_SECONDS
+            passed = ejection.passes - servers[name].in_flight >= PASSES_TO_RETURN
+            if none_left or passed or now - ejection.paused_until >= QUIET_SECONDS:
+                del self._ejected[name]
+                self._shares[name] = 0
+
+
+def _moved(share: float, new: Answers) -> float:
+    """Return a moving share of failures after these further answers."""
+    if not (requests := new.good + new.failed):
+        return share
+    kept = (1 - 1 / MEMORY) ** requests
+    return kept * share + (1 - kept) * new.failed / requests
+
+
+def _among_the_best(failures: Iterable[float]) -> float:
+    """Return the lower quartile. Several siblings may be failing too, and of very many, the best is merely lucky."""
+    ranked = sorted(failures)
+    return ranked[(len(ranked) - 1) // 4]
+
+
+def _reason(own: Answers, usual: int) -> str:
+    kinds = {"with status 5xx": own.status_5xx, "with status 4xx": own.status_4xx, "by breaking off": own.broken}
+    how = max(kinds, key=kinds.__getitem__)
+    return f"of requests dealt at random it failed {own.failed}, {how}, and a sibling failed {usual}"

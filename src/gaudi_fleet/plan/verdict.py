@@ -1,0 +1,85 @@
+"""Judges whether clients can reach what they should. The exit status of a deploy, `status` and `heal` rests on this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.model.traffic import Route
+from gaudi_fleet.agent.paths import BALANCER_UNIT
+from gaudi_fleet.agent.text import count
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.model import Plan, Target
+from gaudi_fleet.plan.observed import Observed, ObservedReplica
+
+
+def shortfalls(
+    observed: Observed, wanted: Mapping[str, int], excuses: Callable[[Hold], bool] = lambda hold: True
+) -> Iterator[Problem]:
+    """Name each service that has fewer replicas serving than are wanted, less those under a hold that excuses them."""
+    inventory = observed.topology.name
+    for name, number in wanted.items():
+        replicas = observed.by_service.get(name, ())
+        held = sum(existing.hold is not None and excuses(existing.hold) for existing in replicas)
+        # A held replica that has been replaced elsewhere does not excuse its replacement.
+        due = min(number, max(number, len(replicas)) - held)
+        if (missing := due - sum(existing.serving for existing in replicas)) > 0:
+            placed = len(replicas) >= number
+            next_step = f"see `gaudi-fleet doctor {inventory}`" if placed else f"run `pyinfra {inventory} deploy.py`"
+            yield Problem(name, f"lacks {count(missing, 'replica')}", next_step)
+
+
+def unreached(observed: Observed) -> Iterator[Problem]:
+    """Name what keeps clients from replicas whose gates are open."""
+    topology, inventory = observed.topology, observed.topology.name
+    if not (replicas := [existing for existing in observed.replicas if existing.gate_open]):
+        return
+    # A silent balancer is reported as any other host is, unless it is held. Then this would go unsaid.
+    if topology.balancers and observed.held_hosts.intersection(observed.unreachable).issuperset(topology.balancers):
+        yield Problem(", ".join(topology.balancers), "no balancer answers, so clients reach nothing", "repair one")
+    for balancer in topology.balancers:
+        found = observed.surveys[balancer].balancer if balancer in observed.surveys else None
+        if found and found.loaded is None:
+            yield Problem(balancer, "HAProxy is not running", f"read `systemctl status {BALANCER_UNIT}` there")
+        missed: dict[str, list[str]] = {}
+        for existing in replicas:
+            if (route := existing.routes.get(balancer, Route.UP)) is Route.EJECTED:
+                yield ejection(observed, balancer, existing)
+            elif route not in (Route.UP, Route.UNKNOWN):
+                missed.setdefault(existing.host, []).append(existing.replica.name)
+        for host, names in missed.items():
+            what = f"sends nothing to {', '.join(names)} on {host}"
+            yield Problem(balancer, what, f"see `gaudi-fleet doctor {inventory}`")
+
+
+def ejection(observed: Observed, balancer: str, existing: ObservedReplica) -> Problem:
+    """Say why a balancer has ejected a replica."""
+    reason = observed.routing_balancers[balancer].ejected.get(existing.server, "it is about to be let back")
+    logs = f"gaudi-fleet logs {observed.topology.name} {existing.replica.name}"
+    return Problem(
+        balancer,
+        f"has ejected {existing.replica.name} on {existing.host}: {reason}",
+        f"read `{logs}`; it is let back once it answers well",
+    )
+
+
+def of_run(observed: Observed, plan: Plan) -> list[Problem]:
+    """Return what a deploy or a rollback has left wrong. Under `--limit`, it answers only for replicas that exist."""
+    wanted = {name: target.service.replicas for name, target in _targets(plan).items()}
+    if observed.topology.limit is not None:
+        wanted = {name: min(number, len(observed.by_service.get(name, ()))) for name, number in wanted.items()}
+    return [*unreached(observed), *shortfalls(observed, wanted)]
+
+
+def incomplete(observed: Observed, plan: Plan) -> list[str]:
+    """Return the services that have fewer replicas than their target asks for, or an unheld one on another release."""
+    return [
+        name
+        for name, target in _targets(plan).items()
+        if len(replicas := observed.by_service.get(name, ())) < target.service.replicas
+        or any(each.hold is None and each.replica.current.release != target.release.id for each in replicas)
+    ]
+
+
+def _targets(plan: Plan) -> dict[str, Target]:
+    return {each.name: each.target for each in plan.services if each.target}
