@@ -34,6 +34,7 @@ def serve() -> None:
     threading.Thread(target=usage.sum_up_forever, daemon=True).start()
     while not stopping.wait(BATCH_SECONDS):
         log.take(_waiting(port))
+    log.take(_waiting(port))  # At a shutdown, no later process would.
 
 
 class AccessLog:

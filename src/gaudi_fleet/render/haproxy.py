@@ -11,7 +11,7 @@ from gaudi_fleet.agent.model.applied import Applied
 from gaudi_fleet.agent.model.file import PRIVATE, File
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.model.timers import CHECKS_TO_FALL
-from gaudi_fleet.render import affinity
+from gaudi_fleet.render import affinity, observability
 from gaudi_fleet.render.templates import render
 from gaudi_fleet.spec.model import Fleet
 
@@ -95,6 +95,7 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
     )
     ports = sorted(f"{name}:{service.port}" for name, service in fleet.services.items())
     front = _hash(*ports, *(file.content for file in secret))
+    secret += [observability.certificate_metrics(credentials.certificate)] if credentials.certificate else []
     if kept := credentials.kept:
         front, secret = kept.front, [File(path, "", PRIVATE, digest) for path, digest in kept.private.items()]
     description = f"{front}-{_hash(text, *(file.content for file in maps))}"
@@ -104,6 +105,7 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
         File(str(paths.BALANCER_CONFIG), f"{text}\nglobal\n  description {description}\n"),
         File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service")),
         File(str(paths.UNITS / paths.EJECTOR_UNIT), render("ejector.service")),
+        *observability.access_log_units(fleet),
     )
     return Configuration(files, description, tuple(server_name(each) for found in servers.values() for each in found))
 

@@ -15,10 +15,10 @@ from ..model.file import File, digest
 from ..model.protection import FINGERPRINT_LENGTH
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
-from . import haproxy_admin, network, replica_files, systemd
+from . import access_log_units, haproxy_admin, network, replica_files, systemd
 
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
-OPTIONAL_FILES = ("tls.pem", "*.keys", "*.homes", "*.map")
+OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map")
 NO_STATE = b"1\n"  # A state file with only its format version.
 
 
@@ -74,6 +74,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     wanted = {Path(file.path) for file in files}
     for path in {path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted:
         path.unlink()
+    access_log_units.converge(files)
 
 
 def server_rows() -> list[dict[str, str]]:
