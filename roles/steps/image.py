@@ -15,6 +15,7 @@ from gaudi_fleet.run.state import Run
 
 
 def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    yield from (f"stand by for {service.name}" for service in proposal.plan.services if host in service.standby)
     yield from dict.fromkeys(f"pull {target.assignment.label}" for target in proposal.images.get(host, ()))
 
 

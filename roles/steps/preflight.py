@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from gaudi_fleet.errors import FleetError
+from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.agent import put_agent
 from gaudi_fleet.run.state import Run
 
 
-@on_each_host("Check hosts", lambda proposal: proposal.workers | proposal.plan.failed_hosts, in_rollback=True)
+def _hosts(proposal: Proposal) -> set[str]:
+    return {*proposal.workers, *proposal.plan.targets, *proposal.plan.failed_hosts}
+
+
+@on_each_host("Check hosts", _hosts, in_rollback=True)
 def check_host(run: Run, host: str) -> None:
     """The checks have already run, as part of the plan. This step only acts on their result."""
     if host in run.proposal.plan.failed_hosts:

@@ -117,6 +117,7 @@ class ServicePlan:
     estimate: float | None = None  # the rollout's duration in seconds; None if no earlier start was timed
     access: tuple[tuple[str, str], ...] = ()  # how its keys and other protection change, in pairs like `changes`
     trial: Trial | None = None  # it must succeed before any of the steps begins
+    standby: tuple[str, ...] = ()  # the hosts that get no replica, but on which the target is to be staged
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ class Plan:
         """The targets whose image, weights and release must be staged on each host."""
         found: dict[str, dict[str, Target]] = {}
         for service in self.services:
-            for step in service.steps:
-                if service.target and step.new:
-                    found.setdefault(step.host, {})[service.name] = service.target
+            for host in (*(step.host for step in service.steps if step.new), *service.standby):
+                if service.target:
+                    found.setdefault(host, {})[service.name] = service.target
         return {host: tuple(targets.values()) for host, targets in found.items()}

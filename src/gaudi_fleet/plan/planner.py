@@ -16,6 +16,7 @@ from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.plan.placement import HostCapacity
 from gaudi_fleet.plan.replica_steps import ServicePlanner
 from gaudi_fleet.plan.schedule import why_blocked
+from gaudi_fleet.plan.standby import with_standby
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -88,6 +89,7 @@ def plan(
         failed_hosts=frozenset(failures),
         problems=(*problems, *(problem for _, problem in forecasts if problem)),
     )
+    planned = with_standby(fleet, observed, planned)
     return replace(
         planned,
         notes=(*fleet.notes, *_notes_on_departed_hosts(observed, consent), *preflight.notes(fleet, observed, planned)),

@@ -149,9 +149,9 @@ class Hosts:
         """Return the same observations with the replicas' status, and the balancers' view of them, read again."""
         return self._settled(self._read_again(before))
 
-    def lock(self, owner: str, command: str) -> None:
+    def lock(self, owner: str, command: str, gives_way: bool = False) -> None:
         """Take the lock on every host that answers, so that two runs conflict if they can reach any host in common."""
-        me = Holder(owner, command, time.time(), self.fleet.timers.lock_timeout)
+        me = Holder(owner, command, time.time(), self.fleet.timers.lock_timeout, gives_way)
         first = self.topology.hosts[: max(len(self.topology.state_hosts), 1)]
         # The state hosts are locked one by one, so that exactly one of two operators goes on.
         for names in (*([name] for name in first), self.topology.hosts[len(first) :]):

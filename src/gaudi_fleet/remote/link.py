@@ -84,16 +84,22 @@ class Link:
         """Connect again to a host that has rebooted. The new channel has no lock until the caller takes it."""
         with self._one_at_a_time:
             try:
-                with contextlib.suppress(*CONNECTION_ERRORS):
-                    self.host.connector.disconnect()
-                self.host.connected = False
-                clear_askpass_cache(self.host)  # The helper program for a sudo password was in /tmp.
+                self.disconnect()
                 with gevent.Timeout(self.timeout, TimeoutError):
                     self._open()
             except (ConnectError, *CONNECTION_ERRORS) as error:
                 self.host.connected = False
                 raise Lost(Problem(self.host.name, f"cannot be reached ({error})")) from error
             self.lost = None
+
+    def disconnect(self) -> None:
+        """Drop the SSH connection, which may be dead, so that the next channel to this host makes a new one."""
+        with contextlib.suppress(*CONNECTION_ERRORS):
+            self.host.connector.disconnect()
+            if client := getattr(self.host.connector, "client", None):  # pyinfra leaves its socket and thread.
+                client.close()
+        self.host.connected = False
+        clear_askpass_cache(self.host)  # The helper program for a sudo password was in /tmp, which a reboot empties.
 
     def close(self) -> None:
         """Hang up and wait for the agent to end, so that the lock is free when this returns."""

@@ -52,12 +52,20 @@ def take_over_jumps() -> None:
 class JumpingClient(client.SSHClient):
     """pyinfra's SSH client, with a tunnel through each jump host in turn."""
 
+    _jumps: tuple[client.SSHClient, ...] = ()
+
+    def close(self) -> None:
+        super().close()
+        for jump in reversed(self._jumps):
+            jump.close()
+
     def connect(self, hostname: str, *args: Any, **kwargs: Any) -> None:
         config_file, timeout = kwargs.get("_pyinfra_ssh_config_file"), kwargs.get("timeout")
         hops = route(hostname, kwargs.get("port"), config_file)
         tunnel: dict[str, Any] = {}
         for hop, following in pairwise(hops):
             jump = client.SSHClient()
+            self._jumps += (jump,)
             jump_timeout = int(_settings(hop.alias, config_file).get("connecttimeout") or 0) or timeout
             jump.connect(
                 hop.alias,

@@ -149,6 +149,7 @@ class _Reader:
             drain_timeout=entry.drain_timeout,
             extra_files=entry.extra_files,
             max_queued=entry.max_queued,
+            standby=entry.standby,
         )
 
     def engine(self, entry: EngineEntry, location: Location) -> tuple[Engine, Verified] | None:

@@ -240,6 +240,9 @@ class ServiceEntry(EngineEntry):
     hosts: Annotated[str | tuple[str, ...] | None, PlainValidator(_hosts), json_types("string", "array")] = Field(
         default=None, description="An inventory group, or a list of names."
     )
+    standby: Annotated[int, PlainValidator(whole_number(0, 9999)), NUMBER] = Field(
+        default=0, description="More hosts on which to stage the image and weights, so that `heal` downloads nothing."
+    )
     revision: Annotated[Text, matching(r"[^\s-]\S*", "a branch, a tag or a commit", "write it like main")] = Field(
         default="main",
         description="The revision of the weights. It is resolved once, and kept until this line changes.",

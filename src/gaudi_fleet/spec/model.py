@@ -110,6 +110,7 @@ class Service:
     extra_files: tuple[str, ...] = ()  # patterns of files to download besides those that vLLM loads
     reference: PinnedReference | None = None
     max_queued: int | None = None  # how many requests may wait for each replica; None means any number
+    standby: int = 0  # how many hosts with no replica have its image and weights
 
     @property
     def routes_by_prefix(self) -> bool:

@@ -55,9 +55,11 @@ class Project:
 
     def deploy(self, *flags, fails=(), status=0):
         """Run pyinfra. `fails` names the events that fail, such as "g2 image" or "g3 lost after g1 image"."""
+        self.run("-y", "prod.py", "deploy.py", *flags, fails=fails, status=status)
+
+    def run(self, *arguments, fails=(), status=0):
         (self.folder / "faults.json").write_text(json.dumps(fails))
         (self.folder / "events").write_text("")
-        arguments = ["-y", "prod.py", "deploy.py", *flags]
         print(json.dumps([str(self.folder), arguments]), file=self._server.stdin, flush=True)
         ended = int(self._server.stdout.readline())
         self.output = (self.folder / "output").read_text()

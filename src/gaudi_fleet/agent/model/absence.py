@@ -4,6 +4,8 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+LONGEST_REST = 3600  # Between two tries of work that fails, in seconds.
+
 
 class Standing(str, enum.Enum):
     """How far a host has come on its way out of the fleet and back into it."""
@@ -17,12 +19,18 @@ class Standing(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Absence:
+    """One host that is not simply there."""
+
     host: str
     standing: Standing
     since: float  # When it reached this standing.
     # The replicas that each of its services had on all hosts when it was held. Any later one is a stand-in.
     replicas: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     failed: float = 0  # When `heal` last failed in its work for this standing, or 0.
+
+    def rests_until(self, after: float) -> float:
+        """Return when work that has failed may be tried again. The pause grows with the time for which it fails."""
+        return self.failed and self.failed + max(after, min(self.failed - self.since, LONGEST_REST))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,102 @@
+"""`gaudi-fleet heal`: holds a lost host, makes up for its replicas, and lets it back when it returns."""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import replace
+
+import click
+
+from gaudi_fleet.agent import codec
+from gaudi_fleet.cli.connect import inventory_argument, json_option, read_inventory
+from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.errors import FleetError, InputError, Problem
+from gaudi_fleet.remote import pyinfra_setup
+from gaudi_fleet.remote.lookout import Checkout, Lookout
+from gaudi_fleet.report.heal import HealReport, heal_report, lines
+from gaudi_fleet.report.status import fleet_status
+from gaudi_fleet.roles.sequence import ROLES, STEPS
+from gaudi_fleet.run.display import Display
+from gaudi_fleet.run.heal import Round
+from gaudi_fleet.run.kept_secrets import KeptSecrets
+from gaudi_fleet.run.state import Run, RunKind
+from gaudi_fleet.spec.scalars import seconds_in
+from gaudi_fleet.spec.validation import InvalidValue
+
+WORK = tuple(step.run_everywhere for step in STEPS if step not in (*ROLES["lock"], *ROLES["finish"]))
+LONGEST_PAUSE = 10  # between two rounds of --watch, in seconds
+
+
+@click.command("heal")
+@inventory_argument
+@click.option(
+    "--after",
+    default="5m",
+    show_default=True,
+    metavar="DURATION",
+    help="How long a host must be silent to be held, and must answer to be let back.",
+)
+@click.option("--watch", is_flag=True, help="Go on until stopped, and report each change.")
+@json_option
+@click.pass_context
+def command(context: click.Context, inventory: str, after: str, watch: bool, as_json: bool) -> None:
+    """Hold a lost host, make up for its replicas, and let it back when it returns. For cron or a timer.
+
+    It works on what was deployed, never on an edit that waits. Exits 1 unless all of that is serving.
+    """
+    try:
+        seconds = seconds_in(after)
+    except InvalidValue as wrong:
+        raise InputError(Problem("--after", *wrong.args)) from None
+    context.meta[pyinfra_setup.FLEET_OPTIONAL] = True
+    lookout, shown = Lookout(inventory, lambda: _read_checkout(inventory)), None
+    while True:
+        report, next_round = _heal(lookout, seconds, Display(stderr=as_json))
+        if report.changes or report != shown:
+            _show(report, as_json, watch)
+        if not watch:
+            sys.exit(1 if report.problems else 0)
+        shown = replace(report, changes=())
+        time.sleep(max(next_round - time.time(), 0.5))
+
+
+def _read_checkout(inventory: str) -> Checkout:
+    pyinfra_setup.current = None
+    read = read_inventory(inventory)
+    return Checkout(read, pyinfra_setup.current.fleet if pyinfra_setup.current else None)
+
+
+def _heal(lookout: Lookout, after: float, display: Display) -> tuple[HealReport, float]:
+    """Do one round, and return its report and the time for the next."""
+    pause = min(after / 5, LONGEST_PAUSE)
+    try:
+        with lookout.look() as (hosts, observed):
+            assert observed.ledger.applied
+            run = Run(hosts, display, RunKind.HEAL)
+            run.secrets = KeptSecrets(hosts.fleet, observed.ledger.applied, lookout.checkout.fleet)
+            run.update(observed)
+            healing = Round(run, after, WORK)
+            try:
+                healing.carry_out()
+            except FleetError as error:
+                run.problems += error.problems
+            observed = run.observed if run.changes or run.problems else observed
+        if run.problems:  # A link that has ended shows neither how its host is, nor who has taken the lock.
+            with lookout.look() as (hosts, observed):
+                pass
+    except FleetError as error:
+        return HealReport(problems=error.problems), time.time() + pause
+    failures = [*run.problems, *(problem for found in healing.obstacles.values() for problem in found)]
+    report = heal_report(fleet_status(hosts.fleet, observed, {}), healing.decision, after, run.changes, failures)
+    return report, min((time.time() + pause, *healing.decision.due.values()))
+
+
+def _show(report: HealReport, as_json: bool, watch: bool) -> None:
+    if as_json:
+        click.echo(codec.dumps(report)) if watch else print_json(report)
+        return
+    for line in lines(report):
+        click.echo(line)
+    for problem in report.problems:
+        click.secho(str(problem), fg="red")

@@ -1,0 +1,142 @@
+"""Decides when `heal` holds a host that has fallen silent, and when it lets one back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from gaudi_fleet.agent.model.absence import Absence, Hearing, Standing
+from gaudi_fleet.agent.model.ledger import Placed
+from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.render.haproxy import server_name
+
+DAY = 24 * 3600
+MOST_DOUBLINGS = 5  # of the wait for a host that is lost again and again
+UNDER_WAY = (Standing.LOST, Standing.BACK, Standing.RETURNING)  # These may call for replicas to be added or removed.
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What `heal` makes of one look at the fleet."""
+
+    absences: Mapping[str, Absence]  # for the ledger, by host
+    hold: tuple[str, ...] = ()  # the hosts to hold now
+    release: tuple[str, ...] = ()  # the hosts that have answered for long enough
+    due: Mapping[str, float] = field(default_factory=dict)  # when each host that is waited for is held or released
+    refusal: Problem | None = None  # why nothing at all may be done
+
+
+def decide(observed: Observed, hearings: Mapping[str, Hearing], now: float, after: float) -> Decision:
+    """Follow each Gaudi host one step further. `hearings` has the balancers' word on the hosts that do not answer."""
+    known = observed.ledger.absences
+    if refusal := _why_blind(observed):
+        return Decision(known, refusal=refusal)
+    absences, due = {}, {}
+    for host in observed.topology.gaudi:
+        if absence := _follow(observed, host, hearings.get(host), now):
+            absences[host] = absence
+            if absence.standing is Standing.SILENT:
+                due[host] = now + after - _silence(absence, hearings.get(host), now)
+            elif absence.standing is Standing.BACK and not _is_held_by_a_person(observed, host):
+                due[host] = absence.since + patience(observed, absence, now, after)
+    ripe = [host for host, moment in due.items() if moment <= now]
+    return Decision(
+        absences,
+        hold=tuple(host for host in ripe if absences[host].standing is Standing.SILENT),
+        release=tuple(host for host in ripe if absences[host].standing is Standing.BACK),
+        due={host: moment for host, moment in due.items() if moment > now},
+    )
+
+
+def together(said: Iterable[Mapping[str, Hearing]]) -> dict[str, Hearing]:
+    """Combine what several balancers say of the same hosts. The last to have heard from a host decides."""
+    found: dict[str, Hearing] = {}
+    for host, new in (item for hearings in said for item in hearings.items()):
+        old = found.get(host, new)
+        at_most = min((each.at_most for each in (old, new) if each.at_most is not None), default=None)
+        found[host] = Hearing(old.heard or new.heard, min(old.at_least, new.at_least), at_most)
+    return found
+
+
+def under_way(observed: Observed) -> list[Absence]:
+    return [absence for absence in observed.ledger.absences.values() if absence.standing in UNDER_WAY]
+
+
+def held(observed: Observed, host: str, now: float) -> Absence:
+    """Return the absence of a host that is being held now, with the replicas that its services are to have again."""
+    counted = [each for each in observed.replicas if each.hold is None or (each.host == host and each.hold.by_heal)]
+    replicas = {
+        service: tuple(each.replica.name for each in counted if each.replica.service == service)
+        for service in dict.fromkeys(each.replica.service for each in counted if each.host == host)
+    }
+    return Absence(host, Standing.BACK if host in observed.surveys else Standing.LOST, now, replicas)
+
+
+def own_holds(observed: Observed, host: str) -> list[Hold]:
+    return [hold for hold in observed.holds if hold.host == host and hold.by_heal]
+
+
+def patience(observed: Observed, absence: Absence, now: float, after: float) -> float:
+    """Return how long a host must answer before it is let back: twice as long for each other loss of the last day.
+
+    A service that has nothing else to serve with is not kept waiting for that.
+    """
+    if any(not any(each.serving for each in observed.by_service.get(name, ())) for name in absence.replicas):
+        return after
+    ends = [end for end in observed.hold_record.ended if end.host == absence.host and end.by_heal]
+    return after * (1 << min(sum(end.at > min(absence.since, now) - DAY for end in ends), MOST_DOUBLINGS))
+
+
+def _why_blind(observed: Observed) -> Problem | None:
+    """Return why this view of the fleet cannot be trusted, as when it is our own network that has failed."""
+    topology, wait = observed.topology, "heal does nothing until that changes"
+    # A host that was lost earlier, or that a person has taken out, says nothing about the network now.
+    counted = [host for host in topology.gaudi if host not in observed.held_hosts or host in observed.surveys]
+    silent = [host for host in counted if host not in observed.surveys]
+    if 2 * len(silent) > len(counted):
+        return Problem(", ".join(silent), f"most hosts seem lost at once ({len(silent)} of {len(counted)})", wait)
+    if topology.balancers and not any(host in observed.surveys for host in topology.balancers):
+        return Problem(", ".join(topology.balancers), "no balancer answers", wait)
+    return None
+
+
+def _follow(observed: Observed, host: str, hearing: Hearing | None, now: float) -> Absence | None:
+    """Return a host's absence as it stands now, or None if there is nothing to remember of it."""
+    before, answers = observed.ledger.absences.get(host), host in observed.surveys
+    if own_holds(observed, host):
+        before = before if before and before.standing in UNDER_WAY else held(observed, host, now)
+        standing = Standing.BACK if answers else Standing.LOST
+    elif _is_held_by_a_person(observed, host):
+        return None
+    elif not (answers or (hearing and hearing.heard)):
+        standing = Standing.SILENT
+    elif before and before.replicas:
+        standing = Standing.RETURNING
+    elif answers and _is_down_everywhere(observed, host):
+        standing = Standing.CUT_OFF
+    else:
+        return None
+    if before is None:  # We have not seen it fail, so it has been silent for as long as the balancers say.
+        return Absence(host, standing, now - hearing.at_least if hearing else now)
+    if before.standing is standing:
+        return replace(before, since=min(before.since, now))  # The clock of another machine may have been ahead.
+    return Absence(host, standing, now, before.replicas)
+
+
+def _silence(absence: Absence, hearing: Hearing | None, now: float) -> float:
+    """Return for how long nobody has heard from a host. A balancer may have, between two of our looks."""
+    ours = now - absence.since
+    return ours if hearing is None or hearing.at_most is None else min(ours, hearing.at_most)
+
+
+def _is_held_by_a_person(observed: Observed, host: str) -> bool:
+    return any(hold.name == host and not hold.by_heal for hold in observed.holds)
+
+
+def _is_down_everywhere(observed: Observed, host: str) -> bool:
+    names = [server_name(Placed(host, each.address, each.replica)) for each in observed.replicas if each.host == host]
+    balancers = [survey.balancer for survey in observed.surveys.values() if survey.balancer]
+    states = [balancer.servers[name] for balancer in balancers for name in names if name in balancer.servers]
+    return bool(states) and all(state.startswith("DOWN") for state in states)

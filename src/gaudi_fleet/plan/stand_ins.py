@@ -1,0 +1,262 @@
+"""Plans `heal`'s work on replicas: stand-ins for those of a lost host, and the way back when it returns.
+
+It starts only the release that a service is running, replaces nothing, and leaves alone every service that has lost no
+host. So it can neither begin nor finish a person's rollout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gaudi_fleet.agent.model.absence import Absence, Standing
+from gaudi_fleet.agent.model.applied import Blueprint
+from gaudi_fleet.agent.model.replica import Assignment
+from gaudi_fleet.agent.model.swap import StepKind
+from gaudi_fleet.agent.text import count
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import deployed, preflight
+from gaudi_fleet.plan.absences import under_way
+from gaudi_fleet.plan.host_files import missing_holds
+from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
+from gaudi_fleet.plan.placement import HostCapacity
+from gaudi_fleet.plan.proposal import Proposal, with_host_work
+from gaudi_fleet.plan.replica_steps import ServicePlanner
+from gaudi_fleet.plan.standby import is_staged
+from gaudi_fleet.plan.targets import hosts_of
+from gaudi_fleet.render.haproxy import Credentials
+from gaudi_fleet.spec.model import Fleet, Service
+
+
+def plan(
+    fleet: Fleet,
+    observed: Observed,
+    blueprints: Mapping[str, Blueprint],
+    avoid: Collection[str] = (),
+    tried: Collection[tuple[str, str]] = (),
+) -> Plan:
+    """Plan the next steps for the absences in the ledger.
+
+    No stand-in goes to the hosts to `avoid`, and no step is repeated whose kind and name have been `tried`. The surplus
+    goes only when there is nothing left to start, so the caller plans again until there are no steps.
+    """
+    targets = [target for name in missing(fleet, observed) if (target := _target(fleet, observed, name, blueprints))]
+    unfit = {*avoid, *preflight.check_hosts(fleet, observed)}
+    while True:
+        planned = _with_stand_ins(fleet, observed, targets, unfit)
+        if not (faulty := preflight.check_staging(fleet, observed, planned)):
+            break
+        unfit |= set(faulty)
+    services = {each.name: each for each in planned.services if each.steps}
+    for name in _affected(fleet, observed):
+        for steps in (_readmissions(observed, name), _surplus(fleet, observed, name)):
+            if untried := [step for step in steps if (step.kind.value, step.name) not in tried]:
+                services.setdefault(name, _service_plan(fleet.services[name], observed, None, untried))
+    problems = () if services else tuple(_shortfalls(fleet, observed, blueprints))
+    return Plan(tuple(services.values()), problems=problems)
+
+
+def propose(fleet: Fleet, observed: Observed, plan: Plan, credentials: Credentials, agent: str) -> Proposal:
+    """Add what hosts need around the steps, as in a rollback. Only a host with a step has its units updated."""
+    whole = with_host_work(
+        fleet, observed, plan, Consent(), revisions={}, credentials=credentials, agent=agent, setup=None
+    )
+    untouchable = untouchable_balancers(observed)
+    return replace(
+        whole,
+        plan=replace(whole.plan, problems=(*whole.plan.problems, *untouchable.values())),
+        units={host: changes for host, changes in whole.units.items() if host in plan.hosts_with_steps},
+        balancers=whole.balancers.difference(untouchable),
+    )
+
+
+def untouchable_balancers(observed: Observed) -> dict[str, Problem]:
+    """Return the balancers that answer, but do not run what was deployed. Only a deploy may change that."""
+    applied, found = observed.ledger.applied, {}
+    for host in observed.topology.balancers:
+        if applied and host in observed.surveys:
+            balancer = observed.surveys[host].balancer
+            if not (balancer and balancer.loaded and balancer.loaded.startswith(applied.front)):
+                found[host] = Problem(host, "does not run what was deployed, so heal leaves it as it is", "deploy")
+    return found
+
+
+def is_at_rest(fleet: Fleet, observed: Observed) -> bool:
+    """Whether a quick reading shows that the lost hosts have been made up for, so that no survey is needed."""
+    returning = any(absence.standing is Standing.RETURNING for absence in under_way(observed))
+    unheard_of = any(existing.cut_off for existing in observed.replicas)
+    return not (returning or unheard_of or missing(fleet, observed) or missing_holds(observed))
+
+
+def missing(fleet: Fleet, observed: Observed) -> dict[str, int]:
+    """Return how many stand-ins each service still needs, to have what it had and no more than was deployed."""
+    found = {}
+    for name in _affected(fleet, observed):
+        had = max(len(absence.replicas.get(name, ())) for absence in under_way(observed))
+        found[name] = min(had, fleet.services[name].replicas) - len(_unheld(observed, name))
+    return {name: number for name, number in found.items() if number > 0}
+
+
+def running(observed: Observed, service: str) -> Assignment | None:
+    """Return what a service's stand-ins run. The replicas of a lost host have a say, unlike those held by a person."""
+    applied, replicas = observed.ledger.applied, observed.by_service.get(service, ())
+    recorded = applied.running.get(service) if applied else None
+    counted = [each for each in replicas if each.hold is None or (each.hold.by_heal and _may_run(each, recorded))]
+    return deployed.running(recorded, counted)
+
+
+def outdated(fleet: Fleet, observed: Observed, host: str) -> list[ReplicaStep]:
+    """Return the removals that must come before a host's hold ends, because deploys have moved on without it."""
+
+    def is_wanted(existing: ObservedReplica) -> bool:
+        name = existing.replica.service
+        if name not in fleet.services or host not in hosts_of(fleet.services[name], observed.topology):
+            return False
+        in_use = [running(observed, name), *(each.replica.current for each in _unheld(observed, name))]
+        return fleet.services[name].replicas > 0 and any(each and _may_run(existing, each) for each in in_use)
+
+    by_a_person = {hold.replica for hold in observed.holds if hold.host == host}
+    return [
+        ReplicaStep(StepKind.REMOVE, host, each.replica, None)
+        for each in observed.replicas
+        if each.host == host and each.replica.name not in by_a_person and not is_wanted(each)
+    ]
+
+
+def is_over(fleet: Fleet, observed: Observed, absence: Absence) -> bool:
+    """Whether a host has returned, and none of its services has a replica to gain or to lose by that."""
+    if absence.standing is not Standing.RETURNING or absence.host not in observed.surveys:
+        return False
+    if not _all_balancers_listen(observed):
+        return False
+    if any(name in absence.replicas for name in missing(fleet, observed) if _is_alone(observed, absence, name)):
+        return False
+    return not any(_spare(fleet, observed, name, [absence]) for name in absence.replicas if name in fleet.services)
+
+
+def _shortfalls(fleet: Fleet, observed: Observed, blueprints: Mapping[str, Blueprint]) -> Iterator[Problem]:
+    """Yield a problem for each service that `plan` has not been able to make whole."""
+    for name, number in missing(fleet, observed).items():
+        lacks = f"needs a stand-in for {count(number, 'replica')}"
+        target = _target(fleet, observed, name, blueprints)
+        if target is None or not target.hosts:
+            yield Problem(name, f"{lacks}, and no host that answers has its release", "deploy")
+        else:
+            what = f"{lacks}, and no sound host that it may use has {count(target.release.cards, 'spare card')}"
+            yield Problem(name, what, "repair the lost host, or add one and deploy")
+
+
+def _all_balancers_listen(observed: Observed) -> bool:
+    return observed.surveys.keys() >= set(observed.topology.balancers) and not untouchable_balancers(observed)
+
+
+def _returning(observed: Observed, service: str) -> list[Absence]:
+    return [each for each in under_way(observed) if each.standing is Standing.RETURNING and service in each.replicas]
+
+
+def _is_alone(observed: Observed, absence: Absence, service: str) -> bool:
+    return not any(service in other.replicas for other in under_way(observed) if other.host != absence.host)
+
+
+def _affected(fleet: Fleet, observed: Observed) -> list[str]:
+    return [name for name in fleet.services if any(name in absence.replicas for absence in under_way(observed))]
+
+
+def _unheld(observed: Observed, service: str) -> list[ObservedReplica]:
+    return [existing for existing in observed.by_service.get(service, ()) if existing.hold is None]
+
+
+def _may_run(existing: ObservedReplica, assignment: Assignment | None) -> bool:
+    return assignment is None or existing.replica.current.release == assignment.release
+
+
+def _target(fleet: Fleet, observed: Observed, name: str, blueprints: Mapping[str, Blueprint]) -> Target | None:
+    """Return a target for the release that is running. With no blueprint, only hosts that have it staged will do."""
+    service, assignment = fleet.services[name], running(observed, name)
+    if assignment is None:
+        return None
+    hosts = tuple(host for host in hosts_of(service, observed.topology) if host in observed.surveys)
+    if blueprint := blueprints.get(assignment.release):
+        revision = observed.ledger.revisions.get(name)
+        size = revision.size if revision and revision.commit == blueprint.release.commit else 0
+        return Target(deployed.with_release_of(blueprint, service), blueprint.release, assignment, hosts, size)
+    if (release := observed.releases.get(assignment.release)) is None:
+        return None
+    target = Target(service, release, assignment, (), rollback=True)  # As there, `service` describes another release.
+    return replace(target, hosts=tuple(host for host in hosts if is_staged(observed.surveys[host], target)))
+
+
+def _with_stand_ins(fleet: Fleet, observed: Observed, targets: Sequence[Target], unfit: Collection[str]) -> Plan:
+    """Place the stand-ins as a deploy places new replicas, but first on hosts that have nothing to download."""
+    capacities = {host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in unfit}
+    planners = []
+    for target in sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts))):
+        planners.append(ServicePlanner(target, observed, {}, fleet.timers))
+        planners[-1].missing, planners[-1].moving = missing(fleet, observed)[target.service.name], []
+    for staged_only in (True, False):
+        for planner in planners:
+            planner.capacities = {
+                host: capacity
+                for host, capacity in capacities.items()
+                if not staged_only or is_staged(observed.surveys[host], planner.target)
+            }
+            planner.grow()
+    return Plan(
+        tuple(
+            _service_plan(each.target.service, observed, each.target, [_as_sibling(observed, s) for s in each.steps])
+            for each in planners
+        )
+    )
+
+
+def _as_sibling(observed: Observed, step: ReplicaStep) -> ReplicaStep:
+    """Make a stand-in a copy of a replica that runs its release, so that it changes no setting and no rollback."""
+    assert step.new is not None
+    new = replace(step.new, previous=None, must_pass=(), baseline=None)
+    siblings = [each for each in observed.by_service.get(step.service, ()) if _may_run(each, new.current)]
+    if model := max(siblings, key=lambda each: (each.hold is None, each.replica.current.since), default=None):
+        current = replace(new.current, since=model.replica.current.since)
+        new = replace(model.replica, name=new.name, slot=new.slot, current=current, must_pass=(), baseline=None)
+    return replace(step, new=new)
+
+
+def _readmissions(observed: Observed, service: str) -> list[ReplicaStep]:
+    hosts = {each.host for each in _returning(observed, service)}.intersection(observed.surveys)
+    return [
+        ReplicaStep(StepKind.RESUME, each.host, each.replica, each.replica, repair=True)
+        for each in _unheld(observed, service)
+        if each.host in hosts and not each.serving
+    ]
+
+
+def _spare(fleet: Fleet, observed: Observed, service: str, returned: Sequence[Absence]) -> list[ObservedReplica]:
+    """Return the surplus that these returns have caused: replicas that do not serve, then stand-ins, then their own."""
+    unheld, hosts = _unheld(observed, service), {absence.host for absence in returned}
+
+    def is_stand_in(existing: ObservedReplica) -> bool:
+        return any(existing.replica.name not in absence.replicas[service] for absence in returned)
+
+    ours = [each for each in unheld if each.host in hosts or is_stand_in(each)]
+    ranked = sorted(ours, key=lambda each: (each.serving, not is_stand_in(each), -replica_number(each.replica.name)))
+    return ranked[: max(len(unheld) - fleet.services[service].replicas, 0)]
+
+
+def _surplus(fleet: Fleet, observed: Observed, service: str) -> list[ReplicaStep]:
+    """Return the removals of the surplus, as far as the service keeps all that was deployed serving."""
+    if not _all_balancers_listen(observed):
+        return []  # A balancer that cannot be told may know only the replicas that would go.
+    to_spare = sum(each.serving for each in _unheld(observed, service)) - fleet.services[service].replicas
+    steps = []
+    for existing in _spare(fleet, observed, service, _returning(observed, service)):
+        to_spare -= existing.serving
+        if existing.host in observed.surveys and to_spare >= 0:
+            steps.append(ReplicaStep(StepKind.REMOVE, existing.host, existing.replica, None))
+    return steps
+
+
+def _service_plan(
+    service: Service, observed: Observed, target: Target | None, steps: Sequence[ReplicaStep]
+) -> ServicePlan:
+    budget = Budget(service.replicas, max_unavailable=0, allow_downtime=False)
+    return ServicePlan(service.name, target, budget, tuple(steps), len(observed.by_service.get(service.name, ())))

@@ -1,0 +1,66 @@
+"""The report of one round of `gaudi-fleet heal`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gaudi_fleet.agent.model.absence import Standing
+from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.model.swap import StepKind
+from gaudi_fleet.agent.text import duration, moment
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan.absences import Decision
+from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.report.status import FleetStatus, ReplicaCounts
+
+
+@dataclass(frozen=True)
+class HealReport:
+    """The fields are the keys of `heal --json`."""
+
+    changes: tuple[str, ...] = ()  # as the history has them
+    services: Mapping[str, ReplicaCounts] = field(default_factory=dict)
+    holds: tuple[Hold, ...] = ()
+    notes: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()  # There is none if all that was deployed is serving.
+
+
+def heal_report(
+    status: FleetStatus, decision: Decision, after: float, changes: Sequence[str], failures: Sequence[Problem]
+) -> HealReport:
+    """Report how the fleet stands after a round. What failed on the way is only a note if it serves all the same."""
+    failures = [*filter(None, [decision.refusal]), *failures]
+    notes = list(_waits(decision, after))
+    if status.lock:  # Whatever failed may have failed because that run took the lock.
+        failures, notes = [], [f"{status.lock.owner} is running `{status.lock.command}`, and heal gives way"]
+    if not status.problems:
+        failures, notes = [], [*notes, *map(str, failures)]
+    problems = tuple(dict.fromkeys((*status.problems, *failures)))
+    return HealReport(tuple(changes), status.services, status.holds, tuple(notes), problems)
+
+
+def lines(report: HealReport) -> Iterator[str]:
+    """Yield the summary, apart from the problems. The changes were shown as they were made."""
+    for name, counts in report.services.items():
+        yield f"{name}: {counts.serving} of {counts.wanted} serving{f', {counts.held} held' if counts.held else ''}"
+    for hold in report.holds:
+        yield f"{hold.name} is held by {hold.owner} since {moment(hold.since)}: {hold.reason}"
+    yield from (f"note: {note}" for note in report.notes)
+
+
+def history_line(step: ReplicaStep) -> str:
+    """Say what a step is for."""
+    what = {StepKind.ADD: f"stand in, on {step.replica.current.label}", StepKind.RESUME: "probe again"}
+    return f"{step.name}: {what.get(step.kind, 'remove, as surplus')}"
+
+
+def _waits(decision: Decision, after: float) -> Iterator[str]:
+    for host, due in decision.due.items():
+        if decision.absences[host].standing is Standing.SILENT:
+            yield f"{host} is silent, and will be held once nobody has heard from it for {duration(after)}"
+        else:
+            yield f"{host} answers again, and will be let back at {moment(due)} if it goes on answering"
+    for absence in decision.absences.values():
+        if absence.failed:
+            yield f"the work for {absence.host} failed, and rests until {moment(absence.rests_until(after))}"

@@ -1,0 +1,226 @@
+"""Carries out one round of `heal`: holds lost hosts, makes up for their replicas, and lets hosts back.
+
+A round may be cut off at any moment. All that the next one needs is in the ledger and on the hosts.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from gaudi_fleet.agent.host import blueprints
+from gaudi_fleet.agent.jobs.hold import put
+from gaudi_fleet.agent.model.absence import Absence, Hearing, Standing
+from gaudi_fleet.agent.model.applied import Blueprint
+from gaudi_fleet.agent.model.ledger import UNFINISHED
+from gaudi_fleet.agent.model.replica import Hold
+from gaudi_fleet.agent.queries import hearing
+from gaudi_fleet.agent.text import duration
+from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan import absences, holds, preflight, stand_ins
+from gaudi_fleet.plan.absences import Decision
+from gaudi_fleet.plan.host_files import missing_holds
+from gaudi_fleet.plan.model import Plan
+from gaudi_fleet.plan.proposal import Proposal
+from gaudi_fleet.remote import zipapp
+from gaudi_fleet.remote.lookout import NOT_LISTED
+from gaudi_fleet.report import rollout
+from gaudi_fleet.report.heal import history_line
+from gaudi_fleet.run import balancers, ledger, planning
+from gaudi_fleet.run.agent import put_agent
+from gaudi_fleet.run.hold import change_holds
+from gaudi_fleet.run.replicas import carry_out
+from gaudi_fleet.run.state import Run
+
+LISTEN_SECONDS = 2  # How long a balancer waits for the gates of a silent host.
+
+
+class Round:
+    """One round, on a run that has just had a quick look at the fleet. It takes the lock only if it has work."""
+
+    def __init__(self, run: Run, after: float, steps: Sequence[Callable[[Run], None]]) -> None:
+        """`steps` are those of a deploy between its lock and its finish."""
+        self.run, self.after, self._steps = run, after, steps
+        self.decision = Decision(run.observed.ledger.absences)
+        self.obstacles: dict[str, Sequence[Problem]] = {}  # to work that is due, by host, or "" for the plan's
+        self._blueprints: dict[str, Blueprint] = {}
+        self._avoid: set[str] = set()  # the hosts on which something has failed in this round
+        self._tried: set[tuple[str, str]] = set()  # the kind and name of each step that it has begun
+        self._locked: list[str] = []  # the state hosts whose lock it has
+
+    def carry_out(self) -> None:
+        run, applied = self.run, self.run.observed.ledger.applied
+        if any(survey.holder for survey in run.observed.surveys.values()) or not self._has_work():
+            return
+        run.hosts.lock(run.owner, run.command, gives_way=True)
+        self._locked = [host for host in run.topology.state_hosts if not run.hosts[host].lost]
+        self._read()
+        # After a deploy that has slipped in, `run.fleet` is outdated.
+        if run.observed.ledger.applied != applied or self._decide().refusal:
+            return
+        self._remember(self.decision.absences)
+        try:
+            self._act()
+        except FleetError as error:
+            run.fail(error.problems)
+        self._finish()
+
+    def _has_work(self) -> bool:
+        run, decision = self.run, self._decide()
+        if decision.refusal:
+            return False
+        if decision.hold or decision.absences != run.observed.ledger.absences:
+            return True
+        if not self._due() or (not decision.release and stand_ins.is_at_rest(run.fleet, run.observed)):
+            return False
+        run.update(run.hosts.observe())
+        proposal = self._propose()
+        return bool(
+            proposal.plan.steps or proposal.balancers or proposal.holds or self._fit_to_return() or self._over()
+        )
+
+    def _act(self) -> None:
+        run = self.run
+        # A host that was away when it was held must learn of that before a balancer lists it again.
+        for host, missed in missing_holds(run.observed).items():
+            run.hosts[host].call(put, missed)
+        for host in self.decision.hold:
+            self._hold(host, f"not heard from for {duration(time.time() - self.decision.absences[host].since)}")
+        if self.decision.hold:  # A long download may come next, and these hosts do not know that they are held.
+            run.excluded = set(stand_ins.untouchable_balancers(run.observed))
+            balancers.configure(run, pending=())
+        released = self._fit_to_return()
+        for host in released:
+            self._release(host)
+        while self._due() and self._take_steps():
+            for host in filter(self._has_failed_its_probes, released):
+                self._hold(host, "it answers again, but its replicas failed their probes")
+
+    def _finish(self) -> None:
+        run = self.run
+        known = run.observed.ledger.absences
+        if run.problems:
+            self._remember({**known, **{each.host: replace(each, failed=time.time()) for each in self._due()}})
+        elif self._due():
+            over = self._over()
+            self._remember({host: absence for host, absence in known.items() if host not in over})
+        if run.changes:
+            ledger.write(run, "failed" if run.problems else "done")
+
+    # These methods read the fleet and decide.
+
+    def _read(self) -> None:
+        run = self.run
+        planning.read_fleet(run, wait=True)
+        if lost := [host for host in self._locked if run.hosts[host].lost]:
+            raise FleetError(Problem(", ".join(lost), "heal has lost the lock, and stops here"))
+
+    def _decide(self) -> Decision:
+        self.decision = absences.decide(self.run.observed, self._listen(), time.time(), self.after)
+        return self.decision
+
+    def _listen(self) -> dict[str, Hearing]:
+        """Ask the balancers about the hosts that do not answer us."""
+        run, observed = self.run, self.run.observed
+        silent = observed.unreachable.keys() - observed.held_hosts
+        # We have not asked a host that the inventory lacks, so only a balancer's word can count against it.
+        found = {host: Hearing(heard=True) for host in silent if observed.unreachable[host] == NOT_LISTED}
+        replicas = tuple(each for each in observed.ledger.placed if each.host in silent)
+        asked = [host for host in run.topology.balancers if host in observed.surveys and replicas]
+        said, errors = run.hosts.each(
+            asked, lambda host: run.hosts[host].call(hearing.listen, replicas, LISTEN_SECONDS)
+        )
+        if errors and not said:
+            raise FleetError(problem for error in errors.values() for problem in error.problems)
+        return found | absences.together(said.values())
+
+    def _due(self) -> list[Absence]:
+        """Return the absences that may call for work now. After a failure, they rest for a while."""
+        return [each for each in absences.under_way(self.run.observed) if each.rests_until(self.after) <= time.time()]
+
+    def _fit_to_return(self) -> list[str]:
+        """Return the hosts that have answered for long enough, and pass the checks of a deploy."""
+        run, due = self.run, {absence.host for absence in self._due()}
+        ready = [host for host in self.decision.release if host in due and host in run.observed.surveys]
+        for host in ready:
+            faults = preflight.check_provisioned(run.fleet, run.observed, host, Plan(()))
+            self.obstacles[host] = [replace(fault, what=f"stays held: {fault.what}") for fault in faults]
+        return [host for host in ready if not self.obstacles[host]]
+
+    def _has_failed_its_probes(self, host: str) -> bool:
+        observed = self.run.observed
+        own = [each for each in observed.replicas if each.host == host and each.hold is None]
+        return host in self._avoid and bool(own) and not any(each.gate_open for each in own)
+
+    def _over(self) -> list[str]:
+        run = self.run
+        return [each.host for each in self._due() if stand_ins.is_over(run.fleet, run.observed, each)]
+
+    def _propose(self) -> Proposal:
+        run = self.run
+        self._read_blueprints()
+        plan = stand_ins.plan(run.fleet, run.observed, self._blueprints, self._avoid, self._tried)
+        proposal = stand_ins.propose(run.fleet, run.observed, plan, run.secrets.credentials, zipapp.build().name)
+        self.obstacles[""] = proposal.plan.problems
+        return proposal
+
+    def _read_blueprints(self) -> None:
+        run = self.run
+        wanted = (stand_ins.running(run.observed, name) for name in stand_ins.missing(run.fleet, run.observed))
+        for release in {assignment.release for assignment in wanted if assignment}:
+            for host, survey in run.observed.surveys.items():
+                if release in survey.blueprints and release not in self._blueprints:
+                    with contextlib.suppress(FleetError):  # Another state host may have a sound copy.
+                        self._blueprints[release] = run.hosts[host].call(blueprints.read, release)
+
+    # These methods change the fleet.
+
+    def _hold(self, host: str, reason: str) -> None:
+        run = self.run
+        new = Hold(host, None, reason, f"heal ({run.owner})", time.time(), by_heal=True)
+        self._announce(f"{host}: held ({reason})")
+        change_holds(run, host, made=[holds.new_hold(run.observed, new)])
+        self._remember({**run.observed.ledger.absences, host: absences.held(run.observed, host, time.time())})
+
+    def _release(self, host: str) -> None:
+        """End our hold on a host, which has its replicas probed again. Those that deploys have outdated go first."""
+        run = self.run
+        put_agent(run, host)
+        for step in stand_ins.outdated(run.fleet, run.observed, host):
+            self._announce(f"{step.name}: remove, since deploys have moved on")
+            if not (result := carry_out(run, step)).succeeded:
+                raise FleetError(rollout.failure(result, run.topology.name))
+        self._read()
+        self._announce(f"{host}: no longer held")
+        change_holds(run, host, ended=absences.own_holds(run.observed, host))
+        known = run.observed.ledger.absences
+        self._remember({**known, host: Absence(host, Standing.RETURNING, time.time(), known[host].replicas)})
+
+    def _take_steps(self) -> bool:
+        """Plan from a new reading, and run a deploy's steps on that plan. Return whether to plan again."""
+        run = self.run
+        self._read()
+        run.proposal = self._propose()
+        run.completed, run.failed, run.excluded = set(), set(), set(stand_ins.untouchable_balancers(run.observed))
+        if steps := run.proposal.plan.steps:
+            self._tried |= {(step.kind.value, step.name) for step in steps}
+            for step in steps:
+                self._announce(history_line(step))
+            ledger.write(run, UNFINISHED, steps)
+        elif run.proposal.balancers and not run.changes:
+            self._announce(f"{', '.join(sorted(run.proposal.balancers))}: reload HAProxy")
+        for run_step in self._steps:
+            run_step(run)
+        self._avoid |= run.failed
+        run.refresh()
+        return bool(steps) and not run.aborted
+
+    def _remember(self, known: Mapping[str, Absence]) -> None:
+        if known != self.run.observed.ledger.absences:
+            ledger.write_absences(self.run, known)
+
+    def _announce(self, change: str) -> None:
+        self.run.changes.append(change)
+        self.run.display.say(change)
