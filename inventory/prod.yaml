@@ -6,4 +6,3 @@ services:
     image: v0.26.0
     replicas: 2
     port: 8001
-    args: [--max-num-seqs, 10]

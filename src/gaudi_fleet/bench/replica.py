@@ -7,22 +7,28 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import ParamSpec, TypeVar
 
 import gevent
 
 from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.probes import load
+from gaudi_fleet.agent.rpc.calls import Query
 from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.model import BenchTarget
 from gaudi_fleet.bench.sweep import Send
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.remote.hosts import Hosts
+from gaudi_fleet.remote.link import Link
 from gaudi_fleet.run import hold, planning
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.state import Run, RunKind
 
+P = ParamSpec("P")
 R = TypeVar("R")
 Connect = Callable[[], AbstractContextManager[Hosts]]
 
@@ -30,50 +36,73 @@ LOCK_TIMEOUT, LOCK_RETRY = 3600, 2
 ROUND_MARGIN = 120  # extra seconds for a round, to build its prompts and connect
 
 
+@dataclass(frozen=True)
+class HeldReplica:
+    """A replica that is out of traffic, with a survey of its host and a channel to it."""
+
+    existing: ObservedReplica
+    survey: Survey
+    link: Link
+
+    @property
+    def target(self) -> BenchTarget:
+        current = self.existing.replica.current
+        subject = current.suite.subject
+        return BenchTarget(str(self.existing.key), subject.model, subject.context, current.release, current.label)
+
+    def call(self, timeout: float, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run a query on the host, and abandon it when a deferred signal arrives."""
+        return interruptibly(lambda: self.link.within(timeout).call(query, *args, **kwargs))
+
+
 @contextlib.contextmanager
 def held_replica(connect: Connect, name: str, timeout: float) -> Iterator[tuple[BenchTarget, Send]]:
-    """Hold the replica, and yield its description and a function that sends it a round.
+    """Hold the replica, and yield its description and a function that sends it a round."""
+    with held(connect, name, RunKind.BENCH) as found:
+        yield found.target, partial(found.call, timeout + ROUND_MARGIN, load.on_replica, found.existing.replica.slot)
+
+
+@contextlib.contextmanager
+def held(connect: Connect, name: str, kind: RunKind) -> Iterator[HeldReplica]:
+    """Hold the replica for the command of this kind, and let it back afterwards.
 
     Use this inside `interrupts.deferred`. If the replica is held already, that hold is used and left in place.
     """
-    display, reason = Display(stderr=True), f"gaudi-fleet bench, process {os.getpid()}"
+    display, reason = Display(stderr=True), f"gaudi-fleet {kind.value}, process {os.getpid()}"
     with contextlib.ExitStack() as cleanup, connect() as hosts:
-        existing = _find(_interruptibly(hosts.observe), name)
+        observed = interruptibly(hosts.observe)
+        existing = _find(observed, name, kind)
         if existing.hold:
             display.say(f"{name} is held already ({existing.hold.owner}: {existing.hold.reason}), and will stay so")
         else:
-            cleanup.callback(_unhold, connect, display, name, reason, hosts.topology.name)
-            run = Run(hosts, display, RunKind.BENCH, name)
-            _interruptibly(lambda: hold.hold(run, name, reason))
+            cleanup.callback(_unhold, connect, display, name, reason, hosts.topology.name, kind)
+            run = Run(hosts, display, kind, name)
+            interruptibly(lambda: hold.hold(run, name, reason))
             if run.problems:
                 raise FleetError(Problem(name, "was not measured, since it could not be taken out of traffic"))
         hosts.close()  # This frees the lock. The hold is enough to keep deploys off the replica.
-        current, slot = existing.replica.current, existing.replica.slot
-        subject = current.suite.subject
-        target = BenchTarget(" ".join(existing.key), subject.model, subject.context, current.release, current.label)
         with hosts.second_link(existing.host) as link:
-            call = link.within(timeout + ROUND_MARGIN).call
-            yield target, lambda wanted: _interruptibly(lambda: call(load.on_replica, slot, wanted))
+            yield HeldReplica(existing, observed.surveys[existing.host], link)
 
 
-def _find(observed: Observed, name: str) -> ObservedReplica:
+def _find(observed: Observed, name: str, kind: RunKind) -> ObservedReplica:
     known = {existing.replica.name: existing for existing in observed.replicas}
     if name not in known:
         raise InputError(Problem(name, "is not a replica", suggest(name, known, "see `gaudi-fleet status`")))
     existing = known[name]
-    if existing.replica.current.suite.subject.embedding:
+    if kind is RunKind.BENCH and existing.replica.current.suite.subject.embedding:
         raise InputError(Problem(name, "serves embeddings, and bench measures only models that generate"))
     if existing.status.phase not in (Phase.SERVING, Phase.HELD):
         raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be measured", "choose another"))
     return existing
 
 
-def _unhold(connect: Connect, display: Display, name: str, reason: str, inventory: str) -> None:
+def _unhold(connect: Connect, display: Display, name: str, reason: str, inventory: str, kind: RunKind) -> None:
     """End our hold. This connects and reads the fleet again, since hours may have passed."""
     next_step = f"if it is still held: gaudi-fleet unhold {inventory} {name}"
     try:
         with connect() as hosts:
-            run = Run(hosts, display, RunKind.UNHOLD, f"{name}, after bench")
+            run = Run(hosts, display, RunKind.UNHOLD, f"{name}, after {kind.value}")
             if _wait_for_lock(run, name, reason):
                 display.say(f"letting {name} back")
                 hold.unhold(run, name)
@@ -98,10 +127,10 @@ def _wait_for_lock(run: Run, name: str, reason: str) -> bool:
             interrupts.discard()
             run.display.say(f"waiting for the fleet's lock, to let {name} back; Ctrl-C leaves it held")
             announced = True
-        _interruptibly(lambda: time.sleep(LOCK_RETRY))
+        interruptibly(lambda: time.sleep(LOCK_RETRY))
 
 
-def _interruptibly(work: Callable[[], R]) -> R:
+def interruptibly(work: Callable[[], R]) -> R:
     """Run the work in a greenlet, and abandon it when a deferred signal arrives."""
 
     def attempt() -> R | FleetError:

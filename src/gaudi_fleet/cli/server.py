@@ -5,10 +5,15 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+import click
+
 from gaudi_fleet.agent.model.reference import Reference
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.spec import reference_file
 from gaudi_fleet.spec.validation import InvalidValue
+
+# This repeats cli.connect's option, because importing that module makes gevent patch the threads that time a URL.
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def api_key(variable: str | None) -> str | None:

@@ -36,6 +36,7 @@ class RunKind(enum.Enum):
     UNHOLD = "unhold"
     HEAL = "heal"
     BENCH = "bench"
+    QUALIFY = "qualify"
     PRUNE = "prune"
     DOCTOR = "doctor"
 

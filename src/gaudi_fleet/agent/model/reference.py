@@ -5,6 +5,8 @@ Field names are the keys of stored JSON, so none may be renamed, and a new field
 
 from dataclasses import dataclass
 
+OFFERING = "offering a reference"  # A gate shows this while it waits for the controller to fetch its recording.
+
 
 @dataclass(frozen=True)
 class Distance:
@@ -38,22 +40,21 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Expectation:
-    """What the replicas of one release of a service are compared with. Only a controller writes it."""
+class ExpectationHead:
+    """The part of an expectation that a survey reads."""
 
     serial: int  # Of two copies, the one with the higher serial is right.
-    reference: Reference | None = None
-    # Why the release is to record a reference of its own, and only reports how it differs from this one.
+    # Why the release is to record a reference of its own, and only reports how it differs from any that it is given.
     excuse: str = ""
-    pinned: str = ""  # A hash of the reference that the fleet file named at the time, if it named one.
+    pinned: str = ""  # The digest of the last file that `probes.drift.reference` named for this release.
 
 
 @dataclass(frozen=True)
-class ExpectationCopy:
-    """What a survey says of an expectation on a host."""
+class Expectation(ExpectationHead):
+    """What the replicas of one release of a service are compared with. Only a controller writes it."""
 
-    service: str
-    release: str
-    serial: int
-    binding: bool  # Whether it has a reference and no excuse.
-    pinned: str = ""
+    reference: Reference | None = None  # Without an excuse, there is always one.
+
+
+def key_of(service: str, release: str) -> str:
+    return f"{service}/{release}"

@@ -11,7 +11,7 @@ import io
 import json
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -61,7 +61,9 @@ class Transport:
         """Read a whole stream, and return its events."""
         return list(self.stream(path, body, timeout, max_events))
 
-    def stream(self, path: str, body: Mapping[str, Any], timeout: float, max_events: int) -> Iterator[dict[str, Any]]:
+    def stream(
+        self, path: str, body: Mapping[str, Any], timeout: float, max_events: int
+    ) -> Generator[dict[str, Any], None, None]:
         """Yield each server-sent event as it arrives.
 
         A stream of more than `max_events` counts as endless, and one that ends without [DONE] raises

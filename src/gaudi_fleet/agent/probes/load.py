@@ -8,8 +8,6 @@ from __future__ import annotations
 import contextlib
 import random
 import resource
-import select
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +15,7 @@ from dataclasses import dataclass
 
 from .. import paths
 from ..rpc.calls import query
+from ..rpc.server import has_hung_up
 from .failures import ErrorEvent, HttpError, failure_of
 from .http import Transport
 from .timing import Dialect, time_answer
@@ -98,9 +97,8 @@ def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> Roun
 @query
 def on_replica(slot: int, load: Load) -> Round:
     """Run one round against the engine in this slot of this host."""
-    # The controller sends nothing during a call, so input means that it has hung up, and the load must stop.
     transport = Transport(f"http://127.0.0.1:{paths.engine_port(slot)}")
-    return run(transport, load, lambda: bool(select.select([sys.stdin], [], [], 0)[0]))
+    return run(transport, load, has_hung_up)
 
 
 def prompts(load: Load) -> Iterator[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.probes import Mode, Reading, Subject
-from ..model.reference import Reference
+from ..model.reference import Expectation, Reference
 from .failures import HttpError, Inconclusive, InvalidReply, ProbeFailure, WrongAnswer, excerpt
 from .http import Transport
 from .reply import Reply, from_document, from_events
@@ -34,9 +34,13 @@ class Yardstick:
     excuse: str = ""  # why a difference from the reference is only reported
     advice: str = ""  # what the operator can do if a difference is meant
     leniency: float = 1  # a factor on the limits
-    # This is given the new recording. It returns another replica's, if that is to be the release's reference instead.
-    offer: Callable[[Reference], Reference | None] = lambda recorded: None
+    # This is given the new recording, or None if that is unfit. It returns another replica's, if that has been chosen.
+    offer: Callable[[Reference | None], Reference | None] = lambda recorded: None
     damage: ProbeFailure | None = None  # how the probe fails, if there should be a reference and it cannot be read
+
+    @classmethod
+    def of(cls, expectation: Expectation | None) -> Yardstick:
+        return cls(expectation.reference, expectation.excuse) if expectation else cls()
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def run(
             else:
                 if progress:
                     progress(f"{len(results)} of {len(choices)} done, running {', '.join(c.name for c in stage)}")
-                found, skip_reason = _run_cancellable(functools.partial(run_stage, stage), transport, cancelled)
+                found, skip_reason = run_cancellable(functools.partial(run_stage, stage), transport, cancelled)
             for result in found:
                 results[result.probe] = result
                 if report:
@@ -85,7 +85,7 @@ def _stages(choices: Sequence[Choice]) -> Iterator[list[Choice]]:
         yield from filter(None, [[choice] for choice in members] if turn is Scheduling.ALONE else [members])
 
 
-def _run_cancellable(work: Callable[[], T], transport: Transport, cancelled: Callable[[], bool] | None) -> T:
+def run_cancellable(work: Callable[[], T], transport: Transport, cancelled: Callable[[], bool] | None) -> T:
     """Do the work on another thread, and end its requests once the caller has cancelled."""
     outcome: list[T] = []
     worker = threading.Thread(target=lambda: outcome.append(work()), daemon=True)

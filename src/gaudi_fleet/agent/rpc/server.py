@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
+import select
 import signal
 import sys
 
@@ -45,6 +46,11 @@ def reply_to(request: str | bytes) -> str:
     except Exception as error:
         message, traceback = describe(error)
         return json.dumps({"error": message, "kind": type(error).__name__, "traceback": traceback})
+
+
+def has_hung_up() -> bool:
+    """Whether the controller has left during a call. It sends nothing meanwhile, so any input means that."""
+    return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
 @query

@@ -20,13 +20,10 @@ from gaudi_fleet.bench.progress import ProgressReporter
 from gaudi_fleet.bench.sweep import Send, Sweep
 from gaudi_fleet.bench.url import open_server
 from gaudi_fleet.cli.output import print_json, print_table
-from gaudi_fleet.cli.server import api_key
+from gaudi_fleet.cli.server import api_key, json_option
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
 Server = AbstractContextManager[tuple[BenchTarget, Send]]
-
-# This repeats cli.connect's option, because importing that module makes gevent patch the threads that time a URL.
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _option_type(read: Callable[[str], object]) -> Callable[[str], object]:

@@ -25,6 +25,8 @@ DECODING_SUSPECT = "decoding, since prefill agrees: the KV cache, a sliding wind
 
 
 def check(client: ProbeClient) -> str:
+    if client.yardstick.damage:
+        raise client.yardstick.damage
     yardstick, engine = client.yardstick, Forcing(client)
     tolerance, reference = client.settings["tolerance"] * yardstick.leniency, yardstick.reference
     if reference and not yardstick.excuse:
@@ -33,10 +35,8 @@ def check(client: ProbeClient) -> str:
         return _compare(engine, reference, own, tolerance, yardstick.advice)
 
     recorded = engine.record()
-    if agreed := yardstick.offer(recorded):
+    if agreed := yardstick.offer(recorded if _is_steady(recorded) else None):
         return _compare(engine, agreed, recorded.passages, tolerance, yardstick.advice)
-    if yardstick.damage:
-        raise yardstick.damage
     require_steady(recorded)
     if not reference:
         return f"no reference to compare with; against itself, {summary(recorded)}"
@@ -63,9 +63,13 @@ def summary(reference: Reference) -> str:
 
 def require_steady(recorded: Reference) -> None:
     """Warn of an engine that disagrees even with itself."""
-    if pooled(passage.noise for passage in recorded.passages).margin > LOUDEST_MARGIN:
+    if not _is_steady(recorded):
         wanted, suspect = f"a margin under {LOUDEST_MARGIN}", "decoding, or a coarse KV cache"
         raise MinorFailure("its own tokens, fed back", wanted, summary(recorded), suspect)
+
+
+def _is_steady(recorded: Reference) -> bool:
+    return pooled(passage.noise for passage in recorded.passages).margin <= LOUDEST_MARGIN
 
 
 def _require_tokenizer(engine: Forcing, reference: Reference, advice: str) -> None:

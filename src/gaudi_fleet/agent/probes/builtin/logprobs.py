@@ -27,10 +27,7 @@ CHOSEN_IDS = "logprob-token-ids"
 
 def check(client: ProbeClient) -> str:
     total, concurrency = client.settings["requests"], client.settings["concurrency"]
-    by_thread = in_parallel(
-        lambda first: _flaws(client, len(range(first, total, concurrency))), range(min(concurrency, total))
-    )
-    if flaws := [found for thread in by_thread for found in thread]:
+    if flaws := flaws_at_once(client, total, concurrency):
         under_load = concurrency > 1 and not _flaws(client, CONTROLS)
         suspect = (
             f"{GATHER} or sampling-rows-refresh, since {CONTROLS} lists were sound alone" if under_load else GATHER
@@ -44,6 +41,14 @@ def check(client: ProbeClient) -> str:
     if minor_failure:
         raise minor_failure
     return f"{total} sound lists of {TOP}; prompt_logprobs works; logprob_token_ids works"
+
+
+def flaws_at_once(client: ProbeClient, total: int, concurrency: int) -> list[str]:
+    """Ask for `total` lists, this many at a time, and say what is wrong with each bad one."""
+    by_thread = in_parallel(
+        lambda first: _flaws(client, len(range(first, total, concurrency))), range(min(concurrency, total))
+    )
+    return [found for thread in by_thread for found in thread]
 
 
 def check_token_ids(

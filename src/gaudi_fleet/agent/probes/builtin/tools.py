@@ -97,9 +97,9 @@ def _check_call(
             )
         if client.thinks(reply):
             client.require_finished(request, reply, max_tokens)
-        arguments = _arguments(reply, offered)
+        arguments = arguments_of(reply, offered)
         if arguments is None or reply.finish == "length" or word.lower() not in " ".join(arguments.values()).lower():
-            raise WrongAnswer(request, wanted, _describe(reply), GRAMMAR if forced else PARSER)
+            raise WrongAnswer(request, wanted, describe(reply), GRAMMAR if forced else PARSER)
         return None
 
     return with_retries(attempt)
@@ -125,21 +125,21 @@ def _check_escapes(client: ProbeClient) -> str:
         if "return_token_ids" not in error.got:  # A server other than vLLM may refuse the parameter.
             raise
         reply = _chat_past_thinking(client, request, prompt, stream=True, **options)
-    streamed = _arguments(reply, SAVE) or {}
+    streamed = arguments_of(reply, SAVE) or {}
     damaged = [key for key in NOTE if streamed.get(key, "").strip() != NOTE[key]]
     if not damaged:
         return "quotes, backslashes and newlines intact"
     raw = client.raw_text(reply)
     if streamed.get("title") == _escaped(NOTE["title"]) and (_is_gemma(client) or GEMMA_QUOTE in (raw or "")):
-        raise WrongAnswer(request, wanted, _describe(reply), OVER_ESCAPED)
+        raise WrongAnswer(request, wanted, describe(reply), OVER_ESCAPED)
     # Compare with the reply's own tokens, to tell the parser's damage from the model's.
     lost = damaged if raw is None else [key for key in damaged if _is_lost(key, raw, reply)]
     if lost and (raw is None or not streamed):
         # Without the tokens, or with a call that the model may have malformed, only an unstreamed reply can tell.
-        whole = _arguments(_chat_past_thinking(client, request, prompt, **options), SAVE) or {}
+        whole = arguments_of(_chat_past_thinking(client, request, prompt, **options), SAVE) or {}
         lost = [key for key in lost if whole.get(key, "").strip() == NOTE[key]]
     if lost:
-        raise WrongAnswer(request, wanted, _describe(reply), ESCAPES)
+        raise WrongAnswer(request, wanted, describe(reply), ESCAPES)
     return f"the model copies {', '.join(damaged)} no better {'unstreamed' if raw is None else 'in its own tokens'}"
 
 
@@ -148,7 +148,7 @@ def _is_lost(key: str, raw: str, reply: Reply) -> bool:
     # Only the text after the tool's name counts, since the reasoning may quote the note too.
     value, written = NOTE[key], raw.rpartition(SAVE["function"]["name"])[2]
     delivered = [text for call in reply.calls for text in _strings(call.arguments)] or [reply.text]
-    if _arguments(reply, SAVE) and _is_whole_argument(key, written):
+    if arguments_of(reply, SAVE) and _is_whole_argument(key, written):
         return value not in map(str.strip, delivered)
     # Here it is not known where the argument ends or whether it is escaped, so only a missing value shows a fault.
     spellings = [spelling for spelling in (value, _escaped(value)) if spelling in written]
@@ -191,7 +191,7 @@ def _chat_past_thinking(client: ProbeClient, request: str, prompt: str, **option
     )
 
 
-def _arguments(reply: Reply, offered: Mapping[str, Any]) -> dict[str, str] | None:
+def arguments_of(reply: Reply, offered: Mapping[str, Any]) -> dict[str, str] | None:
     """Return the first call's arguments if every call is of the offered tool and fits its schema, or else None."""
     function = offered["function"]
     properties = function["parameters"]["properties"]
@@ -208,7 +208,7 @@ def _arguments(reply: Reply, offered: Mapping[str, Any]) -> dict[str, str] | Non
     return parsed[0] if parsed and fits else None
 
 
-def _describe(reply: Reply) -> str:
+def describe(reply: Reply) -> str:
     calls = ", ".join(f"{call.name}({call.arguments})" for call in reply.calls)
     return excerpt(calls) if calls else f"no call, but {excerpt(reply.content)}"
 

@@ -20,7 +20,7 @@ WORDS = tokenizer.numbers(sorted({f" {word}" for phrases in STORY for phrase in 
 MEMORY, CANDIDATES = 3, 4
 SPREAD, ROUNDING, DAMAGE = 5 / 255, 0.04 / 255, 2 / 255  # what a random byte adds to a logit, for each unit
 WINDOW = 1024
-SKEW = 0.7  # what a skewed sampler multiplies the temperature by
+SKEW = 0.5  # what a skewed sampler multiplies the temperature by
 
 Candidates = tuple[tuple[int, float], ...]  # token ids with their logprobs, the best first
 

@@ -1,0 +1,73 @@
+"""Keeps the drift probe's references on this host: one for each release of a service, as the controller sent it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from .. import paths, store
+from ..errors import HostError
+from ..model.reference import Expectation, ExpectationHead, Reference, key_of
+from ..model.replica import Replica
+from ..rpc.calls import change, query
+from .replica_files import ReplicaFiles
+
+FOLDER = paths.STATE / "references"
+
+
+def survey() -> Mapping[str, ExpectationHead]:
+    """Return the head of each expectation, by key. A damaged one is left out, so that a deploy writes it again."""
+    found = {}
+    for path in FOLDER.glob("*/*.json"):
+        with contextlib.suppress(store.DamagedState, OSError):
+            if head := store.load(ExpectationHead, path):
+                found[key_of(path.parent.name, path.stem)] = head
+    return found
+
+
+@query
+def read(service: str, release: str) -> Expectation | None:
+    return store.load(Expectation, _path(service, release))
+
+
+def expected_of(replica: Replica) -> Expectation | None:
+    return read(replica.service, replica.current.release)
+
+
+@change
+def put(service: str, release: str, expectation: Expectation, keep: tuple[str, ...]) -> None:
+    """Write a release's expectation, and delete those of the service's other releases, except the ones to `keep`."""
+    path = _path(service, release)
+    try:
+        store.save(path, expectation)
+    except OSError as error:
+        raise HostError(f"{path} cannot be written: {error.strerror}") from None
+    for other in path.parent.glob("*.json"):
+        if other.stem not in (release, *keep):
+            other.unlink()
+
+
+def make_offer(replica: str, recorded: Reference) -> None:
+    """Leave a replica's recording where the controller can fetch it."""
+    store.save(_offer_path(replica), recorded)
+
+
+@query
+def offer_of(replica: str) -> Reference | None:
+    return store.load(Reference, _offer_path(replica))
+
+
+@query
+def verdict_of(replica: str) -> str:
+    """Return what the drift probe measured in a replica's newest run of the probes."""
+    receipt = ReplicaFiles(replica).newest_receipt()
+    return next((result.measured for result in (receipt.results if receipt else ()) if result.probe == "drift"), "")
+
+
+def _path(service: str, release: str) -> Path:
+    return FOLDER / f"{key_of(service, release)}.json"
+
+
+def _offer_path(replica: str) -> Path:
+    return paths.RUN / "replicas" / replica / "recording.json"

@@ -1,0 +1,19 @@
+"""A thousand lists of logprobs, which show a corruption that is too rare for the `logprobs` probe."""
+
+from __future__ import annotations
+
+from ..builtin.logprobs import GATHER, flaws_at_once
+from ..probe import ProbeClient
+from .outcome import Outcome
+
+LISTS = {4: 332, 8: 332, 16: 336}  # by how many are asked for at once
+
+
+def check(client: ProbeClient) -> Outcome:
+    found = {at_once: flaws_at_once(client, lists, at_once) for at_once, lists in LISTS.items()}
+    flaws, total = [flaw for each in found.values() for flaw in each], sum(LISTS.values())
+    text = f"{len(flaws)} of {total:,} lists were bad, at 4, 8 and 16 at once"
+    if flaws:
+        counts = ", ".join(f"{len(each)} at {at_once}" for at_once, each in found.items())
+        text += f" ({counts}); the first had {flaws[0]} (suspect {GATHER})"
+    return Outcome(not flaws, text, {"lists": total, "bad": len(flaws)})

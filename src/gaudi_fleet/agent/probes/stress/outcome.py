@@ -1,0 +1,11 @@
+"""What a check of `gaudi-fleet qualify` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Outcome:
+    passed: bool | None  # None if the check only informs
+    text: str
+    figures: Mapping[str, float] = field(default_factory=dict)
