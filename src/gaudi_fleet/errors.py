@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 
@@ -43,3 +43,18 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1) or containing:
         return f"did you mean {by_lower[close[0]]}?"
     return otherwise or (f"use one of {', '.join(by_lower.values())}" if by_lower else "")
+
+
+class Suggester:
+    """`suggest` for a list of any length. Each search reads every known name, so only the first few words get one."""
+
+    SEARCHES = 20
+
+    def __init__(self, known: Collection[str], otherwise: str) -> None:
+        self._known, self._otherwise = known, otherwise
+        self._found: dict[str, str] = {}
+
+    def __call__(self, word: str) -> str:
+        if word not in self._found and len(self._found) < self.SEARCHES:
+            self._found[word] = suggest(word, self._known, self._otherwise)
+        return self._found.get(word, self._otherwise)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from gaudi_fleet.agent.text import count
-from gaudi_fleet.errors import InputError, Problem, suggest
+from gaudi_fleet.errors import InputError, Problem, Suggester
 from gaudi_fleet.plan.observed import Topology
 from gaudi_fleet.plan.targets import hosts_of
 from gaudi_fleet.spec.model import Fleet
@@ -102,17 +102,17 @@ def _hosts(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
         yield Problem(
             topology.name, "there is nowhere to keep the ledger", "add a group `balancers`, or set `state_hosts`"
         )
+    near_host = Suggester(topology.addresses, "add it there")
     for host in topology.state_hosts:
         if host not in topology.addresses:
-            yield Problem(
-                str(fleet.path),
-                f"state_hosts: {host} is not in the inventory",
-                suggest(host, topology.addresses, "add it there"),
-            )
+            yield Problem(str(fleet.path), f"state_hosts: {host} is not in the inventory", near_host(host))
+    gaudi = set(topology.gaudi)
+    gaudi_groups = {group: hosts for group, hosts in topology.groups.items() if not gaudi.isdisjoint(hosts)}
+    near_group = Suggester(gaudi_groups, "add it there")
     for group in fleet.provision.drivers:
-        if set(topology.gaudi).isdisjoint(topology.groups.get(group, ())):
+        if group not in gaudi_groups:
             what = f"provision.drivers: the inventory has no group {group} with a Gaudi host"
-            yield Problem(str(fleet.path), what, suggest(group, sorted(set(topology.groups) - {group}), "add it there"))
+            yield Problem(str(fleet.path), what, near_group(group))
 
 
 def _addresses(topology: Topology) -> Iterator[Problem]:
@@ -132,19 +132,17 @@ def _addresses(topology: Topology) -> Iterator[Problem]:
 
 
 def _services(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
+    gaudi = set(topology.gaudi)
+    near_host, near_group = Suggester(topology.gaudi, "add it there"), Suggester(topology.groups, "add it there")
     for service in fleet.services.values():
         if isinstance(service.hosts, str):
             if service.hosts not in topology.groups:
                 what = f"hosts: the inventory has no group {service.hosts}"
-                yield Problem(service.where, what, suggest(service.hosts, topology.groups, "add it there"))
+                yield Problem(service.where, what, near_group(service.hosts))
             continue
         for host in service.hosts or ():
-            if host not in topology.gaudi:
-                yield Problem(
-                    service.where,
-                    f"hosts: {host} is not in the group `gaudi`",
-                    suggest(host, topology.gaudi, "add it there"),
-                )
+            if host not in gaudi:
+                yield Problem(service.where, f"hosts: {host} is not in the group `gaudi`", near_host(host))
 
 
 def _cards(fleet: Fleet, topology: Topology) -> Iterator[Problem]:
