@@ -25,7 +25,7 @@ from gaudi_fleet.roles.steps import (
 
 ROLES: Mapping[str, tuple[Step, ...]] = {
     "lock": (lock.lock_fleet,),
-    "preflight": (preflight.check_host,),
+    "preflight": (preflight.mend_files, preflight.check_host),
     "provision": (provision.provision_host,),
     "firewall": (firewall.apply_firewalls,),
     "image": (image.pull_images,),

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.jobs import hold
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.report.plan import headline
 from gaudi_fleet.roles.step import once
-from gaudi_fleet.run import checkout, ledger, planning
+from gaudi_fleet.run import checkout, hold, ledger, planning
 from gaudi_fleet.run.state import Run, RunKind
 
 
@@ -31,7 +30,7 @@ def lock_fleet(run: Run) -> None:
     ledger.write_blueprints(run)
     # A host that was away when it was held must learn of the hold before a balancer hears of its replicas again.
     for host, holds in run.proposal.holds.items():
-        run.hosts[host].call(hold.put, holds)
+        hold.deliver(run, host, holds)
 
 
 def _plan_again(run: Run) -> None:

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterator
 
 from gaudi_fleet.agent.jobs.release import stage
+from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.render.launch import cookbook_of, launch_script
 from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.staging import errors_about
 from gaudi_fleet.run.state import Run
 
 
-@on_each_host("Write releases and try their fixes", lambda proposal: proposal.releases)
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    """A release that a step starts has its line under its service. Any other is written because it is damaged."""
+    started = {target.release.id for target in proposal.plan.targets.get(host, ())}
+    for target in proposal.releases.get(host, ()):
+        if target.release.id not in started:
+            yield f"mend the release of {target.service.name}, with no restart"
+
+
+@on_each_host("Write releases and try their fixes", lambda proposal: proposal.releases, _describe)
 def write_releases(run: Run, host: str) -> None:
     for target in run.proposal.releases[host]:
         launch = target.service.launch

@@ -9,7 +9,7 @@ from collections import Counter
 
 from load import PORT, TIMEOUT, Load, stream
 
-from gaudi_fleet.agent.gate.watchdog import parse_metrics
+from gaudi_fleet.agent.probes.counters import parse_metrics
 from gaudi_fleet.agent.probes.probe import FILLER
 from lab.rig import wait_for
 from lab.traffic import client, inside

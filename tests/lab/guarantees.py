@@ -38,5 +38,10 @@ GUARANTEES = {
         "test_exposure.py::test_every_route_but_health_needs_tls_and_a_key",
         "test_exposure.py::test_keys_close_the_ports_to_all_but_the_balancers_and_allow_from",
     ),
+    "Fails safe": (
+        "test_damage.py::test_a_record_that_is_cut_short_is_named_and_mended_with_no_restart",
+        "test_damage.py::test_an_engine_that_turns_wrong_while_run_is_full_leaves_the_balancer",
+        "test_damage.py::test_a_host_whose_disk_is_full_can_be_held",
+    ),
     "Text stays text": ("test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",),
 }

@@ -22,7 +22,7 @@ WIPE = f"""
     units=$(ls /etc/systemd/system | grep ^gaudi-)
     docker ps -aq | xargs -r docker rm -f
     [ -z "$units" ] || systemctl disable --now $units
-    rm -rf /etc/systemd/system/gaudi-* /etc/gaudi-fleet /run/gaudi-fleet {STATE}/{{replicas,runs,swaps,*.json}}
+    rm -rf /etc/systemd/system/gaudi-* /etc/gaudi-fleet /run/gaudi-fleet {STATE}/{{replicas,runs,swaps,written,*.json}}
     systemctl daemon-reload; systemctl reset-failed
 """
 # This removes only gemma's replicas from a Gaudi host, and the holds. The replicas of other services keep running.
@@ -32,7 +32,8 @@ WIPE_GEMMA = f"""
     docker ps -aq --filter name=gaudi-engine-gemma- | xargs -r docker rm -f
     [ -z "$units" ] || systemctl disable --now $units
     rm -rf /etc/systemd/system/gaudi-*-gemma-* /run/gaudi-fleet/{{closed,jobs,replicas/gemma-*}}
-    rm -rf {STATE}/{{replicas/gemma-*,runs/gemma-*,swaps,*.json}}
+    rm -rf {STATE}/{{replicas/gemma-*,runs/gemma-*,swaps,written/*-gemma-*,*.json}}
+    rm -f /run/gaudi-fleet/holds.json /etc/gaudi-fleet/copies/{{holds.json,replicas/gemma-*}}
     systemctl daemon-reload; systemctl reset-failed
 """
 # A deploy reads or writes these. A folder's time changes whenever a file in it is replaced.

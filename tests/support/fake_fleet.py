@@ -90,7 +90,7 @@ class FakeLink:
             lock.take: lambda _: self._change("lock"),
             ledger.write: lambda new: self._change("ledger", ledger=new),
             ledger.remove: lambda: self._change("ledger", ledger=None),
-            hold.put: lambda own: self._change("holds", holds=own.holds, ended_holds=own.ended),
+            hold.put: lambda own: self._change("holds", holds=own.holds, ended_holds=own.ended) or True,
             blueprints.write: self._blueprints,
             install.put_agent: lambda fleet, name, _: self._change("agent", fleet=fleet, agent=name),
             provision.configure: lambda files, _: self._change("provision", files),

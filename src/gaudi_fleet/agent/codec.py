@@ -8,7 +8,7 @@ import functools
 import json
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ def decoder(kind: Any) -> Callable[[Any], Any]:
         return lambda data: None if data is None else present(data)
     if origin is list or (origin is tuple and arguments[1:] == (...,)):
         item = decoder(arguments[0])
-        return lambda data: origin(map(item, data))
+        return lambda data: origin(map(item, _checked_list(data)))
     if origin in (Mapping, dict) and arguments[0] is str:
         value = decoder(arguments[1])
         return lambda data: {key: value(each) for key, each in data.items()}
@@ -87,4 +87,10 @@ def decoder(kind: Any) -> Callable[[Any], Any]:
 def _checked(kind: type, data: object) -> object:
     if not isinstance(data, (int, float) if kind is float else kind):
         raise TypeError(f"{data!r} is not a {kind.__name__}")
+    return data
+
+
+def _checked_list(data: object) -> Iterable[object]:
+    if not isinstance(data, (list, tuple)):  # An empty text or object would otherwise pass for an empty list.
+        raise TypeError(f"a {type(data).__name__} is not a list")
     return data

@@ -12,14 +12,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import paths, process, store
+from . import paths, process
 from .diagnosis.cause import cause_of_death
+from .drain import drain
 from .errors import HostError
-from .host import cards, containers, firewall, memory, network
-from .host.drain import drain
+from .host import cards, containers, firewall, memory, network, releases
 from .host.replica_files import ReplicaFiles
 from .model.cards import Card
-from .model.replica import EngineStart, Phase, Release, Replica
+from .model.replica import EngineStart, Phase, Replica
 from .model.timers import SHUTDOWN_TIMEOUT
 from .text import count
 
@@ -36,13 +36,16 @@ def start(name: str) -> None:
         if last.release == record.release:
             record = replace(record, exits=last.exits, excused=last.excused, cause=last.cause)
 
-    pause = _pause(replica, record.exits)
+    pause = _pause(replica, record.exits, last)
+    files.delete_earlier_boots()
     files.save_start(replace(record, waiting=f"{pause:.0f} s before it starts" if pause else "for its cards"))
     time.sleep(pause)
 
-    release = store.load(Release, paths.RELEASES / record.release / "release.json")
-    if release is None:
-        raise HostError(f"release {record.release} is gone from {paths.RELEASES}; deploy again")
+    if replica.is_lost:
+        raise HostError(f"{files.phase()[1]}; a deploy replaces the replica")
+    faults, release = list(releases.damage(record.release)), releases.find(record.release)
+    if faults or release is None:
+        raise HostError(f"{', '.join(map(str, faults))}; a deploy mends it")
     firewall.load()
     _remove_container(name)
     own_cards = _wait_for_cards(files, replica, record)
@@ -94,20 +97,33 @@ def clean_up(name: str) -> None:
 
 
 def _stop(files: ReplicaFiles, asked: bool) -> None:
-    """Close the gate, wait for the requests in flight, and stop the container. A second call does nothing."""
+    """Close the gate, wait for the requests in flight, and stop the container. A second call does nothing.
+
+    No file that is lost or cannot be written may keep this from draining.
+    """
     replica, record = files.load(), _record_of_this_start(files)
-    if record is None or record.closed is not None:
+    if record is not None and record.closed is not None:
         return
-    record = replace(record, closed=time.time(), asked=asked)
-    files.save_start(record)
-    store.write(_closed_marker(replica), b"")
-    if paths.engine_port(replica.slot) not in network.listening():
+    listens = paths.engine_port(replica.slot) in network.listening()
+    if record is None and not listens:
+        return
+    record = record or EngineStart(os.environ["INVOCATION_ID"], replica.current.release, time.time())
+    record = replace(record, closed=time.time(), asked=asked, died=not (asked or listens))
+    with contextlib.suppress(OSError):  # The gate is closed even then.
+        files.save_start(record)
+    with contextlib.suppress(OSError):  # `_pause` does not trust a marker that cannot be written.
+        _closed_marker(replica).parent.mkdir(parents=True, exist_ok=True)
+        _closed_marker(replica).touch()
+    if not listens:
         process.attempt("docker", "kill", paths.container(replica.name))  # vLLM ignores SIGTERM while it starts.
         return
+    # A release that has served before is drained in any case, since the gate's state may have been lost meanwhile.
     admitted = files.gate_state_of(record).admitted
-    if cut := drain(replica) if admitted else 0:
+    may_have_requests = admitted or (not record.waiting and (replica.current.since or replica.is_lost))
+    if cut := drain(replica) if may_have_requests else 0:
         print(f"cutting {count(cut, 'stream')} at the drain_timeout of {replica.drain_timeout:g} s", flush=True)
-        files.save_start(replace(record, cut=cut))
+        with contextlib.suppress(OSError):
+            files.save_start(replace(record, cut=cut))
     grace = SHUTDOWN_TIMEOUT + 30 if admitted and not cut else 1
     process.attempt("docker", "stop", "-t", str(grace), paths.container(replica.name), timeout=grace + 30)
 
@@ -118,7 +134,7 @@ def _record_of_this_start(files: ReplicaFiles) -> EngineStart | None:
     return record if record is not None and record.invocation == os.environ["INVOCATION_ID"] else None
 
 
-def _pause(replica: Replica, exits: int) -> float:
+def _pause(replica: Replica, exits: int, last: EngineStart | None) -> float:
     """Return how long to wait before starting.
 
     This is the restart back-off, which systemd 249 lacks. It also keeps a new, unprobed engine from listening while a
@@ -126,6 +142,8 @@ def _pause(replica: Replica, exits: int) -> float:
     """
     timers, marker = replica.timers, _closed_marker(replica)
     back_off = min(timers.restart_delay * 2.0 ** min(exits - 2, 20), MAX_BACK_OFF_SECONDS) if exits > 1 else 0
+    if last is not None and (last.closed is None or not os.access(marker, os.W_OK)):
+        return max(back_off, timers.gate_expiry)  # The last stop left no mark of its time.
     if marker.exists():
         return max(back_off, timers.gate_expiry - max(time.time() - marker.stat().st_mtime, 0))
     # There is no marker at the first start after a boot.
@@ -167,4 +185,5 @@ def _rotate(folder: Path) -> None:
     previous = folder.with_suffix(".previous")
     if folder.exists():
         shutil.rmtree(previous, ignore_errors=True)
-        folder.rename(previous)
+        with contextlib.suppress(OSError):  # An engine must start on a disk that is read-only too.
+            folder.rename(previous)

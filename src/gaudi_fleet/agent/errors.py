@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import errno
+
+UNWRITABLE = {errno.ENOSPC: "full", errno.EDQUOT: "over its quota", errno.EROFS: "read-only"}
 # The text of these exceptions has only names from the code. Any other may quote a value, such as a token or a password.
 SAFE_TO_QUOTE = (AttributeError, ImportError, LookupError, NameError, TypeError)
 
@@ -15,6 +18,9 @@ def describe(error: Exception) -> tuple[str, str]:
 
     Both are printed, and are stored in files that anybody on the host may read, so they must quote no secret.
     """
+    if isinstance(error, OSError) and error.errno in UNWRITABLE:
+        what = f"cannot write {error.filename or 'a file'}, since its disk is {UNWRITABLE[error.errno]}"
+        return f"{what}; see `gaudi-fleet doctor`", ""
     if isinstance(error, (HostError, OSError)):
         return str(error), ""
     import traceback

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 
-from .errors import HostError
+from .errors import HostError, describe
 
 # The module and function of each command, as strings so that only one is imported. Installed units contain the keys.
 COMMANDS = {
@@ -28,5 +28,5 @@ def main(argv: list[str]) -> None:
     module, function = COMMANDS[argv[0]]
     try:
         getattr(importlib.import_module(f"{__package__}.{module}"), function)(*argv[1:])
-    except HostError as error:
-        sys.exit(str(error))
+    except (HostError, OSError) as error:
+        sys.exit(describe(error)[0])

@@ -24,6 +24,10 @@ REPLICAS = STATE / "replicas"
 RUNS = STATE / "runs"  # Probe receipts and engine logs, which are kept after a replica is removed.
 SWAPS = STATE / "swaps"
 USAGE = STATE / "usage"  # A folder of counts for each service, which is kept after its replicas are removed.
+WRITTEN = STATE / "written"  # A note of the size of each unit and configuration file.
+
+COPIES = CONFIG / "copies"  # Second copies of the files under STATE that a host cannot do without.
+AGENT_COPY = COPIES / "agent.pyz"
 
 JOBS = RUN / "jobs"
 LOCK = RUN / "lock"

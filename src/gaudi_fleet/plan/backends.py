@@ -19,8 +19,9 @@ def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -
     departed = {existing.key for existing in observed.departed}
 
     def wanted(placed: Placed) -> bool:
-        if placed.host not in observed.surveys and observed.hold_on(placed.host, placed.replica.name):
-            return False  # Its host does not know of the hold, and would open the gate when it comes back.
+        survey = observed.surveys.get(placed.host)
+        if not (survey and survey.holds_last) and observed.hold_on(placed.host, placed.replica.name):
+            return False  # Its host has not stored the hold, and would open the gate when it comes back or reboots.
         # A host that has left the inventory goes on serving until its replicas have been replaced elsewhere.
         return (placed.host, placed.replica.name) not in departed or placed.replica.service in below_count
 

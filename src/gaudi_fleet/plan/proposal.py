@@ -13,6 +13,7 @@ from gaudi_fleet.agent.model.replica import Holds
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import (
+    damage,
     deployed,
     firewall,
     host_files,
@@ -61,6 +62,7 @@ class Proposal:
     balancing: str = ""  # for the ledger: the description of the balancers' configuration, in a deploy
     applied: Applied | None = None  # for the ledger, once the balancers have it
     blueprints: Mapping[str, tuple[Blueprint, ...]] = field(default_factory=dict)  # that state hosts lack
+    repairs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # damaged files that the host mends
     tasks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # all of the above, in the plan's wording
 
     @cached_property
@@ -169,8 +171,10 @@ def with_host_work(
     setup = (setup or Setup()).without(plan.failed_hosts)
 
     images, weights, releases = {}, {}, {}
-    for host, to_stage in plan.targets.items():
+    again = damage.to_stage_again(observed, plan)
+    for host in {**plan.targets, **again}:
         survey = surveys[host]
+        to_stage = {each.release.id: each for each in (*again.get(host, ()), *plan.targets.get(host, ()))}.values()
         images[host] = tuple(each for each in to_stage if must_be_read(each, survey.images))
         weights[host] = tuple(each for each in to_stage if must_fetch(survey, each))
         releases[host] = tuple(each for each in to_stage if each.release.id not in survey.releases)
@@ -183,6 +187,7 @@ def with_host_work(
         setup=setup,
         settings=host_settings.changes(floor, observed, provisioned),
         firewalls=firewalls.changes,
+        repairs=damage.repairs(observed, plan),
         images=_non_empty(images),
         weights=_non_empty(weights),
         releases=_non_empty(releases),

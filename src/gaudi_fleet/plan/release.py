@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import fields, replace
 
-from gaudi_fleet.agent import codec
+from gaudi_fleet.agent.model.file import short_hash
 from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.agent.paths import weights_folder
 from gaudi_fleet.render.launch import command_of, counter_of
@@ -36,7 +36,7 @@ def release_of(service: Service, weights: Weights, commit: str | None) -> Releas
         mounts=(*launch.mounts, *_model_mount(launch, folder)),
         fixes=launch.fixes,
         driver_args=launch.driver_args,
-        files=_hash({path: hashlib.sha256(content).hexdigest() for path, content in launch.files.items()}),
+        files=short_hash({path: hashlib.sha256(content).hexdigest() for path, content in launch.files.items()}),
         counter=hashlib.sha256(counter).hexdigest()[:12] if (counter := counter_of(launch)) else "",
     )
     # The parsed arguments are hashed too, because the variable `$NAME` and the text `$NAME` are spelt alike.
@@ -50,7 +50,7 @@ def id_of(release: Release, *extra: object) -> str:
         for field in fields(release)
         if field.name in ALWAYS_HASHED or getattr(release, field.name) != field.default
     }
-    return _hash([hashed, *extra])
+    return short_hash([hashed, *extra])
 
 
 def _model_mount(launch: Launch, folder: str) -> tuple[str, ...]:
@@ -58,7 +58,3 @@ def _model_mount(launch: Launch, folder: str) -> tuple[str, ...]:
     targets = [mount.split(":")[1].rstrip("/") for mount in launch.mounts]
     mounted = any(f"{folder}/".startswith(f"{target}/") for target in targets)
     return (f"{folder}:{folder}:ro",) if folder == launch.model and not mounted else ()
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(codec.dumps(value).encode()).hexdigest()[:12]

@@ -75,7 +75,8 @@ class Link:
     def follow(self, name: str, watch: Callable[[JobState], None]) -> JobState:
         """Poll a job until it is done, and return its final state. `watch` gets each state before that."""
         pause = 0.1
-        while not (job := self.call(job_runner.read)[name]).done:
+        lost = JobState(name, done=True, error=f"the result of the job {name} is lost; run this again")
+        while not (job := self.call(job_runner.read).get(name, lost)).done:
             watch(job)
             time.sleep(pause := min(pause * 1.2, 0.3))
         return job

@@ -20,16 +20,18 @@ from gaudi_agent.main import main
 main(sys.argv[1:])
 """
 
-# The program that SSH starts on a host. It uses the installed archive of this version if there is one, since that
+# The program that SSH starts on a host. It uses the installed archive of this version if that is whole, since it
 # has bytecode. Otherwise it asks for the archive and keeps it in memory, so that reading a host leaves no trace.
 # The garbage collector is off until the first reply, because nearly all that the imports create stays in use.
 # It must have no backslash or single quote, since the login shell may be fish, which reads escapes even in quotes.
 SEND_ARCHIVE = "gaudi-fleet agent wanted"
 BOOTSTRAP = f"""\
-import gc, os, sys
+import gc, os, sys, zipimport
 gc.disable()
 archive = sys.argv[1]
-if not os.path.exists(archive):
+try:
+    zipimport.zipimporter(archive)
+except (ImportError, EOFError):
     print()
     print("{SEND_ARCHIVE}", flush=True)
     file = open(os.memfd_create("agent"), "wb")

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.traffic import Answers, Route
 from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, deployed, verdict
+from gaudi_fleet.plan import behind, damage, deployed, verdict
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.spec.model import Fleet
 
@@ -66,6 +66,7 @@ class FleetStatus:
     holds: tuple[Hold, ...]
     lock: Holder | None
     problems: tuple[Problem, ...]
+    warnings: tuple[Problem, ...] = ()  # What is wrong on hosts that are held, which does not count as a problem.
 
 
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey, Receipt]) -> FleetStatus:
@@ -76,7 +77,10 @@ def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey,
     fleet = deployed.fleet_of(observed.ledger) or fleet  # An edit that waits is not yet wanted.
     services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
-    return FleetStatus(fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services)))
+    warnings = tuple(damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys())))
+    return FleetStatus(
+        fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services)), warnings
+    )
 
 
 def row_note(row: ReplicaRow, age: str) -> str:
@@ -153,3 +157,4 @@ def _problems(observed: Observed, services: Mapping[str, ReplicaCounts]) -> Iter
     yield from verdict.shortfalls(observed, wanted, excuses=lambda hold: not hold.by_heal)
     yield from verdict.unreached(observed)
     yield from behind.problems(observed)
+    yield from damage.problems(observed, (host for host in observed.surveys if host not in observed.held_hosts))

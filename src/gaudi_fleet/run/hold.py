@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from gaudi_fleet.agent.jobs.hold import await_drained, put
+from gaudi_fleet.agent.jobs.hold import await_balancers_leave, put, requests_in_flight
+from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.replica import Hold, Holds
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
@@ -29,7 +30,9 @@ def hold(run: Run, name: str, reason: str) -> None:
     holds.check_floor(run.fleet, run.observed, new)
     run.changes.append(f"{name}: held ({reason})")
     change_holds(run, new.host, made=[new], ended=_holds_on(run, new.host, new.replica))
-    if new.host in run.observed.surveys:
+    if survey := run.observed.surveys.get(new.host):
+        if not survey.holds_last:
+            balancers.configure(run, pending=())
         run.fail(for_each(run, covered, partial(_drain, run)))
     else:
         balancers.configure(run, pending=())
@@ -63,7 +66,29 @@ def _lock_and_read(run: Run) -> None:
     planning.read_fleet(run, wait=True)
     # A host that was away when it was held must get its holds before a balancer lists it or a hold is lifted.
     for host, missed in missing_holds(run.observed).items():
-        run.hosts[host].call(put, missed)
+        deliver(run, host, missed)
+
+
+def deliver(run: Run, host: str, own: Holds) -> None:
+    """Give a host its holds. If it cannot keep them through a reboot, the balancers are to leave its replicas out."""
+    why = "it could store them only in memory"
+    try:
+        _put(run, host, own)
+    except FleetError as error:
+        if not run.topology.balancers:
+            raise
+        why = error.problems[0].what
+        run.update_survey(host, replace(run.observed.surveys[host], holds_last=False))
+    if not run.observed.surveys[host].holds_last:
+        instead = "the balancers leave out what is held" if run.topology.balancers else "deploy before it reboots"
+        run.warn(f"{host} cannot keep its holds ({why}); {instead}")
+
+
+def _put(run: Run, host: str, own: Holds) -> None:
+    lasts = run.hosts[host].call(put, own)
+    run.update_survey(
+        host, replace(run.observed.surveys[host], holds=own.holds, ended_holds=own.ended, holds_last=lasts)
+    )
 
 
 def _holds_on(run: Run, host: str, replica: str | None) -> list[Hold]:
@@ -73,23 +98,34 @@ def _holds_on(run: Run, host: str, replica: str | None) -> list[Hold]:
 def change_holds(run: Run, host: str, made: Sequence[Hold] = (), ended: Sequence[Hold] = ()) -> None:
     """Make and end holds of one host: on the host itself if it answers, and then in the ledger."""
     change = Holds(tuple(made), tuple(each.ended(time.time()) for each in ended))
-    wanted, surveys = merge_holds((run.observed.hold_record, change)), dict(run.observed.surveys)
-    if host in surveys:
-        own = wanted.of_host(host)
-        put_agent(run, host)
-        run.hosts[host].call(put, own)
-        surveys[host] = replace(surveys[host], holds=own.holds, ended_holds=own.ended)
+    wanted, surveys = merge_holds((run.observed.hold_record, change)), run.observed.surveys
+    if host in surveys and made:
+        deliver(run, host, wanted.of_host(host))
+    elif host in surveys:
+        put_agent(run, host)  # Probing a replica again is a job, which needs the agent on disk.
+        _put(run, host, wanted.of_host(host))
     elif not any(each in surveys for each in run.topology.state_hosts):
         raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
     remembered = replace(run.observed.ledger, holds=wanted.holds, ended_holds=wanted.ended)
-    run.update(replace(run.observed, surveys=surveys, remembered=remembered))
+    run.update(replace(run.observed, remembered=remembered))
     ledger.write(run, "unfinished")
 
 
 def _drain(run: Run, existing: ObservedReplica) -> None:
-    name, subject = existing.replica.name, str(existing.key)
-    with run.display.progress(existing.host, name) as watch:
-        left = run.hosts[existing.host].job(f"drain-{name}", watch, await_drained, name)
+    replica, subject, link = existing.replica, str(existing.key), run.hosts[existing.host]
+
+    def progress(left: int) -> JobState:
+        detail = f"{count(left, 'stream')} left"
+        return JobState("", "draining", detail, replica=replica.name, timeout=replica.drain_timeout)
+
+    with run.display.progress(existing.host, replica.name) as watch:
+        watch(progress(link.call(requests_in_flight, replica.name)))
+        leaving = replica.timers.gate_expiry + replica.timers.reaction_time
+        link.within(leaving + run.fleet.timers.ssh_timeout).call(await_balancers_leave, replica.name)
+        deadline = time.monotonic() + replica.drain_timeout
+        while (left := link.call(requests_in_flight, replica.name)) and time.monotonic() < deadline:
+            watch(progress(left))
+            time.sleep(0.1)
     if left:
         raise FleetError(Problem(subject, f"is held, but has {count(left, 'stream')} left after the drain_timeout"))
     run.display.say(f"{subject}  drained", "green")

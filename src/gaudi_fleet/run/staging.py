@@ -19,7 +19,8 @@ from gaudi_fleet.run.state import Run
 def check_host_storage(run: Run, host: str) -> None:
     """Check the host's free disk space again, now that its images have been pulled."""
     survey, plan = run.hosts.survey(host), run.proposal.plan
-    targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in plan.targets[host]]
+    staged = plan.targets.get(host, ())  # There are none on a host that only has a damaged file staged again.
+    targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in staged]
     facts = HostFacts(host, run.fleet, run.observed.with_survey(host, survey), targets, plan.steps_on(host))
     if problems := check_storage(facts):
         raise FleetError(problems)

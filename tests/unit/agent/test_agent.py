@@ -55,7 +55,7 @@ def test_stored_state_has_a_format_and_a_newer_or_damaged_file_is_named(tmp_path
         store.load(Holds, path)
     for damaged in ("", "[]", "{}", '{"format": 1, "holds": [{"host": 3}]}', '{"format": 1, "holds": 3}'):
         path.write_text(damaged)
-        with pytest.raises(store.DamagedState, match=r"holds\.json is damaged"):
+        with pytest.raises(store.DamagedState, match=r"holds\.json is (damaged|empty)"):
             store.load(Holds, path)
 
 

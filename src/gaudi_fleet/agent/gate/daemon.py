@@ -10,6 +10,7 @@ import time
 from dataclasses import replace
 
 from .. import paths, probes, process
+from ..errors import describe
 from ..host import cards, network, usage
 from ..host.replica_files import ReplicaFiles, host_receipts
 from ..model.probes import Choice, Mode, Result, Suite, Verdict
@@ -45,7 +46,7 @@ def serve(name: str) -> None:
 def _monitor_each_start(files: ReplicaFiles) -> None:
     while True:
         start = files.start()
-        if start is not None and not start.waiting and start.closed is None:
+        if start is not None and not start.waiting and start.closed is None and not files.load().is_lost:
             EngineMonitor(files, start).run()
         time.sleep(TICK)
 
@@ -67,13 +68,21 @@ class EngineMonitor:
                 self._kill("it is not listening after the start_timeout")
             time.sleep(TICK)
         while not self._has_ended():
-            match self._state().phase:
-                case Phase.SERVING | Phase.STALLED:
-                    self._watch()
-                case Phase.FAILED:
-                    self._back_off()
-                case _:
-                    self._probe()
+            try:
+                self._act()
+            except OSError as error:  # A verdict that could not be saved has erased the one before it.
+                print(describe(error)[0], flush=True)
+                self.failures += 1
+                self._sleep(self.files.load().timers.probe_retry)
+
+    def _act(self) -> None:
+        match self._state().phase:
+            case Phase.SERVING | Phase.STALLED:
+                self._watch()
+            case Phase.FAILED:
+                self._back_off()
+            case _:
+                self._probe()
 
     def _probe(self) -> None:
         replica = self.files.load()
@@ -155,7 +164,8 @@ class EngineMonitor:
     def _kill(self, why: str) -> None:
         """Kill the engine, so that systemd starts it again."""
         print(f"killing the engine: {why}", flush=True)
-        self.files.save_gate_state(replace(self._state(), killed=why))
+        with contextlib.suppress(OSError):
+            self.files.save_gate_state(replace(self._state(), killed=why))
         process.attempt("docker", "kill", paths.container(self.files.name))
 
     def _sleep(self, seconds: float) -> bool:

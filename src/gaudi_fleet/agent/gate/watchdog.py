@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import enum
 import queue
-import re
 import threading
 import time
 from dataclasses import dataclass, replace
 
 from ..model.probes import Suite
 from ..model.timers import Timers
-from ..probes.failures import InvalidReply, ReplyTimeout
+from ..probes import counters
+from ..probes.counters import EngineCounters
 from ..probes.http import Transport
 from ..probes.recheck import RecheckResult, RecheckVerdict, recheck
 
 METRICS_SECONDS = 3
 WRONG_IN_A_ROW = 3
+NO_READING = EngineCounters()
 NOTHING_WRONG = RecheckResult(RecheckVerdict.RIGHT)
 
 
@@ -41,43 +42,17 @@ class WatchdogVerdict:
 
 
 @dataclass(frozen=True)
-class EngineCounters:
-    """The engine's counters, or why there are none."""
-
-    steps: float | None = None
-    pending: int = 0
-    cache: float = 0  # The share of the KV cache in use.
-    problem: str = ""
-    silent: bool = False  # True if the API server itself did not answer in time.
-
-
-@dataclass(frozen=True)
 class WatchdogState:
     """What the watchdog remembers from one check to the next."""
 
     asked_at: float  # When the latest question was sent or, once it has ended, when it ended.
-    reading: EngineCounters = EngineCounters()
-    counted: EngineCounters = EngineCounters()  # The latest reading that had counters.
+    reading: EngineCounters = NO_READING
+    counted: EngineCounters = NO_READING  # The latest reading that had counters.
     unanswered: bool = False  # True if the question is pending, or was never answered.
     no_progress_since: float | None = None
     no_progress_for: float = 0
     outcome: RecheckResult = NOTHING_WRONG
     wrong: tuple[str, ...] = ()  # The latest wrong answers in a row.
-
-
-def parse_metrics(text: str) -> EngineCounters:
-    def values(name: str) -> list[float]:
-        found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", text, re.MULTILINE)
-        return [float(value) for value in found]
-
-    steps = values("iteration_tokens_total_count")
-    if not steps:
-        return EngineCounters(
-            problem="/metrics has no step counter, so a stall would go unseen; drop --disable-log-stats"
-        )
-    return EngineCounters(
-        sum(steps), int(sum(values("num_requests_(?:running|waiting)"))), sum(values("kv_cache_usage_perc"))
-    )
 
 
 def after_outcome(watch: WatchdogState, outcome: RecheckResult) -> WatchdogState:
@@ -170,10 +145,7 @@ class Watchdog:
         self._transport.abort()
 
     def _read(self) -> EngineCounters:
-        try:
-            return parse_metrics(self._transport.text("/metrics", None, METRICS_SECONDS))
-        except InvalidReply as failure:
-            return EngineCounters(problem=str(failure), silent=isinstance(failure, ReplyTimeout))
+        return counters.read(self._transport, METRICS_SECONDS)
 
     def _ask(self) -> None:
         self._outcomes.put(recheck(self._transport, self._suite, self._timers.stall_timeout))

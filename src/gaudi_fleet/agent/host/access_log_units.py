@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from .. import paths, process
 from ..model.file import File
+from . import systemd
 
 UNITS = (paths.ACCESS_LOG_SOCKET, paths.ACCESS_LOG_UNIT)
 
@@ -17,5 +18,4 @@ def converge(files: Iterable[File]) -> None:
         process.run("systemctl", "restart", "--no-block", paths.ACCESS_LOG_UNIT)  # The agent may be a new one.
     elif present := [unit for unit in UNITS if (paths.UNITS / unit).exists()]:
         process.run("systemctl", "disable", "--now", *present)
-        for unit in present:
-            (paths.UNITS / unit).unlink()
+        systemd.remove(paths.UNITS / unit for unit in present)

@@ -15,6 +15,10 @@ def present() -> tuple[str, ...]:
     return tuple(path.stem for path in sorted(paths.BLUEPRINTS.glob("[!.]*.json")) if _is_whole(path))
 
 
+def cut_short() -> list[Path]:
+    return [path for path in sorted(paths.BLUEPRINTS.glob("[!.]*.json")) if not _is_whole(path)]
+
+
 @query
 def read(release: str) -> Blueprint:
     if blueprint := store.load(Blueprint, paths.BLUEPRINTS / f"{release}.json"):

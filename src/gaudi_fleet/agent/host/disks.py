@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .. import paths, process
+from ..model.damage import Unwritable
 from ..model.survey import Mount
 
 CONTAINERD_ROOT = "/var/lib/containerd"
+DOCKER_ROOT, DOCKER_SETTINGS = "/var/lib/docker", Path("/etc/docker/daemon.json")
+FULL = 2**20  # A disk counts as full with less than this free.
+RUN_IS_FULL = 16 * 2**20  # With less than this free in /run, systemd refuses to reload its units.
 
 
 def free_bytes(folder: str) -> int:
@@ -21,6 +26,34 @@ def free_bytes(folder: str) -> int:
 def file_system(folder: str) -> int:
     """Return a number that is the same for all the folders of one file system."""
     return _nearest_existing(folder).stat().st_dev
+
+
+def unwritable(folders: Iterable[str]) -> tuple[Unwritable, ...]:
+    """Return the file systems of these folders that are full or read-only."""
+    found: dict[tuple[int, bool], list[str]] = {}
+    for folder in folders:
+        existing = _nearest_existing(folder)
+        usage, is_writable = os.statvfs(existing), os.access(existing, os.W_OK)
+        has_no_inode = usage.f_files and not usage.f_favail
+        if not is_writable or has_no_inode or free_bytes(folder) < (RUN_IS_FULL if folder == "/run" else FULL):
+            found.setdefault((file_system(folder), is_writable), []).append(folder)
+    return tuple(Unwritable(tuple(names), is_full) for (_, is_full), names in found.items())
+
+
+def needed_folders(is_balancer: bool) -> list[str]:
+    """Return the folders in which gaudi-fleet, systemd and Docker must be able to write."""
+    folders = [paths.STATE, paths.CONFIG, paths.UNITS, paths.RUN.parent, paths.RUN, Path("/tmp")]
+    folders += [paths.BALANCER_RUN] if is_balancer else []
+    folders += [Path(root) for root in (_docker_root(), CONTAINERD_ROOT) if os.path.isdir(root)]
+    return list(map(str, folders))
+
+
+def _docker_root() -> str:
+    """Return Docker's folder according to its settings. The daemon itself may hang when its disk is full."""
+    try:
+        return str(json.loads(DOCKER_SETTINGS.read_bytes())["data-root"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return DOCKER_ROOT
 
 
 def mount_of(folder: str) -> Mount:

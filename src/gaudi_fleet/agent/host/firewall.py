@@ -6,6 +6,7 @@ import contextlib
 import socket
 
 from .. import paths, process, store
+from ..errors import HostError
 from ..model.file import File
 from ..model.firewall import Addresses, Firewall, FirewallRecord, Peers
 from ..rpc.calls import change
@@ -49,8 +50,7 @@ def remove() -> None:
     The table goes last, so that the next run finishes an interrupted removal.
     """
     process.attempt("systemctl", "disable", "--now", paths.FIREWALL_UNIT)
-    for path in (paths.FIREWALL_RULES, paths.FIREWALL_RECORD, paths.UNITS / paths.FIREWALL_UNIT):
-        path.unlink(missing_ok=True)
+    systemd.remove((paths.FIREWALL_RULES, paths.FIREWALL_RECORD, paths.UNITS / paths.FIREWALL_UNIT))
     process.run("systemctl", "daemon-reload")
     if _listing():
         process.run(NFT, "delete", *TABLE)
@@ -59,17 +59,24 @@ def remove() -> None:
 def load() -> None:
     """Load the rules again if somebody has flushed them.
 
-    This runs before each start of an engine, which must not listen unprotected.
+    This runs before each start of an engine, which must not listen unprotected. The record has the rules too, in case
+    their own file is damaged.
     """
-    if paths.FIREWALL_RULES.exists() and not _listing():
-        process.run(NFT, "-f", str(paths.FIREWALL_RULES))
+    if not (paths.FIREWALL_RULES.exists() or paths.FIREWALL_RECORD.exists()) or _is_in_force():
+        return
+    process.attempt(NFT, "-f", str(paths.FIREWALL_RULES))
+    if not _is_in_force():
+        process.attempt(NFT, "-f", "-", stdin=_record().listing)
+    if not _is_in_force():
+        raise HostError(f"the rules in {paths.FIREWALL_RULES} cannot be loaded; a deploy mends them")
+
+
+def _is_in_force() -> bool:
+    return " drop" in _listing()  # A file that is cut short can load as an empty table.
 
 
 def _record() -> FirewallRecord:
-    try:
-        return store.load(FirewallRecord, paths.FIREWALL_RECORD) or FirewallRecord()
-    except store.DamagedState:
-        return FirewallRecord()
+    return store.find(FirewallRecord, paths.FIREWALL_RECORD) or FirewallRecord()
 
 
 def _listing() -> str:

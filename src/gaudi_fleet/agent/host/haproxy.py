@@ -15,7 +15,7 @@ from ..model.file import File, digest
 from ..model.protection import FINGERPRINT_LENGTH
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
-from . import access_log_units, haproxy_admin, network, replica_files, systemd
+from . import access_log_units, haproxy_admin, network, replica_files, systemd, written
 
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map")
@@ -50,10 +50,10 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     """Validate and load a new configuration, and put the old files back if HAProxy does not take it."""
     files = tuple(map(_with_content, files))
     _validate(files)
-    before = [File(f.path, Path(f.path).read_text(), f.mode) for f in files if Path(f.path).exists()]
+    before = [File(f.path, Path(f.path).read_text(errors="replace"), f.mode) for f in files if Path(f.path).exists()]
     # On a host with replicas, `systemd.converge` moves the link, since it also restarts their gates.
     if not replica_files.all_replicas():
-        store.link(paths.AGENT, paths.AGENTS / agent)
+        systemd.switch_agent(agent)
     systemd.write(files)
     process.run("systemctl", "enable", paths.BALANCER_UNIT)
     worker = _info().get("Pid")
@@ -72,8 +72,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
         raise HostError(f"HAProxy did not take the new configuration: {text.last_lines(alerts or log)}")
     process.run("systemctl", "restart", "--no-block", paths.EJECTOR_UNIT)  # The agent may be a new one.
     wanted = {Path(file.path) for file in files}
-    for path in {path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted:
-        path.unlink()
+    systemd.remove({path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted)
     access_log_units.converge(files)
 
 
@@ -85,11 +84,20 @@ def server_rows() -> list[dict[str, str]]:
 def save_state() -> None:
     """Save the servers' states before a reload, so that serving replicas stay up and ejected ones stay out.
 
-    Before a start no HAProxy answers, and all servers begin as down.
+    Before a start no HAProxy answers, and all servers begin as down. A reload is refused if one of HAProxy's files is
+    damaged or the states cannot be saved, so that it goes on as it is.
     """
-    store.write(SERVER_STATE, haproxy_admin.command("show servers state").encode() or NO_STATE)
+    states = haproxy_admin.command("show servers state").encode()
+    for each in written.damage() if states else ():
+        if Path(each.path).parent == paths.CONFIG and each.path != str(paths.FIREWALL_RULES):
+            raise HostError(f"{each}; a deploy mends it")
     ejected = haproxy_admin.read_map(paths.EJECTED_MAP)
-    store.write(paths.EJECTED_MAP, "".join(f"{name} {reason}\n" for name, reason in ejected.items()).encode())
+    try:
+        store.write(paths.EJECTED_MAP, "".join(f"{name} {reason}\n" for name, reason in ejected.items()).encode())
+        store.write(SERVER_STATE, states or NO_STATE)
+    except OSError:
+        if states:  # A start has no states to lose, and must succeed on a full disk too.
+            raise
 
 
 def _with_content(file: File) -> File:

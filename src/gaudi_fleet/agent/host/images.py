@@ -30,7 +30,7 @@ def read_and_record(ref: str, login: Login | None, timeout: float) -> Contents:
 
     `image inspect --host` needs no lock for this: an image is only added, and its record is written atomically.
     """
-    contents, earlier = read(ref, login, timeout), store.load(Contents, record_of(ref))
+    contents, earlier = read(ref, login, timeout), store.find(Contents, record_of(ref))
     if earlier is not None and earlier.ref == ref and earlier.pulled:
         contents = replace(contents, pulled=True)
     store.save(record_of(ref), contents)

@@ -10,6 +10,7 @@ import zipfile
 
 from .. import paths, store
 from ..rpc.calls import change
+from . import identity
 
 # The flags of PEP 552 for bytecode that is used without a look at its source. An installed archive never changes.
 UNCHECKED_HASH = (0b01).to_bytes(4, "little")
@@ -35,5 +36,5 @@ def put_agent(fleet: str, name: str, content: str) -> None:
 
     Each version has its own file, because a running agent keeps reading its archive.
     """
-    store.write(paths.FLEET_NAME, fleet.encode())
+    identity.join(fleet)
     store.write(paths.AGENTS / name, with_bytecode(base64.b64decode(content)))

@@ -13,10 +13,7 @@ def read() -> Ledger | None:
 
     Each host keeps the records of its own replicas, so the next run can rebuild it.
     """
-    try:
-        copy = store.load(Ledger, paths.LEDGER)
-    except store.DamagedState:
-        return None
+    copy = store.find(Ledger, paths.LEDGER)
     return copy and upgraded(copy)
 
 
@@ -24,8 +21,12 @@ def read() -> Ledger | None:
 def write(ledger: Ledger) -> None:
     """Replace the copy. A damaged one is kept beside it."""
     if paths.LEDGER.exists() and read() is None:
-        paths.LEDGER.replace(paths.LEDGER.with_suffix(".damaged"))
+        set_aside()
     store.save(paths.LEDGER, ledger)
+
+
+def set_aside() -> None:
+    paths.LEDGER.replace(paths.LEDGER.with_suffix(".damaged"))
 
 
 @change

@@ -93,7 +93,7 @@ def configure(files: tuple[File, ...], hugepages: int | None) -> None:
         process.run("systemctl", "enable", paths.HUGEPAGES_UNIT)
     elif hugepages == 0:
         process.run("systemctl", "disable", paths.HUGEPAGES_UNIT)
-        (paths.UNITS / paths.HUGEPAGES_UNIT).unlink()
+        systemd.remove([paths.UNITS / paths.HUGEPAGES_UNIT])
 
 
 @job

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from .. import paths, store
+from .. import paths, process, store
 from ..errors import HostError
-from ..model.replica import EngineStart, GateState, Hold, Holds, Phase, Receipt, Replica, phase_of
+from ..model.probes import Subject, Suite
+from ..model.replica import Assignment, EngineStart, GateState, Hold, Holds, Phase, Receipt, Replica, phase_of
+from ..model.timers import Timers
+from . import disks
+from .mirror import Mirror
 
+LOST_TIMEOUT = 1800  # The start_timeout and drain_timeout of a replica whose record is lost.
 RECEIPTS_KEPT, LOGS_KEPT = 200, 10
 
 
@@ -22,11 +30,17 @@ class ReplicaFiles:
         self.name = name
         self.folder = paths.REPLICAS / name
         self.runs = paths.RUNS / name
-        self._record = self.folder / "replica.json"
-        self._run = paths.RUN / "replicas" / name
+        self.link = self.folder / "current"  # The unit names this link, so that people can find the release.
+        self._run, self._boots = paths.RUN / "replicas" / name, self.folder / "boots"
+        this_boot = self._boots / _boot_id()  # Like /run, this folder counts only until the next boot.
+        self._record = Mirror(Replica, self.folder / "replica.json", paths.COPIES / "replicas" / f"{name}.json")
+        self._start = Mirror(EngineStart, self._run / "start.json", this_boot / "start.json")
+        self._gate_state = Mirror(GateState, self._run / "finding.json", this_boot / "finding.json")
+        self.records = self._record, self._start, self._gate_state
 
     def find(self) -> Replica | None:
-        return store.load(Replica, self._record)
+        """Return the replica's record. If that is lost, return what its units and its container tell of it."""
+        return self._record.read() or _salvage(self.name)
 
     def load(self) -> Replica:
         if (replica := self.find()) is None:
@@ -34,26 +48,36 @@ class ReplicaFiles:
         return replica
 
     def save(self, replica: Replica) -> None:
-        store.save(self._record, replica)
-        # The unit names this link, so that people can find the release.
-        store.link(self.folder / "current", paths.RELEASES / replica.current.release)
+        self._record.save(replica)
+        with contextlib.suppress(OSError):
+            self.link_to(replica)
+
+    def link_to(self, replica: Replica) -> None:
+        store.link(self.link, paths.RELEASES / replica.current.release)
 
     def delete(self) -> None:
         import shutil
 
-        self._record.unlink(missing_ok=True)
+        self._record.delete()
         shutil.rmtree(self.folder, ignore_errors=True)
         shutil.rmtree(self._run, ignore_errors=True)
 
+    def delete_earlier_boots(self) -> None:
+        import shutil
+
+        for folder in (folder for folder in self._boots.glob("*") if folder.name != _boot_id()):
+            shutil.rmtree(folder, ignore_errors=True)
+
     def start(self) -> EngineStart | None:
         """Return the engine's latest start since the host booted."""
-        return store.load(EngineStart, self._run / "start.json")
+        return self._start.read()
 
     def save_start(self, start: EngineStart) -> None:
-        store.save(self._run / "start.json", start)
+        """Record a start or a stop. If that cannot be done, the old record is erased, which closes the gate."""
+        self._start.save(start, or_erase=True)
 
     def gate_state(self) -> GateState | None:
-        return store.load(GateState, self._run / "finding.json")
+        return self._gate_state.read()
 
     def gate_state_of(self, start: EngineStart) -> GateState:
         """Return the gate's state for this start, which is STARTING if the gate has written none."""
@@ -63,7 +87,7 @@ class ReplicaFiles:
         return GateState(start.invocation, Phase.STARTING, stalls=last.stalls if last else 0)
 
     def save_gate_state(self, state: GateState) -> None:
-        store.save(self._run / "finding.json", state)
+        self._gate_state.save(state, or_erase=state.phase is not Phase.SERVING)
 
     def probe_again(self) -> None:
         """Close the gate until the probes have passed again."""
@@ -72,7 +96,21 @@ class ReplicaFiles:
 
     def phase(self) -> tuple[Phase, str]:
         found = phase_of(self.start(), self.gate_state(), next((h for h in holds() if h.covers(self.name)), None))
+        if found[0] not in (Phase.HELD, Phase.DRAINING) and (doubt := self._why_not_trusted(found[0])):
+            return Phase.FAILED, doubt
         return (Phase.PROBING, "trying new settings") if found[0] is Phase.SERVING and self._is_set_aside() else found
+
+    def _why_not_trusted(self, phase: Phase) -> str:
+        """Return why the gate must be closed whatever the probes have found, or ""."""
+        if (replica := self._record.read()) is None or replica.is_lost:
+            return f"its record, {self._record.path}, is lost"
+        if phase is not Phase.SERVING:
+            return ""
+        if holds_record().exists() and holds_record().read() is None:
+            return f"it may be held, since {paths.HOLDS} is damaged"
+        if not os.access(self._run, os.W_OK) and disks.unwritable([str(self.folder)]):
+            return f"its gate could not be closed again, since neither {self._run} nor {self.folder} can be written"
+        return ""
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
@@ -93,10 +131,7 @@ class ReplicaFiles:
         """Return the receipt that admitted the newest start of this release."""
         found = None
         for path in sorted(self.runs.glob("*.json"), reverse=True):
-            try:
-                receipt = store.load(Receipt, path)
-            except store.DamagedState:
-                continue
+            receipt = store.find(Receipt, path)
             if found and receipt and receipt.invocation != found.invocation:
                 break
             if receipt and receipt.passed and receipt.release == release:
@@ -105,10 +140,7 @@ class ReplicaFiles:
 
     def newest_receipt(self) -> Receipt | None:
         path = max(self.runs.glob("*.json"), default=None)
-        try:
-            return store.load(Receipt, path) if path else None
-        except store.DamagedState:
-            return None
+        return store.find(Receipt, path) if path else None
 
     def keep_receipt(self, receipt: Receipt) -> None:
         store.save(self._new_run_file(receipt.invocation, ".json", RECEIPTS_KEPT), receipt)
@@ -125,8 +157,41 @@ class ReplicaFiles:
 
 
 def all_replicas() -> list[ReplicaFiles]:
-    """Return the files of every replica on this host."""
-    return [ReplicaFiles(record.parent.name) for record in sorted(paths.REPLICAS.glob("*/replica.json"))]
+    """Return the files of every replica on this host. One is known by its units too, so that none is ever forgotten."""
+    names = {folder.name for folder in paths.REPLICAS.glob("[!.]*") if folder.is_dir()}
+    names |= {unit.stem.removeprefix("gaudi-engine-") for unit in paths.UNITS.glob(paths.engine_unit("*"))}
+    return [ReplicaFiles(name) for name in sorted(names) if re.fullmatch(r".+-\d+", name)]
+
+
+def complete_copies() -> None:
+    """Make the copies that an earlier version did not keep, so that the first damage finds them there."""
+    mend_holds()
+    for record in (record for files in all_replicas() for record in files.records):
+        record.mend()
+
+
+def _salvage(name: str) -> Replica | None:
+    """Return enough of a replica to drain and replace it: its slot and, if its engine is running, its cards."""
+    known = process.attempt(
+        "docker", "inspect", "--format={{json .Config.Env}}", paths.container(name), timeout=2
+    ).stdout
+    modules = re.search(r'"HABANA_VISIBLE_MODULES=([\d,]+)"', known)
+    with contextlib.suppress(OSError):
+        known += (paths.UNITS / paths.gate_socket(name)).read_text(errors="replace")
+    if port := re.search(r'"GAUDI_FLEET_PORT=(\d{5})"', known):
+        slot = int(port[1]) - paths.engine_port(0)
+    elif port := re.search(r"ListenStream=(\d{5})", known):
+        slot = int(port[1]) - paths.gate_port(0)
+    else:
+        return None
+    cards = tuple(map(int, modules[1].split(","))) if modules else ()
+    unknown = Assignment("", "unknown", "", cards, Suite(Subject(""), ()))
+    return Replica(name, name.rpartition("-")[0], slot, unknown, None, LOST_TIMEOUT, LOST_TIMEOUT, Timers())
+
+
+@functools.cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def host_receipts() -> Iterator[Receipt]:
@@ -148,4 +213,23 @@ def holds() -> tuple[Hold, ...]:
 
 
 def stored_holds() -> Holds:
-    return store.load(Holds, paths.HOLDS) or Holds()
+    return holds_record().read() or Holds()
+
+
+def holds_record() -> Mirror[Holds]:
+    return Mirror(Holds, paths.HOLDS, paths.COPIES / paths.HOLDS.name, paths.RUN / paths.HOLDS.name)
+
+
+def holds_last() -> bool:
+    """Whether the holds would be in force after a reboot. An agent that has no copy of itself reads no copies."""
+    places = holds_record().up_to_date()
+    if not places or paths.HOLDS in places:
+        return True
+    return paths.COPIES / paths.HOLDS.name in places and paths.AGENT_COPY.exists()
+
+
+def mend_holds() -> None:
+    """Store the holds in every place. With none, that is stored too, to tell a damaged file from a lost hold."""
+    if holds_record().read() is None:
+        holds_record().save(Holds())
+    holds_record().mend()

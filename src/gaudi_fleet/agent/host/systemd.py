@@ -10,7 +10,7 @@ from ..model.file import File, digest
 from ..model.replica import Replica
 from ..paths import SHUTDOWN_DROP_IN
 from ..rpc.calls import change, query
-from . import replica_files
+from . import identity, replica_files, written
 from .replica_files import ReplicaFiles
 
 
@@ -43,14 +43,25 @@ def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) 
     for replica in records:
         ReplicaFiles(replica.name).save(replica)
     changed = write(files)
-    new_agent = paths.AGENT.resolve().name != agent
-    store.link(paths.AGENT, paths.AGENTS / agent)
+    switch_agent(agent)
     process.run("systemctl", "enable", paths.RESUME_UNIT)  # This also makes systemd reload its units.
     for name in (each.name for each in replica_files.all_replicas()):
         if changed & set(paths.replica_units(name)):
             process.run("systemctl", "enable", paths.engine_unit(name), paths.gate_socket(name))
-        if new_agent or paths.gate_unit(name) in changed:
+        if paths.gate_unit(name) in changed:
             process.run("systemctl", "try-restart", "--no-block", paths.gate_unit(name))
+    replica_files.complete_copies()
+    for path in map(Path, digests()):
+        if path.suffix != ".json" and not written.is_noted(path):  # An earlier version wrote it.
+            written.note(path)
+
+
+def switch_agent(agent: str) -> None:
+    """Have the units run this installed agent, and restart the gates if they were running another."""
+    is_new = identity.agent() != agent
+    identity.switch_agent(agent)
+    for files in replica_files.all_replicas() if is_new else ():
+        process.attempt("systemctl", "try-restart", "--no-block", paths.gate_unit(files.name))
 
 
 def write(files: Iterable[File]) -> set[str]:
@@ -61,7 +72,15 @@ def write(files: Iterable[File]) -> set[str]:
         if not path.exists() or path.read_bytes() != content:
             store.write(path, content, file.mode)
             changed.add(path.name)
+        written.note(path)
     return changed
+
+
+def remove(files: Iterable[Path]) -> None:
+    """Delete files that `write` wrote, so that they do not count as missing."""
+    for path in files:
+        written.forget(path)
+        path.unlink(missing_ok=True)
 
 
 def install_replica(replica: Replica, units: Iterable[File]) -> None:
@@ -79,11 +98,12 @@ def uninstall_replica(name: str) -> None:
 
     Its record goes last, so that the next run finishes an interrupted removal.
     """
+    # A unit whose file is lost may be running all the same.
+    process.attempt("systemctl", "stop", *paths.replica_units(name))
     present = [unit for unit in paths.replica_units(name) if (paths.UNITS / unit).exists()]
     if present:
-        process.run("systemctl", "disable", "--no-reload", "--now", *present)
+        process.run("systemctl", "disable", "--no-reload", *present)
         process.attempt("systemctl", "reset-failed", *present)
-    for unit in present:
-        (paths.UNITS / unit).unlink()
+    remove(paths.UNITS / unit for unit in paths.replica_units(name))
     process.run("systemctl", "daemon-reload")
     ReplicaFiles(name).delete()

@@ -46,6 +46,14 @@ def fetched(store_path: str) -> Mapping[str, Fetched]:
     return {folder: found for folder in complete(store_path) if (found := _fetched(Path(folder)))}
 
 
+def marker_fault(folder: str) -> str:
+    """Return what is wrong with the marker of weights that are in use, or ""."""
+    marker = Path(folder, COMPLETE)
+    if not marker.exists():
+        return "is missing"
+    return store.fault(Fetched, marker) if marker.stat().st_size else ""
+
+
 def partial(store_path: str) -> dict[str, int]:
     """Return the bytes of finished files that each unfinished download has."""
     return {str(folder): max(_size(folder) - _incomplete_size(folder), 0) for folder in _unfinished(store_path)}

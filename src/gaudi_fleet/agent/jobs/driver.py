@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .. import paths, process, store
+from ..drain import report_streams
 from ..errors import HostError
 from ..host import apt, replica_files, systemd
-from ..host.drain import report_streams
 from ..rpc import job_runner
 from ..rpc.calls import job, query
 
@@ -29,7 +29,8 @@ def download(packages: tuple[str, ...], access: apt.Access) -> None:
 @job
 def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
     """Drain the replicas, install the packages and schedule a reboot. Return how many streams were cut."""
-    running = [files for files in replica_files.all_replicas() if systemd.is_running(paths.engine_unit(files.name))]
+    known = (files for files in replica_files.all_replicas() if files.find())
+    running = [files for files in known if systemd.is_running(paths.engine_unit(files.name))]
     engines = [paths.engine_unit(files.name) for files in running]
     try:
         _stop(engines, [paths.engine_port(files.load().slot) for files in running])

@@ -1,31 +1,36 @@
-"""Applies holds. A hold closes a replica's gate, and leaves its engine running."""
+"""Applies holds. A hold closes a replica's gate, and leaves its engine running.
+
+None of this is a job, because a job needs room under /run, and a hold must work on a host that has none.
+"""
 
 from __future__ import annotations
 
-from functools import partial
-
-from .. import paths, store
+from .. import drain, paths
 from ..host import replica_files
-from ..host.drain import drain, report_streams
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Holds
-from ..rpc.calls import change, job
+from ..rpc.calls import change, query
 
 
 @change
-def put(wanted: Holds) -> None:
-    """Replace this host's holds. A replica whose hold ends must pass its probes again."""
+def put(wanted: Holds) -> bool:
+    """Replace this host's holds, and return whether they will outlast a reboot.
+
+    A replica whose hold ends must pass its probes again.
+    """
     before, holds = replica_files.holds(), wanted.holds
     for files in replica_files.all_replicas():
         if any(hold.covers(files.name) for hold in before) and not any(hold.covers(files.name) for hold in holds):
             files.probe_again()  # This comes before the save, so that the gate cannot open in between.
-    store.save(paths.HOLDS, wanted)
+    replica_files.holds_record().save(wanted)
+    return replica_files.holds_last()
 
 
-@job
-def await_drained(name: str) -> int:
-    """Wait until a held replica has no requests, and return how many streams are still open at the drain_timeout."""
-    replica = ReplicaFiles(name).load()
-    report = partial(report_streams, [paths.engine_port(replica.slot)], replica)
-    report()
-    return drain(replica, on_wait=report)
+@query
+def await_balancers_leave(name: str) -> None:
+    drain.await_balancers_leave(ReplicaFiles(name).load())
+
+
+@query(timeout_factor=4)
+def requests_in_flight(name: str) -> int:
+    return drain.requests_in_flight(paths.engine_port(ReplicaFiles(name).load().slot))

@@ -1,4 +1,4 @@
-"""Writes a release's folder on a host. The folder appears only once its checks pass, and never changes again."""
+"""Writes a release's folder on a host. It appears once its checks pass, and changes again only to be mended."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import paths, store, text
 from ..errors import HostError
-from ..host import containers
+from ..host import containers, releases
 from ..host.weights import COMPLETE
 from ..model.replica import Release
 from ..rpc import job_runner
@@ -23,7 +23,7 @@ BOS_STEP = "gemma4-bos-tokenizer"
 def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
     """Write and check a release. `launch` is its launch.sh, and `cookbook` has the files under $COOKBOOK, in base64."""
     folder, draft = paths.RELEASES / release.id, paths.RELEASES / f".draft-{release.id}"
-    if (folder / "release.json").exists():
+    if not any(releases.damage(release.id)):
         return
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -32,12 +32,24 @@ def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
             content = base64.b64decode(encoded)
             store.write(draft / "cookbook" / name, content, 0o755 if content.startswith(b"#!") else 0o644)
         store.write(draft / "launch.sh", launch.encode())
-        store.save(draft / "release.json", release)
+        releases.save(draft, release)
         _check(release, draft)
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+        _put_in_place(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _put_in_place(draft: Path, folder: Path) -> None:
+    """Make the draft the release. A damaged one is mended file by file, since an engine may have its folder mounted."""
+    if not folder.exists():
+        draft.rename(folder)
+        return
+    (folder / "cookbook").mkdir(exist_ok=True)
+    files = [path for path in draft.rglob("*") if path.is_file()]
+    for path in sorted(files, key=lambda path: path == draft / "release.json"):
+        place = folder / path.relative_to(draft)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(place)
 
 
 def _check(release: Release, draft: Path) -> None:

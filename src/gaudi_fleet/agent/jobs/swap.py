@@ -6,15 +6,14 @@ A step is idempotent, because after a reboot it is run again from the start.
 from __future__ import annotations
 
 import contextlib
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 
 from .. import paths, process, store
-from ..errors import HostError
+from ..drain import report_streams
+from ..errors import HostError, describe
 from ..host import network, systemd
-from ..host.drain import report_streams
 from ..host.gate_client import read_view
 from ..host.replica_files import ReplicaFiles
 from ..host.start_progress import StartProgress
@@ -46,8 +45,9 @@ def run(order: SwapOrder) -> SwapOutcome:
 
 def resume_all() -> None:
     """Start again the steps that a reboot interrupted. gaudi-resume.service runs this at boot."""
+    archive = str(Path(__file__).parents[2])  # This may be the copy, if the agent itself is damaged.
     for order in store.load_all(SwapOrder, paths.SWAPS):
-        job_runner.launch(job_name(order.name), sys.path[0], run.request(order))
+        job_runner.launch(job_name(order.name), archive, run.request(order))
 
 
 @change
@@ -56,7 +56,8 @@ def forget_abandoned() -> None:
     running = {job.name for job in job_runner.read().values() if not job.done}
     for order in store.load_all(SwapOrder, paths.SWAPS):
         if job_name(order.name) not in running:
-            _order_path(order).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # A disk that is read-only must not keep a hold from being made.
+                _order_path(order).unlink()
 
 
 def _carry_out(order: SwapOrder) -> SwapOutcome:
@@ -70,11 +71,13 @@ def _carry_out(order: SwapOrder) -> SwapOutcome:
                 cut = _stop(new.name)
             elif order.kind is StepKind.RESUME:
                 _end_back_off(files)
+                if files.start() is None:  # An engine that runs with no record of its start can never be admitted.
+                    cut = _stop(new.name)
             systemd.install_replica(new, order.units)
             _start(new)
             _await_balancers(new, order.balancers, order.retires)
         except (HostError, OSError) as error:
-            failure = str(error)
+            failure = describe(error)[0]
     if failure:
         return replace(_undo(replace(order, failure=failure), new), cut=cut)
 
@@ -89,7 +92,7 @@ def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
     """Undo a failed step: restore the old release after a swap, or remove a replica that was new."""
     if _shutting_down():
         raise HostError("the host is shutting down, and will go on with this step when it is back")
-    if order.kind is StepKind.RESUME:
+    if order.kind is StepKind.RESUME or (order.kind is StepKind.SWAP and order.old and order.old.is_lost):
         return SwapOutcome(order.failure)
     reason = order.failure.partition("\n")[0]
     job_runner.report("taking back", reason, replica=new.name)
@@ -106,7 +109,7 @@ def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
             ReplicaFiles(new.name).save(order.old)
         _start(order.old, prefix="restoring: ")
     except (HostError, OSError) as error:
-        return SwapOutcome(order.failure, restore_failure=str(error))
+        return SwapOutcome(order.failure, restore_failure=describe(error)[0])
     with contextlib.suppress(HostError):  # The old release is back, whether or not a balancer asks for it.
         _await_balancers(order.old, order.balancers)
     return SwapOutcome(order.failure)
@@ -138,7 +141,7 @@ def _start(replica: Replica, prefix: str = "") -> None:
             if phase is Phase.STARTING:
                 stage = progress.describe(start.invocation)
                 job_runner.report(f"{prefix}starting", stage, replica=replica.name, timeout=replica.start_timeout)
-            elif phase is Phase.DRAINING and not start.asked:  # Its unit is cleaning up after it.
+            elif start.closed is not None and not (start.asked or start.ended):  # Its unit is cleaning up after it.
                 job_runner.report(f"{prefix}crashed", "finding the cause in its log", replica=replica.name)
             elif phase is not Phase.STOPPED:
                 job_runner.report(prefix + phase.value, detail, replica=replica.name)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .. import paths, probes
+from ..drain import drain, report_streams
 from ..errors import HostError
-from ..host.drain import drain, report_streams
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Replica
 from ..model.swap import TrialOrder

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from .. import codec
+
 PRIVATE = 0o600  # The mode of a file that is made from secrets.
 
 
@@ -35,3 +37,8 @@ class File:
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def short_hash(value: object) -> str:
+    """Hash anything that `codec` can encode. The ids of releases are made with this, so it must never change."""
+    return digest(codec.dumps(value).encode())[:12]

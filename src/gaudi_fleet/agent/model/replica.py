@@ -62,6 +62,11 @@ class Replica:
     must_pass: tuple[str, ...] = ()  # During a swap, the probes that block because the old release passed them.
     baseline: float | None = None  # During a swap, the old release's speed.
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether its record is gone, so that only its ports and cards are known. A deploy replaces it."""
+        return not self.current.release
+
 
 @dataclass(frozen=True)
 class Hold:
@@ -130,6 +135,7 @@ class EngineStart:
     ended: bool = False
     cut: int = 0  # The streams that were still open at the drain_timeout.
     excused: int = 0  # How many of `exits` were the host's fault, and so do not count against the release.
+    died: bool = False  # True if the engine had gone when the stop began, so that there was nothing to drain.
 
 
 class Phase(str, enum.Enum):
@@ -214,7 +220,7 @@ def phase_of(start: EngineStart | None, gate_state: GateState | None, hold: Hold
     It is SERVING only if the probes passed for this very start of the engine.
     """
     if start is not None and start.closed is not None and not start.ended:
-        return Phase.DRAINING, ""
+        return (Phase.EXITED, "finding the cause in its log") if start.died else (Phase.DRAINING, "")
     if hold is not None:
         return Phase.HELD, f"by {hold.owner}: {hold.reason}"
     if start is None or (start.ended and start.asked):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .cards import HostCards
+from .damage import Damage, Unwritable
 from .firewall import Firewall
 from .image import Contents
 from .job import Holder, JobState
@@ -108,6 +109,9 @@ class Survey:
     replicas: tuple[Status, ...] = ()
     holds: tuple[Hold, ...] = ()
     ended_holds: tuple[HoldEnd, ...] = ()
+    holds_last: bool = True  # False if a reboot would end a hold, because no disk took it.
+    damage: tuple[Damage, ...] = ()
+    unwritable: tuple[Unwritable, ...] = ()
     jobs: tuple[JobState, ...] = ()  # Only those that are still running.
     machine: Machine = field(default_factory=Machine)
     firewall: Firewall = field(default_factory=Firewall)

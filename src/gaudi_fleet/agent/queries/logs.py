@@ -47,4 +47,6 @@ def previous(name: str) -> EndedRun | None:
     if log is None:
         return None
     receipt = max(runs.glob(f"*-{log.stem.rpartition('-')[2]}.json"), default=None)
-    return EndedRun(log.stat().st_mtime, log.read_text(), store.load(Receipt, receipt) if receipt else None)
+    return EndedRun(
+        log.stat().st_mtime, log.read_text(errors="replace"), store.find(Receipt, receipt) if receipt else None
+    )

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .. import paths
-from ..host import ledger, network, replica_files
+from ..host import damage, disks, identity, ledger, network, replica_files
 from ..model.replica import Receipt
 from ..model.survey import Balancer, Survey
 from ..rpc import job_runner, lock
@@ -36,16 +35,20 @@ def quick_survey(is_balancer: bool) -> Survey:
     # Jobs come first. One that ends while the rest is read then counts as running, and the controller reads again.
     running = tuple(job for job in job_runner.read().values() if not job.done)
     sockets, holds = network.TcpTable(), replica_files.stored_holds()
+    statuses, copy = replicas.statuses(sockets), ledger.read()
     return Survey(
         jobs=running,
-        fleet=paths.FLEET_NAME.read_text() if paths.FLEET_NAME.exists() else None,
+        fleet=identity.fleet(),
         holder=lock.holder(),
-        ledger=ledger.read(),
+        ledger=copy,
         listening=tuple(sorted(sockets.listening)),
         balancer=_balancer() if is_balancer else None,
-        replicas=replicas.statuses(sockets),
+        replicas=statuses,
         holds=holds.holds,
         ended_holds=holds.ended,
+        holds_last=replica_files.holds_last(),
+        damage=damage.find([status.replica for status in statuses], has_ledger=copy is not None),
+        unwritable=disks.unwritable(disks.needed_folders(is_balancer)),
     )
 
 

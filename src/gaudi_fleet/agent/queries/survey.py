@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .. import paths, store
-from ..host import blueprints, cards, disks, docker, firewall, images, provision, systemd, weights
+from .. import paths
+from ..host import blueprints, cards, disks, docker, firewall, identity, images, provision, releases, systemd, weights
 from ..model.firewall import Peers
-from ..model.replica import Release
 from ..model.survey import Docker, Survey
 from ..rpc.calls import query
 from .status import quick_survey
@@ -22,9 +21,9 @@ def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers, p
     """Survey this host. The versions of Intel's packages are read only for a fleet that pins its drivers."""
     found = replace(
         quick_survey(is_balancer),
-        agent=paths.AGENT.resolve().name if paths.AGENT.exists() else None,
+        agent=identity.agent(),
         files=systemd.digests(),
-        releases={release.id: release for release in store.load_all(Release, paths.RELEASES, "[!.]*/release.json")},
+        releases=releases.whole(),
         firewall=firewall.survey(peers),
         graph_caches=disks.graph_cache_sizes(),
         blueprints=blueprints.present(),

@@ -20,6 +20,8 @@ from ..model.job import JobState
 from . import calls
 from .calls import change, query
 
+TRANSIENT_UNITS = Path("/run/systemd/transient")
+
 _running: JobState | None = None  # This is set only in a job's own process.
 
 
@@ -35,7 +37,7 @@ def launch(name: str, agent: str, request: str) -> None:
     If one of this name is still running, the caller follows that one instead.
     """
     if _is_loaded(name):
-        if (job := store.load(JobState, _path(name))) and not job.done:
+        if not (store.find(JobState, _path(name)) or JobState(name)).done:
             return
         process.wait_for(lambda: not _is_loaded(name), 10)
     # The request may hold a secret, so it is kept in memory, under /run, and deleted once it is read.
@@ -79,7 +81,8 @@ def report(
     )
     if new != _running:
         _running = new
-        store.save(_path(new.name), new)
+        with contextlib.suppress(OSError):  # The work matters more than the report of it.
+            store.save(_path(new.name), new)
 
 
 @contextlib.contextmanager
@@ -110,21 +113,24 @@ def container_name() -> str:
 @query
 def read() -> Mapping[str, JobState]:
     """Return the state of every job since the host booted, by name."""
-    return {job.name: _failed_if_gone(job) for job in store.load_all(JobState, paths.JOBS)}
+    # A job whose file is lost is known by its unit, and writes the file again with its next report.
+    units = (unit.stem.removeprefix("gaudi-job-") for unit in TRANSIENT_UNITS.glob(_unit("*")))
+    jobs = {name: JobState(name) for name in units} | {job.name: job for job in store.load_all(JobState, paths.JOBS)}
+    return {name: _failed_if_gone(job) for name, job in jobs.items()}
 
 
 def _failed_if_gone(job: JobState) -> JobState:
     """Return the job as failed if its unit has gone and left no result, as happens when it is killed."""
     if job.done or _is_loaded(job.name):
         return job
-    job = store.load(JobState, _path(job.name)) or job
+    job = store.find(JobState, _path(job.name)) or job
     lost = f"it ended with no result; read `journalctl -u {_unit(job.name)}`"
     return job if job.done else replace(job, done=True, error=lost)
 
 
 def _is_loaded(name: str) -> bool:
     """Whether the job's unit is queued or running. systemd keeps a transient unit's file for exactly that long."""
-    return Path("/run/systemd/transient", _unit(name)).exists()
+    return (TRANSIENT_UNITS / _unit(name)).exists()
 
 
 def _unit(name: str) -> str:

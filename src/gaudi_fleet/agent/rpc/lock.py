@@ -28,16 +28,17 @@ def take(me: Holder) -> Holder | None:
     """
     global _held
     paths.RUN.mkdir(exist_ok=True)
-    file = open(os.open(paths.LOCK, os.O_RDWR | os.O_CREAT, 0o600), "r+")  # noqa: SIM115 (closing it frees the lock)
+    # A file that can only be read can be locked too, so that a host with a read-only /run can still be held.
+    access = os.O_RDWR | os.O_CREAT if os.access(paths.RUN, os.W_OK) else os.O_RDONLY
+    file = open(os.open(paths.LOCK, access, 0o600))  # noqa: SIM115 (closing it frees the lock)
     if not process.wait_for(lambda: _try_flock(file, fcntl.LOCK_EX), 0.5):  # `holder` takes it for a moment.
         other = _read_holder(file)
         if me.gives_way or not other.gives_way or not _take_from(other, file):
             file.close()
             return other
-    file.seek(0)
-    file.truncate()
-    file.write(codec.dumps(replace(me, pid=os.getpid())))
-    file.flush()
+    with contextlib.suppress(OSError):  # The lock holds without the name of its holder.
+        os.ftruncate(file.fileno(), 0)
+        os.pwrite(file.fileno(), codec.dumps(replace(me, pid=os.getpid())).encode(), 0)
     _held = file, me
     return None
 
@@ -79,4 +80,4 @@ def _read_holder(file: IO[str]) -> Holder:
     try:
         return codec.loads(Holder, file.read())
     except ValueError:
-        return Holder("somebody who is just taking it", "", 0, 0)
+        return Holder("somebody whose name is not recorded", "", 0, 0)

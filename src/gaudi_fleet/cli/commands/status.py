@@ -59,6 +59,8 @@ def _show(found: FleetStatus, balancers: Sequence[str]) -> None:
         click.echo(f"{hold.replica or hold.host} is held by {hold.owner} since {moment(hold.since)}: {hold.reason}")
     if found.lock:
         click.echo(f"{found.lock.owner} is running `{found.lock.command}` since {moment(found.lock.since)}")
+    for warning in found.warnings:
+        click.secho(f"warning: {warning}", fg="yellow")
     for problem in found.problems:
         click.secho(str(problem), fg="red")
 

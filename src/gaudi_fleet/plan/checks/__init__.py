@@ -28,6 +28,7 @@ MODULES = (
     "runtime",
     "image",
     "disk",
+    "files",
     "shared_store",
     "ports",
     "replicas",

@@ -7,18 +7,17 @@ import pytest
 
 from gaudi_fleet.agent.gate import watchdog
 from gaudi_fleet.agent.gate.watchdog import (
-    EngineCounters,
     Health,
     Watchdog,
     WatchdogState,
     after_outcome,
     after_reading,
     judge,
-    parse_metrics,
     question_is_due,
 )
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.probes import choose
+from gaudi_fleet.agent.probes.counters import EngineCounters, parse_metrics
 from gaudi_fleet.agent.probes.recheck import RecheckResult, RecheckVerdict
 from support.standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, recording, serving, until
 

@@ -1,0 +1,118 @@
+"""A record that is stored in several places, so that it outlasts a damaged file, and changes on a disk that is full.
+
+Each write names, by hash, what all the places held before it. So the newest content is known without a clock, even if a
+place could not be written, and an earlier version of the agent, which knows only the first place, is still heard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from .. import codec, store
+from ..model.damage import Damage
+from ..model.file import digest
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Version(Generic[T]):
+    """What one place holds, if it can be read."""
+
+    value: T
+    content: bytes
+    supersedes: tuple[str, ...]
+
+
+class Mirror(Generic[T]):
+    """One record, in its own file and in `copies`."""
+
+    def __init__(self, kind: type[T], path: Path, *copies: Path) -> None:
+        self._kind, self.path, self._places = kind, path, (path, *copies)
+
+    def read(self) -> T | None:
+        """Return the newest value that can be read, or None if there is none."""
+        newest = self._newest(self._contents())
+        return newest.value if newest else None
+
+    def exists(self) -> bool:
+        return any(map(os.path.exists, self._places))
+
+    def up_to_date(self) -> list[Path]:
+        """Return the places that have the newest value."""
+        contents = self._contents()
+        newest = self._newest(contents)
+        return [place for place, content in contents.items() if newest and content == newest.content]
+
+    def save(self, value: T, or_erase: bool = False) -> None:
+        """Write every place that can be written, and raise OSError if none can.
+
+        With `or_erase`, a place that keeps its old value is emptied, which works on a full disk too.
+        """
+        supersedes = sorted(set(map(_hash, self._contents().values())))
+        content, errors = store.dump({**codec.encode(value), "supersedes": supersedes}), []
+        for place in self._places:
+            try:
+                store.write(place, content)
+            except OSError as error:
+                errors.append(error)
+                if or_erase:
+                    with contextlib.suppress(OSError):
+                        os.truncate(place, 0)
+        if len(errors) == len(self._places):
+            raise errors[0]
+
+    def delete(self) -> None:
+        for place in reversed(self._places):
+            if place.exists():
+                place.unlink()
+
+    def damage(self) -> Iterator[Damage]:
+        """Yield the places that are damaged. A copy may be absent, since a reboot or an earlier version leaves none."""
+        contents = self._contents()
+        newest = self._newest(contents)
+        for place in self._places:
+            if fault := store.fault(self._kind, place):
+                yield Damage(str(place), fault)
+            elif place == self.path and newest and contents.get(place) != newest.content:
+                yield Damage(str(place), "is out of date" if place in contents else "is missing")
+
+    def mend(self) -> None:
+        """Give every place the newest content, or with none delete what cannot be read.
+
+        A `save` at the same moment is not undone, since it supersedes the very bytes that are copied here.
+        """
+        contents = self._contents()
+        if (newest := self._newest(contents)) is None:
+            self.delete()
+            return
+        for place in self._places:
+            if contents.get(place) != newest.content:
+                store.write(place, newest.content)
+
+    def _contents(self) -> dict[Path, bytes]:
+        """Read the places against the order of writing, so that one which is being saved never looks outdated."""
+        found = {}
+        for place in reversed(self._places):
+            with contextlib.suppress(OSError):
+                found[place] = place.read_bytes()
+        return dict(reversed(found.items()))
+
+    def _newest(self, contents: dict[Path, bytes]) -> _Version[T] | None:
+        versions = []
+        for content, place in {content: place for place, content in contents.items()}.items():
+            with contextlib.suppress(store.DamagedState):
+                value, document = store.parse(self._kind, place, content)
+                earlier = document.get("supersedes")
+                versions.append(_Version(value, content, tuple(earlier) if isinstance(earlier, list) else ()))
+        current = (each for each in versions if not any(_hash(each.content) in other.supersedes for other in versions))
+        return next(current, None)
+
+
+def _hash(content: bytes) -> str:
+    return digest(content)[:16]

@@ -1,0 +1,72 @@
+"""Reads vLLM's own counters, for the watchdog and for a drain."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from .failures import HttpError, InvalidReply, ReplyTimeout
+from .http import Transport
+
+REPLY_SECONDS = 5
+SENTENCE = "The capital of France is"
+# The smallest request that makes an engine take a step. It serves one of these routes, and refuses the other.
+SMALLEST_REQUESTS = {"/v1/completions": {"prompt": SENTENCE, "max_tokens": 1}, "/v1/embeddings": {"input": SENTENCE}}
+
+
+@dataclass(frozen=True)
+class EngineCounters:
+    """The engine's counters, or why there are none."""
+
+    steps: float | None = None
+    pending: int = 0
+    cache: float = 0  # The share of the KV cache in use.
+    problem: str = ""
+    silent: bool = False  # True if the API server itself did not answer in time.
+
+
+def parse_metrics(text: str) -> EngineCounters:
+    def values(name: str) -> list[float]:
+        found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", text, re.MULTILINE)
+        return [float(value) for value in found]
+
+    steps = values("iteration_tokens_total_count")
+    if not steps:
+        return EngineCounters(
+            problem="/metrics has no step counter, so a stall would go unseen; drop --disable-log-stats"
+        )
+    return EngineCounters(
+        sum(steps), int(sum(values("num_requests_(?:running|waiting)"))), sum(values("kv_cache_usage_perc"))
+    )
+
+
+def read(transport: Transport, timeout: float) -> EngineCounters:
+    try:
+        return parse_metrics(transport.text("/metrics", None, timeout))
+    except InvalidReply as failure:
+        return EngineCounters(problem=str(failure), silent=isinstance(failure, ReplyTimeout))
+
+
+def pending(url: str, up_to_date: bool) -> int | None:
+    """Return how many requests an engine is running or has queued, or None if it does not say.
+
+    vLLM sets its gauges at the end of a step, which can take minutes. With `up_to_date`, a request of our own goes
+    first: once that is answered, the gauges have counted every request that came before it.
+    """
+    transport = Transport(url)
+    if up_to_date and not _takes_a_step(transport):
+        return None
+    found = read(transport, REPLY_SECONDS)
+    return None if found.steps is None else found.pending
+
+
+def _takes_a_step(transport: Transport) -> bool:
+    for route, body in SMALLEST_REQUESTS.items():
+        try:
+            transport.json(route, body, REPLY_SECONDS)
+        except HttpError:
+            continue
+        except InvalidReply:
+            return False
+        return True
+    return False

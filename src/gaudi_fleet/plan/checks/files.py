@@ -1,0 +1,41 @@
+"""Reports gaudi-fleet's files that are damaged, and disks that are full or read-only."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.plan import damage
+from gaudi_fleet.plan.checks.check import Check, Fault, Group, HostFacts, When
+
+# HAProxy's files are checked under /run, and then written to /etc.
+NEEDED_FOR_A_RELOAD = frozenset(map(str, (paths.CONFIG, paths.UNITS, paths.RUN, paths.BALANCER_RUN)))
+
+
+def check_files(facts: HostFacts) -> Iterator[Fault]:
+    return (Fault(*each) for each in damage.file_faults(facts.observed, facts.host))
+
+
+def check_balancer_files(facts: HostFacts) -> Iterator[Fault]:
+    if facts.host not in facts.observed.topology.gaudi:  # Otherwise they have been reported.
+        yield from check_files(facts)
+
+
+def check_disks(facts: HostFacts) -> Iterator[Fault]:
+    """Keep a host from stopping an engine when it could not start another. Nothing that starts one needs /tmp."""
+    for disk, fault in zip(facts.survey.unwritable, damage.disk_faults(facts.observed, facts.host), strict=True):
+        yield Fault(*fault, warning=disk.folders == ("/tmp",))
+
+
+def check_balancer_disks(facts: HostFacts) -> Iterator[Fault]:
+    """Keep a balancer from being left with half of a configuration."""
+    for disk, fault in zip(facts.survey.unwritable, damage.disk_faults(facts.observed, facts.host), strict=True):
+        yield Fault(*fault, warning=NEEDED_FOR_A_RELOAD.isdisjoint(disk.folders))
+
+
+CHECKS = (
+    Check("files", Group.GAUDI, When.DOCTOR_ONLY, check_files),
+    Check("files", Group.BALANCER, When.DOCTOR_ONLY, check_balancer_files),
+    Check("writable", Group.GAUDI, When.BEFORE_STAGING, check_disks),
+    Check("writable", Group.BALANCER, When.BEFORE_PLAN, check_balancer_disks),
+)
