@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import time
 
 from .. import paths
 from ..model.activity import Activity, Latency
+from .counters import values
 from .failures import InvalidReply
 from .http import Transport
 
@@ -23,12 +23,6 @@ def metrics_page(slot: int) -> str:
 
 def read(slot: int) -> Activity | None:
     return parse(metrics_page(slot), time.monotonic())
-
-
-def values(page: str, name: str) -> list[float]:
-    """Return the value of each series of one of vLLM's metrics."""
-    found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", page, re.MULTILINE)
-    return [float(value) for value in found]
 
 
 def parse(page: str, at: float) -> Activity | None:

@@ -25,18 +25,20 @@ class EngineCounters:
     silent: bool = False  # True if the API server itself did not answer in time.
 
 
-def parse_metrics(text: str) -> EngineCounters:
-    def values(name: str) -> list[float]:
-        found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", text, re.MULTILINE)
-        return [float(value) for value in found]
+def values(page: str, name: str) -> list[float]:
+    """Return the value of each series of one of vLLM's metrics."""
+    found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", page, re.MULTILINE)
+    return [float(value) for value in found]
 
-    steps = values("iteration_tokens_total_count")
+
+def parse_metrics(text: str) -> EngineCounters:
+    steps = values(text, "iteration_tokens_total_count")
     if not steps:
         return EngineCounters(
             problem="/metrics has no step counter, so a stall would go unseen; drop --disable-log-stats"
         )
     return EngineCounters(
-        sum(steps), int(sum(values("num_requests_(?:running|waiting)"))), sum(values("kv_cache_usage_perc"))
+        sum(steps), int(sum(values(text, "num_requests_(?:running|waiting)"))), sum(values(text, "kv_cache_usage_perc"))
     )
 
 
