@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PACKAGES := debian-archive-keyring gnupg iproute2 mmdebstrap openssh-client
+PACKAGES := debian-archive-keyring gnupg haproxy iproute2 mmdebstrap openssh-client
 # The lab tests spend much of their time waiting, so the targets that need no lab run beside them, one after another.
 BESIDE_THE_LAB := --jobs 2 --keep-going --output-sync test-lab
 # Each of the two processes has one lab up, and takes the next test when it is free. docs/lab.md says why only two.

@@ -35,6 +35,12 @@ LOCK = RUN / "lock"
 BALANCER_UNIT = "gaudi-balancer.service"
 BALANCER_CONFIG = CONFIG / "haproxy.cfg"
 BALANCER_RUN = Path("/run/gaudi-balancer")
+BALANCER_HELD = BALANCER_RUN / "held"  # While this exists, the balancer's /health fails.
+# The reader is a second HAProxy, which finds the model in a large request and hands the request back.
+READER_UNIT = "gaudi-reader.service"
+READER_CONFIG = CONFIG / "reader.cfg"
+READER_SOCKET = Path("/run/gaudi-reader/reader.sock")
+READER_RETURN = BALANCER_RUN / "from-reader.sock"
 ACCESS_LOG = Path("/var/log/gaudi-fleet/access.log")
 ACCESS_LOG_SOCKET = "gaudi-access-log.socket"
 ACCESS_LOG_UNIT = "gaudi-access-log.service"

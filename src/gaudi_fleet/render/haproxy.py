@@ -11,24 +11,15 @@ from gaudi_fleet.agent.model.applied import Applied
 from gaudi_fleet.agent.model.file import PRIVATE, File
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.model.timers import CHECKS_TO_FALL
-from gaudi_fleet.render import affinity, observability
+from gaudi_fleet.render import affinity, front_door, observability
 from gaudi_fleet.render.templates import render
 from gaudi_fleet.spec.model import Fleet
 
-# Only these routes are forwarded. Others under /v1/ let a client load adapters, and /invocations asks for no key.
-ROUTES = (
-    "/v1/models",
-    "/v1/chat/completions",
-    "/v1/completions",
-    "/v1/embeddings",
-    "/v1/responses",
-    "/v1/audio/transcriptions",
-    "/v1/audio/translations",
-    "/tokenize",
-    "/detokenize",
-)
 # An answer that is not streamed sends nothing while it is queued and generated, and that alone can take half an hour.
 LONGEST_SILENCE = 2 * 3600
+# A peer that acknowledges nothing for this many seconds has vanished. A client's network is the less steady one.
+LOST_CLIENT_TIMEOUT = 45
+LOST_ENGINE_TIMEOUT = 30
 
 
 @dataclass(frozen=True)
@@ -37,7 +28,7 @@ class Credentials:
 
     certificate: str | None = field(default=None, repr=False)  # PEM, including the private key
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # the API keys of each service
-    named: Mapping[str, str] = field(default_factory=dict, repr=False)  # the named keys that have a `secret`
+    named: Mapping[str, str] = field(default_factory=dict, repr=False)  # the SHA-256 of each named key
     # If this is set, the secrets are only placeholders, and balancers keep the files that this deploy made of them.
     kept: Applied | None = field(default=None, repr=False)
 
@@ -63,47 +54,47 @@ class Configuration:
 def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credentials) -> Configuration:
     """Render a balancer's files for these replicas.
 
-    The description is two hashes: one of what clients see, and one of the configuration's text and maps.
+    The description is two hashes: one of what clients see, and one of the configuration's text and the other files.
     """
-    secret = [File(str(paths.CONFIG / "tls.pem"), credentials.certificate, 0o600)] if credentials.certificate else []
-    for service, keys in credentials.keys.items():  # A balancer gets only the hashes of the keys.
-        hashes = "".join(f"{hashlib.sha256(key.encode()).hexdigest().upper()}\n" for key in keys)
-        secret.append(File(str(paths.CONFIG / f"{service}.keys"), hashes, 0o600))
+    secret = [File(str(paths.CONFIG / "tls.pem"), credentials.certificate, PRIVATE)] if credentials.certificate else []
+    secret += front_door.key_files(fleet, credentials.keys, credentials.named)
 
     servers: dict[str, list[Placed]] = {name: [] for name in fleet.services}
     for placed in backends:
         servers.get(placed.replica.service, []).append(placed)
     homes = {
         name: affinity.homes(map(server_name, servers[name]))
-        for name, each in fleet.services.items()
+        for name, each in sorted(fleet.services.items())
         if each.routes_by_prefix
     }
-    maps = [File(str(paths.CONFIG / f"{name}.homes"), text) for name, text in homes.items()]
-    maps += [File(str(paths.CONFIG / "openings.map"), affinity.OPENINGS)] if homes else []
-    longest_drain = max((service.drain_timeout for service in fleet.services.values()), default=0)
+    public = [File(str(paths.CONFIG / f"{name}.homes"), text) for name, text in homes.items()]
+    public += [File(str(paths.CONFIG / "openings.map"), affinity.OPENINGS)] if homes else []
+    silence = max([LONGEST_SILENCE, *(service.drain_timeout for service in fleet.services.values())])
+    public += [*front_door.files(fleet), *front_door.reader_files(fleet, silence)]
     text = render(
         "haproxy.cfg",
         fleet=fleet,
         servers=servers,
         server_name=server_name,
-        routes=ROUTES,
+        origins=front_door.origins,
         homes=homes,
         affinity=affinity,
         falls=CHECKS_TO_FALL,
-        silence=max(LONGEST_SILENCE, longest_drain),
+        silence=silence,
+        client_timeout=LOST_CLIENT_TIMEOUT,
+        engine_timeout=LOST_ENGINE_TIMEOUT,
         tls=credentials.certificate is not None,
     )
-    ports = sorted(f"{name}:{service.port}" for name, service in fleet.services.items())
-    front = _hash(*ports, *(file.content for file in secret))
+    front = _hash(*front_door.as_clients_see_it(fleet), *(file.content for file in secret))
     secret += [observability.certificate_metrics(credentials.certificate)] if credentials.certificate else []
     if kept := credentials.kept:
         front, secret = kept.front, [File(path, "", PRIVATE, digest) for path, digest in kept.private.items()]
-    description = f"{front}-{_hash(text, *(file.content for file in maps))}"
+    description = f"{front}-{_hash(text, *(file.content for file in public))}"
     files = (
         *secret,
-        *maps,
+        *public,
         File(str(paths.BALANCER_CONFIG), f"{text}\nglobal\n  description {description}\n"),
-        File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service")),
+        File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service", has_reader=bool(fleet.endpoint))),
         File(str(paths.UNITS / paths.EJECTOR_UNIT), render("ejector.service")),
         *observability.access_log_units(fleet),
     )

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
-
-from gaudi_fleet.agent.model.protection import Key, Protection
+from gaudi_fleet.agent.model.protection import FINGERPRINT_LENGTH, Key, Protection
+from gaudi_fleet.render.front_door import sha256
 from gaudi_fleet.render.haproxy import Credentials
-from gaudi_fleet.spec.model import Fleet
-
-FINGERPRINT_LENGTH = 8
+from gaudi_fleet.spec.model import Fleet, Service
 
 
 def protections(fleet: Fleet, credentials: Credentials) -> dict[str, Protection]:
-    """Return each service's protection. It has keys only if every way to it through a balancer asks for one."""
-    return {
-        name: Protection(
-            port=service.port,
-            keys=tuple(Key(_fingerprint(key)) for key in credentials.keys.get(name, ())),
-            tls=fleet.certificate is not None,
-            firewall=fleet.allow_from is not None,
-        )
-        for name, service in fleet.services.items()
-    }
+    """Return each service's protection, which is the same on its own port and on the endpoint."""
+    return {name: _protection(fleet, service, credentials) for name, service in fleet.services.items()}
 
 
-def _fingerprint(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()[:FINGERPRINT_LENGTH]
+def _protection(fleet: Fleet, service: Service, credentials: Credentials) -> Protection:
+    hashes = [(sha256(key), "") for key in credentials.keys.get(service.name, ())]
+    hashes += [(digest, name) for name, digest in credentials.named.items() if fleet.keys[name].may_use(service.name)]
+    if fleet.needs_key(service) and not hashes:  # It asks for a key that nobody has.
+        hashes = [("", "")]
+    return Protection(
+        port=service.port,
+        keys=tuple(Key(digest[:FINGERPRINT_LENGTH], name) for digest, name in hashes),
+        tls=fleet.certificate is not None,
+        firewall=fleet.allow_from is not None,
+    )

@@ -27,7 +27,8 @@ def lua(value: object, indent: str = "") -> str:
         return '"' + re.sub(r'[^ -~]|["\\]', lambda char: f"\\u{{{ord(char[0]):x}}}", value) + '"'
     if isinstance(value, Mapping):
         inner = f"{indent}  "
-        lines = (f"{inner}[{lua(key)}] = {lua(each, inner)},\n" for key, each in value.items() if each is not None)
+        entries = sorted((key, each) for key, each in value.items() if each is not None)
+        lines = (f"{inner}[{lua(key)}] = {lua(each, inner)},\n" for key, each in entries)
         return "{\n" + "".join(lines) + indent + "}"
     if isinstance(value, Sequence):
         return "{" + ", ".join(lua(each, indent) for each in value) + "}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gaudi_fleet.agent.model.probes import Subject
 from gaudi_fleet.agent.paths import engine_port
@@ -35,19 +35,26 @@ def service_lines(fleet: Fleet, observed: Observed, certificate: str | None) -> 
         serving = [each for each in observed.by_service.get(service.name, []) if each.serving]
         labels = f" ({', '.join(sorted({each.replica.current.label for each in serving}))})" if serving else ""
         count = f"{service.name}: {len(serving)} of {service.replicas} serving{labels}"
-        urls = _balancer_urls(service, observed, tls_names) if observed.topology.balancers else _engine_urls(serving)
+        port = fleet.endpoint.port if fleet.endpoint else service.port
+        urls = (
+            _balancer_urls(service, port, observed, tls_names) if observed.topology.balancers else _engine_urls(serving)
+        )
         if not (serving and urls):
             yield count
             continue
         yield f"{count} at {', '.join(dict.fromkeys(map(str, urls)))}"
         options = _tls_options(urls[0], fleet)
-        if service.api_keys and observed.topology.balancers:  # Only balancers check keys.
-            if (key := _key_expression(service.api_keys)) is None:
+        if fleet.needs_key(service) and observed.topology.balancers:  # Only balancers check keys.
+            named = [each.secret for each in fleet.keys.values() if each.secret and each.may_use(service.name)]
+            if (key := _key_expression([*service.api_keys, *named])) is None:
                 key = f"${KEY_PLACEHOLDER}"
                 yield f"  with one of its keys in {KEY_PLACEHOLDER}:"
             options.append(f'-H "Authorization: Bearer {key}"')
         # The model comes from the replica, since after a failed upgrade it may not be the one in the fleet file.
-        yield f"  {_curl(urls[0], options, serving[0].replica.current.suite.subject)}"
+        subject = serving[0].replica.current.suite.subject
+        if fleet.endpoint and fleet.models.get(subject.model) != (service.name,):
+            subject = replace(subject, model=service.name)
+        yield f"  {_curl(urls[0], options, subject)}"
 
 
 def certificate_names(pem: str) -> list[str]:
@@ -67,14 +74,16 @@ def certificate_names(pem: str) -> list[str]:
     ]
 
 
-def _balancer_urls(service: Service, observed: Observed, tls_names: Sequence[str] | None) -> list[BaseUrl]:
-    """Return a URL for each balancer that answers us and listens on the service's port."""
+def _balancer_urls(
+    service: Service, port: int | None, observed: Observed, tls_names: Sequence[str] | None
+) -> list[BaseUrl]:
+    """Return a URL for each balancer that answers us and listens on this port."""
     urls = []
     for host in observed.topology.balancers:
         survey, address = observed.surveys.get(host), observed.topology.client_addresses.get(host, host)
-        if survey and survey.balancer and service.port in survey.balancer.ports:
+        if port and survey and survey.balancer and port in survey.balancer.ports:
             tls_name = None if tls_names is None else _name_to_ask_for(address, tls_names, service.name)
-            urls.append(BaseUrl(address, service.port, tls_name))
+            urls.append(BaseUrl(address, port, tls_name))
     return urls
 
 

@@ -9,8 +9,10 @@ from pathlib import Path
 from gaudi_fleet.agent.host.weights import Hub
 from gaudi_fleet.agent.model.image import Login
 from gaudi_fleet.errors import InputError, Problem
+from gaudi_fleet.render.front_door import sha256
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.spec import reveal
+from gaudi_fleet.spec.locations import display_path
 from gaudi_fleet.spec.model import Fleet
 
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----", re.ASCII)
@@ -46,8 +48,16 @@ class Secrets:
     def credentials(self) -> Credentials:
         services = self._fleet.services.values()
         keys = {service.name: [reveal(key) for key in service.api_keys] for service in services if service.api_keys}
-        named = {name: reveal(key.secret) for name, key in self._fleet.keys.items() if key.secret}
-        return Credentials(_read_pem(self._fleet.certificate), keys, named)
+        return Credentials(_read_pem(self._fleet.certificate), keys, self._hashes_of_named_keys())
+
+    def _hashes_of_named_keys(self) -> dict[str, str]:
+        owners: dict[str, str] = {}
+        for name, key in self._fleet.keys.items():
+            digest = sha256(reveal(key.secret)) if key.secret else str(key.sha256)
+            if (first := owners.setdefault(digest, name)) != name:
+                what = f"keys.{name}: is the same key as {first}"
+                raise InputError(Problem(display_path(self._fleet.path), what, "give each name its own key"))
+        return {name: digest for digest, name in owners.items()}
 
 
 def _read_pem(path: Path | None, errors: str = "strict") -> str | None:

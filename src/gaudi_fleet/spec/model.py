@@ -203,22 +203,23 @@ class Fleet:
     @property
     def ports(self) -> dict[int, Service | None]:
         """The ports for clients on each balancer, each with its service. The endpoint's has None."""
-        own = {service.port: service for service in self.services.values() if service.port}
+        own = {service.port: service for _, service in sorted(self.services.items()) if service.port}
         return {self.endpoint.port: None, **own} if self.endpoint else {**own}
 
     @property
     def models(self) -> dict[str, tuple[str, ...]]:
         """Each name that a request's `model` may have, with the services that it stands for, in order of preference.
 
-        An alias comes before a service's name, and that before the names that services' models have.
+        An alias comes before a service's name, and that before the names that services' models have. The order
+        in the fleet file plays no part, since the ledger's record of a fleet does not keep it.
         """
         found: dict[str, tuple[str, ...]] = {}
-        for service in self.services.values():
+        for _, service in sorted(self.services.items()):
             for name in dict.fromkeys((*service.launch.served_names, *service.launch.adapters)):
                 found[name] = (*found.get(name, ()), service.name)
         if self.front_door:
-            found |= {name: (name,) for name in self.services}
-        return {**found, **self.endpoint.aliases} if self.endpoint else found
+            found |= {name: (name,) for name in sorted(self.services)}
+        return found | dict(sorted(self.endpoint.aliases.items())) if self.endpoint else found
 
     def needs_key(self, service: Service) -> bool:
         """Whether a service refuses clients that have no key. Named keys close every service."""

@@ -1,10 +1,17 @@
 """The fleet file's `endpoint` and `keys`, and what turning them on does to a release."""
 
+import hashlib
 import json
+import re
 
 import pytest
+from click.testing import CliRunner
 
+from gaudi_fleet.cli.main import cli
+from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan.release import release_of
+from gaudi_fleet.render.protection import protections
+from gaudi_fleet.run.secrets import Secrets
 from gaudi_fleet.spec.model import Endpoint, Key, Secret
 from support.spec_project import HEAD, TINY, fleet_text, in_project, load, problems, tiny  # noqa: F401
 
@@ -109,3 +116,30 @@ def test_the_front_door_changes_the_release_once():
 def test_the_names_of_adapters_lead_to_their_service():
     adapters = """args: [--enable-lora, --lora-modules, sql=/a, '{"name": "law", "path": "/b"}']"""
     assert list(load(fleet_text(tiny(), adapters) + ENDPOINT).models) == [TINY, "sql", "law", "llm"]
+
+
+@pytest.mark.parametrize("name", ["search", "null", "1.0", "Ann@example.com"])
+def test_a_new_keys_line_goes_into_the_fleet_file_as_it_is(name):
+    outputs = [CliRunner().invoke(cli, ["key", "new", name]).output for _ in range(2)]
+    (key, line), (other, _) = (re.findall("^  (.+)", output, re.MULTILINE) for output in outputs)
+    fleet = load(f"{fleet_text(tiny())}keys:\n  {line}\n")
+    assert fleet.keys == {name: Key(sha256=hashlib.sha256(key.encode()).hexdigest())}
+    assert (outputs[0].count(key), key == other) == (1, False)
+
+
+def test_no_key_is_made_for_a_name_that_the_fleet_file_would_refuse():
+    assert "'a b': is not a name for a key" in str(CliRunner().invoke(cli, ["key", "new", "a b"]).exception)
+
+
+def test_one_key_under_two_names_is_refused(monkeypatch):
+    monkeypatch.setenv("K", "test")
+    fleet = load(f"{fleet_text(tiny())}keys: {{j: {{sha256: {HASH}}}, k: {{secret: {{env: K}}}}}}")
+    with pytest.raises(InputError, match=r"keys\.k: is the same key as j"):
+        _ = Secrets(fleet).credentials
+
+
+def test_a_service_is_protected_by_every_key_that_opens_it():
+    fleet = load(f"{two_services()}{ENDPOINT}keys: {{j: {{sha256: {HASH}, services: [a]}}}}")
+    found = protections(fleet, Secrets(fleet).credentials)
+    assert [(key.name, key.fingerprint) for key in found["a"].keys] == [("j", HASH[:8])]
+    assert [str(key) for key in found["b"].keys] == [""]

@@ -15,10 +15,10 @@ from ..model.file import File, digest
 from ..model.protection import FINGERPRINT_LENGTH
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
-from . import access_log_units, haproxy_admin, network, replica_files, systemd, written
+from . import access_log_units, haproxy_admin, network, reader, replica_files, systemd, written
 
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
-OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map")
+OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map", "*.lua", paths.READER_CONFIG.name)
 NO_STATE = b"1\n"  # A state file with only its format version.
 
 
@@ -54,8 +54,10 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     # On a host with replicas, `systemd.converge` moves the link, since it also restarts their gates.
     if not replica_files.all_replicas():
         systemd.switch_agent(agent)
-    systemd.write(files)
+    changed, wanted = systemd.write(files), {Path(file.path) for file in files}
     process.run("systemctl", "enable", paths.BALANCER_UNIT)
+    if paths.READER_CONFIG in wanted:
+        reader.start(changed)
     worker = _info().get("Pid")
     verb = "reload" if systemd.active_state(paths.BALANCER_UNIT) == "active" else "restart"
     process.attempt("systemctl", verb, paths.BALANCER_UNIT)
@@ -71,7 +73,8 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
         alerts = "\n".join(line for line in log.splitlines() if "ALERT" in line)
         raise HostError(f"HAProxy did not take the new configuration: {text.last_lines(alerts or log)}")
     process.run("systemctl", "restart", "--no-block", paths.EJECTOR_UNIT)  # The agent may be a new one.
-    wanted = {Path(file.path) for file in files}
+    if paths.READER_CONFIG not in wanted:
+        reader.retire()
     systemd.remove({path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted)
     access_log_units.converge(files)
 

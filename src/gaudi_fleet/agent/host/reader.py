@@ -1,0 +1,22 @@
+"""Starts, reloads and retires the reader: the second HAProxy, which only a fleet with an endpoint has."""
+
+from __future__ import annotations
+
+from .. import paths, process
+from . import systemd
+
+FILES = frozenset((paths.READER_CONFIG.name, paths.READER_UNIT, "forms.lua", "model.map"))
+
+
+def start(changed: set[str]) -> None:
+    """Make sure that it runs, and reload it if one of its files is among those that have changed."""
+    process.run("systemctl", "enable", paths.READER_UNIT)
+    process.run("systemctl", "reload-or-restart" if changed & FILES else "start", paths.READER_UNIT)
+
+
+def retire() -> None:
+    """Remove its unit, if there is one, and have it exit once its streams have ended."""
+    if (unit := paths.UNITS / paths.READER_UNIT).exists():
+        process.run("systemctl", "disable", paths.READER_UNIT)
+        process.attempt("systemctl", "kill", "--kill-who=main", "--signal=USR1", paths.READER_UNIT)
+        systemd.remove([unit])
