@@ -23,7 +23,7 @@ $(LIBNUMA):
 
 $(VENV)/installed: requirements.txt $(ROOT)/pyproject.toml $(ROOT)/constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --constraint $(ROOT)/constraints.txt --editable $(ROOT) openai pytest
+	$(VENV)/bin/pip install --quiet --constraint $(ROOT)/constraints.txt --editable $(ROOT) anthropic openai pytest
 	$(VENV)/bin/pip install --quiet --requirement requirements.txt
 	touch $@
 
