@@ -1,5 +1,6 @@
 """The middleware that counts usage, in the stand-in engine. tests/fixes/test_usage.py has it in vLLM's own code."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gaudi_fleet.agent import container_scripts
-from gaudi_fleet.agent.container_scripts.count_usage import Journal
+from gaudi_fleet.agent.container_scripts import count_usage
 from gaudi_fleet.lab import standins
 from support.standin import EMBEDDER, PLAIN, events, serving, until
 
@@ -85,8 +86,19 @@ def test_a_batch_of_embeddings_is_one_request_and_counts_wait_for_the_disk(tmp_p
         until(lambda: recorded(tmp_path / "usage") == {"search": told})
 
 
+def test_a_trailer_cannot_name_another_key(tmp_path, monkeypatch):
+    async def app(*_):
+        keys.append(count_usage.current_tally.get().key)
+
+    monkeypatch.setenv("GAUDI_FLEET_USAGE", str(tmp_path))
+    monkeypatch.setattr(count_usage, "_patch_vllm", lambda: None)
+    keys, headers = [], [(b"x-gaudi-key", b"search"), (b"x-gaudi-key", b"forged")]
+    asyncio.run(count_usage.Middleware(app)({"headers": headers}, None, None))
+    assert keys == ["search"]
+
+
 def test_a_write_that_is_cut_short_leaves_no_torn_line_and_counts_nothing_twice(tmp_path):
-    journal = Journal(tmp_path)
+    journal = count_usage.Journal(tmp_path)
     for key in "abc":
         journal.add(key, {"requests": 1})
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -154,7 +154,8 @@ class Middleware:
         _patch_vllm()
 
     async def __call__(self, scope: dict[str, Any], receive: object, send: object) -> None:
-        key = dict(scope.get("headers", ())).get(KEY_HEADER)
+        # The first is the balancer's. A web server may add a request's trailers to this list, and a client sets those.
+        key = next((value for name, value in scope.get("headers", ()) if name == KEY_HEADER), None)
         current_tally.set(None if key is None else Tally(key.decode(errors="replace"), self._recorder))
         await self._app(scope, receive, send)
 

@@ -109,7 +109,7 @@ def test_a_torn_last_line_is_left_out_and_other_damage_is_named(folder):
     first, second = usage.read(0, None).damage
     assert (requests(), waiting.exists()) == (2, True)
     assert first == f"{journal} is damaged: 3 of its lines cannot be read"
-    assert "2027-03-09.json is damaged" in second
+    assert "2027-03-09.json is empty" in second
 
 
 def test_the_stored_samples_are_read_whole(monkeypatch):
