@@ -47,10 +47,10 @@ test-two-labs: install packages
 test-debian-13: install packages
 	$(MAKE) test-lab PYTEST_ARGS='-m guarantee --lab-system=debian-13'
 
-# SEED=N chooses the schedule, and ROUNDS='2 3' runs only those rounds of it: see docs/chaos.md.
+# SEED='1 2' runs two schedules in one lab, and ROUNDS='2 3' only those rounds: see docs/chaos.md.
 SEED ?= 1
 test-chaos: install packages
-	PYTHONPATH=tests $(BIN)/python -m chaos run $(SEED) $(ROUNDS)
+	PYTHONPATH=tests $(BIN)/python -m chaos run $(SEED) $(addprefix --round=,$(ROUNDS))
 
 # PLUGIN=FOLDER has vllm-gaudi v0.26.0, installed by hand: see docs/fixes.md.
 test-plugin: install packages

@@ -20,19 +20,19 @@ def main() -> None:
 
 
 @main.command("run")
-@click.argument("seed", type=int)
-@click.argument("rounds", type=int, nargs=-1)
-def run_seed(seed: int, rounds: tuple[int, ...]) -> None:
-    """Run the schedule of a seed in a lab, or only these ROUNDS of it, and judge it."""
-    drawn = schedule.draw(seed)
-    if unknown := set(rounds) - {each.number for each in drawn.rounds}:
-        raise click.UsageError(f"there is no round {min(unknown)}; a seed has the rounds 1 to {len(drawn.rounds)}")
-    drawn = replace(drawn, rounds=tuple(each for each in drawn.rounds if each.number in rounds or not rounds))
-    folder = Path(".chaos", f"seed-{seed}-{time.strftime('%Y%m%d-%H%M%S')}")
+@click.argument("seeds", type=int, nargs=-1, required=True)
+@click.option("--round", "rounds", type=click.IntRange(1, schedule.ROUNDS), multiple=True, help="Run only this round.")
+def run_seeds(seeds: tuple[int, ...], rounds: tuple[int, ...]) -> None:
+    """Run the schedules of these seeds in one lab, and judge what happened."""
+    schedules = [
+        replace(drawn, rounds=tuple(each for each in drawn.rounds if each.number in rounds or not rounds))
+        for drawn in map(schedule.draw, seeds)
+    ]
+    folder = Path(".chaos", f"{time.strftime('%Y%m%d-%H%M%S')}-seed-{seeds[0]}")
     try:
-        run(drawn, folder)
+        run(schedules, folder)
     except BaseException:
-        click.echo(f"{drawn}\nThe run broke off. Its records so far are in {folder}")
+        click.echo("\n".join([*map(str, schedules), f"The run broke off. Its records so far are in {folder}"]))
         raise
     _judge(folder)
 

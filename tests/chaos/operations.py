@@ -17,8 +17,6 @@ from chaos.schedule import Operation
 from lab.rig import INVENTORY, Rig
 
 DEADLINE = 150  # Seconds, for one command.
-HEAL_AFTER = 3
-HOLDS_END_WITHIN = 60
 GOOD_IMAGES = ("v0.26.0", "v0.30.0")
 
 
@@ -27,6 +25,7 @@ class Operator:
         self._rig, self._clients, self._record = rig, clients, record
         self._keys = ["key-1"]  # All that there have been. Only the last is valid, beside the steady one.
         self._held: fleet.Replica | None = None  # For a whole host, its name is the host's and its port is 0.
+        self._healed = False
         self.calm = True
         self.running: tuple[subprocess.Popen, float] | None = None  # A command that changes the fleet, and its start.
         self._write_keys()
@@ -68,22 +67,22 @@ class Operator:
             self._held = None
 
     def heal(self) -> None:
-        self._cli("heal", "--after", f"{HEAL_AFTER}s")
+        self._cli("heal", "--after", "0" if self.calm else "3s")
+        self._healed = True
 
     def status(self) -> Command:
-        return self._cli("status", "--json", "--wait", "4" if self.calm else "2")
+        return self._cli("status", "--json")
 
-    def converge(self) -> None:
-        """Do what an operator does once the faults have ended: deploy, end the holds, and see that nothing is left."""
-        self.calm = True
+    def converge(self) -> bool:
+        """Do what an operator does once the faults have ended, and return whether nothing seems left to do."""
         self.deploy()
-        self.unhold()
-        deadline = time.monotonic() + HOLDS_END_WITHIN
-        while self.status().holds and time.monotonic() < deadline:
-            self.heal()
-        self.deploy()  # This removes what made up for a held host.
-        self._cli("plan", "--exit-code")
-        self.status()
+        if self._held or self._healed:
+            self.unhold()
+            if self._healed:
+                self.heal()
+            self._held, self._healed = None, False
+            self.deploy()  # This removes what made up for a held host.
+        return [self._cli("plan", "--exit-code").status, self.status().status] == [0, 0]
 
     def _cli(self, verb: str, *arguments: str, **target: str | int) -> Command:
         return self._type(verb, ["gaudi-fleet", verb, INVENTORY, *arguments], **target)

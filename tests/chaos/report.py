@@ -32,7 +32,8 @@ def timeline(history: History, violations: list[Violation]) -> str:
     """Return all that happened in the order of time, with each command's output."""
     events = [(fault.start, line(fault)) for fault in history.faults]
     for command in history.commands:
-        events.append((command.start, f"{line(command)}\n{textwrap.indent(command.output, '    | ')}".rstrip()))
+        output = " ".join(command.output.split()) if command.verb == "status" else command.output  # Its JSON is long.
+        events.append((command.start, f"{line(command)}\n{textwrap.indent(output, '    | ')}".rstrip()))
     moments = [(each.at, f"VIOLATION {each.rule}: {each.what}") for each in violations]
     for engine in history.engines:
         moments += [(engine.start, f"{engine} listens"), (engine.end, f"{engine} is last seen")]

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from chaos.checker.history import CLIENTS, CONTROLLER, EVERYBODY
 
 GAUDI, BALANCERS = ("gaudi01", "gaudi02", "gaudi03"), ("lb1", "lb2")
+ROUNDS = 4
 BAD_IMAGES = ("wrong-answers", "crashes-at-start")
 DISKS = STATE, RUN, CONFIG = "/var/lib/gaudi-fleet", "/run", "/etc/gaudi-fleet"
 ANY = (*GAUDI, *BALANCERS)
@@ -111,33 +112,31 @@ def draw(seed: int) -> Schedule:
     rounds = []
     for number, operations in enumerate(_operations(rng, replicas), 1):
         heals = operations[-1].verb == "heal"
-        first = _plan(rng, HOST_LOST if heals else next(long), pause=0, seconds=24 if heals else rng.randint(12, 18))
+        first = _plan(rng, HOST_LOST if heals else next(long), pause=0, seconds=24 if heals else rng.randint(14, 22))
         # Faults on one host meet each other more often than chance would have it.
-        rest = [_plan(rng, next(short), rng.randint(1, 4), rng.randint(2, 6), near=first.host) for _ in range(3)]
-        # An operation either begins with the long fault, or when the fleet has had time to notice it.
-        rounds.append(Round(number, 9 if heals else rng.choice((0, 3, 8)), operations, ((first,), tuple(rest))))
+        rest = [_plan(rng, next(short), rng.randint(1, 3), rng.randint(2, 5), near=first.host) for _ in range(5)]
+        # The operator either begins with the long fault, or first asks for the status when it must have been noticed.
+        pause = 6 if heals else rng.choice((0, 6))
+        looks = (Operation("status"),) if pause and not heals else ()
+        rounds.append(Round(number, pause, (*looks, *operations), ((first,), tuple(rest))))
     return Schedule(seed, replicas, tuple(rounds))
 
 
 def _operations(rng: random.Random, replicas: int) -> list[tuple[Operation, ...]]:
-    """Return each round's operations. Every seed has every kind."""
-    held = rng.choice(GAUDI) + rng.choice(("", "/replica"))
+    """Return each round's operations."""
+    upgrade, rollback, heal = Operation("upgrade"), Operation("rollback"), Operation("heal")
+    hold = Operation("hold", rng.choice(GAUDI) + rng.choice(("", "/replica")))
     scale = Operation("scale", str(rng.choice([n for n in (2, 3, 4) if n != replicas])))
-    upgrade, rollback, heal, hold = (
-        Operation("upgrade"),
-        Operation("rollback"),
-        Operation("heal"),
-        Operation("hold", held),
-    )
-    drawn = [upgrade, rollback, scale, hold, heal, Operation("change-key")]
-    drawn.append(Operation("upgrade", rng.choice(BAD_IMAGES)))
-    rng.shuffle(drawn)
-    first, second = sorted(map(drawn.index, (upgrade, rollback)))
-    drawn[first], drawn[second] = upgrade, rollback
+    others = [scale, hold, heal, Operation("change-key"), Operation("upgrade", rng.choice(BAD_IMAGES))]
+    upgrades = rng.choice(([], [upgrade], [upgrade, rollback], [upgrade, rollback]))
+    drawn = rng.sample(others, ROUNDS - len(upgrades))
+    for place, operation in zip(sorted(rng.sample(range(ROUNDS), len(upgrades))), upgrades, strict=True):
+        drawn.insert(place, operation)
     rounds = [(each,) for each in drawn]
     # Later rounds begin by ending the holds. What would come after the last round is left to the end of the run.
-    for after, delay, then in ((hold, rng.randint(1, 2), Operation("unhold")), (heal, 1, heal), (heal, 2, heal)):
-        if (n := drawn.index(after) + delay) < len(rounds):
+    for after, delay, then in ((hold, 2, Operation("unhold")), (heal, 1, heal)):
+        if after in drawn[:-delay]:
+            n = drawn.index(after) + delay
             rounds[n] = (then, *rounds[n])
     return rounds
 
