@@ -108,9 +108,12 @@ class Schedule:
 
 def draw(seed: int) -> Schedule:
     rng = random.Random(seed)
-    replicas, long, short = rng.choice((2, 2, 3)), _deck(rng, LONG), _deck(rng, SHORT)
+    replicas, short = rng.choice((2, 2, 3)), _deck(rng, SHORT)
+    # A seed needs only a few of the long faults, so seeds in a row share one deck.
+    deck, hand = divmod(seed, len(LONG) // ROUNDS)
+    long = itertools.islice(_deck(random.Random(deck), LONG), hand * ROUNDS, None)
     rounds = []
-    for number, operations in enumerate(_operations(rng, replicas), 1):
+    for number, operations in enumerate(_operations(rng, seed, replicas), 1):
         heals = operations[-1].verb == "heal"
         first = _plan(rng, HOST_LOST if heals else next(long), pause=0, seconds=24 if heals else rng.randint(14, 22))
         # Faults on one host meet each other more often than chance would have it.
@@ -122,13 +125,13 @@ def draw(seed: int) -> Schedule:
     return Schedule(seed, replicas, tuple(rounds))
 
 
-def _operations(rng: random.Random, replicas: int) -> list[tuple[Operation, ...]]:
+def _operations(rng: random.Random, seed: int, replicas: int) -> list[tuple[Operation, ...]]:
     """Return each round's operations."""
     upgrade, rollback, heal = Operation("upgrade"), Operation("rollback"), Operation("heal")
     hold = Operation("hold", rng.choice(GAUDI) + rng.choice(("", "/replica")))
     scale = Operation("scale", str(rng.choice([n for n in (2, 3, 4) if n != replicas])))
     others = [scale, hold, heal, Operation("change-key"), Operation("upgrade", rng.choice(BAD_IMAGES))]
-    upgrades = rng.choice(([], [upgrade], [upgrade, rollback], [upgrade, rollback]))
+    upgrades = ([], [upgrade, rollback], [upgrade], [upgrade, rollback])[seed % 4]
     drawn = rng.sample(others, ROUNDS - len(upgrades))
     for place, operation in zip(sorted(rng.sample(range(ROUNDS), len(upgrades))), upgrades, strict=True):
         drawn.insert(place, operation)
