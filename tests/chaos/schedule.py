@@ -53,7 +53,7 @@ SHORT = (
     ("kill-controller", ("",), ("",)),
     ("hang-controller", ("",), ("",)),
 )
-HOST_LOST = ("partition", GAUDI, (EVERYBODY,))  # The long fault while `heal` runs.
+HOST_LOST = ("partition", GAUDI[:2], (EVERYBODY,))  # The long fault while `heal` runs. The third host may be empty.
 AT_ONCE = {"crash-engine", "crash-gate", "crash-balancer", "reboot", "power-cut", "damage", "kill-controller"}
 ON_A_REPLICA = {"crash-engine", "crash-gate", "hang-engine", "hang-gate", "stall-engine", "wrong-answers"}
 

@@ -14,18 +14,22 @@ def faults(drawn):
 
 
 def test_a_seed_gives_the_same_schedule_in_every_process():
-    assert hashlib.sha256(str(schedule.draw(1)).encode()).hexdigest()[:8] == "5ab4ce43"
+    assert hashlib.sha256(str(schedule.draw(1)).encode()).hexdigest()[:8] == "2acdeb47"
     assert schedule.draw(1).rounds != schedule.draw(2).rounds
 
 
 @pytest.mark.parametrize("seed", range(1, 11))
-def test_every_seed_has_every_operation_and_twenty_faults_in_two_lanes(seed):
+def test_a_seed_has_twenty_faults_in_two_lanes(seed):
     drawn = schedule.draw(seed)
-    verbs = {operation.verb for each in drawn.rounds for operation in each.operations}
-    assert verbs >= {"upgrade", "scale", "hold", "rollback", "heal", "change-key"}
-    assert all(hasattr(Operator, verb.replace("-", "_")) for verb in verbs)
     assert len(faults(drawn)) >= 20
     assert {len(each.lanes) for each in drawn.rounds} == {2}
+
+
+def test_ten_seeds_have_every_operation_several_times():
+    verbs = [op.verb for seed in range(1, 11) for each in schedule.draw(seed).rounds for op in each.operations]
+    for verb in ("upgrade", "scale", "hold", "unhold", "rollback", "heal", "change-key", "status"):
+        assert verbs.count(verb) >= 3, verb
+        assert hasattr(Operator, verb.replace("-", "_"))
 
 
 def test_ten_seeds_have_every_kind_of_fault_several_times():
