@@ -64,7 +64,7 @@ def test_a_lost_host_is_made_up_for_and_let_back_under_load_and_no_edit_is_appli
             lose(rig, "gaudi02")
             wait_for(lambda: holds(rig), "the hold")
             held = time.time() - cut
-            wait_for(lambda: is_whole(rig), "the stand-ins")
+            wait_for(lambda: is_whole(rig), "the substitutes")
             whole = time.time() - cut
             start = max(r["finished"] - r["started"] for r in rig.receipts("gaudi03") if r["started"] > cut)
             print(f"--after {AFTER} s: held after {held:.1f} s, whole after {whole:.1f} s, one start {start:.1f} s")
@@ -134,9 +134,9 @@ def test_heal_gives_way_to_a_person_and_goes_on_after_its_own_death(rig):
     healing = watch(rig, 1)
     try:
         lose(rig, "gaudi02")
-        wait_for(rig.swaps, "the stand-ins to start")
+        wait_for(rig.swaps, "the substitutes to start")
         rig.cli("hold", "laguna-2", "--reason", "a fan")  # This takes the lock from heal.
-        wait_for(lambda: is_whole(rig), "the stand-ins")
+        wait_for(lambda: is_whole(rig), "the substitutes")
         rig.lab.reconnect("gaudi02")
         healing.says("gaudi02: no longer held")
         wait_for(lambda: holds(rig) == ["gaudi02"], "only the person's hold to be left")

@@ -21,6 +21,7 @@ from gaudi_fleet.remote.link import Link
 from gaudi_fleet.spec.model import Fleet
 
 NOT_LISTED = "was deployed to, and is no longer in the inventory"
+WAIT_SECONDS = 8  # For a host, after the others have answered. `status` waits less, but acts on nothing.
 READINGS = 3  # A record may name state hosts that have a later one, which may name others.
 
 
@@ -47,7 +48,7 @@ class Lookout:
         for _ in range(READINGS):
             known, self._ledger = self._ledger or self._find_ledger(), None
             with self._connect(known) as hosts:
-                observed, _ = hosts.status()
+                observed, _ = hosts.status(WAIT_SECONDS)
                 if observed.ledger.applied is None:
                     raise self._no_record(observed.unreachable, known.applied is not None)
                 self._ledger = observed.ledger

@@ -51,7 +51,7 @@ def lines(report: HealReport) -> Iterator[str]:
 
 def history_line(step: ReplicaStep) -> str:
     """Say what a step is for."""
-    what = {StepKind.ADD: f"stand in, on {step.replica.current.label}", StepKind.RESUME: "probe again"}
+    what = {StepKind.ADD: f"add a substitute, on {step.replica.current.label}", StepKind.RESUME: "probe again"}
     return f"{step.name}: {what.get(step.kind, 'remove, as surplus')}"
 
 

@@ -19,7 +19,7 @@ from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.agent.queries import hearing
 from gaudi_fleet.agent.text import duration
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import absences, holds, preflight, stand_ins
+from gaudi_fleet.plan import absences, holds, preflight, substitutes
 from gaudi_fleet.plan.absences import Decision
 from gaudi_fleet.plan.host_files import missing_holds
 from gaudi_fleet.plan.model import Plan
@@ -64,8 +64,9 @@ class Round:
         try:
             self._act()
         except FleetError as error:
-            run.fail(error.problems)
-        self._finish()
+            run.problems += error.problems
+        if not self._lost_locks():
+            self._finish()
 
     def _has_work(self) -> bool:
         run, decision = self.run, self._decide()
@@ -73,7 +74,7 @@ class Round:
             return False
         if decision.hold or decision.absences != run.observed.ledger.absences:
             return True
-        if not self._due() or (not decision.release and stand_ins.is_at_rest(run.fleet, run.observed)):
+        if not self._due() or (not decision.release and substitutes.is_at_rest(run.fleet, run.observed)):
             return False
         run.update(run.hosts.observe())
         proposal = self._propose()
@@ -89,7 +90,7 @@ class Round:
         for host in self.decision.hold:
             self._hold(host, f"not heard from for {duration(time.time() - self.decision.absences[host].since)}")
         if self.decision.hold:  # A long download may come next, and these hosts do not know that they are held.
-            run.excluded = set(stand_ins.untouchable_balancers(run.observed))
+            run.excluded = set(substitutes.untouchable_balancers(run.observed))
             balancers.configure(run, pending=())
         released = self._fit_to_return()
         for host in released:
@@ -112,10 +113,12 @@ class Round:
     # These methods read the fleet and decide.
 
     def _read(self) -> None:
-        run = self.run
-        planning.read_fleet(run, wait=True)
-        if lost := [host for host in self._locked if run.hosts[host].lost]:
+        planning.read_fleet(self.run, wait=True)
+        if lost := self._lost_locks():
             raise FleetError(Problem(", ".join(lost), "heal has lost the lock, and stops here"))
+
+    def _lost_locks(self) -> list[str]:
+        return [host for host in self._locked if self.run.hosts[host].lost]
 
     def _decide(self) -> Decision:
         self.decision = absences.decide(self.run.observed, self._listen(), time.time(), self.after)
@@ -156,19 +159,19 @@ class Round:
 
     def _over(self) -> list[str]:
         run = self.run
-        return [each.host for each in self._due() if stand_ins.is_over(run.fleet, run.observed, each)]
+        return [each.host for each in self._due() if substitutes.is_over(run.fleet, run.observed, each)]
 
     def _propose(self) -> Proposal:
         run = self.run
         self._read_blueprints()
-        plan = stand_ins.plan(run.fleet, run.observed, self._blueprints, self._avoid, self._tried)
-        proposal = stand_ins.propose(run.fleet, run.observed, plan, run.secrets.credentials, zipapp.build().name)
+        plan = substitutes.plan(run.fleet, run.observed, self._blueprints, self._avoid, self._tried)
+        proposal = substitutes.propose(run.fleet, run.observed, plan, run.secrets.credentials, zipapp.build().name)
         self.obstacles[""] = proposal.plan.problems
         return proposal
 
     def _read_blueprints(self) -> None:
         run = self.run
-        wanted = (stand_ins.running(run.observed, name) for name in stand_ins.missing(run.fleet, run.observed))
+        wanted = (substitutes.running(run.observed, name) for name in substitutes.missing(run.fleet, run.observed))
         for release in {assignment.release for assignment in wanted if assignment}:
             for host, survey in run.observed.surveys.items():
                 if release in survey.blueprints and release not in self._blueprints:
@@ -188,7 +191,7 @@ class Round:
         """End our hold on a host, which has its replicas probed again. Those that deploys have outdated go first."""
         run = self.run
         put_agent(run, host)
-        for step in stand_ins.outdated(run.fleet, run.observed, host):
+        for step in substitutes.outdated(run.fleet, run.observed, host):
             self._announce(f"{step.name}: remove, since deploys have moved on")
             if not (result := carry_out(run, step)).succeeded:
                 raise FleetError(rollout.failure(result, run.topology.name))
@@ -203,7 +206,7 @@ class Round:
         run = self.run
         self._read()
         run.proposal = self._propose()
-        run.completed, run.failed, run.excluded = set(), set(), set(stand_ins.untouchable_balancers(run.observed))
+        run.completed, run.failed, run.excluded = set(), set(), set(substitutes.untouchable_balancers(run.observed))
         if steps := run.proposal.plan.steps:
             self._tried |= {(step.kind.value, step.name) for step in steps}
             for step in steps:

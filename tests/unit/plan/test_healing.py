@@ -11,7 +11,7 @@ from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import InputError
-from gaudi_fleet.plan import absences, deployed, stand_ins, targets
+from gaudi_fleet.plan import absences, deployed, substitutes, targets
 from gaudi_fleet.plan.placement import HostCapacity
 from gaudi_fleet.render.haproxy import Configuration
 from support.simulated import World, fleet_of, image, service
@@ -54,19 +54,21 @@ class Site(World):
             yield
             self.remember({**self.ledger.absences, host: absences.held(self.observe(), host, self.now)})
         for host in decision.release:
-            for step in stand_ins.outdated(self.fleet, self.observe(), host):
+            for step in substitutes.outdated(self.fleet, self.observe(), host):
                 list(self.carry_out(step))
             own = absences.own_holds(self.observe(), host)
             self.holds = [hold for hold in self.holds if hold not in own]
             yield
             returning = Absence(host, Standing.RETURNING, self.now, self.ledger.absences[host].replicas)
             self.remember({**self.ledger.absences, host: returning})
-        while (plan := stand_ins.plan(self.fleet, self.observe(), self.blueprints)).steps:
+        while (plan := substitutes.plan(self.fleet, self.observe(), self.blueprints)).steps:
             for step in list(self.roll(plan)):
                 yield step
             assert len(self.results) == len(plan.steps)
         observed = self.observe()
-        self.remember({h: a for h, a in self.ledger.absences.items() if not stand_ins.is_over(self.fleet, observed, a)})
+        self.remember(
+            {h: a for h, a in self.ledger.absences.items() if not substitutes.is_over(self.fleet, observed, a)}
+        )
 
     def settle_down(self):
         for _ in range(3):
@@ -162,7 +164,7 @@ def test_every_replica_of_a_lost_host_is_made_up_for_if_it_has_room(seed):
     assert site.layout() == before
 
 
-def test_a_stand_in_runs_the_old_release_while_a_rollout_is_unfinished_and_changes_no_rollback():
+def test_a_substitute_runs_the_old_release_while_a_rollout_is_unfinished_and_changes_no_rollback():
     site = site_of(2, service("a", 2, 8))
     outcomes = iter([False, False, True, False])
     site.deploy_file(fleet_of(service("a", 2, 8, "v0.30.0")), fails=lambda: next(outcomes))
@@ -176,7 +178,7 @@ def test_a_stand_in_runs_the_old_release_while_a_rollout_is_unfinished_and_chang
     assert back.instead_of == site.hosts["g1"]["a-1"].replica.current.release
 
 
-def test_after_the_first_step_of_a_rollback_a_stand_in_runs_the_earlier_release():
+def test_after_the_first_step_of_a_rollback_a_substitute_runs_the_earlier_release():
     site = site_of(2, service("a", 2, 8))
     site.deploy_file(fleet_of(service("a", 2, 8, "v0.30.0")))
     status = site.hosts["g1"]["a-1"]

@@ -24,7 +24,7 @@ class Absence:
     host: str
     standing: Standing
     since: float  # When it reached this standing.
-    # The replicas that each of its services had on all hosts when it was held. Any later one is a stand-in.
+    # The replicas that each of its services had on all hosts when it was held. Any later one is a substitute.
     replicas: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     failed: float = 0  # When `heal` last failed in its work for this standing, or 0.
 

@@ -13,7 +13,7 @@ from gaudi_fleet.cli.connect import inventory_argument, json_option, read_invent
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import pyinfra_setup
-from gaudi_fleet.remote.lookout import Checkout, Lookout
+from gaudi_fleet.remote.lookout import WAIT_SECONDS, Checkout, Lookout
 from gaudi_fleet.report.heal import HealReport, heal_report, lines
 from gaudi_fleet.report.status import fleet_status
 from gaudi_fleet.roles.sequence import ROLES, STEPS
@@ -89,7 +89,9 @@ def _heal(lookout: Lookout, after: float, display: Display) -> tuple[HealReport,
         return HealReport(problems=error.problems), time.time() + pause
     failures = [*run.problems, *(problem for found in healing.obstacles.values() for problem in found)]
     report = heal_report(fleet_status(hosts.fleet, observed, {}), healing.decision, after, run.changes, failures)
-    return report, min((time.time() + pause, *healing.decision.due.values()))
+    # A round that began just before something is due would only delay it, by waiting for the silent host.
+    soon = [due for due in healing.decision.due.values() if due < time.time() + pause + WAIT_SECONDS]
+    return report, min(soon, default=time.time() + pause)
 
 
 def _show(report: HealReport, as_json: bool, watch: bool) -> None:

@@ -1,4 +1,4 @@
-"""Plans `heal`'s work on replicas: stand-ins for those of a lost host, and the way back when it returns.
+"""Plans `heal`'s work on replicas: substitutes for those of a lost host, and the way back when it returns.
 
 It starts only the release that a service is running, replaces nothing, and leaves alone every service that has lost no
 host. So it can neither begin nor finish a person's rollout.
@@ -15,7 +15,7 @@ from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import deployed, preflight
+from gaudi_fleet.plan import behind, deployed, preflight
 from gaudi_fleet.plan.absences import under_way
 from gaudi_fleet.plan.host_files import missing_holds
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
@@ -38,13 +38,13 @@ def plan(
 ) -> Plan:
     """Plan the next steps for the absences in the ledger.
 
-    No stand-in goes to the hosts to `avoid`, and no step is repeated whose kind and name have been `tried`. The surplus
-    goes only when there is nothing left to start, so the caller plans again until there are no steps.
+    No substitute goes to the hosts to `avoid`, and no step is repeated whose kind and name have been `tried`. The
+    surplus goes only when there is nothing left to start, so the caller plans again until there are no steps.
     """
     targets = [target for name in missing(fleet, observed) if (target := _target(fleet, observed, name, blueprints))]
     unfit = {*avoid, *preflight.check_hosts(fleet, observed)}
     while True:
-        planned = _with_stand_ins(fleet, observed, targets, unfit)
+        planned = _with_substitutes(fleet, observed, targets, unfit)
         if not (faulty := preflight.check_staging(fleet, observed, planned)):
             break
         unfit |= set(faulty)
@@ -85,12 +85,12 @@ def untouchable_balancers(observed: Observed) -> dict[str, Problem]:
 def is_at_rest(fleet: Fleet, observed: Observed) -> bool:
     """Whether a quick reading shows that the lost hosts have been made up for, so that no survey is needed."""
     returning = any(absence.standing is Standing.RETURNING for absence in under_way(observed))
-    unheard_of = any(existing.cut_off for existing in observed.replicas)
+    unheard_of = any(existing.cut_off for existing in observed.replicas) or any(behind.problems(observed))
     return not (returning or unheard_of or missing(fleet, observed) or missing_holds(observed))
 
 
 def missing(fleet: Fleet, observed: Observed) -> dict[str, int]:
-    """Return how many stand-ins each service still needs, to have what it had and no more than was deployed."""
+    """Return how many substitutes each service still needs, to have what it had and no more than was deployed."""
     found = {}
     for name in _affected(fleet, observed):
         had = max(len(absence.replicas.get(name, ())) for absence in under_way(observed))
@@ -99,7 +99,7 @@ def missing(fleet: Fleet, observed: Observed) -> dict[str, int]:
 
 
 def running(observed: Observed, service: str) -> Assignment | None:
-    """Return what a service's stand-ins run. The replicas of a lost host have a say, unlike those held by a person."""
+    """Return what a service's substitutes run. A lost host's replicas have a say, unlike those that a person holds."""
     applied, replicas = observed.ledger.applied, observed.by_service.get(service, ())
     recorded = applied.running.get(service) if applied else None
     counted = [each for each in replicas if each.hold is None or (each.hold.by_heal and _may_run(each, recorded))]
@@ -138,7 +138,7 @@ def is_over(fleet: Fleet, observed: Observed, absence: Absence) -> bool:
 def _shortfalls(fleet: Fleet, observed: Observed, blueprints: Mapping[str, Blueprint]) -> Iterator[Problem]:
     """Yield a problem for each service that `plan` has not been able to make whole."""
     for name, number in missing(fleet, observed).items():
-        lacks = f"needs a stand-in for {count(number, 'replica')}"
+        lacks = f"needs a substitute for {count(number, 'replica')}"
         target = _target(fleet, observed, name, blueprints)
         if target is None or not target.hosts:
             yield Problem(name, f"{lacks}, and no host that answers has its release", "deploy")
@@ -187,8 +187,8 @@ def _target(fleet: Fleet, observed: Observed, name: str, blueprints: Mapping[str
     return replace(target, hosts=tuple(host for host in hosts if is_staged(observed.surveys[host], target)))
 
 
-def _with_stand_ins(fleet: Fleet, observed: Observed, targets: Sequence[Target], unfit: Collection[str]) -> Plan:
-    """Place the stand-ins as a deploy places new replicas, but first on hosts that have nothing to download."""
+def _with_substitutes(fleet: Fleet, observed: Observed, targets: Sequence[Target], unfit: Collection[str]) -> Plan:
+    """Place the substitutes as a deploy places new replicas, but first on hosts that have nothing to download."""
     capacities = {host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in unfit}
     planners = []
     for target in sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts))):
@@ -211,7 +211,7 @@ def _with_stand_ins(fleet: Fleet, observed: Observed, targets: Sequence[Target],
 
 
 def _as_sibling(observed: Observed, step: ReplicaStep) -> ReplicaStep:
-    """Make a stand-in a copy of a replica that runs its release, so that it changes no setting and no rollback."""
+    """Make a substitute a copy of a replica that runs its release, so that it changes no setting and no rollback."""
     assert step.new is not None
     new = replace(step.new, previous=None, must_pass=(), baseline=None)
     siblings = [each for each in observed.by_service.get(step.service, ()) if _may_run(each, new.current)]
@@ -231,14 +231,14 @@ def _readmissions(observed: Observed, service: str) -> list[ReplicaStep]:
 
 
 def _spare(fleet: Fleet, observed: Observed, service: str, returned: Sequence[Absence]) -> list[ObservedReplica]:
-    """Return the surplus that these returns have caused: replicas that do not serve, then stand-ins, then their own."""
+    """Return the surplus from these returns: replicas that do not serve, then substitutes, then the hosts' own."""
     unheld, hosts = _unheld(observed, service), {absence.host for absence in returned}
 
-    def is_stand_in(existing: ObservedReplica) -> bool:
+    def is_substitute(existing: ObservedReplica) -> bool:
         return any(existing.replica.name not in absence.replicas[service] for absence in returned)
 
-    ours = [each for each in unheld if each.host in hosts or is_stand_in(each)]
-    ranked = sorted(ours, key=lambda each: (each.serving, not is_stand_in(each), -replica_number(each.replica.name)))
+    ours = [each for each in unheld if each.host in hosts or is_substitute(each)]
+    ranked = sorted(ours, key=lambda each: (each.serving, not is_substitute(each), -replica_number(each.replica.name)))
     return ranked[: max(len(unheld) - fleet.services[service].replicas, 0)]
 
 
