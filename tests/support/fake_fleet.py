@@ -1,7 +1,9 @@
 """Runs pyinfra's real command line against hosts that exist only in memory. No connection is ever opened.
 
 `python -m support.fake_fleet` reads a folder and pyinfra's arguments from each line of its input, and answers with the
-exit status. It forks for each run, because pyinfra keeps global state and importing it takes a second. In the folder,
+exit status. Arguments that begin with a word go to `gaudi-fleet`.
+
+It forks for each run, because pyinfra keeps global state and importing it takes a second. In the folder,
 `hosts.pickle` has each host's survey from run to run, `faults.json` lists the calls that fail, and `events` gets a line
 for everything that changes a host.
 """
@@ -38,24 +40,29 @@ from gaudi_fleet.agent.host import (
     weights,
 )
 from gaudi_fleet.agent.jobs import hold, release, swap
+from gaudi_fleet.agent.model.absence import Hearing
 from gaudi_fleet.agent.model.file import digest
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
-from gaudi_fleet.agent.queries import reach, replicas, survey
+from gaudi_fleet.agent.queries import hearing, reach, replicas, status, survey
 from gaudi_fleet.agent.rpc import lock
+from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.remote import hosts, zipapp
+from gaudi_fleet.remote import hosts, lookout, zipapp
 from gaudi_fleet.remote.link import Lost
 from support.simulated import IDLE, contents, image
 
 SURVEYS = {}
+KILLED = 137
 
 
 def happens(host, event):
     """Log an event, and return whether the test wants it to succeed."""
+    if is_a_fault(f"controller dies at event {len(Path('events').read_text().splitlines())}"):
+        end(KILLED)
     with open("events", "a") as log:
         print(host, event, file=log)
     gevent.sleep(0.001)
@@ -70,16 +77,21 @@ class FakeLink:
     """Stands in for the channel to a host's agent."""
 
     def __init__(self, host, timeout):
-        self.name, self.lost = host.name, None
+        self.host, self.name, self.lost = host, host.name, None
         SURVEYS.setdefault(self.name, Survey(balancer=Balancer("2.6")) if self.name == "lb" else IDLE)
 
     def call(self, call, *args, **kwargs):
-        if is_a_fault(f"{self.name} is dead"):
-            raise Lost(Problem(self.name, "cannot be reached"))
+        if self.lost or is_a_fault(f"{self.name} is dead"):
+            self.lost = self.lost or "cannot be reached"
+            raise Lost(Problem(self.name, self.lost))
         if any(is_a_fault(f"{self.name} lost after {event}") for event in Path("events").read_text().splitlines()):
             raise Lost(Problem(self.name, "lost contact"))
         handlers = {
             survey.survey: self._survey,
+            status.read: lambda _: status.HostStatus(replace(self._now, balancer=self._balancer()), {}),
+            ledger.read: lambda: self._now.ledger,
+            hearing.listen: _listen,
+            blueprints.read: lambda id: pickle.loads(Path(f"{id}.blueprint").read_bytes()),
             replicas.read: lambda: self._now.replicas,
             haproxy.survey: self._balancer,
             systemd.digests: lambda: self._now.files,
@@ -90,7 +102,7 @@ class FakeLink:
             lock.take: lambda _: self._change("lock"),
             ledger.write: lambda new: self._change("ledger", ledger=new),
             ledger.remove: lambda: self._change("ledger", ledger=None),
-            hold.put: lambda own: self._change("holds", holds=own.holds, ended_holds=own.ended) or True,
+            hold.put: self._holds,
             blueprints.write: self._blueprints,
             install.put_agent: lambda fleet, name, _: self._change("agent", fleet=fleet, agent=name),
             provision.configure: lambda files, _: self._change("provision", files),
@@ -110,6 +122,9 @@ class FakeLink:
     def close(self):
         self.lost = "the run is over"
 
+    def disconnect(self):
+        pass
+
     @property
     def _now(self):
         return SURVEYS[self.name]
@@ -117,7 +132,7 @@ class FakeLink:
     def _change(self, event, written=(), **fields):
         if not happens(self.name, event):
             raise FleetError(Problem(self.name, f"{event} has failed"))
-        files = {**self._now.files, **{file.path: digest(file.content.encode()) for file in written}}
+        files = {**self._now.files, **{file.path: file.digest for file in written}}
         SURVEYS[self.name] = replace(self._now, files=files, **fields)
 
     def _survey(self, is_gaudi, is_balancer, weights_path, peers, pins_drivers):
@@ -129,13 +144,23 @@ class FakeLink:
         if (found := self._now.balancer) is None:
             return None
         cut_off = {name for name in found.servers if is_a_fault(f"{self.name} cut off from {name.split(':')[1]}")}
+        cut_off |= {name for name in found.servers if is_a_fault(f"{name.split(':')[1]} is dead")}
         return replace(found, servers={name: "DOWN" if name in cut_off else "UP" for name in found.servers})
 
     def _haproxy(self, agent, files, description):
         servers = re.findall(r"(?m)^  server (\S+:\d+) ", "".join(file.content for file in files))
         self._change("balancer", files, balancer=Balancer("2.6", description, dict.fromkeys(servers, "UP")))
 
+    def _holds(self, own):
+        """A replica whose hold has ended serves only once a step has had it probed."""
+        ended = self._now.holds and not own.holds
+        found = tuple(replace(each, phase=Phase.PROBING) if ended else each for each in self._now.replicas)
+        self._change("holds", holds=own.holds, ended_holds=own.ended, replicas=found)
+        return True
+
     def _blueprints(self, new, needed):
+        for blueprint in new:
+            Path(f"{blueprint.release.id}.blueprint").write_bytes(pickle.dumps(blueprint))
         ids = {*self._now.blueprints, *(each.release.id for each in new)}
         self._change("blueprints", blueprints=tuple(sorted(ids.intersection(needed))))
 
@@ -162,6 +187,11 @@ class FakeLink:
         return SwapOutcome()
 
 
+def _listen(replicas, _):
+    """A dead host has been silent for ten minutes."""
+    return {each.host: Hearing(not is_a_fault(f"{each.host} is dead"), 600, 600) for each in replicas}
+
+
 def lose_weights(host):
     """A test's deploy.py calls this to change a host between the plan and the lock."""
     SURVEYS[host] = replace(SURVEYS[host], weights=())
@@ -186,20 +216,25 @@ def run_pyinfra(folder, arguments):
     SURVEYS.update(pickle.loads(stored.read_bytes()) if stored.exists() else {})
     sys.argv = ["pyinfra", *arguments]
     try:
-        pyinfra_cli.main.main()
+        (pyinfra_cli.main.main if arguments[0].startswith("-") else cli.main)()
     except SystemExit as ending:
-        stored.write_bytes(pickle.dumps(SURVEYS))
-        os._exit(ending.code)
+        end(ending.code)
+
+
+def end(status):
+    Path("hosts.pickle").write_bytes(pickle.dumps(SURVEYS))
+    os._exit(status)
 
 
 if __name__ == "__main__":
-    hosts.Link = FakeLink
+    hosts.Link = lookout.Link = FakeLink
     SSHConnector.connect = connect
     SSHConnector.run_shell_command = run_shell_command
     # Each of these fills a cache, which saves every fork the time.
     zipapp.build()
     inspect.stack()
     importlib.import_module("gaudi_fleet.agent.probes.selection")
+    importlib.import_module("gaudi_fleet.cli.commands.heal")
     gc.freeze()
     for line in sys.stdin:
         if (child := os.fork()) == 0:

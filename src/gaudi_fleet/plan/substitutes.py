@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from gaudi_fleet.agent.model.absence import Absence, Standing
 from gaudi_fleet.agent.model.applied import Blueprint
@@ -17,6 +18,7 @@ from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import behind, deployed, preflight
 from gaudi_fleet.plan.absences import under_way
+from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import missing_holds
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
@@ -25,8 +27,11 @@ from gaudi_fleet.plan.proposal import Proposal, with_host_work
 from gaudi_fleet.plan.replica_steps import ServicePlanner
 from gaudi_fleet.plan.standby import is_staged
 from gaudi_fleet.plan.targets import hosts_of
+from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.spec.model import Fleet, Service
+
+T = TypeVar("T")
 
 
 def plan(
@@ -58,16 +63,26 @@ def plan(
 
 
 def propose(fleet: Fleet, observed: Observed, plan: Plan, credentials: Credentials, agent: str) -> Proposal:
-    """Add what hosts need around the steps, as in a rollback. Only a host with a step has its units updated."""
+    """Add what hosts need around the steps, as in a rollback. Only a host with a step is staged, mended or updated."""
     whole = with_host_work(
         fleet, observed, plan, Consent(), revisions={}, credentials=credentials, agent=agent, setup=None
     )
-    untouchable = untouchable_balancers(observed)
+    untouchable, asked = untouchable_balancers(observed), observed.ledger.deployed
+    wanted = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
+
+    def only_with_steps(work: Mapping[str, T]) -> dict[str, T]:
+        return {host: each for host, each in work.items() if host in plan.hosts_with_steps}
+
     return replace(
         whole,
         plan=replace(whole.plan, problems=(*whole.plan.problems, *untouchable.values())),
-        units={host: changes for host, changes in whole.units.items() if host in plan.hosts_with_steps},
+        repairs=only_with_steps(whole.repairs),
+        images=only_with_steps(whole.images),
+        weights=only_with_steps(whole.weights),
+        releases=only_with_steps(whole.releases),
+        units=only_with_steps(whole.units),
         balancers=whole.balancers.difference(untouchable),
+        balancing=wanted.description if asked and asked.front == wanted.front else observed.ledger.balancing,
     )
 
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.host import blueprints
-from gaudi_fleet.agent.jobs.hold import put
 from gaudi_fleet.agent.model.absence import Absence, Hearing, Standing
 from gaudi_fleet.agent.model.applied import Blueprint
 from gaudi_fleet.agent.model.ledger import UNFINISHED
@@ -30,7 +29,7 @@ from gaudi_fleet.report import rollout
 from gaudi_fleet.report.heal import history_line
 from gaudi_fleet.run import balancers, ledger, planning
 from gaudi_fleet.run.agent import put_agent
-from gaudi_fleet.run.hold import change_holds
+from gaudi_fleet.run.hold import change_holds, deliver
 from gaudi_fleet.run.replicas import carry_out
 from gaudi_fleet.run.state import Run
 
@@ -78,15 +77,16 @@ class Round:
             return False
         run.update(run.hosts.observe())
         proposal = self._propose()
-        return bool(
-            proposal.plan.steps or proposal.balancers or proposal.holds or self._fit_to_return() or self._over()
-        )
+        if proposal.plan.steps or proposal.balancers or proposal.holds:
+            return True
+        # A round that was cut off may have reloaded the balancers, and not lived to record that.
+        return proposal.balancing != run.observed.ledger.balancing or bool(self._fit_to_return() or self._over())
 
     def _act(self) -> None:
         run = self.run
         # A host that was away when it was held must learn of that before a balancer lists it again.
         for host, missed in missing_holds(run.observed).items():
-            run.hosts[host].call(put, missed)
+            deliver(run, host, missed)
         for host in self.decision.hold:
             self._hold(host, f"not heard from for {duration(time.time() - self.decision.absences[host].since)}")
         if self.decision.hold:  # A long download may come next, and these hosts do not know that they are held.
@@ -206,6 +206,7 @@ class Round:
         run = self.run
         self._read()
         run.proposal = self._propose()
+        run.balancing = run.proposal.balancing
         run.completed, run.failed, run.excluded = set(), set(), set(substitutes.untouchable_balancers(run.observed))
         if steps := run.proposal.plan.steps:
             self._tried |= {(step.kind.value, step.name) for step in steps}
@@ -221,7 +222,8 @@ class Round:
         return bool(steps) and not run.aborted
 
     def _remember(self, known: Mapping[str, Absence]) -> None:
-        if known != self.run.observed.ledger.absences:
+        stored = self.run.observed.ledger
+        if known != stored.absences or self.run.balancing not in ("", stored.balancing):
             ledger.write_absences(self.run, known)
 
     def _announce(self, change: str) -> None:
