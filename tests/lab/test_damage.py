@@ -57,8 +57,6 @@ def stops_answering(rig, traffic):
 
 
 def test_a_drain_does_not_wait_for_a_silent_connection_or_a_poller(rig):
-    rig.set("gemma", drain_timeout="15s")
-    rig.deploy()
     address, began = (rig.lab.hosts["gaudi01"].address, rig.replicas("gemma")[0].port), int(time.time())
     with contextlib.ExitStack() as stack:
         for client in (callers.silent, callers.poller):
@@ -82,16 +80,16 @@ def test_an_engine_that_turns_wrong_while_run_is_full_leaves_the_balancer(rig):
     with rig.editing() as fleet:
         fleet["timers"] |= QUICK_WATCHDOG
     rig.deploy()
-    replica = rig.replicas("gemma")[0]
     pid = rig.run("gaudi01", f"docker inspect -f '{{{{.State.Pid}}}}' {ENGINE}").stdout.strip()
+    faults = f"/proc/{pid}/root/tmp/standin-faults"  # `docker exec` needs room in /run.
     try:
         with planted(rig, filled("gaudi01", "/run")):
-            rig.run("gaudi01", f"echo miscount,miss-needle >/proc/{pid}/root/tmp/standin-faults")  # No `docker exec`.
+            rig.run("gaudi01", f"echo miscount,miss-needle >{faults}")
             wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the wrong replica to leave", timeout=20)
             assert f"gaudi01: the disk of /run, {RUN} is full" in problems(rig, "doctor")
             assert len(rig.up("laguna")) == 2
     finally:
-        rig.inject(replica)
+        rig.run("gaudi01", f": >{faults}", check=False)  # Its gate may have had it restarted by now.
     rig.await_up("gemma")
 
 
