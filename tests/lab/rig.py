@@ -235,7 +235,7 @@ class Rig:
         """Return the content of each JSON file on a host that matches a pattern."""
         found = []
         for path in self._glob(host, pattern):
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError, ValueError):  # A test may have damaged it.
                 found.append(json.loads(path.read_text()))
         return found
 

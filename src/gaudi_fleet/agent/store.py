@@ -28,11 +28,7 @@ class TooNew(HostError):
 
 
 def save(path: Path, value: object) -> None:
-    write(path, dump(value))
-
-
-def dump(value: object) -> bytes:
-    return json.dumps({"format": FORMAT, **codec.encode(value)}, indent=1).encode()
+    write(path, json.dumps({"format": FORMAT, **codec.encode(value)}, indent=1).encode())
 
 
 def load(kind: type[T], path: Path) -> T | None:

@@ -125,8 +125,13 @@ def test_a_hold_made_on_a_full_disk_outlasts_a_reboot_and_no_verdict_does(host, 
 
 
 def test_what_an_earlier_version_writes_counts_although_it_leaves_the_copies_alone(host):
-    store.save(paths.HOLDS, Holds())
-    assert host.survey().holds == ()
+    files = ReplicaFiles(SERVING)
+    verdict, passed = files.records[2].path, files.gate_state()
+    store.save(verdict, passed)
+    files.probe_again()
+    assert host.phases()[SERVING] is Phase.PROBING
+    store.save(verdict, passed)
+    assert (host.phases(), host.survey().damage) == (PHASES, ())
 
 
 def test_no_gate_is_open_if_no_copy_of_the_holds_can_be_read(host):

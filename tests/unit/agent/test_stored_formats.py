@@ -9,6 +9,9 @@ import json
 import pytest
 
 from gaudi_fleet.agent import codec, store
+from gaudi_fleet.agent.host.identity import Membership
+from gaudi_fleet.agent.host.mirror import Mirror
+from gaudi_fleet.agent.host.written import Written
 from gaudi_fleet.agent.model.firewall import FirewallRecord
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.job import Holder, JobState
@@ -63,6 +66,16 @@ def test_host_state_loads_whole(name, kind):
 def test_the_result_of_a_finished_job_loads_whole(name, kind):
     text = store.load(JobState, SAMPLES / f"{name}.json").value
     assert_whole(codec.loads(kind, text), text)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("fleet", Membership), ("written", Written)])
+def test_the_files_that_show_damage_load_whole(name, kind):
+    path = STORED / f"copies-1/{name}.json"
+    assert_whole(store.load(kind, path), path.read_text())
+
+
+def test_a_copy_of_a_record_loads(tmp_path):
+    assert Mirror(Holds, tmp_path / "missing", STORED / "copies-1/holds.json").read() == Holds()
 
 
 def test_the_lock_names_its_holder():

@@ -1,7 +1,7 @@
 """A record that is stored in several places, so that it outlasts a damaged file, and changes on a disk that is full.
 
-Each write names, by hash, what all the places held before it. So the newest content is known without a clock, even if a
-place could not be written, and an earlier version of the agent, which knows only the first place, is still heard.
+Each write names, by hash, the contents that it makes outdated. So the newest is known without a clock, even if a place
+could not be written, and an earlier version of the agent, which knows only the first place, is still heard.
 """
 
 from __future__ import annotations
@@ -54,18 +54,19 @@ class Mirror(Generic[T]):
 
         With `or_erase`, a place that keeps its old value is emptied, which works on a full disk too.
         """
-        supersedes = sorted(set(map(_hash, self._contents().values())))
-        content, errors = store.dump({**codec.encode(value), "supersedes": supersedes}), []
+        before, errors = self._contents(), dict[Path, OSError]()
         for place in self._places:
+            # An earlier version may write the same bytes to the file again, so those are named only if they stay.
+            outdated = {_hash(content) for each, content in before.items() if each != self.path or each in errors}
             try:
-                store.write(place, content)
+                store.save(place, {**codec.encode(value), "supersedes": sorted(outdated)})
             except OSError as error:
-                errors.append(error)
+                errors[place] = error
                 if or_erase:
                     with contextlib.suppress(OSError):
                         os.truncate(place, 0)
         if len(errors) == len(self._places):
-            raise errors[0]
+            raise errors[self.path]
 
     def delete(self) -> None:
         for place in reversed(self._places):
