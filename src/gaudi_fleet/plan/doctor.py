@@ -41,11 +41,11 @@ def fleet_results(
 def host_results(facts: HostFacts) -> Iterator[CheckResult]:
     """Run every check of the host's groups.
 
-    A held host is out of service on purpose, so its Gaudi checks only warn. A hold does not stop a balancer.
+    A held host is out of service on purpose, so its checks only warn.
     """
     topology, held = facts.observed.topology, facts.host in facts.observed.held_hosts
     members = {Group.GAUDI: topology.gaudi, Group.BALANCER: topology.balancers}
     for check in (check for check in CHECKS if facts.host in members[check.on]):
         for fault in dict.fromkeys(check.run(facts)):
-            warning = fault.warning or (held and check.on is Group.GAUDI)
+            warning = fault.warning or held
             yield CheckResult(check.name, facts.host, fault.what, fault.next_step, warning)

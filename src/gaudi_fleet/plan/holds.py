@@ -18,10 +18,12 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
         hold.replica or hold.host: (hold.host, hold.replica) for hold in observed.holds
     }
     known |= {existing.replica.name: existing.key for existing in observed.replicas}
-    known |= {host: (host, None) for host in observed.topology.gaudi}
+    known |= {host: (host, None) for host in (*observed.topology.gaudi, *observed.topology.balancers)}
     if name not in known:
         raise InputError(
-            Problem(name, "is neither a Gaudi host nor a replica", suggest(name, known, "see `gaudi-fleet status`"))
+            Problem(
+                name, "is not a Gaudi host, a balancer or a replica", suggest(name, known, "see `gaudi-fleet status`")
+            )
         )
     return known[name]
 
@@ -55,3 +57,13 @@ def check_floor(fleet: Fleet, observed: Observed, hold: Hold) -> None:
             problems.append(Problem(name, "this would take out its last serving replica", next_step))
     if problems:
         raise FleetError(problems)
+
+
+def check_return(observed: Observed, host: str) -> None:
+    """Refuse to end the hold on a running balancer that has missed a change, since clients would come back to it."""
+    balancer, deployed = observed.running_balancers.get(host), observed.ledger.deployed
+    if balancer is None or host in observed.topology.gaudi:
+        return
+    knows_all = all(existing.server in balancer.servers for existing in observed.replicas if existing.gate_open)
+    if not knows_all or (deployed and not str(balancer.loaded).startswith(deployed.front)):
+        raise FleetError(Problem(host, "has missed a change, so it stays held", "deploy, and then unhold it"))

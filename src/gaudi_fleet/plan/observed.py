@@ -127,10 +127,22 @@ class Observed:
         return self.hold_record.holds
 
     @cached_property
-    def routing_balancers(self) -> Mapping[str, Balancer]:
-        """The balancers whose view says what serves: those that answer us and have HAProxy running."""
+    def running_balancers(self) -> Mapping[str, Balancer]:
+        """The balancers that answer us and have HAProxy running."""
         found = {host: self.surveys[host].balancer for host in self.topology.balancers if host in self.surveys}
         return {host: balancer for host, balancer in found.items() if balancer and balancer.loaded}
+
+    @cached_property
+    def routing_balancers(self) -> Mapping[str, Balancer]:
+        """The balancers whose view says what serves. Held ones count only if clients have no other to go to."""
+        unheld = {host: each for host, each in self.running_balancers.items() if host not in self.held_hosts}
+        return unheld or self.running_balancers
+
+    @property
+    def balancers_to_configure(self) -> list[str]:
+        """The balancers that answer us. A held one is kept up to date while it runs, and is not started."""
+        stopped_on_purpose = self.held_hosts - self.running_balancers.keys()
+        return [host for host in self.topology.balancers if host in self.surveys and host not in stopped_on_purpose]
 
     @property
     def settled(self) -> bool:

@@ -155,7 +155,7 @@ def with_host_work(
     """
     surveys, topology = observed.surveys, observed.topology
     configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
-    balancers = [host for host in topology.balancers if host in surveys]
+    balancers = observed.balancers_to_configure
     faults = [problem for host in balancers for problem in check_balancer(fleet, observed, host)]
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
     record = Deployed(protections(fleet, credentials), configuration.front) if setup else None

@@ -34,12 +34,12 @@ def unreached(observed: Observed) -> Iterator[Problem]:
     topology, inventory = observed.topology, observed.topology.name
     if not (replicas := [existing for existing in observed.replicas if existing.gate_open]):
         return
-    # A silent balancer is reported as any other host is, unless it is held. Then this would go unsaid.
-    if topology.balancers and observed.held_hosts.intersection(observed.unreachable).issuperset(topology.balancers):
+    # A silent or stopped balancer is reported by itself, unless it is held. Then this would go unsaid.
+    if topology.balancers and observed.held_hosts.issuperset(topology.balancers) and not observed.running_balancers:
         yield Problem(", ".join(topology.balancers), "no balancer answers, so clients reach nothing", "repair one")
     for balancer in topology.balancers:
         found = observed.surveys[balancer].balancer if balancer in observed.surveys else None
-        if found and found.loaded is None:
+        if found and found.loaded is None and balancer not in observed.held_hosts:
             yield Problem(balancer, "HAProxy is not running", f"read `systemctl status {BALANCER_UNIT}` there")
         missed: dict[str, list[str]] = {}
         for existing in replicas:

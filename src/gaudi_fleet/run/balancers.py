@@ -51,14 +51,13 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
             surveys[host], balancer=link.call(host_balancer.survey), files=link.call(systemd.digests)
         )
 
-    outdated = [
-        host for host in run.topology.balancers if host in surveys and balancer_is_stale(surveys[host], configuration)
-    ]
+    outdated = [host for host in run.observed.balancers_to_configure if balancer_is_stale(surveys[host], configuration)]
     _, errors = run.hosts.each([host for host in outdated if host not in run.excluded], apply)
     run.update(replace(run.observed, surveys=surveys))
     for host, error in errors.items():
         run.fail(error.problems, host)
-    return [host for host in running(run) if host in errors or (host in outdated and host in run.excluded)]
+    relied_on = run.observed.routing_balancers
+    return [host for host in relied_on if host in errors or (host in outdated and host in run.excluded)]
 
 
 def _new_gates(run: Run, wanted: Sequence[Placed], current: Balancer) -> tuple[Gate, ...]:
@@ -71,18 +70,6 @@ def _new_gates(run: Run, wanted: Sequence[Placed], current: Balancer) -> tuple[G
     )
 
 
-def running(run: Run) -> list[str]:
-    """List the balancers that answer us and have HAProxy running."""
-    surveys = run.observed.surveys
-    return [
-        host
-        for host in run.topology.balancers
-        if host in surveys and (found := surveys[host].balancer) and found.loaded
-    ]
-
-
 def knows(run: Run, existing: ObservedReplica) -> bool:
     """Whether every running balancer has this replica in its configuration."""
-    return all(
-        existing.server in each.servers for host in running(run) if (each := run.observed.surveys[host].balancer)
-    )
+    return all(existing.server in each.servers for each in run.observed.running_balancers.values())

@@ -1,4 +1,4 @@
-"""Carries out `hold` and `unhold`: takes replicas out of traffic and deploys, and puts them back once probed."""
+"""Carries out `hold` and `unhold`: takes replicas and balancers out of service, and puts them back."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gaudi_fleet.plan import holds
 from gaudi_fleet.plan.host_files import missing_holds
 from gaudi_fleet.plan.merge import merge_holds
 from gaudi_fleet.plan.observed import ObservedReplica
-from gaudi_fleet.run import balancers, ledger, planning
+from gaudi_fleet.run import balancer_hold, balancers, ledger, planning
 from gaudi_fleet.run.agent import put_agent
 from gaudi_fleet.run.replicas import admit, for_each
 from gaudi_fleet.run.state import Run
@@ -34,6 +34,10 @@ def hold(run: Run, name: str, reason: str) -> None:
         if not survey.holds_last:
             balancers.configure(run, pending=())
         run.fail(for_each(run, covered, partial(_drain, run)))
+        if new.replica is None:
+            balancer_hold.drain(run, new.host)
+    elif new.host not in run.topology.gaudi and not covered:
+        run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and it learns of it at the next run")
     else:
         balancers.configure(run, pending=())
         run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and the balancers leave it out")
@@ -52,12 +56,15 @@ def unhold(run: Run, name: str) -> None:
     old = ending[0]
     if old.host in run.observed.unreachable:
         raise FleetError(Problem(old.host, run.observed.unreachable[old.host], "it stays held until it can be probed"))
+    holds.check_return(run.observed, old.host)
     run.changes.append(f"{name}: no longer held")
     change_holds(run, old.host, ended=ending)
     if any(not balancers.knows(run, existing) for existing in holds.covered(run.observed, old)):
         balancers.configure(run, pending=())
     released = [existing for existing in holds.covered(run.observed, old) if existing.hold is None]
     run.fail(for_each(run, released, partial(_readmit, run)))
+    if name in run.topology.balancers and name not in run.observed.running_balancers:
+        run.warn(f"HAProxy is not running on {name}; a deploy starts it")
     _finish(run, f"{name} is no longer held")
 
 

@@ -15,7 +15,7 @@ from ..model.file import File, digest
 from ..model.protection import FINGERPRINT_LENGTH
 from ..model.survey import Balancer
 from ..rpc.calls import change, query
-from . import access_log_units, haproxy_admin, network, reader, replica_files, systemd, written
+from . import access_log_units, balancer_hold, haproxy_admin, network, reader, replica_files, systemd, written
 
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map", "*.lua", paths.READER_CONFIG.name)
@@ -98,6 +98,7 @@ def save_state() -> None:
     try:
         store.write(paths.EJECTED_MAP, "".join(f"{name} {reason}\n" for name, reason in ejected.items()).encode())
         store.write(SERVER_STATE, states or NO_STATE)
+        balancer_hold.mark()
     except OSError:
         if states:  # A start has no states to lose, and must succeed on a full disk too.
             raise

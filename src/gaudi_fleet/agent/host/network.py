@@ -31,9 +31,10 @@ class TcpTable:
     def __init__(self) -> None:
         text = "".join(table.read_text() for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if table.exists())
         # A row has its number, the local address and port, the remote address, and the state.
-        rows = re.findall(rf"\n *\d+: \w+:(\w+) \S+ ({ESTABLISHED}|{SYN_RECEIVED}|{LISTENING}) ", text)
-        self.listening = {int(port, 16) for port, state in rows if state == LISTENING}
-        self.connections = Counter(int(port, 16) for port, state in rows if state != LISTENING)
+        rows = re.findall(rf"\n *\d+: \w+:(\w+) (\S+) ({ESTABLISHED}|{SYN_RECEIVED}|{LISTENING}) ", text)
+        self.listening = {int(port, 16) for port, _, state in rows if state == LISTENING}
+        self.peers = [(int(port, 16), peer) for port, peer, state in rows if state != LISTENING]
+        self.connections = Counter(port for port, _ in self.peers)
 
 
 def connections() -> Counter[int]:

@@ -1,4 +1,4 @@
-"""Applies holds. A hold closes a replica's gate, and leaves its engine running.
+"""Applies holds. A hold closes a replica's gate, and leaves its engine running. On a balancer, it fails /health.
 
 None of this is a job, because a job needs room under /run, and a hold must work on a host that has none.
 """
@@ -6,7 +6,7 @@ None of this is a job, because a job needs room under /run, and a hold must work
 from __future__ import annotations
 
 from .. import drain, paths
-from ..host import replica_files
+from ..host import balancer_hold, replica_files
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Holds
 from ..rpc.calls import change, query
@@ -23,6 +23,7 @@ def put(wanted: Holds) -> bool:
         if any(hold.covers(files.name) for hold in before) and not any(hold.covers(files.name) for hold in holds):
             files.probe_again()  # This comes before the save, so that the gate cannot open in between.
     replica_files.holds_record().save(wanted)
+    balancer_hold.mark()
     return replica_files.holds_last()
 
 

@@ -20,7 +20,10 @@ from gaudi_fleet.run.state import Run, RunKind
 @click.option("--owner", help="Who holds it. By default, your user and machine.")
 @json_option
 def command(inventory: str, name: str, reason: str, owner: str | None, as_json: bool) -> None:
-    """Drain a replica or a host, and keep it out of traffic and deploys. Its engines go on running."""
+    """Drain a replica or a host, and keep it out of traffic and deploys. Its engines go on running.
+
+    On a balancer, /health fails, so that whatever stands in front moves away, and its streams finish.
+    """
     with connect(inventory) as hosts:
         run = Run(hosts, Display(stderr=as_json), RunKind.HOLD, name)
         run.owner = owner or run.owner
