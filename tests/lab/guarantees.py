@@ -8,6 +8,8 @@ GUARANTEES = {
         "test_routing.py::test_a_slow_upload_across_a_reload_succeeds_and_reaches_no_closed_gate",
     ),
     "No cut streams": (
+        "test_front_door.py::test_an_upgrade_under_load_through_the_endpoint_loses_no_request",
+        "test_front_door.py::test_keys_limits_aliases_and_names_change_with_no_restart_and_no_cut_stream",
         "test_admission.py::test_a_restart_and_a_reboot_by_hand_lose_no_request",
         "test_admission.py::test_a_disturbance_that_leaves_the_engine_alive_cuts_no_stream",
         "test_rollout.py::test_a_stream_that_outlasts_the_drain_timeout_is_reported",

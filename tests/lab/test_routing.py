@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import re
+import shlex
 import time
 import uuid
 
@@ -107,3 +109,33 @@ def test_least_busy_routing_reads_no_body(rig):
     rig.deploy()
     assert {answer(*begin(rig, OPENINGS["plain"]("Hello"))) for _ in range(6)} == {("gaudi01", None), ("gaudi02", None)}
     assert rig.containers() == containers
+
+
+@pytest.mark.full
+def test_a_pulled_cable_ends_the_requests_of_a_host_and_of_a_client(rig):
+    """The depot plays the client that vanishes. Every answer here would take two minutes."""
+    endless = {"max_tokens": 6000, "ignore_eos": True}
+    (gemma,) = (replica for replica in rig.replicas("gemma") if replica.host == "gaudi01")
+
+    def running():
+        page = rig.run("gaudi01", f"curl -sf localhost:{gemma.port}/metrics").stdout
+        return float(re.search(r"^vllm:num_requests_running\S* (\S+)", page, re.MULTILINE)[1])
+
+    here, there = (opening_at_home_on(rig, host) for host in ("gaudi01", "gaudi02"))
+    url = f"http://{rig.lab.hosts['lb1'].address}:8001/v1/chat/completions"
+    for streamed in (False, True):
+        body = json.dumps({"model": GEMMA, "messages": here, "stream": streamed, **endless})
+        rig.run("depot", shlex.join(["systemd-run", "curl", "-so/dev/null", "-m100", url, "-d", body]))
+    whole, _ = begin(rig, there, **endless)
+    response = begin(rig, there, stream=True, **endless)[0].getresponse()
+    wait_for(lambda: running() == 2, "the depot's requests")
+
+    rig.lab.cut("gaudi02")
+    rig.lab.cut("depot")
+    pulled = time.monotonic()
+    with pytest.raises(http.client.IncompleteRead):
+        response.read()
+    assert whole.getresponse().status == 502
+    print(f"the host's clients had their errors after {time.monotonic() - pulled:.0f} s")
+    wait_for(lambda: running() == 0, "the vanished client's requests to end", pulled + 60 - time.monotonic())
+    print(f"the client's requests had ended after {time.monotonic() - pulled:.0f} s")

@@ -23,6 +23,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 SECRETS = {"everyday": "secret-for-every-day", "single": "secret-for-one-at-a-time"}
 LIMITS = {"everyday": {}, "single": {"concurrent": 1}}
 KEYS = {name: {"sha256": hashlib.sha256(SECRETS[name].encode()).hexdigest(), **LIMITS[name]} for name in SECRETS}
+# The recipe of the stand-in's embedding model.
+EMBEDDER = {"meta": {"tasks": ["embedding"]}, "model": {"model_id": "example/tiny-embedder"}}
+EMBEDDER["gaudi"] = {"cards": {"total": 1}, "serve_args": ["--runner=pooling"]}
 HELLO = [{"role": "user", "content": "Say hello."}]
 WEATHER = [{"role": "user", "content": "What is the weather in Paris?"}]
 CITY = {"type": "object", "properties": {"city": {"type": "string", "enum": ["Paris"]}}, "required": ["city"]}

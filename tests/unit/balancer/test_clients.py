@@ -13,14 +13,12 @@ import pytest
 from gaudi_fleet.render.launch import FRONT_DOOR_ENV
 from support import standin
 from support.balancer import balancer, in_background
-from support.clients import KEYS, SECRETS, Clients, self_signed
+from support.clients import EMBEDDER, KEYS, SECRETS, Clients, self_signed
 from support.spec_project import GEMMA
 from support.standin import free_port, until
 
 pytestmark = pytest.mark.full
 
-EMBEDDER = {"meta": {"tasks": ["embedding"]}, "model": {"model_id": "example/tiny-embedder"}}
-EMBEDDER["gaudi"] = {"cards": {"total": 1}, "serve_args": ["--runner=pooling"]}
 # Chromium gets no name resolved, so nothing that it does by itself leaves this machine.
 CHROMIUM_FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
