@@ -48,7 +48,7 @@ def plan_prune(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequenc
     What one host needs is kept on all, because a rollback looks for its release wherever the service has run.
     """
     needs, keep_shared = needed_artifacts(fleet, observed), ""
-    skipped = {host: why for host in artifacts if (why := _why_skipped(host, observed))}
+    skipped = {host: why for host in artifacts if (why := _why_skipped(host, observed, needs))}
     notes = [f"{host} is left alone: {why}" for host, why in skipped.items()]
     if fleet.weights.shared and (keep_shared := next(_reasons_to_keep_shared_weights(observed, needs), "")):
         notes.append(f"the shared weights are left alone: {keep_shared}")
@@ -101,10 +101,13 @@ def _in_store(item: Artifact, fleet: Fleet) -> bool:
     return PurePosixPath(item.name).is_relative_to(fleet.weights.path)
 
 
-def _why_skipped(host: str, observed: Observed) -> str:
+def _why_skipped(host: str, observed: Observed, needs: NeededArtifacts) -> str:
     """Return why nothing may be removed from a host, or an empty string."""
     if host in observed.held_hosts:
         return "it is held"
+    for replica in (status.replica for status in observed.surveys[host].replicas):
+        if replica.current.release in needs.unknown:
+            return f"a damaged file hides which weights and image {replica.name} uses; a deploy mends that"
     jobs = observed.surveys[host].jobs
     return f"{jobs[0].name} of an earlier run is still going" if jobs else ""
 

@@ -103,3 +103,10 @@ def test_shared_weights_stay_while_an_unreachable_host_may_use_them(holds, recor
     found, notes = removed(fleet, observe(g1=here, g2=gaudi(replica(fleet, 1, theirs)), down=["g2"], holds=holds))
     assert found == {"g1": items(old)[1:3] if doubt else items(old)}
     assert doubt in notes
+
+
+def test_nothing_is_removed_from_under_a_replica_whose_release_cannot_be_read():
+    fleet = fleet_of()
+    running = older(fleet, "1")
+    found = plan_prune(fleet, observe(g1=gaudi(replica(fleet, 1, running), releases=())), {"g1": items(running)})
+    assert (found.items, "a deploy mends that" in found.notes[0]) == ({}, True)

@@ -1,7 +1,6 @@
 """Finds the files of ours that are damaged on this host, and mends those that the host can mend by itself.
 
-Every kind of file is listed in `_findings`, beside its repair. A new kind needs a line there, and a row in the table of
-docs/damage.md.
+Every kind of file is listed in `_findings`, beside its repair. docs/damage.md says what its loss does.
 """
 
 from __future__ import annotations
@@ -18,10 +17,23 @@ from ..model.firewall import FirewallRecord
 from ..model.image import Contents
 from ..model.job import JobState
 from ..model.ledger import Ledger
+from ..model.reference import ExpectationHead
 from ..model.replica import Receipt, Replica
 from ..model.swap import SwapOrder
 from ..rpc.calls import change
-from . import blueprints, identity, images, ledger, network, releases, replica_files, systemd, weights, written
+from . import (
+    blueprints,
+    identity,
+    images,
+    ledger,
+    network,
+    references,
+    releases,
+    replica_files,
+    systemd,
+    weights,
+    written,
+)
 from .replica_files import ReplicaFiles
 
 STORE_SECONDS = 1  # The weights may be on a network file system that hangs, and `status` must still answer.
@@ -69,6 +81,7 @@ def _findings(replicas: Sequence[Replica], has_ledger: bool) -> Iterator[Finding
     if not has_ledger:
         yield from _repaired_by(ledger.set_aside, _unreadable(Ledger, [paths.LEDGER]))
     yield from _dispensable(Blueprint, blueprints.cut_short())
+    yield from _dispensable(ExpectationHead, references.FOLDER.glob("*/*.json"))
     yield from _dispensable(SwapOrder, paths.SWAPS.glob("*.json"))
     yield from _dispensable(JobState, paths.JOBS.glob("*.json"))
     yield from _dispensable(Contents, paths.IMAGES.glob("*.json"))
