@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from typing import ParamSpec, TypeVar
 
 import gevent
@@ -59,7 +58,8 @@ class HeldReplica:
 def held_replica(connect: Connect, name: str, timeout: float) -> Iterator[tuple[BenchTarget, Send]]:
     """Hold the replica, and yield its description and a function that sends it a round."""
     with held(connect, name, RunKind.BENCH) as found:
-        yield found.target, partial(found.call, timeout + ROUND_MARGIN, load.on_replica, found.existing.replica.slot)
+        slot = found.existing.replica.slot
+        yield found.target, lambda asked: found.call(timeout + ROUND_MARGIN, load.on_replica, slot, asked)
 
 
 @contextlib.contextmanager

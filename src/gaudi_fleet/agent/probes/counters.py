@@ -11,7 +11,10 @@ from .http import Transport
 REPLY_SECONDS = 5
 SENTENCE = "The capital of France is"
 # The smallest request that makes an engine take a step. It serves one of these routes, and refuses the other.
-SMALLEST_REQUESTS = {"/v1/completions": {"prompt": SENTENCE, "max_tokens": 1}, "/v1/embeddings": {"input": SENTENCE}}
+SMALLEST_REQUESTS: dict[str, dict[str, object]] = {
+    "/v1/completions": {"prompt": SENTENCE, "max_tokens": 1},
+    "/v1/embeddings": {"input": SENTENCE},
+}
 
 
 @dataclass(frozen=True)
