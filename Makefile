@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+LITELLM := .cache/litellm
 PACKAGES := debian-archive-keyring gnupg haproxy iproute2 mmdebstrap openssh-client
 # The lab tests spend much of their time waiting, so the targets that need no lab run beside them, one after another.
 BESIDE_THE_LAB := --jobs 2 --keep-going --output-sync test-lab
@@ -39,6 +40,7 @@ test-full: install packages
 	$(MAKE) --jobs 1 --keep-going test-long test-two-labs test-debian-13
 
 test-long: install packages
+	$(MAKE) packages PACKAGES=chromium
 	$(MAKE) $(BESIDE_THE_LAB) test-unit PYTEST_ARGS='-m "full and not two_labs"'
 
 test-two-labs: install packages
@@ -63,9 +65,15 @@ demo: install packages
 	PYTHONPATH=tests $(BIN)/python -m lab.demo
 
 # Wants a machine with nothing else to do. docs/performance.md has the figures.
-bench: install packages
+bench: install packages $(LITELLM)/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
-	set -e; for name in plan_scale count_tokens usage_history serving unchanged rollout bench_streams; do PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in plan_scale count_tokens usage_history serving unchanged rollout bench_streams front_door; do PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py; done
+
+# The gateway that benchmarks/front_door.py compares with. Its many dependencies stay out of our environment.
+$(LITELLM)/installed:
+	$(PYTHON) -m venv $(LITELLM)
+	$(LITELLM)/bin/pip install --quiet --disable-pip-version-check 'litellm[proxy]==1.108.22'
+	touch $@
 
 install: $(VENV)/installed
 
