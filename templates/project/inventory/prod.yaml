@@ -10,12 +10,20 @@ images:
 # weights: {token: {env: HF_TOKEN}}
 # tls: {certificate: certs/llm.pem}
 
+# Every model answers at this port of every balancer. A request's `model` is the model's id or the service's name.
+endpoint:
+  port: 8000
+  # aliases: {default: [gemma]}
+  # cors: ["https://chat.example.com"]
+
+# With no keys, anybody who reaches a balancer may use the fleet. `gaudi-fleet key new NAME` makes one.
+# keys: {search: {secret: {env: SEARCH_KEY}, services: [gemma], requests_per_minute: 600, concurrent: 8}}
+
 services:
   gemma:
     recipe: google/gemma-4-31B-it  # see `gaudi-fleet recipe list`; yours go in recipes/<org>/<model>/recipe.yaml
     image: v0.26.0                 # change this line to upgrade
     replicas: 2                    # change this line to scale; with two, an upgrade needs no downtime
-    port: 8001                     # on every balancer
-    # api_keys: [{env: GEMMA_KEY}]
+    # api_keys: [{env: GEMMA_KEY}]  # keys with no name, for this service alone
     # served_names: [gemma]
     # args: [--max-num-seqs, 8]

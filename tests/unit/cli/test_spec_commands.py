@@ -41,8 +41,10 @@ def test_a_new_project_loads_once_its_digest_is_filled_in(run):
     assert Path("new/deploy.py").read_bytes() == (REPOSITORY / "templates/project/deploy.py").read_bytes()
     text = Path("new/inventory/prod.yaml").read_text().replace("DIGEST", "0" * 64)
     assert list(load(text).services) == ["gemma"]
+    assert load(text).ports == {8000: None}
     write("certs/llm.pem", "x")
-    assert load(re.sub(r"# (\w+: [\[{])", r"\1", text)).services["gemma"].api_keys
+    uncommented = load(re.sub(r"# (\w+: [\[{])", r"\1", text))
+    assert all((uncommented.services["gemma"].api_keys, uncommented.keys, uncommented.endpoint.aliases))
 
 
 def test_init_overwrites_nothing_and_writes_no_half(run):
@@ -110,7 +112,11 @@ def test_recipe_check_notes_dead_variables_and_refuses_a_wrong_version(run):
     assert run("recipe show laguna", 2) == f"no recipe laguna; did you mean {LAGUNA}?\n"
 
 
-@pytest.mark.parametrize("text", examples("fleet-file.md"), ids=lambda text: text.split("\n")[0])
+@pytest.mark.parametrize(
+    "text",
+    [text for page in ("fleet-file.md", "endpoint.md", "../README.md") for text in examples(page)],
+    ids=lambda text: text.split("\n")[0],
+)
 def test_the_fleet_files_in_the_docs_load_and_fit_the_schema(text):
     write("inventory/certs/llm.pem", "x")
     text = text.replace("DIGEST", "0" * 64)
