@@ -14,6 +14,7 @@ from gaudi_fleet.qualify import host, report
 from gaudi_fleet.qualify.model import Finding, Grade, Report
 from support.ops_fleet import fleet_of, replica
 from support.simulated import CARDS
+from support.spec_project import in_project  # noqa: F401
 
 PROBABILITIES = {"a": 0.5, "b": 0.25, "c": 0.15, "d": 0.09, "e": 0.01}
 

@@ -10,6 +10,7 @@ from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.cli import top_view
 from gaudi_fleet.report.top import Figures, Snapshot, fleet_top
 from support.ops_fleet import fleet_of, replica
+from support.spec_project import in_project  # noqa: F401
 
 CARDS = tuple(SmiRow(module=n, used_mib=1024, total_mib=98304, celsius=40 + n) for n in range(8))
 
