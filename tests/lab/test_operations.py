@@ -104,6 +104,7 @@ def test_each_alert_fires_on_its_symptom_and_a_hold_is_none(rig, tmp_path):
         ("GaudiGateSilent", {f'up{{{ours},role="gate"}}': "0x30"}),
         ("GaudiReplicaOut", {**closed, f'gaudi_gate_phase{{{gate},phase="held"}}': "0x30"}),
         ("GaudiReplicaFailedProbes", {f'gaudi_gate_phase{{{gate},phase="failed"}}': "1x30"}),
+        ("GaudiReplicaEjected", {f'haproxy_server_status{{{ours},state="NOLB"}}': "0x26 1 0x3"}),
         ("GaudiReplicaRestarting", {f"gaudi_gate_restarts_total{{{gate}}}": "0x10 1x10 2x10"}),
         ("GaudiReplicaStalled", {f"gaudi_gate_stalls_total{{{gate}}}": "0x20 1x10"}),
         ("GaudiQueueSlow", {f"{queued}_sum{{{gate}}}": "0+600x30", f"{queued}_count{{{gate}}}": "0+100x30"}),

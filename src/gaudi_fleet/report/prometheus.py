@@ -116,6 +116,12 @@ def _fleet_rules(fleet: Fleet) -> Iterator[dict[str, Any]]:
         summary=f"{REPLICA} gave wrong answers, and gets no traffic",
     )
     yield _alert(
+        "GaudiReplicaEjected",
+        f'max_over_time(haproxy_server_status{{{selector},state="NOLB"}}[5m]) == 1',
+        wait=0,
+        summary="{{ $labels.host }} has ejected {{ $labels.server }}, which fails requests that its siblings do not",
+    )
+    yield _alert(
         "GaudiReplicaRestarting",
         f"increase(gaudi_gate_restarts_total{{{selector}}}[1h]) > 1.5",
         wait=0,
