@@ -21,6 +21,7 @@ from unittest import mock
 import yaml
 
 from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.host.haproxy import states_to_load
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.run.secrets import Secrets
@@ -103,7 +104,7 @@ class Balancer:
 
     def reload(self):
         worker = self.worker
-        (self.folder / "server-state").write_text(self._ask("show servers state"))
+        (self.folder / "server-state").write_text(states_to_load(self._ask("show servers state")))
         self.processes["haproxy.cfg"].send_signal(signal.SIGUSR2)
         until(lambda: self.worker not in (worker, None))
 
@@ -181,7 +182,7 @@ class Balancer:
         return re.sub(r" (user|group) haproxy", "", text).replace("bind :", "bind 127.0.0.1:")
 
     def _start(self, name):
-        for state, text in {"server-state": "1\n", "ejected.map": "", "trials.map": ""}.items():
+        for state, text in {"server-state": "1\n", "ejected.map": "", "audits.map": ""}.items():
             (self.folder / state).write_text(text)
         command = [self.program, "-f", self.folder / name]
         checked = subprocess.run([*command, "-c"], capture_output=True, text=True)

@@ -42,13 +42,13 @@ class Ejector:
 
         ejected = {name: reason for each in orders.values() for name, reason in each.ejected.items()}
         haproxy_admin.write_map(paths.EJECTED_MAP, ejected)
-        haproxy_admin.write_map(paths.TRIALS_MAP, _trials(orders))
+        haproxy_admin.write_map(paths.AUDITS_MAP, _audits(orders))
         for name in sorted(ejected.keys() ^ before.keys()):
             print(f"{name} is ejected: {ejected[name]}" if name in ejected else f"{name} is let back", flush=True)
 
 
-def _trials(orders: Mapping[str, Orders]) -> dict[str, str]:
-    """Return the map of trials. The number of lots comes after the lots, so that HAProxy draws none that is missing."""
+def _audits(orders: Mapping[str, Orders]) -> dict[str, str]:
+    """Return the map of audits. The number of lots comes after the lots, so that HAProxy draws none that is missing."""
     entries: dict[str, str] = {}
     for service, each in orders.items():
         entries |= {f"{service}/{lot}": name for lot, name in enumerate(each.dealt_among)}

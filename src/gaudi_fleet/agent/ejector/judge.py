@@ -1,7 +1,7 @@
 """Decides which of a service's replicas a balancer ejects, and when it lets them back. Nothing here does I/O.
 
 Failures alone prove nothing. Affinity sends all of one client's bad requests to one replica, and so does least-busy
-routing, since failing is quick. So a replica that fails many is only a suspect, and gets a trial: the requests that
+routing, since failing is quick. So a replica that fails many is only a suspect, and gets an audit: the requests that
 would have been its own are dealt at random among all replicas. Bad requests then fail everywhere, and nobody is
 ejected. If the failures stay with the suspect, they are its own.
 """
@@ -15,11 +15,11 @@ from ..model.traffic import Answers, Route, Server
 
 MEMORY = 50  # A replica's share of failures is a moving average over about this many requests.
 SUSPICIOUS_SHARE = 0.1
-# A trial ejects a replica that has failed this many requests, and `MARGIN` more for each that a sibling has failed. Of
-# two replicas, chance deals the first 12 bad requests to the suspect in one trial of 4,096.
+# An audit ejects a replica that has failed this many requests, and `MARGIN` more for each that a sibling has failed. Of
+# two replicas, chance deals the first 12 bad requests to the suspect in one audit of 4,096.
 FAILURES_TO_EJECT, MARGIN = 12, 4
 SIBLING_FAILURES_TO_ACQUIT = 3
-QUIET_SECONDS = 30  # A trial or an ejection ends after this long with no failure.
+QUIET_SECONDS = 30  # An audit or an ejection ends after this long with no failure.
 REST_FACTOR, SHORTEST_REST, LONGEST_REST = 10, 10, 300
 PAUSE_SECONDS = 10  # After a failure, an ejected replica gets no request for this long.
 PASSES_TO_RETURN, TESTS_AT_ONCE = 10, 3
@@ -36,7 +36,7 @@ class Orders:
 
 
 @dataclass
-class _Trial:
+class _Audit:
     last_failure: float
     suspects: tuple[str, ...]
     answers: dict[str, Answers] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class _Trial:
 class _Rest:
     """The time after an acquittal in which a replica is not tried again.
 
-    Bad requests may go on for days, and each trial costs the suspect's conversations their cache. A rest is measured in
+    Bad requests may go on for days, and each audit costs the suspect's conversations their cache. A rest is measured in
     failures, so that it ends soon if the replica breaks.
     """
 
@@ -76,7 +76,7 @@ class Judge:
         self._counted: dict[str, Answers] = {}
         self._shares: dict[str, float] = {}
         self._rests: dict[str, _Rest] = {}
-        self._trial: _Trial | None = None
+        self._audit: _Audit | None = None
 
     def decide(self, now: float, servers: Mapping[str, Server]) -> Orders:
         """Take in a new reading of the service's servers, and return the orders that now hold."""
@@ -89,10 +89,10 @@ class Judge:
         self._rests = {name: each for name, each in self._rests.items() if each.goes_on(now, new.get(name, Answers()))}
 
         self._review_ejections(now, new, servers)
-        if self._trial:
-            self._go_on_with(self._trial, now, new, servers)
+        if self._audit:
+            self._go_on_with(self._audit, now, new, servers)
         elif suspects := tuple(filter(self._is_suspect, self._in_traffic)):
-            self._trial = _Trial(now, suspects)
+            self._audit = _Audit(now, suspects)
         due = (
             name
             for name, each in sorted(self._ejected.items(), key=lambda item: item[1].passes)
@@ -100,8 +100,8 @@ class Judge:
         )
         return Orders(
             ejected={name: each.reason for name, each in self._ejected.items()},
-            suspects=self._trial.suspects if self._trial else (),
-            dealt_among=self._in_traffic if self._trial else (),
+            suspects=self._audit.suspects if self._audit else (),
+            dealt_among=self._in_traffic if self._audit else (),
             tested=next(due, None),
         )
 
@@ -121,30 +121,30 @@ class Judge:
             return False
         return share >= 2 * self._siblings_share(name)
 
-    def _go_on_with(self, trial: _Trial, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
-        if trial.excused is None:  # This reading still has requests from before the dealing.
-            trial.excused = {name: each.in_flight for name, each in servers.items()}
+    def _go_on_with(self, audit: _Audit, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
+        if audit.excused is None:  # This reading still has requests from before the dealing.
+            audit.excused = {name: each.in_flight for name, each in servers.items()}
             return
-        trial.answers = {name: trial.answers.get(name, Answers()) + new[name] for name in self._shares}
-        if any(new[name].failed for name in trial.suspects if name in new):
-            trial.last_failure = now
-        trial.suspects = tuple(name for name in trial.suspects if not self._settle(name, trial, now))
-        if not trial.suspects:  # The failures that it has dealt around must not make suspects of the others.
-            self._trial, self._shares = None, dict.fromkeys(self._shares, 0)
+        audit.answers = {name: audit.answers.get(name, Answers()) + new[name] for name in self._shares}
+        if any(new[name].failed for name in audit.suspects if name in new):
+            audit.last_failure = now
+        audit.suspects = tuple(name for name in audit.suspects if not self._settle(name, audit, now))
+        if not audit.suspects:  # The failures that it has dealt around must not make suspects of the others.
+            self._audit, self._shares = None, dict.fromkeys(self._shares, 0)
 
-    def _settle(self, name: str, trial: _Trial, now: float) -> bool:
-        """Eject or acquit a suspect if the trial has shown enough, and return whether it has."""
-        if name not in self._shares or not (siblings := [trial.answers[other] for other in self._siblings(name)]):
+    def _settle(self, name: str, audit: _Audit, now: float) -> bool:
+        """Eject or acquit a suspect if the audit has shown enough, and return whether it has."""
+        if name not in self._shares or not (siblings := [audit.answers[other] for other in self._siblings(name)]):
             return True
-        own, usual = trial.answers[name], int(_among_the_best(each.failed for each in siblings))
-        failed = own.failed - (trial.excused or {}).get(name, 0)
+        own, usual = audit.answers[name], int(_among_the_best(each.failed for each in siblings))
+        failed = own.failed - (audit.excused or {}).get(name, 0)
         guilty = failed >= FAILURES_TO_EJECT + MARGIN * usual and any(each.good for each in siblings)
         # Half of the replicas stay in, unless they fail most requests: the rest could not take the load.
         if guilty and (len(self._ejected) < len(siblings) or own.failed >= own.good):
             self._ejected[name] = _Ejection(_reason(own, usual), now + PAUSE_SECONDS)
         elif guilty or (usual >= SIBLING_FAILURES_TO_ACQUIT and failed < MARGIN * usual):
-            self._rests[name] = _Rest(now, REST_FACTOR * sum(each.failed for each in trial.answers.values()))
-        elif own.good * SUSPICIOUS_SHARE / 2 < own.failed + 1 and now - trial.last_failure < QUIET_SECONDS:
+            self._rests[name] = _Rest(now, REST_FACTOR * sum(each.failed for each in audit.answers.values()))
+        elif own.good * SUSPICIOUS_SHARE / 2 < own.failed + 1 and now - audit.last_failure < QUIET_SECONDS:
             return False
         return True
 

@@ -20,6 +20,8 @@ from . import access_log_units, balancer_hold, haproxy_admin, network, reader, r
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map", "*.lua", paths.READER_CONFIG.name)
 NO_STATE = b"1\n"  # A state file with only its format version.
+SERVER_NAME, OPERATIONAL_STATE, ADMIN_STATE = 3, 5, 6  # Columns of that file.
+STOPPED, FORCED_MAINTENANCE = "0", 1
 
 
 @query
@@ -90,7 +92,7 @@ def save_state() -> None:
     Before a start no HAProxy answers, and all servers begin as down. A reload is refused if one of HAProxy's files is
     damaged or the states cannot be saved, so that it goes on as it is.
     """
-    states = haproxy_admin.command("show servers state").encode()
+    states = states_to_load(haproxy_admin.command("show servers state")).encode()
     for each in written.damage() if states else ():
         if Path(each.path).parent == paths.CONFIG and each.path != str(paths.FIREWALL_RULES):
             raise HostError(f"{each}; a deploy mends it")
@@ -102,6 +104,19 @@ def save_state() -> None:
     except OSError:
         if states:  # A start has no states to lose, and must succeed on a full disk too.
             raise
+
+
+def states_to_load(states: str) -> str:
+    """Return the reply to `show servers state`, with each replica that is down put into maintenance.
+
+    Every server is `disabled` in the configuration. HAProxy lifts that for all that were not in maintenance, and takes
+    them to be up until a check fails. Behind a frozen gate, there may by then be an engine that has not been probed.
+    """
+    rows = [line.split(" ") for line in states.split("\n")]
+    for row in rows:
+        if len(row) > ADMIN_STATE and ":" in row[SERVER_NAME] and row[OPERATIONAL_STATE] == STOPPED:
+            row[ADMIN_STATE] = str(int(row[ADMIN_STATE]) | FORCED_MAINTENANCE)
+    return "\n".join(map(" ".join, rows))
 
 
 def _with_content(file: File) -> File:
@@ -130,7 +145,7 @@ def _validate(files: tuple[File, ...]) -> None:
     import tempfile
 
     paths.BALANCER_RUN.mkdir(exist_ok=True)
-    for path in (paths.EJECTED_MAP, paths.TRIALS_MAP):
+    for path in (paths.EJECTED_MAP, paths.AUDITS_MAP):
         path.touch()
     with tempfile.TemporaryDirectory(dir=paths.RUN) as folder:
         for file in files:

@@ -17,7 +17,7 @@ class Service:
         self.counts = dict.fromkeys("abcdefghijklmnopqrstuvwxyz"[:replicas], Answers())
         self.failing, self.kind, self.closed, self.in_flight = failing, "status_5xx", set(), {}
         self.random, self.now, self.judge, self.orders = random.Random(seed), 0, Judge(0, {}), Orders()
-        self.ever_ejected, self.ticks_on_trial = set(), 0
+        self.ever_ejected, self.ticks_under_audit = set(), 0
 
     def run(self, seconds, good=10, bad=0, bad_home=None):
         """Send these numbers of requests a tick, and return the share of the good ones that failed."""
@@ -42,7 +42,7 @@ class Service:
         }
         self.orders = self.judge.decide(self.now, servers)
         self.ever_ejected |= set(self.orders.ejected)
-        self.ticks_on_trial += bool(self.orders.suspects)
+        self.ticks_under_audit += bool(self.orders.suspects)
 
     def _route(self, home):
         up = [name for name in self.counts if name not in self.orders.ejected and name not in self.closed]
@@ -94,19 +94,19 @@ def test_requests_that_fail_everywhere_eject_nobody_and_cost_little_affinity(rep
     assert service.run(200, good=4, bad=bad, bad_home=home) == 0
     assert not service.ever_ejected
     if home and replicas > 1:
-        assert 0 < service.ticks_on_trial < 100  # of 400
+        assert 0 < service.ticks_under_audit < 100  # of 400
 
 
 def test_a_replica_that_breaks_just_after_an_acquittal_is_soon_ejected():
     service = Service(2)
     service.run(20, bad=1, bad_home="a")
-    assert service.ticks_on_trial
+    assert service.ticks_under_audit
     service.failing = {"a": 1}
     service.run(20, good=40)
     assert set(service.orders.ejected) == {"a"}
 
 
-def test_slow_bad_requests_from_before_a_trial_prove_nothing():
+def test_slow_bad_requests_from_before_an_audit_prove_nothing():
     service = Service(2)
     service.in_flight = {"a": 50}
     service.run(1, bad=10, bad_home="a")
