@@ -14,10 +14,13 @@ GUARANTEES = {
         "test_admission.py::test_a_disturbance_that_leaves_the_engine_alive_cuts_no_stream",
         "test_rollout.py::test_a_stream_that_outlasts_the_drain_timeout_is_reported",
         "test_exposure.py::test_a_client_that_prefers_http_2_gets_http_1",
+        "test_damage.py::test_a_drain_does_not_wait_for_a_silent_connection_or_a_poller",
     ),
     "Capacity floor": (
         "test_rollout.py::test_an_upgrade_of_a_full_fleet_and_its_rollback_lose_no_request",
         "test_faults.py::test_a_dead_host_counts_against_the_budget_until_it_is_held",
+        "test_reach.py::test_a_replica_that_a_balancer_cannot_reach_counts_as_out",
+        "test_reach.py::test_a_partition_that_begins_in_mid_rollout_stops_it",
     ),
     "Fail early": (
         "test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",
@@ -35,15 +38,33 @@ GUARANTEES = {
         "test_deploy.py::test_a_second_run_and_a_dry_run_change_nothing_and_settings_restart_nothing",
         "test_provisioning.py::test_bare_hosts_reach_serving_in_one_run_as_planned_and_a_second_changes_nothing",
     ),
-    "Secrets stay secret": (
-        "test_exposure.py::test_no_planted_secret_is_in_any_output_file_journal_or_process_list",
-        "test_exposure.py::test_every_route_but_health_needs_tls_and_a_key",
-        "test_exposure.py::test_keys_close_the_ports_to_all_but_the_balancers_and_allow_from",
+    "True status": (
+        "test_reach.py::test_a_service_does_not_move_to_a_host_whose_engine_ports_are_closed",
+        "test_reach.py::test_health_and_a_deploy_with_nothing_to_do_fail_while_no_engine_can_be_reached",
+        "test_faults.py::test_a_dead_host_counts_against_the_budget_until_it_is_held",
     ),
     "Fails safe": (
         "test_damage.py::test_a_record_that_is_cut_short_is_named_and_mended_with_no_restart",
         "test_damage.py::test_an_engine_that_turns_wrong_while_run_is_full_leaves_the_balancer",
         "test_damage.py::test_a_host_whose_disk_is_full_can_be_held",
+    ),
+    "Bad replicas leave": (
+        "test_reach.py::test_a_replica_that_alone_fails_requests_is_ejected_reported_and_let_back",
+        "test_reach.py::test_requests_that_fail_everywhere_take_no_replica_out",
+    ),
+    "Holds and history last": (
+        "test_ledger.py::test_an_ended_hold_stays_ended_and_no_run_is_lost_from_the_history",
+        "test_ledger.py::test_a_balancer_that_missed_the_revocation_of_a_key_is_reported",
+    ),
+    "Safe edits": (
+        "test_trials.py::test_stricter_probes_that_engines_fail_reach_no_replica_and_those_that_pass_reach_all",
+        "test_ledger.py::test_an_older_checkout_cannot_open_a_service_in_silence",
+    ),
+    "Heals": ("test_heal.py::test_a_lost_host_is_made_up_for_and_let_back_under_load_and_no_edit_is_applied",),
+    "Secrets stay secret": (
+        "test_exposure.py::test_no_planted_secret_is_in_any_output_file_journal_or_process_list",
+        "test_exposure.py::test_every_route_but_health_needs_tls_and_a_key",
+        "test_exposure.py::test_keys_close_the_ports_to_all_but_the_balancers_and_allow_from",
     ),
     "Text stays text": ("test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",),
 }

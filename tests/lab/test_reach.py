@@ -164,6 +164,7 @@ def test_a_replica_that_alone_fails_requests_is_ejected_reported_and_let_back(ri
         with refusing(rig, rig.replicas("gemma")[:1]):
             wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the ejection", 15)
             rig.run("lb1", "systemctl reload gaudi-balancer")
+            wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the new worker's first check", 5)
             before = len(clients.statuses)
             why = "lb1: has ejected gemma-1 on gaudi01: of requests dealt at random it failed"
             report = rig.json("status", status=1)

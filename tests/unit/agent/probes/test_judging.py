@@ -7,7 +7,7 @@ import pytest
 
 from gaudi_fleet.agent.probes import choose
 from gaudi_fleet.agent.probes.builtin import exact, logprobs, sampling, tools
-from gaudi_fleet.agent.probes.failures import Inconclusive, InvalidReply, ProbeFailure, WrongAnswer
+from gaudi_fleet.agent.probes.failures import HttpError, Inconclusive, InvalidReply, ProbeFailure, WrongAnswer
 from gaudi_fleet.agent.probes.probe import ProbeClient
 from gaudi_fleet.agent.probes.recheck import RecheckVerdict, recheck
 from gaudi_fleet.agent.probes.reply import ToolCall, from_document, from_events
@@ -137,6 +137,17 @@ def test_escapes_are_not_passed_by_a_model_that_never_left_its_reasoning():
 def test_endless_garbage_from_a_thinking_model_is_wrong_and_endless_thought_is_unclear(content, kind):
     client, _ = answering(said(content, "length"))
     assert recheck(client.transport, choose(LAGUNA.subject, {"exact": "block"}), 1).kind is kind
+
+
+@pytest.mark.parametrize("needle", ["block", "warn"])
+@pytest.mark.parametrize(("status", "kind"), [(500, "WRONG"), (404, "WRONG"), (429, "UNCLEAR"), (503, "UNCLEAR")])
+def test_an_error_in_a_recheck_is_wrong_unless_the_engine_says_that_it_is_busy(needle, status, kind):
+    def fail(*_):
+        error = HttpError("POST", "HTTP 200", f"HTTP {status}")
+        error.status = status
+        raise error
+
+    assert recheck(SimpleNamespace(json=fail), choose(PLAIN.subject, {"needle": needle}), 1).kind.name == kind
 
 
 def test_the_right_number_in_the_reasoning_earns_nothing():

@@ -1,0 +1,46 @@
+"""A step ends when enough balancers have asked the new replica's gate. Ours ask only once they reach its engine."""
+
+import contextlib
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.errors import HostError
+from gaudi_fleet.agent.gate.server import GateServer
+from gaudi_fleet.agent.jobs import swap
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.timers import Timers
+from support.balancer import in_background
+
+
+class Hasty(Timers):
+    gate_expiry = 0.05
+
+
+@pytest.mark.parametrize(
+    ("checks", "needs_all", "failure"),
+    [
+        (["lb1", "lb2"], True, None),  # Both come from one address, as from behind NAT.
+        (["lb1"], False, None),
+        (["lb1"], True, "only 1 of 2 balancers can reach it"),
+        (["lb1", None], True, "only 1 of 2 balancers can reach it"),  # The second is somebody else's.
+        ([], False, "no balancer can reach it; open the ports 20000 and"),
+    ],
+)
+def test_a_replica_that_replaces_another_needs_every_balancer(monkeypatch, checks, needs_all, failure):
+    replica = SimpleNamespace(name="llm-1", service="llm", slot=0, timers=Timers())
+    files = SimpleNamespace(load=lambda: replica, phase=lambda: (Phase.SERVING, ""))
+    listener = socket.create_server(("127.0.0.1", 0))
+    monkeypatch.setattr(paths, "gate_port", lambda slot: listener.getsockname()[1])
+    monkeypatch.setattr(swap.job_runner, "report", lambda *_, **__: None)
+    with in_background(GateServer(files, listener)):
+        headers = [f"x-gaudi-balancer: {name}\r\n" if name else "" for name in checks]
+        for request in ("agent llm\n", *(f"GET /ready/llm HTTP/1.0\r\n{header}\r\n" for header in headers)):
+            with socket.create_connection(listener.getsockname()) as check:
+                check.sendall(request.encode())
+                assert check.recv(1024)
+        replica.timers = Hasty(check_interval=0)
+        with pytest.raises(HostError, match=failure) if failure else contextlib.nullcontext():
+            swap._await_balancers(replica, 2, needs_all)
