@@ -11,7 +11,7 @@ from gaudi_fleet.remote.inventory import topology_of
 from gaudi_fleet.remote.pyinfra_output import is_verbose
 from gaudi_fleet.remote.pyinfra_setup import Invocation
 from gaudi_fleet.roles.sequence import DESCRIBERS
-from gaudi_fleet.run import planning
+from gaudi_fleet.run import planning, saved_plan
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.state import Run, RunKind
 
@@ -31,6 +31,7 @@ def plan_deploy(invocation: Invocation) -> Run:
     hosts = Hosts(fleet, inventory, topology_of(fleet, inventory, flag("inventory"), state.limit_hosts))
     display = Display(stderr=flag("json_output"), verbose=is_verbose(invocation.context.params))
     run = Run(hosts, display, RunKind.DEPLOY, consent=Consent.parse(flag("data")), describers=DESCRIBERS)
+    saved_plan.adopt(run, flag("data"))
     run.confirmed = not flag("yes")
     planning.read_and_plan(run, wait=not flag("dry"))
     hosts.check_new_names(run.observed, run.proposal.plan)

@@ -4,6 +4,8 @@ import contextlib
 import hashlib
 import subprocess
 
+import pytest
+
 from lab.rig import STATE
 
 KEYS = {"old": "planted-old-key-51c2", "new": "planted-new-key-9e07"}
@@ -32,6 +34,7 @@ def use_keys(rig, *names):
     rig.set("gemma", api_keys=[{"file": f"{name}.key"} for name in names])
 
 
+@pytest.mark.full
 def test_an_ended_hold_stays_ended_and_no_run_is_lost_from_the_history(rig):
     rig.cli("hold", "gemma-1", "--reason", "first")
     with away(rig, "lb2"):
@@ -49,6 +52,7 @@ def test_an_ended_hold_stays_ended_and_no_run_is_lost_from_the_history(rig):
     rig.cli("unhold", "gemma-2")
 
 
+@pytest.mark.full
 def test_a_balancer_that_missed_the_revocation_of_a_key_is_reported(rig):
     use_keys(rig, "old", "new")
     rig.deploy()
@@ -74,3 +78,16 @@ def test_an_older_checkout_cannot_open_a_service_in_silence(rig):
 
     assert "EXPOSE loses its last key and its firewall" in rig.deploy("--data", "expose=gemma")
     assert answer(rig, "lb1") == 200
+
+
+@pytest.mark.full
+def test_a_plan_that_was_saved_without_the_keys_is_deployed_with_them_once(rig):
+    use_keys(rig, "new")
+    (rig.lab.folder / "new.key").unlink()
+    assert "the secret in new.key" in rig.json("plan", "--out", "plan.json")["not_compared"][0]
+    use_keys(rig, "new")
+    rig.deploy("--data", "plan=plan.json")
+    assert (answer(rig, "lb1"), answer(rig, "lb1", "new")) == (401, 200)
+    assert "this plan no longer holds" in rig.deploy("--data", "plan=plan.json", status=1)
+    (rig.lab.folder / "new.key").unlink()
+    assert "Nothing to do." in rig.cli("plan", "--exit-code")

@@ -13,6 +13,7 @@ def modes(rig, probe):
     return [choice["mode"] for suite in suites for choice in suite["choices"] if choice["name"] == probe]
 
 
+@pytest.mark.full
 def test_stricter_probes_that_engines_fail_reach_no_replica_and_those_that_pass_reach_all(rig):
     with rig.editing() as fleet:
         fleet["timers"] |= {"watch_interval": "300ms", "recheck_interval": "1s"}
@@ -30,9 +31,9 @@ def test_stricter_probes_that_engines_fail_reach_no_replica_and_those_that_pass_
             for replica in replicas:
                 rig.inject(replica)
 
-        rig.set("gemma", probes={"exact": "block", "logprobs": "block"})
+        rig.set("gemma", probes={"exact": "block", "sampling": "block"})
         assert "tried first on gaudi01 gemma-1, which drains for it" in rig.deploy()
-        assert modes(rig, "exact") == modes(rig, "logprobs") == ["block", "block"]
+        assert modes(rig, "exact") == modes(rig, "sampling") == ["block", "block"]
         assert rig.up("gemma") == ["gemma-1", "gemma-2"]
     traffic.assert_lossless()
     assert (traffic.lowest, rig.containers()) == (1, containers)
@@ -53,7 +54,7 @@ def test_a_services_only_replica_serves_through_every_trial(rig):
     with Traffic(rig) as traffic:
         rig.set("gemma", probes={"riddle": IMPOSSIBLE, "needle": {"tokens": 4096}})
         assert "FAILED riddle" in rig.deploy(status=1)
-        rig.set("gemma", probes={"needle": {"tokens": 4096}, "logprobs": "block"})
+        rig.set("gemma", probes={"needle": {"tokens": 4096}, "sampling": "block"})
         assert "while it serves" in rig.deploy()
         with rig.editing() as fleet:
             fleet["timers"]["stall_timeout"] = "1ms"

@@ -39,15 +39,15 @@ from gaudi_fleet.agent.host import (
     systemd,
     weights,
 )
-from gaudi_fleet.agent.jobs import hold, release, swap
+from gaudi_fleet.agent.jobs import hold, release, swap, trial
 from gaudi_fleet.agent.model.absence import Hearing
-from gaudi_fleet.agent.model.file import digest
+from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
-from gaudi_fleet.agent.queries import hearing, reach, replicas, status, survey
+from gaudi_fleet.agent.queries import drift, hearing, reach, replicas, status, survey
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
@@ -110,7 +110,9 @@ class FakeLink:
             images.stage: self._image,
             weights.stage: lambda new, *_: self._change("weights", weights=(*self._now.weights, new.weights)),
             release.stage: lambda new, *_: self._change("release", releases={**self._now.releases, new.id: new}),
-            systemd.converge: lambda _, files, __: self._change("units", files),
+            systemd.converge: self._converge,
+            trial.run: lambda order: () if happens(self.name, "trial") else ("exact: wanted 391, got 381",),
+            drift.read: lambda asked: HostFileTexts({}, {}, {}),
             haproxy.apply: self._haproxy,
             swap.run: self._swap,
         }
@@ -163,6 +165,11 @@ class FakeLink:
             Path(f"{blueprint.release.id}.blueprint").write_bytes(pickle.dumps(blueprint))
         ids = {*self._now.blueprints, *(each.release.id for each in new)}
         self._change("blueprints", blueprints=tuple(sorted(ids.intersection(needed))))
+
+    def _converge(self, agent, files, records):
+        new = {record.name: record for record in records}
+        found = tuple(replace(each, replica=new.get(each.replica.name, each.replica)) for each in self._now.replicas)
+        self._change("units", files, replicas=found)
 
     def _firewall(self, files, admitted):
         self._change("firewall", files, firewall=Firewall(present=True, intact=True, admitted=admitted))
@@ -235,6 +242,7 @@ if __name__ == "__main__":
     inspect.stack()
     importlib.import_module("gaudi_fleet.agent.probes.selection")
     importlib.import_module("gaudi_fleet.cli.commands.heal")
+    importlib.import_module("gaudi_fleet.cli.commands.plan")
     gc.freeze()
     for line in sys.stdin:
         if (child := os.fork()) == 0:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from gaudi_fleet.agent.model.survey import RUNTIME_PACKAGE, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.checks import iommu
 from gaudi_fleet.plan.checks.check import Fault, HostFacts
-from gaudi_fleet.plan.model import Budget, Consent
+from gaudi_fleet.plan.model import Budget, Consent, Plan, ServicePlan
 from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.spec.model import Fleet
 from gaudi_fleet.spec.versions import gaudi_release
@@ -90,6 +90,23 @@ def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven:
         if not second_canary and not any(obstacles(fleet, observed, [*batch, host])):
             batch.append(host)
     return batch
+
+
+def with_reboots(fleet: Fleet, observed: Observed, plan: Plan, hosts: Collection[str]) -> Plan:
+    """Count the reboots of these hosts in each service's lowest number of serving replicas."""
+    batches: list[list[str]] = []
+    waiting, proven = list(hosts), False
+    while batch := next_batch(fleet, observed, waiting, proven):
+        batches.append(batch)
+        proven |= any(existing.host in batch and existing.serving for existing in observed.replicas)
+        waiting = [host for host in waiting if host not in batch]
+
+    def counted(service: ServicePlan) -> ServicePlan:
+        serving = [existing.host for existing in observed.by_service.get(service.name, ()) if existing.serving]
+        out = [sum(host in batch for host in serving) for batch in batches]
+        return replace(service, reboots=sum(out), lowest=min(service.lowest, len(serving) - max(out)))
+
+    return replace(plan, services=tuple(map(counted, plan.services))) if batches else plan
 
 
 def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterator[Fault]:

@@ -116,6 +116,7 @@ class ServicePlan:
     lowest: int = 0  # the fewest replicas that will be serving during the run
     estimate: float | None = None  # the rollout's duration in seconds; None if no earlier start was timed
     access: tuple[tuple[str, str], ...] = ()  # how its keys and other protection change, in pairs like `changes`
+    reboots: int = 0  # how many of its replicas drain for a change of driver
     trial: Trial | None = None  # it must succeed before any of the steps begins
     standby: tuple[str, ...] = ()  # the hosts that get no replica, but on which the target is to be staged
 

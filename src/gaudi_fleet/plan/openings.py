@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model.protection import Key, Protection
+from gaudi_fleet.agent.model.protection import NOBODYS_KEY, Key, Protection
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.firewall import guarded_hosts
 from gaudi_fleet.plan.model import Consent, Plan, ServicePlan
 from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.render.haproxy import Configuration
 from gaudi_fleet.spec.model import Fleet
 
 Protections = Mapping[str, Protection]  # by service
@@ -43,6 +44,17 @@ def refuse_wide_firewall(fleet: Fleet, observed: Observed) -> None:
     if names := _too_wide_for(fleet, observed, in_force(observed)):
         what = f"`allow_from` has not been deployed, and would open the firewall of {', '.join(names)}"
         raise InputError(Problem(str(fleet.path), what, "undo that edit for now"))
+
+
+def is_as_deployed(observed: Observed, host: str, configuration: Configuration) -> bool:
+    """Whether a command that is no deploy may give a balancer this configuration: clients must see nothing new."""
+    survey, ledger = observed.surveys[host], observed.ledger
+    if survey.balancer and survey.balancer.loaded:
+        return configuration.is_same_for_clients(survey.balancer.loaded)
+    if fronts := [record.front for record in (ledger.deployed, ledger.applied) if record]:
+        return configuration.front in fronts
+    secrets = {path for path in survey.files if path.endswith((".keys", "/keys.lua", "/tls.pem"))}
+    return secrets <= {file.path for file in configuration.files}
 
 
 def in_force(observed: Observed) -> dict[str, Protection]:
@@ -109,7 +121,7 @@ def _refuse_without_consent(fleet: Fleet, lost: Mapping[str, list[str]], consent
 
 def _key_changes(old: Protection | None, new: Protection) -> Iterator[str]:
     """Say which keys a service gains and loses. One that could not be read may be any that has the same name."""
-    before, after = old.keys if old else (), new.keys
+    before, after = (tuple(key for key in each.keys if key != NOBODYS_KEY) if each else () for each in (old, new))
 
     def may_be_among(key: Key, others: tuple[Key, ...]) -> bool:
         return any(

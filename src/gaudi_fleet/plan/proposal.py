@@ -15,6 +15,7 @@ from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import (
     damage,
     deployed,
+    drivers,
     firewall,
     host_files,
     host_settings,
@@ -114,7 +115,10 @@ def propose(
     )
     if proposal.deployed:
         reviewed = openings.reviewed(fleet, observed, proposal.plan, proposal.deployed.protections, consent)
-        proposal = replace(proposal, plan=reviewed)
+        proposal = replace(proposal, plan=drivers.with_reboots(fleet, observed, reviewed, proposal.setup.drivers))
+        if credentials.kept and any(service.access for service in reviewed.services):  # Their files cannot show it.
+            answering = frozenset(observed.topology.balancers).intersection(observed.surveys)
+            proposal = replace(proposal, balancers=answering)
     else:
         openings.refuse_wide_firewall(fleet, observed)
     tasks = {
@@ -161,7 +165,8 @@ def with_host_work(
     record = Deployed(protections(fleet, credentials), configuration.front) if setup else None
     balancing = configuration.description if setup else ""
     applied = deployed.record(fleet, observed, configuration) if setup else None
-    ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions, record, balancing, applied)
+    known = None if credentials.kept else record  # Without the secrets, the ledger's record is taken to be right.
+    ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions, known, balancing, applied)
     blueprints = _non_empty(deployed.missing_blueprints(observed, plan)) if setup else {}
 
     changeable = plan.usable_hosts(observed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gaudi_fleet.agent.model.protection import FINGERPRINT_LENGTH, Key, Protection
+from gaudi_fleet.agent.model.protection import FINGERPRINT_LENGTH, NOBODYS_KEY, Key, Protection
 from gaudi_fleet.render.front_door import sha256
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.spec.model import Fleet, Service
@@ -14,13 +14,12 @@ def protections(fleet: Fleet, credentials: Credentials) -> dict[str, Protection]
 
 
 def _protection(fleet: Fleet, service: Service, credentials: Credentials) -> Protection:
-    hashes = [(sha256(key), "") for key in credentials.keys.get(service.name, ())]
+    hashes = [(key and sha256(key), "") for key in credentials.keys.get(service.name, ())]
     hashes += [(digest, name) for name, digest in credentials.named.items() if fleet.keys[name].may_use(service.name)]
-    if fleet.needs_key(service) and not hashes:  # It asks for a key that nobody has.
-        hashes = [("", "")]
+    keys = tuple(Key(digest[:FINGERPRINT_LENGTH], name) for digest, name in hashes)  # An unread secret gives "".
     return Protection(
         port=service.port,
-        keys=tuple(Key(digest[:FINGERPRINT_LENGTH], name) for digest, name in hashes),
+        keys=keys or ((NOBODYS_KEY,) if fleet.needs_key(service) else ()),
         tls=fleet.certificate is not None,
         firewall=fleet.allow_from is not None,
     )

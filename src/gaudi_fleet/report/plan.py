@@ -44,6 +44,8 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
 
 def headline(service: ServicePlan) -> str:
     """Summarize a service's change: its images, its replicas, and how many keep serving during the rollout."""
+    if service.reboots and not service.steps:
+        return f"{count(service.reboots, 'replica')} out for reboots, never fewer than {service.lowest} serving"
     if not service.steps:
         return "replicas unchanged" if service.access or service.trial else "unchanged"
     if service.target is None:

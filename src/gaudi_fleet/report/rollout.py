@@ -56,6 +56,8 @@ def _state_after_failure(step: ReplicaStep, outcome: SwapOutcome) -> str:
     if outcome.restore_failure:
         stopped = "" if step.repair else ", and nothing else will be touched"
         return f"THE OLD RELEASE ({old}) DID NOT COME BACK: {outcome.restore_failure}. This replica is down{stopped}"
+    if step.kind is StepKind.RESUME and step.new and step.new.current.suite != step.replica.current.suite:
+        return "not serving; it has its old probes back, and is being probed again"
     return {
         StepKind.SWAP: f"never admitted; {old} restored and probed again",
         StepKind.SURGE: f"never admitted, and removed; {step.replica.name} goes on serving {old}",

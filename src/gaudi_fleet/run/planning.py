@@ -17,11 +17,12 @@ from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.hosts import locked_by
 from gaudi_fleet.report.plan import lines
-from gaudi_fleet.run import checkout
+from gaudi_fleet.run import checkout, saved_plan
 from gaudi_fleet.run.state import Run, RunKind
 from gaudi_fleet.spec.model import Service
 
 HOSTS_TO_ASK = 3  # how many hosts try to resolve a revision before the hub itself is taken to be at fault
+UNKNOWN_COMMIT = "unknown"  # stands for the weights' commit in a plan that lacks the token to ask for it
 SWAP_JOB = swap.job_name("")  # the prefix of a swap's job name
 
 
@@ -44,6 +45,8 @@ def make_plan(run: Run) -> None:
     """Set `run.proposal` from the fleet as it was last read."""
     rollback = run.subject if run.kind is RunKind.ROLLBACK else None
     unresolved = [] if rollback else _resolve_revisions(run)
+    if run.kind is RunKind.PLAN and run.secrets.credentials_unread:  # They are taken to be as they were deployed.
+        run.secrets.credentials = replace(run.secrets.credentials, kept=run.observed.ledger.applied)
     run.proposal = propose(
         run.fleet,
         run.observed,
@@ -57,7 +60,20 @@ def make_plan(run: Run) -> None:
     )
     if not rollback:
         plan, older = run.proposal.plan, checkout.notes(run.fleet.path, run.observed.ledger)
-        run.proposal = replace(run.proposal, plan=replace(plan, notes=(*plan.notes, *older)))
+        run.proposal = replace(run.proposal, plan=replace(plan, notes=(*plan.notes, *older, *not_compared(run))))
+    saved_plan.check(run)
+
+
+def not_compared(run: Run) -> list[str]:
+    """Say what a plan that lacks some secrets cannot know."""
+    lines = [f"not compared with what is deployed: {each.where} ({each.what})" for each in run.secrets.unread.values()]
+    return lines + [
+        f"not compared: the weights of {name}, which need `weights.token`" for name in unresolved_services(run)
+    ]
+
+
+def unresolved_services(run: Run) -> list[str]:
+    return [name for name, revision in run.revisions.items() if revision.commit == UNKNOWN_COMMIT]
 
 
 def show(run: Run) -> None:
@@ -122,4 +138,6 @@ def _ask_hub(run: Run, service: Service) -> Revision | Problem:
             return run.hosts[host].call(weights.resolve, hub, model, service.revision, timeout, choice)
         except FleetError as error:
             why = str(error)
+    if hub.token == "":
+        return Revision(model, service.revision, UNKNOWN_COMMIT)
     return Problem(service.name, f"left as it is, since its revision is unknown: {why}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -13,25 +14,27 @@ from gaudi_fleet.render.front_door import sha256
 from gaudi_fleet.render.haproxy import Credentials
 from gaudi_fleet.spec import reveal
 from gaudi_fleet.spec.locations import display_path
-from gaudi_fleet.spec.model import Fleet
+from gaudi_fleet.spec.model import Fleet, Secret
 
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----", re.ASCII)
 
 
 class Secrets:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, optional: bool = False) -> None:
+        """With `optional`, a secret that cannot be read is "", and `unread` says why."""
+        self._fleet, self._optional = fleet, optional
+        self.unread: dict[Secret | Path, Problem] = {}
 
     @cached_property
     def login(self) -> Login | None:
         login = self._fleet.registry_login
-        return Login(login.user, reveal(login.password)) if login else None
+        return Login(login.user, self._reveal(login.password)) if login else None
 
     @cached_property
     def hub(self) -> Hub:
         """The address of the model hub, with the token, proxy and CA bundle that hosts need to download from it."""
         weights, downloads = self._fleet.weights, self._fleet.downloads
-        token = reveal(weights.token) if weights.token else None
+        token = self._reveal(weights.token) if weights.token else None
         return Hub(weights.endpoint, token, downloads.proxy, self.ca)
 
     @cached_property
@@ -47,17 +50,43 @@ class Secrets:
     @cached_property
     def credentials(self) -> Credentials:
         services = self._fleet.services.values()
-        keys = {service.name: [reveal(key) for key in service.api_keys] for service in services if service.api_keys}
-        return Credentials(_read_pem(self._fleet.certificate), keys, self._hashes_of_named_keys())
+        keys = {
+            service.name: [self._reveal(key) for key in service.api_keys] for service in services if service.api_keys
+        }
+        return Credentials(self._certificate(), keys, self._hashes_of_named_keys())
 
     def _hashes_of_named_keys(self) -> dict[str, str]:
+        hashes: dict[str, str] = {}
         owners: dict[str, str] = {}
         for name, key in self._fleet.keys.items():
-            digest = sha256(reveal(key.secret)) if key.secret else str(key.sha256)
-            if (first := owners.setdefault(digest, name)) != name:
+            value = self._reveal(key.secret) if key.secret else ""
+            hashes[name] = sha256(value) if value else key.sha256 or ""
+            if hashes[name] and (first := owners.setdefault(hashes[name], name)) != name:
                 what = f"keys.{name}: is the same key as {first}"
                 raise InputError(Problem(display_path(self._fleet.path), what, "give each name its own key"))
-        return {name: digest for digest, name in owners.items()}
+        return hashes
+
+    @property
+    def credentials_unread(self) -> bool:
+        """Whether any key or the certificate is only a placeholder."""
+        _ = self.credentials
+        return any(source != self._fleet.weights.token for source in self.unread)
+
+    def _reveal(self, secret: Secret) -> str:
+        return self._attempt(secret, lambda: reveal(secret))
+
+    def _certificate(self) -> str | None:
+        path = self._fleet.certificate
+        return self._attempt(path, lambda: _read_pem(path) or "") if path else None
+
+    def _attempt(self, source: Secret | Path, read: Callable[[], str]) -> str:
+        try:
+            return read()
+        except InputError as error:
+            if not self._optional:
+                raise
+            self.unread[source] = error.problems[0]
+            return ""
 
 
 def _read_pem(path: Path | None, errors: str = "strict") -> str | None:

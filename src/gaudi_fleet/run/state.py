@@ -22,6 +22,7 @@ from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.proposal import Describer, Proposal
 from gaudi_fleet.plan.schedule import StepResult
 from gaudi_fleet.remote.hosts import Hosts
+from gaudi_fleet.report.saved_plan import SavedPlan
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.secrets import Secrets
 
@@ -59,7 +60,7 @@ class Run:
         self.hosts, self.fleet, self.display = hosts, hosts.fleet, display
         self.kind, self.subject = kind, subject
         self.consent, self.describers = consent or Consent(), describers
-        self.secrets = Secrets(self.fleet)
+        self.secrets = Secrets(self.fleet, optional=kind is RunKind.PLAN)
         self.owner = operator()
         self.began = time.time()
         self._observed = Observed(hosts.topology, {})  # no host has been read yet
@@ -70,6 +71,7 @@ class Run:
         self.dirty = False  # that checkout has changes that are not committed
         self.balancing = ""  # the description of the configuration that this run last had for the balancers
 
+        self.saved_plan: tuple[str, SavedPlan] | None = None  # the file of `--data plan=FILE`, and what it holds
         self.confirmed = False  # a person approves the plan as it was shown, so it must not change afterwards
         self.locked = False  # the lock role has succeeded, so the run may have changed something
         self.aborted = False  # no further step may run on any host

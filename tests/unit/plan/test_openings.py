@@ -6,17 +6,18 @@ from pathlib import Path
 
 import pytest
 
+from gaudi_fleet.agent.model.applied import Applied
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.ledger import Deployed, Entry
 from gaudi_fleet.agent.model.probes import Subject, Suite
-from gaudi_fleet.agent.model.protection import Key, Protection
+from gaudi_fleet.agent.model.protection import NOBODYS_KEY, Key, Protection
 from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan import behind, openings
 from gaudi_fleet.plan.firewall import guarded_hosts
 from gaudi_fleet.plan.model import Consent, Plan, ServicePlan
-from gaudi_fleet.render.haproxy import Credentials
+from gaudi_fleet.render.haproxy import Credentials, configuration
 from gaudi_fleet.render.protection import protections
 from gaudi_fleet.spec.model import Secret
 from support.simulated import World, fleet_of, service
@@ -135,6 +136,19 @@ def test_a_rollback_does_not_open_the_firewall():
         openings.refuse_wide_firewall(fleet(KEYED, allow_from=("0.0.0.0/0",)), deployed(fleet(KEYED)))
 
 
+@pytest.mark.parametrize("source", ["both", "no record"])
+def test_a_rollback_or_a_hold_does_not_start_a_stopped_balancer_without_its_keys(source):
+    keyed, open_to_all = (
+        configuration(fleet(KEYED), (), Credentials(None, {"a": ["k1"]})),
+        configuration(fleet(A), (), Credentials()),
+    )
+    observed = deployed(fleet(KEYED), source)
+    stopped = replace(observed.surveys["lb"], balancer=Balancer("2.6"), files={file.path: "" for file in keyed.files})
+    record = observed.ledger.deployed and Deployed(front=keyed.front)
+    observed = replace(observed.with_survey("lb", stopped), remembered=replace(observed.ledger, deployed=record))
+    assert [openings.is_as_deployed(observed, "lb", each) for each in (keyed, open_to_all)] == [True, False]
+
+
 def test_a_new_caller_is_named():
     (note,) = review(deployed(fleet(KEYED)), fleet(KEYED, allow_from=("10.0.0.0/8",))).notes
     assert note.startswith("the firewall is widened: 10.0.0.0/8 can")
@@ -150,6 +164,7 @@ def test_the_plan_names_keys_by_fingerprint(source):
     ("keys", "says"),
     [
         ((Key(""), Key("")), []),
+        ((NOBODYS_KEY,), [f"revoked {fingerprint('k1')}, {fingerprint('k2')}"]),
         ((Key(""),), ["revoked 1 key that cannot be named without the secrets"]),
         ((Key(""), Key(""), Key("", "batch")), ["added batch"]),
     ],
@@ -168,6 +183,9 @@ def test_keys_that_cannot_be_read_are_still_counted(keys, says):
         (None, "done", None, []),
         ("other-rest", "done", None, ["revoked key"]),
         ("other-rest", "unfinished", None, ["revoked key"]),
+        ("earlier-rest", "unfinished", None, []),
+        ("earlier-rest", "failed", None, ["revoked key"]),
+        ("other-rest", "done", Holder("timer", "heal", 0, 45), ["revoked key"]),
         ("front-other", "failed", None, ["replicas or settings"]),
         ("front-other", "unfinished", None, []),
         ("other-rest", "unfinished", Holder("ops", "deploy", 0, 45), []),
@@ -176,6 +194,7 @@ def test_keys_that_cannot_be_read_are_still_counted(keys, says):
 def test_a_balancer_is_behind_if_it_has_not_loaded_what_the_ledger_says(loaded, last, holder, says):
     observed = deployed(fleet(KEYED))
     ledger = replace(observed.ledger, balancing="front-rest", history=(Entry(1, "ops", "deploy", (), last, stamp=1),))
+    ledger = replace(ledger, applied=Applied({}, (), (), (), {}, "earlier", {}))
     survey = replace(observed.surveys["lb"], balancer=Balancer("2.6", loaded), holder=holder)
     found = list(behind.problems(replace(observed.with_survey("lb", survey), remembered=ledger)))
     assert [each.where for each in found] == ["lb"] * len(says)

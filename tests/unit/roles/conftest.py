@@ -57,6 +57,9 @@ class Project:
         """Run pyinfra. `fails` names the events that fail, such as "g2 image" or "g3 lost after g1 image"."""
         self.run("-y", "prod.py", "deploy.py", *flags, fails=fails, status=status)
 
+    def cli(self, command, *flags, status=0):
+        self.run(command, "prod.py", *flags, status=status)
+
     def run(self, *arguments, fails=(), status=0):
         (self.folder / "faults.json").write_text(json.dumps(fails))
         (self.folder / "events").write_text("")

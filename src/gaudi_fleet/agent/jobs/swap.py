@@ -92,6 +92,10 @@ def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
     """Undo a failed step: restore the old release after a swap, or remove a replica that was new."""
     if _shutting_down():
         raise HostError("the host is shutting down, and will go on with this step when it is back")
+    if order.kind is StepKind.RESUME and order.old and order.old.current.suite != new.current.suite:
+        with contextlib.suppress(OSError):  # The new probes may be all that keeps it out.
+            ReplicaFiles(new.name).save(order.old)
+            ReplicaFiles(new.name).probe_again()
     if order.kind is StepKind.RESUME or (order.kind is StepKind.SWAP and order.old and order.old.is_lost):
         return SwapOutcome(order.failure)
     reason = order.failure.partition("\n")[0]

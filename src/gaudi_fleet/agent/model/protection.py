@@ -16,6 +16,9 @@ class Key:
         return f"{self.name} ({self.fingerprint})" if self.name and self.fingerprint else self.name or self.fingerprint
 
 
+NOBODYS_KEY = Key("none")  # That of a service which asks for a key, although no key is allowed to use it.
+
+
 @dataclass(frozen=True)
 class Protection:
     """How one service is protected."""
