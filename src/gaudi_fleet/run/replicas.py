@@ -56,8 +56,9 @@ class BackgroundSteps:
 def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
     """Start the step as a job on its host, and wait for it. `retires` says that an old replica is removed after it."""
     # The host waits until this many balancers send traffic to the new replica. If an old one is to be removed, that is
-    # at least one, even if no balancer answers us.
-    balancer_count = len(run.observed.routing_balancers) or int(retires and bool(run.topology.balancers))
+    # at least one, even if no balancer answers us. It then includes held ones, which a gate cannot tell from the rest.
+    awaited = run.observed.running_balancers if retires else run.observed.routing_balancers
+    balancer_count = len(awaited) or int(retires and bool(run.topology.balancers))
     units = replica_units(step.new) if step.new else ()
     order = SwapOrder(step.kind, step.old, step.new, units, balancer_count, retires=retires)
     try:
