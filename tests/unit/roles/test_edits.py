@@ -1,7 +1,9 @@
-"""Whole deploys of edits that could do harm: probes that fail their trial, and a checkout that is out of date."""
+"""Whole deploys: probes that fail their trial, a checkout that is out of date, and a state host that is away."""
 
 import json
 import subprocess
+
+import pytest
 
 STRICTER = {"probes": {"exact": "block"}}
 
@@ -31,6 +33,7 @@ def test_no_replica_gets_a_probe_that_any_has_failed_and_the_services_steps_wait
     assert (project.hosts_with("swap"), blocking(project)) == ([], ["g1", "g2", "g3"])
 
 
+@pytest.mark.full
 def test_the_history_has_the_commit_and_a_deploy_from_an_older_one_says_so(project):
     older, newer = commit(project), commit(project, port=8002)
     project.deploy()
@@ -41,3 +44,12 @@ def test_the_history_has_the_commit_and_a_deploy_from_an_older_one_says_so(proje
     project.cli("history", "--json")
     history = [(entry["commit"], entry["dirty"]) for entry in json.loads(project.output)["history"]]
     assert history[-2:] == [(newer, False), (older, True)]
+
+
+def test_a_run_that_reaches_no_state_host_is_kept_for_the_history(project):
+    project.want(drain_timeout="7m")
+    project.deploy(fails=["lb is dead"], status=1)
+    assert project.hosts_with("ledger") == ["g1"]
+    project.deploy()
+    assert [entry.result for entry in project.surveys["lb"].ledger.history] == ["done", "failed", "done"]
+    assert project.surveys["g1"].ledger is None

@@ -22,6 +22,7 @@ def keyed(project):
     return project
 
 
+@pytest.mark.full
 def test_a_saved_plan_is_carried_out_from_another_checkout_and_only_once(project, tmp_path):
     project.cli("plan", "--out", "plan.json")
     assert project.events == []
@@ -46,6 +47,7 @@ def test_a_saved_plan_is_refused_if_the_file_or_the_fleet_has_changed(project):
     assert {event.split()[1] for event in project.events} == {"lock"}
 
 
+@pytest.mark.full
 def test_a_saved_plan_carries_its_consent_and_notices_another_key(keyed):
     keyed.want(api_keys=[KEY])
     keyed.cli("plan", "--out", "plan.json")
