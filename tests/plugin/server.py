@@ -41,7 +41,7 @@ class Setup:
 
     model: str
     pack: bool = True
-    without: str = ""  # one fix that is left out of the pack
+    without: str = ""  # the fixes that are left out of the pack, with spaces between them
     ranks: int = 1
     flags: tuple[str, ...] = ()  # which come last, and so win
     env: tuple[tuple[str, str], ...] = ()
@@ -75,7 +75,8 @@ def write_tree(root, plugin, driver_args=(), without=""):
     if without:  # The driver would bring it back if another fix needs it.
         path = root / "vllm/_fleet_fixes/applied.json"
         applied = json.loads(path.read_text())
-        del applied[without]
+        for fix in without.split():
+            del applied[fix]
         path.write_text(json.dumps(applied))
     return root
 

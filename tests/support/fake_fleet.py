@@ -47,7 +47,7 @@ from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
-from gaudi_fleet.agent.queries import drift, hearing, reach, replicas, status, survey
+from gaudi_fleet.agent.queries import file_drift, hearing, reach, replicas, status, survey
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
@@ -112,7 +112,7 @@ class FakeLink:
             release.stage: lambda new, *_: self._change("release", releases={**self._now.releases, new.id: new}),
             systemd.converge: self._converge,
             trial.run: lambda order: () if happens(self.name, "trial") else ("exact: wanted 391, got 381",),
-            drift.read: lambda asked: HostFileTexts({}, {}, {}),
+            file_drift.read: lambda asked: HostFileTexts({}, {}, {}),
             haproxy.apply: self._haproxy,
             swap.run: self._swap,
         }

@@ -5,6 +5,7 @@ Never edit a sample: a new format gets a folder of its own.
 """
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -16,9 +17,12 @@ from gaudi_fleet.agent.model.firewall import FirewallRecord
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.job import Holder, JobState
 from gaudi_fleet.agent.model.ledger import Ledger
+from gaudi_fleet.agent.model.reference import Expectation
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Holds, Receipt, Release, Replica
 from gaudi_fleet.agent.model.swap import SwapOrder, SwapOutcome
 from gaudi_fleet.bench import files
+from gaudi_fleet.qualify.model import Report
+from gaudi_fleet.spec import reference_file
 from support import STORED
 
 SAMPLES = STORED / "format-1"
@@ -76,6 +80,13 @@ def test_the_files_that_show_damage_load_whole(name, kind):
 
 def test_a_copy_of_a_record_loads(tmp_path):
     assert Mirror(Holds, tmp_path / "missing", STORED / "copies-1/holds.json").read() == Holds()
+
+
+def test_references_and_a_qualification_load_whole():
+    on_host, file, report = (STORED / f"drift-1/{name}.json" for name in ("expectation", "reference", "qualify"))
+    assert_whole(store.load(Expectation, on_host), on_host.read_text())
+    assert_whole(replace(reference_file.read(file, "org/model"), source="http://gpu.example.com"), file.read_text())
+    assert_whole(codec.loads(Report, report.read_text()), report.read_text())
 
 
 def test_the_lock_names_its_holder():

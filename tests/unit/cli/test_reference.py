@@ -111,3 +111,8 @@ def test_the_probe_is_off_where_prompt_logprobs_may_kill_or_is_refused_unless_it
     assert service(**unfixed, probes={"drift": "block"}).probes.running("drift").mode is Mode.BLOCK
     with pytest.raises(InputError, match="vLLM refuses with --kv-sharing-fast-prefill"):
         service(**sharing, probes={"drift": "block"})
+
+
+def test_a_probe_of_the_operators_own_that_is_called_drift_still_runs():
+    suite = service(probes={"drift": {"question": "Who?", "answer": "Me"}}).probes
+    assert suite.running("own-drift").settings == {"question": "Who?", "answer": "Me"}

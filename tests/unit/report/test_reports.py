@@ -1,4 +1,4 @@
-"""What status, plan's drift and the gate's metrics say."""
+"""What status, the file drift of plan and the gate's metrics say."""
 
 import os
 from dataclasses import replace
@@ -11,8 +11,8 @@ from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.model.file import File, HostFileTexts
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Phase, Receipt, Status
-from gaudi_fleet.agent.queries import drift as host_drift
-from gaudi_fleet.report.drift import Drift, drift, lines, world_readable
+from gaudi_fleet.agent.queries import file_drift as on_host
+from gaudi_fleet.report.file_drift import FileDrift, compare, lines, world_readable
 from gaudi_fleet.report.status import ReplicaCounts, fleet_status, row_note
 from support.ops_fleet import fleet_of, gaudi, observe, replica
 from support.spec_project import in_project, write  # noqa: F401
@@ -66,7 +66,7 @@ def test_row_note_has_the_verdict_of_this_release_and_the_cause_of_death(fleet):
 
 def edited(there):
     texts = dict.fromkeys(("a", "b"), HostFileTexts({"/unit": there}, {}, {}))
-    (found,) = drift(dict.fromkeys(texts, (File("/unit", "one\ntwo\n"),)), texts, {})
+    (found,) = compare(dict.fromkeys(texts, (File("/unit", "one\ntwo\n"),)), texts, {})
     return found
 
 
@@ -96,8 +96,8 @@ def test_secret_file_is_neither_asked_for_nor_given(tmp_path, monkeypatch):
     secret = File(str(write(tmp_path / "tls.pem", "planted")), "also planted", 0o600)
     os.chmod(secret.path, 0o600)
     assert world_readable([secret]) == ()
-    texts = host_drift.read((secret.path,))
-    (found,) = drift({"a": [secret]}, {"a": texts}, {})
+    texts = on_host.read((secret.path,))
+    (found,) = compare({"a": [secret]}, {"a": texts}, {})
     assert "planted" not in repr((texts, found))
 
 
@@ -126,7 +126,7 @@ def test_gate_metrics_follow_the_replicas_files(fleet, tmp_path, monkeypatch):
 
 def test_plan_gives_an_affinity_map_one_line_and_cuts_long_diffs_unless_verbose():
     diff = "\n".join(f"+line {number}" for number in range(100))
-    drifts = [Drift(("lb1", "lb2"), f"/etc/{name}", diff, True) for name in ("llm.homes", "haproxy.cfg")]
+    drifts = [FileDrift(("lb1", "lb2"), f"/etc/{name}", diff, True) for name in ("llm.homes", "haproxy.cfg")]
     short = list(lines(drifts))
     assert short[-4:] == [
         "+line 11",

@@ -10,11 +10,11 @@ from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.model import Consent
-from gaudi_fleet.report import drift, plan
+from gaudi_fleet.report import file_drift, plan
 from gaudi_fleet.roles.sequence import DESCRIBERS
 from gaudi_fleet.run import saved_plan
 from gaudi_fleet.run.display import Display
-from gaudi_fleet.run.drift import find
+from gaudi_fleet.run.file_drift import find
 from gaudi_fleet.run.planning import not_compared, read_and_plan, show, unresolved_services
 from gaudi_fleet.run.state import Run, RunKind
 
@@ -51,7 +51,7 @@ def command(
         )
     else:
         show(run)
-        for line in drift.lines(drifted, verbose):
+        for line in file_drift.lines(drifted, verbose):
             click.secho(line, fg=COLOURS.get(line[:1]))
     if run.proposal.plan.problems or run.problems:
         sys.exit(1)

@@ -1,22 +1,22 @@
-"""Finds drift: files that a deploy would rewrite, and edited launch scripts, which it would not."""
+"""Finds file drift: files that a deploy would rewrite, and edited launch scripts, which it would not."""
 
 from __future__ import annotations
 
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.file import File
-from gaudi_fleet.agent.queries import drift as host_drift
+from gaudi_fleet.agent.queries import file_drift as on_host
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import differs
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.launch import launch_script
-from gaudi_fleet.report.drift import Drift, drift, world_readable
+from gaudi_fleet.report.file_drift import FileDrift, compare, world_readable
 from gaudi_fleet.run.state import Run
 
 
-def find(run: Run) -> tuple[Drift, ...]:
+def find(run: Run) -> tuple[FileDrift, ...]:
     wanted = {host: _files_to_rewrite(run, host) for host in run.observed.surveys}
     texts, errors = run.hosts.each(
-        wanted, lambda host: run.hosts[host].call(host_drift.read, world_readable(wanted[host]))
+        wanted, lambda host: run.hosts[host].call(on_host.read, world_readable(wanted[host]))
     )
     run.fail(problem for error in errors.values() for problem in error.problems)
     launches = {
@@ -26,7 +26,7 @@ def find(run: Run) -> tuple[Drift, ...]:
         for service in run.proposal.plan.services
         if (target := service.target)
     }
-    return drift(wanted, texts, launches)
+    return compare(wanted, texts, launches)
 
 
 def _files_to_rewrite(run: Run, host: str) -> list[File]:

@@ -18,7 +18,7 @@ SECRET = re.compile(r"(?i)(?:token|key|secret|passw\w*|credentials?|auth\w*)\W|b
 
 
 @dataclass(frozen=True)
-class Drift:
+class FileDrift:
     """A file that differs in the same way on some hosts. The fields are the keys of `drift` in `plan --json`."""
 
     hosts: tuple[str, ...]
@@ -32,9 +32,9 @@ def world_readable(files: Iterable[File]) -> tuple[str, ...]:
     return tuple(file.path for file in files if file.mode & stat.S_IROTH)
 
 
-def drift(
+def compare(
     wanted: Mapping[str, Sequence[File]], texts: Mapping[str, HostFileTexts], launches: Mapping[str, str]
-) -> tuple[Drift, ...]:
+) -> tuple[FileDrift, ...]:
     """Compare the hosts' files with ours, and group the hosts that have the same diff.
 
     `wanted` has, by host, the existing files that a deploy would replace. `texts` is what the hosts have.
@@ -44,10 +44,10 @@ def drift(
     for host, found in texts.items():
         for change in _changes(wanted.get(host, ()), found, launches):
             hosts.setdefault(change, []).append(host)
-    return tuple(Drift(tuple(names), *change) for change, names in hosts.items())
+    return tuple(FileDrift(tuple(names), *change) for change, names in hosts.items())
 
 
-def lines(drifts: Sequence[Drift], verbose: bool = False) -> Iterator[str]:
+def lines(drifts: Sequence[FileDrift], verbose: bool = False) -> Iterator[str]:
     """Format the diffs. Unless `verbose`, a long one is cut short, and a map of 1024 hash buckets gets one line."""
     maps = [] if verbose else [each for each in drifts if each.path.endswith(AFFINITY_MAP_SUFFIX)]
     for each in drifts:
@@ -60,7 +60,7 @@ def lines(drifts: Sequence[Drift], verbose: bool = False) -> Iterator[str]:
         yield f"{_file_and_hosts(each)}: a deploy will rewrite this affinity map; -v shows how"
 
 
-def _diff_lines(found: Drift, verbose: bool) -> Iterator[str]:
+def _diff_lines(found: FileDrift, verbose: bool) -> Iterator[str]:
     target = "as a deploy will write it" if found.restored else "as it should be; a deploy leaves this edit, so undo it"
     yield f"--- {_file_and_hosts(found)}"
     yield f"+++ {target}"
@@ -72,7 +72,7 @@ def _diff_lines(found: Drift, verbose: bool) -> Iterator[str]:
         yield f"({count(len(diff) - MAX_DIFF_LINES, 'more line')}, which -v shows)"
 
 
-def _file_and_hosts(found: Drift) -> str:
+def _file_and_hosts(found: FileDrift) -> str:
     return f"{found.path} on {', '.join(found.hosts)}"
 
 

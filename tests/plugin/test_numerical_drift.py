@@ -1,0 +1,49 @@
+"""The drift probe on the real plugin: it passes the whole pack, and refuses the defects that only change numbers.
+
+Run these with `make test-plugin PLUGIN=FOLDER PYTEST_ARGS='-m drift'`.
+"""
+
+from dataclasses import replace
+
+import pytest
+from server import Setup
+from tiny_models import LAGUNA
+
+from gaudi_fleet.agent import probes
+from gaudi_fleet.agent.model.probes import Choice, Mode, Subject, Suite
+from gaudi_fleet.agent.probes.builtin import drift
+from gaudi_fleet.agent.probes.http import Transport
+from gaudi_fleet.agent.probes.probe import Yardstick
+
+pytestmark = pytest.mark.drift
+
+# Without `dropped-tensor-fatal`, the engine starts although it has lost the router's bias.
+UNFIXED = ["moe-router-bias-load dropped-tensor-fatal", "exact-sliding-window"]
+
+
+def subject_of(server):
+    return Subject(str(server.folder), chunk=2048)
+
+
+def judged(server, recorded):
+    suite = Suite(subject_of(server), (Choice("drift", Mode.BLOCK),))
+    (result,) = probes.run(f"http://127.0.0.1:{server.port}", suite, yardstick=Yardstick(recorded))
+    print(f"| {server.setup} | {result.request} | {result.limit} | {result.measured} |")
+    return result
+
+
+@pytest.fixture(scope="module")
+def recorded(serve):
+    server = serve(Setup(LAGUNA))
+    return replace(drift.record(Transport(f"http://127.0.0.1:{server.port}"), subject_of(server)), source="the pack")
+
+
+def test_the_whole_pack_on_two_ranks_agrees_with_one(serve, recorded):
+    assert not judged(serve(Setup(LAGUNA, ranks=2)), recorded).blocks
+
+
+@pytest.mark.parametrize("fixes", UNFIXED)
+def test_an_unfixed_defect_is_refused(serve, recorded, fixes):
+    result = judged(serve(Setup(LAGUNA, without=fixes)), recorded)
+    assert result.blocks
+    assert "the worst passage" in result.measured
