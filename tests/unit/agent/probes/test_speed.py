@@ -41,8 +41,8 @@ def test_without_a_baseline_it_records_a_figure_that_survives_encoding(previous)
     assert codec.loads(Result, codec.dumps(previous)) == previous
 
 
-def test_it_goes_last():
-    assert choose(GEMMA.subject).choices[-1].name == "speed"
+def test_it_follows_the_warm_up_and_only_drift_follows_it():
+    assert [choice.name for choice in choose(GEMMA.subject).choices[-3:]] == ["warm-up", "speed", "drift"]
 
 
 def test_half_speed_is_refused_after_three_readings(engine, previous):
