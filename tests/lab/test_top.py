@@ -9,7 +9,7 @@ from lab.rig import wait_for
 from lab.traffic import Traffic
 
 
-def test_top_shows_the_load_that_clients_make_and_a_scraper_holds_up_no_drain(rig):
+def test_top_shows_the_load_that_clients_make(rig):
     with Traffic(rig, "gemma", (200, 250, 300, 10)):
         gemma, laguna = rig.json("top", "--for", "3s")["services"]
     assert 2 <= gemma["figures"]["running"] <= 5
@@ -21,6 +21,9 @@ def test_top_shows_the_load_that_clients_make_and_a_scraper_holds_up_no_drain(ri
         (each["figures"]["memory_used_mib"], each["figures"]["temperature_celsius"]) for each in laguna["replicas"]
     ] == [(4 * 98304, 30)] * 2
 
+
+@pytest.mark.full
+def test_a_gate_passes_on_its_engine_s_metrics_and_scrapers_hold_up_no_drain(rig):
     replica = rig.replicas("gemma")[0]
     url = f"http://{rig.lab.hosts[replica.host].address}:{replica.port + 1000}/metrics"
     scrapers = [rig.start("curl", "--silent", "--rate", "20/s", f"{url}#[1-1200]") for _ in range(2)]

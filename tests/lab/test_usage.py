@@ -66,11 +66,9 @@ def open_the_door(rig, **services):
     return Clients(rig)
 
 
-def test_usage_equals_what_the_clients_were_told_and_outlives_a_replica(idle):
+def test_usage_equals_what_the_clients_were_told(idle):
     rig = idle(hosts=1)
     clients = open_the_door(rig, gemma={})
-    assert rig.json("usage")["usage"] == []  # The probes are billed to nobody.
-
     with inside(rig.lab) as executor:
         kinds = [
             {"key": key, "port": port, "stream": stream, "extra_headers": {"x-session-id": f"{key}{port}{stream}{n}"}}
@@ -87,16 +85,13 @@ def test_usage_equals_what_the_clients_were_told_and_outlives_a_replica(idle):
     ):
         with pytest.raises(error):
             call(rig.lab, lambda key=key, model=model: clients.ask(key, model))
-    rig.set("gemma", replicas=1)
-    rig.deploy()
 
     report = rig.json("usage", "--since", "10m")
-    assert tokens_in(report) == clients.told()
+    assert tokens_in(report) == clients.told()  # So the probes are billed to nobody.
     assert all(counts["cached_tokens"] for counts in clients.told().values())
     assert counted(report, "refusals") == {(None, None): {"refusals": 1}, (TEAM, None): {"refusals": 1}}
     rows = list(csv.DictReader(rig.cli("usage", "--csv").splitlines()))
     assert rows == [{name: "" if cell is None else str(cell) for name, cell in row.items()} for row in report["usage"]]
-    assert f"{SEARCH} gemma 13 0" in " ".join(rig.cli("usage").split())
 
     log = (rig.root("lb1") / LOG).read_text()
     entries = [json.loads(line) for line in log.splitlines()]
@@ -144,12 +139,14 @@ def test_usage_stays_exact_through_a_full_disk_a_rollout_a_reboot_a_removal_and_
     rig.start("gaudi-fleet", "bench", INVENTORY, "gemma-1", *load).ends()
     with rig.editing() as fleet:
         del fleet["services"]["laguna"]
+        fleet["services"]["gemma"]["replicas"] = 1
     rig.deploy("--data", "remove=laguna")
     rig.cli("prune")
 
     report = rig.json("usage")
     assert (tokens_in(report), report["unreadable"]) == (clients.told(), [])
     assert counted(report, "refusals") == {(None, None): {"refusals": 1}}
+    assert f"{TEAM} laguna 2 0" in " ".join(rig.cli("usage").split())
     rig.lab.cut("gaudi02")
     partial = rig.json("usage", status=1)
     assert partial["unreadable"] == ["gaudi02"]

@@ -19,7 +19,7 @@ STYLES = {Phase.SERVING: "", Phase.HELD: "dim", Phase.FAILED: "red", Phase.STALL
 
 def screen(report: FleetTop) -> Group:
     """The notes come first, so that a fleet with more replicas than the terminal has lines still shows them."""
-    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="reverse")
+    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim")
     for heading in HEADING:
         table.add_column(heading, justify="left" if heading in NAMES else "right", no_wrap=True)
     for cells, style in rows(report):
@@ -54,12 +54,12 @@ def _cells(figures: Figures) -> tuple[str, ...]:
     def shown(number: float | None, form: str) -> str:
         return "-" if number is None else form.format(number)
 
-    used, total = figures.memory_used_mib, figures.memory_total_mib
+    first, used, total = figures.first_token_seconds, figures.memory_used_mib, figures.memory_total_mib
     return (
         shown(figures.running, "{}"),
         shown(figures.waiting, "{}"),
         shown(figures.output_tokens_per_second, "{:.0f}"),
-        shown(figures.first_token_seconds, "{:.2f}s"),
+        "-" if first is None else f"{first:.1f}s" if first >= 1 else f"{first * 1000:.0f}ms",
         shown(figures.kv_cache, "{:.0%}"),
         "-" if used is None or total is None else f"{used / 1024:.0f}/{total / 1024:.0f}",
         shown(figures.temperature_celsius, "{}C"),

@@ -113,8 +113,8 @@ def _service(
     rows = [ReplicaTop(t.now.status.replica.name, t.host, t.now.status.phase, _figures([t], now)) for t in tracks]
     serving = [track for track in tracks if track.now.status.phase is Phase.SERVING]
     advice = None
-    # A replica that cannot be read may be carrying any load.
-    if serving and not away and all(track.now.activity for track in serving):
+    # One reading shows no trend, and a replica that cannot be read may be carrying any load.
+    if len(readings) > 1 and serving and not away and all(track.now.activity for track in serving):
         spans = [(track.first, track.now.activity) for track in serving if track.first and track.now.activity]
         queue_seconds = _mean(spans, lambda activity: activity.queue) or 0
         advice = advise(readings, len(serving), queue_seconds, sum(b.preemptions - a.preemptions for a, b in spans))

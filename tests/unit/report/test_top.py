@@ -50,11 +50,11 @@ def test_an_engine_that_has_restarted_shows_no_rate_from_before():
 
 def test_a_host_that_is_away_keeps_its_rows_and_stops_the_advice():
     idle = Activity(0, 0, 0, 0)
-    report = report_of(snapshot(0, idle, idle, away=["g3"]))
+    report = report_of(snapshot(0, idle, idle), snapshot(2, idle, idle, away=["g3"]))
     cells = [cells for cells, _ in top_view.rows(report)]
     assert (cells[0][:3], cells[-1]) == (("llm", "-", "2/3"), ("  llm-3", "g3", "unreachable", *"-" * 7))
     assert [line for line, _ in top_view.notes(report)] == ["g3: cannot be reached"]
-    assert report_of(snapshot(0, idle, idle, None)).services[0].advice is None
+    assert report_of(snapshot(0, idle, idle), snapshot(2, idle, idle, None)).services[0].advice is None
 
 
 IDLE, BUSY = Activity(0, 0, 0, 0), Activity(0, 6, 0, 0.3)
