@@ -89,11 +89,10 @@ def propose(fleet: Fleet, observed: Observed, plan: Plan, credentials: Credentia
 def untouchable_balancers(observed: Observed) -> dict[str, Problem]:
     """Return the balancers that answer, but do not run what was deployed. Only a deploy may change that."""
     applied, found = observed.ledger.applied, {}
-    for host in observed.topology.balancers:
-        if applied and host in observed.surveys:
-            balancer = observed.surveys[host].balancer
-            if not (balancer and balancer.loaded and balancer.loaded.startswith(applied.front)):
-                found[host] = Problem(host, "does not run what was deployed, so heal leaves it as it is", "deploy")
+    for host in observed.balancers_to_configure:
+        balancer = observed.running_balancers.get(host)
+        if not (applied and balancer and str(balancer.loaded).startswith(applied.front)):
+            found[host] = Problem(host, "does not run what was deployed, so heal leaves it as it is", "deploy")
     return found
 
 
@@ -163,7 +162,9 @@ def _shortfalls(fleet: Fleet, observed: Observed, blueprints: Mapping[str, Bluep
 
 
 def _all_balancers_listen(observed: Observed) -> bool:
-    return observed.surveys.keys() >= set(observed.topology.balancers) and not untouchable_balancers(observed)
+    """Whether every balancer can be told of a change, apart from held ones, which have no clients."""
+    deaf = {*observed.unreachable, *untouchable_balancers(observed)} - observed.held_hosts
+    return deaf.isdisjoint(observed.topology.balancers)
 
 
 def _returning(observed: Observed, service: str) -> list[Absence]:
