@@ -60,7 +60,10 @@ GUARANTEES = {
         "test_trials.py::test_stricter_probes_that_engines_fail_reach_no_replica_and_those_that_pass_reach_all",
         "test_ledger.py::test_an_older_checkout_cannot_open_a_service_in_silence",
     ),
-    "Heals": ("test_heal.py::test_a_lost_host_is_made_up_for_and_let_back_under_load_and_no_edit_is_applied",),
+    "Heals": (
+        "test_heal.py::test_single_rounds_make_up_for_a_lost_host_and_let_it_back_whatever_the_fleet_file_says",
+        "test_heal.py::test_a_lost_host_is_made_up_for_and_let_back_under_load_and_no_edit_is_applied",
+    ),
     "Secrets stay secret": (
         "test_exposure.py::test_no_planted_secret_is_in_any_output_file_journal_or_process_list",
         "test_exposure.py::test_every_route_but_health_needs_tls_and_a_key",

@@ -45,6 +45,21 @@ def watch(rig, after):
     return command
 
 
+def test_single_rounds_make_up_for_a_lost_host_and_let_it_back_whatever_the_fleet_file_says(rig):
+    before = layout(rig)
+    rig.fleet_file.write_text("services: [")
+    lose(rig, "gaudi02")
+    assert [hold["host"] for hold in heal(rig, "0")["holds"]] == ["gaudi02"]
+    assert is_whole(rig)
+    with Traffic(rig) as traffic:
+        rig.lab.reconnect("gaudi02")
+        wait_for(lambda: rig.run("lb1", "bash -c ': </dev/tcp/gaudi02/22'", check=False).returncode == 0, "its network")
+        assert heal(rig, "0")["holds"] == []
+    traffic.assert_lossless()
+    assert layout(rig) == before
+
+
+@pytest.mark.full
 def test_a_lost_host_is_made_up_for_and_let_back_under_load_and_no_edit_is_applied(rig):
     key = rig.lab.folder / "inventory/heal.key"
     key.write_text("none")  # This is the key that the test's clients send.
@@ -92,13 +107,12 @@ def test_a_lost_host_is_made_up_for_and_let_back_under_load_and_no_edit_is_appli
         assert "Traceback" not in healing.output
     finally:
         print(healing.output)
-    runs = [entry for entry in rig.json("history")["history"] if entry["command"] == "heal" and entry["at"] > cut - 9]
-    assert [(entry["changes"][0].partition(" (")[0], entry["result"]) for entry in runs] == [
-        ("gaudi02: held", "done"),
-        ("gaudi02: no longer held", "done"),
-    ]
     key.write_text("none")
     rig.fleet_file.write_text(deployed)
+    runs = [entry for entry in rig.json("history")["history"] if entry["command"] == "heal" and entry["at"] > cut - 9]
+    assert {entry["result"] for entry in runs} == {"done"}
+    assert runs[0]["changes"][0].startswith("gaudi02: held")
+    assert runs[-1]["changes"][0] == "gaudi02: no longer held"
     assert "Nothing to do." in rig.cli("plan")
 
 

@@ -230,9 +230,11 @@ def _as_sibling(observed: Observed, step: ReplicaStep) -> ReplicaStep:
     """Make a substitute a copy of a replica that runs its release, so that it changes no setting and no rollback."""
     assert step.new is not None
     new = replace(step.new, previous=None, must_pass=(), baseline=None)
-    siblings = [each for each in observed.by_service.get(step.service, ()) if _may_run(each, new.current)]
+    replicas = observed.by_service.get(step.service, ())
+    siblings = [each for each in replicas if _may_run(each, new.current)]
     if model := max(siblings, key=lambda each: (each.hold is None, each.replica.current.since), default=None):
-        current = replace(new.current, since=model.replica.current.since)
+        # A rollback takes away the release of the newest replica, so where there are two, a substitute is no newer.
+        current = replace(new.current, since=model.replica.current.since if len(siblings) < len(replicas) else 0)
         new = replace(model.replica, name=new.name, slot=new.slot, current=current, must_pass=(), baseline=None)
     return replace(step, new=new)
 
