@@ -104,7 +104,7 @@ def test_usage_equals_what_the_clients_were_told(idle):
 @pytest.mark.full
 def test_usage_stays_exact_through_a_full_disk_a_rollout_a_reboot_a_removal_and_prune(idle, tmp_path):
     rig = idle(hosts=2)
-    rig.run("gaudi01", f"mkdir -p {STATE}/usage; mount -t tmpfs -o size=64k full {STATE}/usage")
+    rig.run("gaudi01", f"mkdir -p {STATE}/usage; mount -t tmpfs -o size=2m full {STATE}/usage")
     rig.run("gaudi01", f"! cat /dev/zero >{STATE}/usage/filler")
     clients = open_the_door(rig, gemma={}, laguna={"replicas": 1})
 
@@ -115,7 +115,8 @@ def test_usage_stays_exact_through_a_full_disk_a_rollout_a_reboot_a_removal_and_
         call(rig.lab, lambda: clients.ask(TEAM, LAGUNA))
 
     ask_each_replica()
-    assert tokens_in(rig.json("usage")) != clients.told()
+    short = rig.json("usage", status=1)
+    assert (short["unreadable"], tokens_in(short) == clients.told()) == (["gaudi01"], False)
     rig.run("gaudi01", f"rm {STATE}/usage/filler")
     wait_for(lambda: tokens_in(rig.json("usage")) == clients.told(), "the counts that waited for the disk", 30)
 

@@ -31,6 +31,7 @@ from ..model.usage import (
     summed,
 )
 from ..rpc.calls import query
+from . import disks
 
 DATE = "[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]"
 JOURNALS, DAYS = f"{DATE}T[0-2][0-9]-*.jsonl", f"{DATE}.json"
@@ -46,6 +47,8 @@ def read(since: int, until: int | None) -> HostUsage:
             services[folder.name] = summed(_used(folder, since, end, damage), None)
         except OSError as error:
             damage.append(f"{error.filename or folder} cannot be read: {error.strerror}")
+    if services and disks.unwritable([str(paths.USAGE)]):
+        damage.append(f"the disk of {paths.USAGE} is full or read-only, so new counts wait in memory")
     return HostUsage(services, tuple(damage))
 
 

@@ -36,7 +36,7 @@ class UsageOfDay:
 
 @dataclass(frozen=True)
 class HostUsage:
-    """Each key's totals by service, and a line about each file whose counts are partly or wholly missing from them."""
+    """Each key's totals by service, and a line about each file or disk whose counts are missing from them."""
 
     services: Mapping[str, tuple[Used, ...]]
     damage: tuple[str, ...]

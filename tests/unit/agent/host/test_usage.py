@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gaudi_fleet.agent import paths, store
-from gaudi_fleet.agent.host import usage
+from gaudi_fleet.agent.host import disks, usage
 from gaudi_fleet.agent.model.usage import DAY, HOUR, KEPT_FOR, Used
 from gaudi_fleet.report.usage import aligned
 from support import STORED
@@ -88,14 +88,16 @@ def test_a_reader_that_meets_the_summing_up_counts_everything_once(monkeypatch, 
     assert (requests(), interruptions) == (1, [])
 
 
-def test_a_full_disk_leaves_the_journals_as_they_are(monkeypatch):
+def test_a_full_disk_is_named_and_leaves_the_journals_as_they_are(monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
     record(NOW - DAY)
     monkeypatch.setattr(store, "save", full)
+    monkeypatch.setattr(disks, "free_bytes", lambda _: 0)
     usage.sum_up(NOW)
     assert requests() == 1
+    assert "is full or read-only" in usage.read(0, None).damage[0]
 
 
 def test_a_torn_last_line_is_left_out_and_other_damage_is_named(folder):
