@@ -65,6 +65,15 @@ def test_no_replica_is_stopped_on_a_host_that_could_not_start_another_and_doctor
     assert f"the disk of {folder} is {'full' if is_full else 'read-only'}" in said
 
 
+def test_a_full_disk_is_noted_by_a_deploy_with_no_work_there_and_new_replicas_go_elsewhere():
+    full = (Unwritable(("/run",), is_full=True),)
+    plan = world_with(unwritable=full).plan(FLEET)
+    assert (plan.problems, plan.notes[-1].partition(";")[0]) == ((), "g1: the disk of /run is full")
+    world = World.of(3)
+    world.surveys["g1"] = replace(IDLE, unwritable=full)
+    assert {step.host for step in world.plan(FLEET).steps} == {"g2", "g3"}
+
+
 @pytest.mark.parametrize(("holds_last", "listed"), [(True, ["a-1", "a-2"]), (False, ["a-2"])])
 def test_the_balancers_leave_out_a_held_replica_whose_host_would_forget_the_hold(holds_last, listed):
     world = world_with(holds_last=holds_last)

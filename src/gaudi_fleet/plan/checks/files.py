@@ -27,6 +27,12 @@ def check_disks(facts: HostFacts) -> Iterator[Fault]:
         yield Fault(*fault, warning=disk.folders == ("/tmp",))
 
 
+def check_disks_for_a_restart(facts: HostFacts) -> Iterator[Fault]:
+    """A restart or a rollback is no new engine to the other checks, but it needs the disks just as much."""
+    if facts.staged and not facts.new_engines:
+        yield from (fault for fault in check_disks(facts) if not fault.warning)
+
+
 def check_balancer_disks(facts: HostFacts) -> Iterator[Fault]:
     """Keep a balancer from being left with half of a configuration."""
     for disk, fault in zip(facts.survey.unwritable, damage.disk_faults(facts.observed, facts.host), strict=True):
@@ -36,6 +42,7 @@ def check_balancer_disks(facts: HostFacts) -> Iterator[Fault]:
 CHECKS = (
     Check("files", Group.GAUDI, When.DOCTOR_ONLY, check_files),
     Check("files", Group.BALANCER, When.DOCTOR_ONLY, check_balancer_files),
-    Check("writable", Group.GAUDI, When.BEFORE_STAGING, check_disks),
+    Check("writable", Group.GAUDI, When.BEFORE_NEW_ENGINE, check_disks),
+    Check("writable", Group.GAUDI, When.BEFORE_STAGING, check_disks_for_a_restart),
     Check("writable", Group.BALANCER, When.BEFORE_PLAN, check_balancer_disks),
 )
