@@ -57,7 +57,12 @@ class CpuRig(Rig):
             fleet["timers"].update(timers or {})
             others = ",".join(fleet["services"].keys() - services.keys())
             fleet["services"] = {name: fleet["services"][name] | keys for name, keys in services.items()}
-        return self.start_deploy("--data", f"remove={others}").ends(timeout=DEPLOY_SECONDS)
+        return self.deploy_without(others)
+
+    def deploy_without(self, removed):
+        """Deploy the fleet file as it is, whatever services, keys and TLS an earlier test has left."""
+        consent = "--data", f"remove={removed}", "--data", "expose=text,vision,embedder"
+        return self.start_deploy(*consent).ends(timeout=DEPLOY_SECONDS)
 
     def probe(self, service, *names):
         """Run `gaudi-fleet probe` on a service's only replica, and return the results by probe."""

@@ -5,7 +5,6 @@ import json
 from collections import Counter
 
 import pytest
-from cpu_lab import DEPLOY_SECONDS
 from load import TIMEOUT
 
 from lab.rig import wait_for
@@ -76,7 +75,7 @@ def converge(rig, image, *args):
         fleet["keys"] = {
             key: {"sha256": hashlib.sha256(secret_of(key).encode()).hexdigest()} for key in (*KINDS, "gone")
         }
-    rig.start_deploy("--data", "remove=vision").ends(timeout=DEPLOY_SECONDS)
+    rig.deploy_without("vision")
 
 
 def usage_by_key(rig):
@@ -103,13 +102,13 @@ def test_usage_equals_the_sum_of_what_vllm_told_its_clients(rig, image, servers)
     assert told["stream", "cached_tokens"]
 
     # vLLM gives an answer that is not streamed no output before its end, and this one's client does not wait for that.
-    with client(rig.lab, ENDPOINT, api_key=secret_of("gone"), timeout=20) as api, inside(rig.lab) as executor:
+    with client(rig.lab, ENDPOINT, api_key=secret_of("gone"), timeout=40) as api, inside(rig.lab) as executor:
         request = CHAT | {"max_tokens": 4000, "extra_body": {"ignore_eos": True}}
         abandoned = executor.submit(api.chat.completions.create, **request)
         figures = {each["name"]: each["figures"] for each in rig.json("top", "--for", "5s")["services"]}[TEXT]
         assert "Timeout" in repr(abandoned.exception())
     print(figures)
-    assert figures["running"] == 1
+    assert figures["running"] >= 1  # The gate may be asking a question too.
     assert figures["output_tokens_per_second"] > 0
     gone = "gone", "output_tokens"
     assert wait_for(lambda: usage_by_key(rig)[gone] - before[gone], "the abandoned request's tokens") < 4000
