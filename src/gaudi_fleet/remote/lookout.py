@@ -50,7 +50,7 @@ class Lookout:
             with self._connect(known) as hosts:
                 observed, _ = hosts.status(WAIT_SECONDS)
                 if observed.ledger.applied is None:
-                    raise self._no_record(observed.unreachable, known.applied is not None)
+                    raise self._no_record(observed.unreachable)
                 self._ledger = observed.ledger
                 if observed.ledger.applied == known.applied:
                     yield hosts, observed
@@ -96,10 +96,10 @@ class Lookout:
             asked.update(names)
             if found := _first_record(hosts, (fleet.timers if fleet else Timers()).ssh_timeout, silent):
                 return found
-        raise self._no_record(silent, was_deployed=False)
+        raise self._no_record(silent)
 
-    def _no_record(self, silent: Mapping[str, str], was_deployed: bool) -> FleetError:
-        next_step = "repair the state hosts" if silent and was_deployed else self._deploy_once
+    def _no_record(self, silent: Mapping[str, str]) -> FleetError:
+        next_step = f"repair any state host that does not, or else {self._deploy_once}" if silent else self._deploy_once
         lacking = Problem(self._name, "no host that answers has a record of what was deployed", next_step)
         return FleetError([*(Problem(host, why) for host, why in silent.items()), lacking])
 

@@ -32,6 +32,8 @@ from gaudi_fleet.run.agent import put_agent
 from gaudi_fleet.run.hold import change_holds, deliver
 from gaudi_fleet.run.replicas import carry_out
 from gaudi_fleet.run.state import Run
+from gaudi_fleet.spec import snapshot
+from gaudi_fleet.spec.model import Service
 
 LISTEN_SECONDS = 2  # How long a balancer waits for the gates of a silent host.
 
@@ -175,8 +177,10 @@ class Round:
         for release in {assignment.release for assignment in wanted if assignment}:
             for host, survey in run.observed.surveys.items():
                 if release in survey.blueprints and release not in self._blueprints:
-                    with contextlib.suppress(FleetError):  # Another state host may have a sound copy.
-                        self._blueprints[release] = run.hosts[host].call(blueprints.read, release)
+                    with contextlib.suppress(FleetError, ValueError):  # Another state host may have a sound copy.
+                        blueprint = run.hosts[host].call(blueprints.read, release)
+                        snapshot.restore(Service, blueprint.service)
+                        self._blueprints[release] = blueprint
 
     # These methods change the fleet.
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.paths import BALANCER_CONFIG
+from support import REPOSITORY
 from support.simulated import IDLE
 
 G2_IS_DEAD, KILLED = "g2 is dead", 137
@@ -107,6 +109,7 @@ def test_a_standby_host_needs_no_download(fleet):
     assert not {"g3 image", "g3 weights", "g3 release"} & set(fleet.events)
 
 
+@pytest.mark.full
 def test_a_substitute_that_fails_is_reported_and_not_tried_again_at_once(fleet):
     heal(fleet, G2_IS_DEAD, "g3 add", status=1)
     assert "wanted 391, got 381" in fleet.output
@@ -116,6 +119,7 @@ def test_a_substitute_that_fails_is_reported_and_not_tried_again_at_once(fleet):
     assert "rests until" in fleet.output
 
 
+@pytest.mark.full
 def test_with_no_spare_cards_the_host_is_held_and_the_status_is_1(fleet):
     fleet.change_host("g3", cards=replace(IDLE.cards, smi=tuple(replace(r, used_mib=9999) for r in IDLE.cards.smi)))
     heal(fleet, G2_IS_DEAD, status=1)
@@ -123,6 +127,7 @@ def test_with_no_spare_cards_the_host_is_held_and_the_status_is_1(fleet):
     assert "8 spare cards" in fleet.output
 
 
+@pytest.mark.full
 def test_a_host_that_returns_and_fails_its_probes_is_held_again(fleet):
     heal(fleet, G2_IS_DEAD)
     heal(fleet, "g2 resume", after="0")
@@ -141,6 +146,17 @@ def test_a_fleet_with_no_record_is_left_alone(fleet):
     heal(fleet, G2_IS_DEAD, status=1)
     assert fleet.events == []
     assert "run `pyinfra prod.py deploy.py` once" in fleet.output
+
+
+def test_the_command_of_the_manuals_timer_runs(fleet):
+    (line,) = re.findall(r"(?m)^ExecStart=\S+/gaudi-fleet (.*)", (REPOSITORY / "docs/healing.md").read_text())
+    fleet.run(*line.replace("inventory/", "").split())
+    assert "llm: 2 of 2 serving" in fleet.output
+
+
+def test_a_wrong_duration_is_bad_input(fleet):
+    heal(fleet, after="soon", status=2)
+    assert "--after: " in fleet.output
 
 
 @pytest.mark.full
