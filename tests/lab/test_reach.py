@@ -10,9 +10,9 @@ from http.client import HTTPConnection
 import pytest
 
 from lab.rig import GEMMA, wait_for
-from lab.traffic import Traffic, call, inside
+from lab.traffic import LONGEST_RUN, Traffic, call, inside
 
-OLD, NEW = "v0.26.0", "v0.30.0"
+NEW = "v0.30.0"
 ENGINES, GATES = "20000-20039", "21000-21039"
 full = pytest.mark.full
 
@@ -42,6 +42,10 @@ def get(rig, path, balancer="lb1", port=8001):
     return call(rig.lab, ask)
 
 
+def await_both_services(rig, balancer):
+    wait_for(lambda: len(rig.up("laguna", balancer)) == len(rig.up("gemma", balancer)) == 2, f"all in {balancer}")
+
+
 def told(report):
     return "\n".join(f"{problem['where']}: {problem['what']}" for problem in report["problems"])
 
@@ -62,15 +66,12 @@ def test_a_replica_that_a_balancer_cannot_reach_counts_as_out(rig, balancers, po
         with Traffic(rig, balancer="lb2") as traffic:
             rig.set("gemma", image=NEW)
             assert "gemma-2 on gaudi02 is cut off from" in rig.deploy(status=1)
-            assert "its last serving replica" in rig.cli("hold", "gaudi01", "--reason", "a fan", status=1)
         assert rig.containers("gemma") == containers
         report = rig.json("status", status=1)
         assert report["services"]["gemma"]["serving"] == 1
         assert "lb2: sends nothing to gemma-2, laguna-2 on gaudi02" in told(report)
     traffic.assert_lossless()
-    rig.await_up("gemma")
-    wait_for(lambda: len(rig.up("laguna", "lb2")) == len(rig.up("gemma", "lb2")) == 2, "lb2 to reach them again")
-    rig.json("status")  # The edit that waits does not fail it.
+    await_both_services(rig, "lb2")
 
 
 @full
@@ -82,11 +83,16 @@ def test_a_partition_that_begins_in_mid_rollout_stops_it(rig):
         deploy.says("gemma-1  starting")
         with partition(rig, "gaudi01", ["lb2"]):
             assert "gemma-1 on gaudi01 is cut off from lb2" in deploy.ends(status=1)
+            assert "its last serving replica" in rig.cli("hold", "gaudi02", "--reason", "a fan", status=1)
         assert rig.containers("gemma-2") == untouched
     traffic.assert_lossless()
+    await_both_services(rig, "lb2")
+    rig.set("gemma", replicas=3)
+    rig.json("status")  # Neither the unfinished rollout nor the edit that waits fails it.
 
 
-@pytest.mark.parametrize("balancers", [["lb1", "lb2"], pytest.param(["lb2"], marks=full)])
+@full
+@pytest.mark.parametrize("balancers", [["lb1", "lb2"], ["lb2"]])
 def test_a_service_does_not_move_to_a_host_whose_engine_ports_are_closed(rig, balancers):
     containers = rig.containers("gemma")
     with partition(rig, "gaudi03", balancers, ENGINES), Traffic(rig, balancer="lb2") as traffic:
@@ -116,7 +122,7 @@ class Clients:
     @contextlib.contextmanager
     def running(self):
         with inside(self.rig.lab) as executor:
-            loops = [executor.submit(self._loop, time.monotonic() + 120) for _ in range(3)]
+            loops = [executor.submit(self._loop, time.monotonic() + LONGEST_RUN) for _ in range(3)]
             try:
                 yield self
             finally:
@@ -153,7 +159,7 @@ def refusing(rig, replicas):
             rig.inject(replica)
 
 
-@pytest.mark.parametrize("routing", ["least-busy", pytest.param(None, marks=full)])
+@pytest.mark.parametrize("routing", [None, pytest.param("least-busy", marks=full)])
 def test_a_replica_that_alone_fails_requests_is_ejected_reported_and_let_back(rig, routing):
     if routing:
         rig.set("gemma", routing=routing)
@@ -162,15 +168,14 @@ def test_a_replica_that_alone_fails_requests_is_ejected_reported_and_let_back(ri
     with Clients(rig).running() as clients:
         assert set(clients.next(10)) == {200}
         with refusing(rig, rig.replicas("gemma")[:1]):
-            wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the ejection", 15)
+            wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the ejection")
             rig.run("lb1", "systemctl reload gaudi-balancer")
-            wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the new worker's first check", 5)
+            wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the new worker's first check")
             before = len(clients.statuses)
             why = "lb1: has ejected gemma-1 on gaudi01: of requests dealt at random it failed"
             report = rig.json("status", status=1)
             assert why in told(report)
             assert report["replicas"][0]["balancers"] == {"lb1": "ejected", "lb2": "up"}
-            assert why in told(rig.json("doctor", status=1))
             metric = f'haproxy_server_status{{proxy="gemma",server="gemma-1:{rig.lab.hosts["gaudi01"].address}'
             assert f'{metric}:20000",state="NOLB"}} 1' in get(rig, "/metrics", port=21999)[1]
             clients.next(30)
@@ -193,9 +198,11 @@ def test_requests_that_fail_everywhere_take_no_replica_out(rig, session):
 def test_an_upgrade_replaces_an_ejected_replica_before_it_stops_the_other(rig):
     with Clients(rig).running() as clients:
         rig.inject(rig.replicas("gemma")[1], "refuse-logprob-ids")
-        wait_for(lambda: rig.up("gemma") == ["gemma-1"], "the ejection", 15)
+        wait_for(lambda: rig.up("gemma") == ["gemma-1"], "the ejection")
         before = len(clients.statuses)
+        assert "lb1: has ejected gemma-2 on gaudi02: of requests dealt" in told(rig.json("doctor", status=1))
         rig.set("gemma", image=NEW)
         output = rig.deploy()
+    assert rig.labels("gemma") == [NEW, NEW]
     assert output.index("gemma-2  serving") < output.index("gemma-1  draining")
     assert clients.statuses[before:].count(200) >= 0.9 * len(clients.statuses[before:])
