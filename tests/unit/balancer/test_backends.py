@@ -83,7 +83,7 @@ def test_an_open_gate_is_not_enough_and_a_check_sends_the_engine_no_request(serv
     for engine, statuses, health in zip(service.engines, (["DOWN", "UP"], ["DOWN", "DOWN"]), (200, 503), strict=True):
         engine.shutdown()
         engine.socket.close()
-        until(lambda: service.statuses() == statuses, seconds=5)  # noqa: B023
+        until(lambda: service.statuses() == statuses)  # noqa: B023
         assert (service.balancer.send("/health", service="gemma").status, engine.paths) == (health, [])
 
 
@@ -101,7 +101,7 @@ def test_a_replica_that_alone_fails_gets_single_tests_until_it_passes_them(servi
     service.eject_the_first(failure)
     haproxy.save_state()
     service.balancer.reload()
-    until(lambda: service.statuses() == ["NOLB", "UP"], seconds=5)  # It takes a check, but not the ejector.
+    until(lambda: service.statuses() == ["NOLB", "UP"])  # It takes a check, but not the ejector.
     answered = [name for _ in range(30) for name in service.tick(2)]
     assert (answered.count(None), answered.count("gemma-2")) == (1, 59)
     service.engines[0].failure = None
