@@ -76,6 +76,7 @@ def test_a_record_that_is_cut_short_is_named_and_mended_with_no_restart(rig):
     assert (traffic.lowest, rig.containers(), len(rig.replicas())) == (2, containers, 4)
 
 
+@full
 def test_an_engine_that_turns_wrong_while_run_is_full_leaves_the_balancer(rig):
     with rig.editing() as fleet:
         fleet["timers"] |= QUICK_WATCHDOG
@@ -93,6 +94,7 @@ def test_an_engine_that_turns_wrong_while_run_is_full_leaves_the_balancer(rig):
     rig.await_up("gemma")
 
 
+@full
 def test_a_host_whose_disk_is_full_can_be_held(rig):
     with planted(rig, filled("gaudi01", STATE)), Traffic(rig) as traffic:
         assert "gaudi01 is held" in rig.cli("hold", "gaudi01", "--reason", "its disk is full")
