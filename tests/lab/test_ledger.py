@@ -84,7 +84,7 @@ def test_an_older_checkout_cannot_open_a_service_in_silence(rig):
 def test_a_plan_that_was_saved_without_the_keys_is_deployed_with_them_once(rig):
     use_keys(rig, "new")
     (rig.lab.folder / "new.key").unlink()
-    assert "the secret in new.key" in rig.json("plan", "--out", "plan.json")["not_compared"][0]
+    assert "new.key (cannot be read" in rig.json("plan", "--out", "plan.json")["not_compared"][0]
     use_keys(rig, "new")
     rig.deploy("--data", "plan=plan.json")
     assert (answer(rig, "lb1"), answer(rig, "lb1", "new")) == (401, 200)
