@@ -65,7 +65,9 @@ class Nemesis:
         self._addresses |= {CONTROLLER: CONTROLLER_ADDRESS, CLIENTS: clients.ADDRESS, EVERYBODY: "0.0.0.0/0"}
 
     def follow(self, lane: tuple[PlannedFault, ...]) -> None:
-        for planned in lane:
+        """Plant a lane's faults. Short ones come a second time, so that a slow operation meets some at its end too."""
+        again = itertools.takewhile(lambda _: self._operator.running, lane if len(lane) > 1 else ())
+        for planned in itertools.chain(lane, again):
             if self._stop.wait(planned.pause):
                 return
             with contextlib.suppress(Missed):
