@@ -110,16 +110,20 @@ def _sure_until(history: History, fault: Fault, engine: Engine) -> float:
     return min([fault.end, *(each.start for each in restarts if each.host == fault.host and each.end > fault.start)])
 
 
-def outages(history: History, balancer: str) -> Iterator[Span]:
-    """Yield the spans in which a fault may keep a balancer from serving its clients."""
+def outages(history: History, balancer: str, rejoining: bool = True) -> Iterator[Span]:
+    """Yield the spans in which a fault may keep a balancer from serving its clients.
+
+    With `rejoining`, each goes on until the balancer has heard from the gates again.
+    """
+    after = gate_expiry(history) if rejoining else 0
     own = [fault for fault in history.faults if fault.host == balancer]
     for fault in own:
         if fault.kind in {*RESTART_BALANCER, "hang-balancer"} or separates(fault, balancer, CLIENTS):
-            span = Span(fault.start, fault.end + gate_expiry(history))
+            span = Span(fault.start, fault.end + after)
             yield span
             for spoilt in (lasts(history, each) for each in own if each.kind in SPOIL):
                 if fault.kind in RESTART_BALANCER and spoilt.overlaps(span):
-                    yield Span(span.start, spoilt.end + gate_expiry(history))
+                    yield Span(span.start, spoilt.end + after)
 
 
 def is_lost(history: History, balancer: str, span: Span) -> bool:

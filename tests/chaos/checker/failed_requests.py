@@ -23,7 +23,8 @@ def check(history: History) -> Iterator[Violation]:
 
 
 def _is_explained(history: History, request: Request, engine: Engine | None) -> bool:
-    if any(outage.overlaps(request.span) for outage in effects.outages(history, request.balancer)):
+    # A balancer that is rejoining may refuse a request, but may not break one that it has passed on.
+    if any(outage.overlaps(request.span) for outage in effects.outages(history, request.balancer, not engine)):
         return True
     if engine:
         return any(effects.breaks(history, fault, engine, request) for fault in history.faults)

@@ -88,6 +88,7 @@ class TestFailedRequests:
             ("reboot", 50, {"host": "g1"}, False),
             ("reboot", 50, {"host": "lb1"}, True),
             ("crash-balancer", 50, {"host": "lb2"}, False),
+            ("crash-balancer", 48, {"host": "lb1"}, False),
             ("stall-engine", 40, {"host": "g1", "end": 60}, True),
             ("stall-engine", 30, {"host": "g1", "end": 60}, False),
             ("stall-engine", 40, {"host": "g1", "end": 60, "service": "laguna"}, False),
