@@ -133,6 +133,9 @@ class Balancer:
     def open_requests(self):
         return sum(int(row["scur"]) for row in self._statistics() if row["svname"] == "FRONTEND")
 
+    def sessions(self, backend):
+        return next(int(row["scur"]) for row in self._statistics() if row["pxname"] == backend)
+
     def log(self):
         """Return the lines of the access log so far."""
         with contextlib.suppress(BlockingIOError):
@@ -184,7 +187,7 @@ class Balancer:
     def _start(self, name):
         for state, text in {"server-state": "1\n", "ejected.map": "", "audits.map": ""}.items():
             (self.folder / state).write_text(text)
-        command = [self.program, "-f", self.folder / name]
+        command = [self.program, "-n", "2000", "-f", self.folder / name]  # Room for every descriptor is slow to make.
         checked = subprocess.run([*command, "-c"], capture_output=True, text=True)
         assert (checked.returncode, "WARNING" in checked.stderr) == (0, False), checked.stderr
         self.processes[name] = process = subprocess.Popen([*command, "-W", "-db"], start_new_session=True)

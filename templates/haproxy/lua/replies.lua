@@ -26,8 +26,6 @@ local REFUSALS = {
 }
 local OPENAI_ERROR = '{"error":{"message":"%s","type":"%s","param":null,"code":%d}}'
 local ANTHROPIC_ERROR = '{"type":"error","error":{"type":"%s","message":"%s"}}'
-local LINGER_SECONDS = 30
-local MOST_KEYLESS_UPLOADS = 64
 
 function replies.answer(txn, status, body)
   txn:set_var("txn.status", status)
@@ -45,16 +43,6 @@ function replies.refuse(txn, name, retry_after)
   txn:set_var("txn.retry_after", retry_after or refusal.retry_after or 0)
 end
 
--- Read and drop the rest of an upload. Closing now would reset the connection, and the client might never see our
--- answer. Reading takes memory, so only a few clients without a key get this at a time.
-local function linger(applet)
-  if applet:get_var("txn.refusal") == "no_key" and applet.f:be_conn("door:reply") > MOST_KEYLESS_UPLOADS then
-    return
-  end
-  local deadline = core.now().sec + LINGER_SECONDS
-  repeat until applet:receive(4096) == "" or core.now().sec > deadline
-end
-
 core.register_service("reply", "http", function(applet)
   local status, body = applet:get_var("txn.status") or 500, applet:get_var("txn.body") or ""
   local retry_after = applet:get_var("txn.retry_after") or 0
@@ -65,7 +53,6 @@ core.register_service("reply", "http", function(applet)
   if retry_after > 0 then applet:add_header("retry-after", retry_after) end
   applet:start_response()
   applet:send(body)
-  linger(applet)
 end)
 
 return replies

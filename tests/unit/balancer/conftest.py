@@ -20,6 +20,7 @@ CHAT = "/v1/chat/completions"
 REPLICAS = ("gemma-1", "gemma-2", "laguna-1")
 STAY = {"x-test": "stay"}  # The engine sends nothing until it is released.
 STREAM = {"x-test": "stream"}  # It streams until it is released.
+VANISH = {"x-test": "vanish"}  # Its host vanishes after the headers.
 SO_ATTACH_FILTER = 26
 
 
@@ -32,6 +33,10 @@ class Echo(http.server.ThreadingHTTPServer):
         protocol_version = "HTTP/1.1"
 
         def do_POST(self):
+            if self.headers["x-test"] == "vanish":
+                pull_cable(self.connection)
+                self.server.released.wait()
+                return
             said = {"replica": self.server.name, "path": self.path, "size": len(self.body())}
             said["headers"] = {name.lower(): ",".join(self.headers.get_all(name)) for name in self.headers}
             self.server.paths.append(self.path)

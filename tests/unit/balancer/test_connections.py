@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import socket
 import time
 
 import pytest
@@ -11,7 +12,7 @@ from gaudi_fleet.render import haproxy
 from support.balancer import finish
 from support.standin import free_port, until
 
-from .conftest import CHAT, STAY, STREAM, chat, from_command, pull_cable, running, services
+from .conftest import CHAT, STAY, STREAM, VANISH, chat, from_command, pull_cable, running, services
 
 PATIENCE = 2  # seconds, in place of the real timeouts
 
@@ -30,6 +31,7 @@ def begin(request, deploy, engines, release, monkeypatch):
         (engine,) = until(lambda: set(running(engines)) - set(before))
         return client, engine
 
+    begin.balancer = balancer
     return begin
 
 
@@ -42,14 +44,15 @@ def test_a_client_that_hangs_up_ends_its_request(begin, engines):
 
 def test_a_vanished_host_or_client_ends_its_requests_and_a_silent_one_does_not(begin, engines, release):
     silent, _ = begin(STAY)
-    lost_hosts = [begin(STAY), begin(STAY | {"anthropic-version": "1"})]
+    waiting, engine = begin(STAY)
     lost_clients = [begin(STAY), begin(STREAM)]
-    for _, engine in lost_hosts:
-        pull_cable(engine)
+    pull_cable(engine)
+    # Keep-alives are not sent while data waits for its acknowledgement.
+    sending = begin.balancer.begin(CHAT, chat(text="x" * 900_000), service="gemma", headers=VANISH)
     for client, _ in lost_clients:
         pull_cable(client.sock)
 
-    for client, _ in lost_hosts:
+    for client in (waiting, sending):
         reply = finish(client)
         assert (reply.status, reply.json["type"], reply.json["error"]["code"]) == (502, "error", 502)
         assert reply.headers["retry-after"] == "5"
@@ -91,14 +94,9 @@ def test_an_upload_may_be_slower_than_every_timeout(deploy, monkeypatch):
 
 
 @pytest.mark.full
-def test_a_refused_upload_is_not_read_for_ever(deploy):
+def test_few_refused_uploads_without_a_key_keep_their_buffers(deploy):
     balancer = deploy({"services": services({"api_keys": [from_command("right")]})})
-    upload = balancer.begin(CHAT, b"{", service="gemma", headers={"Content-Length": "900000"})
-
-    def is_cut_off():
-        try:
-            upload.send(b" ")
-        except OSError:
-            return True
-
-    until(is_cut_off, seconds=45)
+    uploads = [balancer.begin(CHAT, b"", service="gemma", headers={"Content-Length": "900000"}) for _ in range(80)]
+    assert {upload.sock.recv(12, socket.MSG_PEEK) for upload in uploads} == {b"HTTP/1.1 401"}
+    until(lambda: 0 < balancer.sessions("door:reply") <= 64, seconds=5)
+    assert {finish(upload).json["error"]["code"] for upload in uploads} == {401}

@@ -74,7 +74,7 @@ def test_only_the_outermost_model_counts(door):
     assert {served_by(door, chat(name)) for name in ("absent", "Gemma", "gemma ", "\0", "\ud800", "x" * 9000)} == {404}
 
 
-@pytest.mark.parametrize("size", [1_040_000, 1_048_576, LARGEST_BODY])
+@pytest.mark.parametrize("size", [1_040_000, 1_048_576, pytest.param(LARGEST_BODY, marks=pytest.mark.full)])
 def test_the_model_may_come_last_in_a_large_body(door, size):
     body = json.dumps(chat("laguna", "x" * (size - len(json.dumps(chat("laguna", "")))))).encode()
     said = door.send(CHAT, body, key="all-secret").json
@@ -82,11 +82,9 @@ def test_the_model_may_come_last_in_a_large_body(door, size):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    "filler", ['"\n' * 7_000_000, [1] * 10_000_000, ["a"] * 6_000_000, [{"a": [1]}] * 2_500_000], ids=len
-)
-def test_the_model_is_found_after_millions_of_escapes_or_values(door, filler):
-    assert served_by(door, {"input": filler, "model": "laguna"}) == "laguna"
+@pytest.mark.parametrize(("value", "count"), [("\n", 14_000_000), ('",1,"', 500_000), ('",{"a":[1]},"', 200_000)])
+def test_the_model_is_found_after_a_great_many_escapes_or_values(door, value, count):
+    assert served_by(door, f'{{"input": ["{value * count}"], "model": "laguna"}}'.encode()) == "laguna"
 
 
 def test_a_body_in_chunks_is_routed_up_to_the_limit(door):

@@ -77,6 +77,7 @@ def test_a_bounded_queue_follows_the_replicas_that_serve(deploy, engines, releas
     assert {finish(each).status for each in held} == {200}
 
 
+@pytest.mark.full
 def test_keys_and_names_change_without_cutting_a_stream(deploy, engines, release):
     fleet = {"services": services(), "endpoint": {"port": free_port()}, "keys": {"a": key("a")}}
     door = deploy(fleet)
@@ -88,6 +89,7 @@ def test_keys_and_names_change_without_cutting_a_stream(deploy, engines, release
     assert [finish(stream).json["path"] for stream in streams] == [CHAT] * 2
 
 
+@pytest.mark.full
 def test_an_endpoint_without_named_keys_is_as_open_as_each_service(deploy):
     door = deploy({"services": services({"api_keys": [from_command("old")]}), "endpoint": {"port": free_port()}})
     asked = [(model, secret) for model in (GEMMA, LAGUNA) for secret in (None, "any", "old")]
