@@ -35,7 +35,7 @@ HARM = {
     ),
     "not text": lambda path: path.write_bytes(b"\xff\xfe\x00"),
 }
-IN_CI = ("cut short", "missing")
+IN_CI = ("cut short",)
 # Nothing reads these, or their absence means nothing: they are copies, notes, or records of what is over.
 UNREPORTED = {
     "missing": ("*/copies/*", "*/boots/*", "*/written/*", "*/runs/*", "*/jobs/*", "*/swaps/*", "run/*/holds.json"),

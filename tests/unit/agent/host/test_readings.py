@@ -11,7 +11,19 @@ import pytest
 
 from gaudi_fleet.agent import engine, paths, store
 from gaudi_fleet.agent.errors import HostError
-from gaudi_fleet.agent.host import apt, cards, containers, disks, docker, https, links, memory, provision, weights
+from gaudi_fleet.agent.host import (
+    apt,
+    cards,
+    containers,
+    disks,
+    docker,
+    https,
+    links,
+    memory,
+    provision,
+    releases,
+    weights,
+)
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.cards import Interface
@@ -162,7 +174,9 @@ def host(tmp_path, monkeypatch, devices, program):
     monkeypatch.setattr(os, "execvp", lambda *_: launches.append(memory.COMPACT.is_file()))
     fleet, files = fleet_of(top="timers: {card_timeout: 1ms}\n"), ReplicaFiles("llm-1")
     files.save(replica(fleet, 1))
-    store.save(paths.RELEASES / release(fleet).id / "release.json", release(fleet))
+    folder = paths.RELEASES / release(fleet).id
+    store.write(folder / "launch.sh", b"#!/bin/bash\nexec vllm serve\n")
+    releases.save(folder, release(fleet))
     return SimpleNamespace(files=files, launches=launches)
 
 
