@@ -119,7 +119,7 @@ def test_a_host_that_cannot_write_serves_on_is_named_takes_no_upgrade_and_can_be
     with Traffic(rig, lengths=(SHORT, 200, 200)) as traffic, planted(rig, *faults):
         assert "gaudi01: the disk of" in problems(rig)
         rig.set("gemma", image="v0.30.0", hosts=["gaudi01", "gaudi02"])
-        assert "gaudi01: the disk of" in rig.deploy("--limit", "gaudi01,lb1,lb2", status=1)
+        assert "gaudi01: the disk of" in rig.deploy("--limit", "gaudi01", status=1)
         rig.restore_files()
         assert (rig.containers(), traffic.lowest) == (containers, 2)
 
@@ -233,5 +233,5 @@ def test_a_host_whose_disk_for_docker_is_full_is_named_and_stops_no_replica(rig)
     with planted(rig, ("gaudi01", *cover)):
         assert "gaudi01: the disk of /var/lib/docker is full" in problems(rig)
         rig.set("gemma", image="v0.30.0", hosts=["gaudi01", "gaudi02"])
-        assert "the disk of /var/lib/docker" in rig.deploy("--limit", "gaudi01,lb1,lb2", status=1)
+        assert "the disk of /var/lib/docker" in rig.deploy("--limit", "gaudi01", status=1)
     assert rig.containers() == containers
