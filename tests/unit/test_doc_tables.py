@@ -21,7 +21,7 @@ def first_column(page, heading):
 
 
 def test_every_check_and_phase_is_explained():
-    assert first_column("operations.md", "Check") == {"ssh", "deploy", *(check.name for check in CHECKS)}
+    assert first_column("operations.md", "Check") == {"ssh", "behind", "deploy", *(check.name for check in CHECKS)}
     assert first_column("operations.md", "Phase") == {phase.value for phase in Phase}
 
 

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.errors import HostError
 from gaudi_fleet.agent.host import network
 from gaudi_fleet.agent.model.doctor import REFUSED, Endpoint
@@ -44,14 +45,19 @@ def test_parallel_work_gets_through_more_items_than_it_has_threads(monkeypatch):
     assert network.in_parallel(str, range(9), 30) == {number: str(number) for number in range(9)}
 
 
-def test_a_balancer_names_the_installed_gates_that_it_cannot_reach():
+def test_a_balancer_names_the_gates_and_engines_that_it_cannot_reach(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         ports = [each.getsockname()[1] for each in (server, unused)]
         assert reach.connect_errors(tuple(Endpoint("127.0.0.1", port) for port in ports), 5) == (None, REFUSED)
-        reach.check_reach((reach.Gate("127.0.0.1", ports[0], True), reach.Gate("127.0.0.1", ports[1], False)), 5)
-        with pytest.raises(HostError, match=rf"^the gate at 127.0.0.1:{ports[1]} does not answer here \(refused\);"):
-            reach.check_reach(tuple(reach.Gate("127.0.0.1", port, True) for port in ports), 5)
+        # In slot 0 both listen, in slot 1 only the engine does, and in slot 2 only the gate.
+        monkeypatch.setattr(paths, "gate_port", lambda slot: ports[slot == 1])
+        monkeypatch.setattr(paths, "engine_port", lambda slot: ports[slot == 2])
+        reach.check_reach((reach.Gate("127.0.0.1", 0, True), reach.Gate("127.0.0.1", 1, False)), 5)
+        for slot, silent in ((1, "gate"), (2, "engine")):
+            refused = rf"^the {silent} at 127.0.0.1:{ports[1]} does not answer here \(refused\);"
+            with pytest.raises(HostError, match=refused):
+                reach.check_reach((reach.Gate("127.0.0.1", slot, True),), 5)
 
 
 def test_the_test_of_a_port_comes_from_another_address_so_that_it_cannot_connect_to_itself():
