@@ -7,6 +7,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
+from gaudi_fleet.agent.model.protection import NOBODYS_KEY
 from gaudi_fleet.cli.main import cli
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan.release import release_of
@@ -142,4 +143,4 @@ def test_a_service_is_protected_by_every_key_that_opens_it():
     fleet = load(f"{two_services()}{ENDPOINT}keys: {{j: {{sha256: {HASH}, services: [a]}}}}")
     found = protections(fleet, Secrets(fleet).credentials)
     assert [(key.name, key.fingerprint) for key in found["a"].keys] == [("j", HASH[:8])]
-    assert [str(key) for key in found["b"].keys] == [""]
+    assert found["b"].keys == (NOBODYS_KEY,)

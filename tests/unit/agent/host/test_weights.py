@@ -275,7 +275,7 @@ def test_half_written_files_are_no_progress(host):
 @pytest.mark.parametrize(("choice", "size"), [(None, 0), (FileChoice("pt"), 0), (FileChoice(), 7)])
 def test_ledger_stays_as_it_is_although_a_size_that_counts_other_files_is_not_used(choice, size):
     fleet, observed = fleet_of(), observe()
-    ledger = replace(observed.ledger, revisions={"llm": Revision(GEMMA, "main", "c", 7, choice)})
+    ledger = replace(observed.ledger, revisions={"llm": Revision(GEMMA, "main", "c", 7, choice)}, as_of=1)
     observed = replace(observed, remembered=ledger)
     revisions = {"llm": targets.known_revision(fleet.services["llm"], observed)}
     assert revisions == ledger.revisions
