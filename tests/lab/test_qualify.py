@@ -12,7 +12,6 @@ def verdicts(report):
     return {each["check"]: each["verdict"] for each in report["checks"]}
 
 
-@pytest.mark.full
 def test_the_checks_of_a_host_pass_and_the_replica_returns(rig, tmp_path):
     only = "cards,doctor,soak,stability,starts"
     report = rig.json("qualify", "gemma-1", "--only", only, "--minutes", "0.02", "--out", str(tmp_path / "r"))

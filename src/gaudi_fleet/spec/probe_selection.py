@@ -28,12 +28,12 @@ def choose_suite(merged: MergedRecipe, launch: Launch, report: Report) -> Suite:
             what = "would run as root on the host, and a recipe runs only in the container"
             report.refuse(locations[0] / name / "command", what, "put this probe in the service's `probes`")
             del layers[0][name]
-    for layer in layers:  # A probe of the operator's own could have this name before the built-in one came.
-        if isinstance(entry := layer.get("drift"), dict) and entry.keys() & {"question", "command"}:
-            layer["own-drift"] = layer.pop("drift")
+    for entries in layers:  # A probe of the operator's own could have this name before the built-in one came.
+        if isinstance(entry := entries.get("drift"), dict) and entry.keys() & {"question", "command"}:
+            entries["own-drift"] = entries.pop("drift")
     # The drift probe needs prompt_logprobs. Where that may kill the engine or is refused, it runs only if it is named.
     scores_prompts = "prompt-logprobs" in launch.fixes and not merged.options.is_on(NO_PROMPT_LOGPROBS)
-    defaults = {} if scores_prompts or any("drift" in layer for layer in layers) else {"drift": "off"}
+    defaults = {} if scores_prompts or any("drift" in entries for entries in layers) else {"drift": "off"}
     # `choose` stops at the first error. Removing that probe and trying again finds them all.
     while True:
         try:

@@ -33,6 +33,7 @@ def probe(engine, file, recipe=RECIPE):
     return gaudi_fleet("probe", "--url", engine.url, "--recipe", recipe, "--reference", file, "--only", "drift")
 
 
+@pytest.mark.full
 def test_a_recorded_file_tells_a_drifted_server_from_a_healthy_one(engine, recorded):
     engine.set_faults("drift")
     drifted = probe(engine, recorded)
@@ -41,6 +42,7 @@ def test_a_recorded_file_tells_a_drifted_server_from_a_healthy_one(engine, recor
     assert f"the tokens of {recorded}" in drifted.stdout
 
 
+@pytest.mark.full
 def test_a_file_of_another_tokenizer_is_refused_by_name(engine, recorded, tmp_path):
     (tmp_path / "other.json").write_text(json.dumps(json.loads(recorded.read_text()) | {"tokenizer": [1, 2]}))
     done = probe(engine, tmp_path / "other.json")
