@@ -6,7 +6,8 @@ BIN := $(VENV)/bin
 LITELLM := .cache/litellm
 PACKAGES := debian-archive-keyring gnupg haproxy iproute2 mmdebstrap openssh-client
 # The lab tests spend much of their time waiting, so the targets that need no lab run beside them, one after another.
-BESIDE_THE_LAB := --jobs 2 --keep-going --output-sync test-lab
+# If make had to check the packages again, it would start all the others meanwhile, and the lab tests last.
+BESIDE_THE_LAB := --jobs 2 --keep-going --output-sync --assume-old=packages test-lab
 # Each of the two processes has one lab up, and takes the next test when it is free. docs/lab.md says why only two.
 TWO_LABS := -n 2 --dist loadgroup --no-loadscope-reorder
 
