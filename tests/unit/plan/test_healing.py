@@ -82,6 +82,10 @@ class Site(World):
         return sorted(each.replica.current.label for each in self.observe().by_service[name] if each.hold is None)
 
 
+def seeds(quick, most):
+    return [pytest.param(seed, marks=[pytest.mark.full] * (seed >= quick)) for seed in range(most)]
+
+
 def site_of(hosts, *services):
     site = Site.of(hosts)
     site.deploy_file(fleet_of(*services))
@@ -112,7 +116,7 @@ def check_round(site, rng):
         assert len(modules) == len(set(modules))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(10, 60))
 def test_heal_only_restores_what_ran_and_the_fleet_converges(seed):
     rng = random.Random(seed)
     hosts = [f"g{n}" for n in range(1, 7)]
@@ -148,7 +152,7 @@ def test_heal_only_restores_what_ran_and_the_fleet_converges(seed):
         assert not site.ledger.absences
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(5, 20))
 def test_every_replica_of_a_lost_host_is_made_up_for_if_it_has_room(seed):
     rng = random.Random(seed)
     site = site_of(4, *(service(name, rng.randint(1, 3), rng.choice([1, 2, 4])) for name in "abc"[: rng.randint(2, 3)]))

@@ -33,6 +33,7 @@ def test_a_deploy_is_recorded_without_its_secrets_or_its_checkout(project, tmp_p
     assert project.events == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("fails", "expected"),
     [
