@@ -45,6 +45,23 @@ def watch(rig, after):
     return command
 
 
+def reconnect(rig, host):
+    rig.lab.reconnect(host)
+    wait_for(lambda: rig.run("lb1", f"bash -c ': </dev/tcp/{host}/22'", check=False).returncode == 0, "its network")
+
+
+def test_a_lost_spare_host_is_held_and_let_back_from_the_record_alone(rig):
+    before = rig.containers()
+    rig.fleet_file.write_text("services: [")
+    rig.lab.cut("gaudi03")
+    assert [hold["host"] for hold in heal(rig, "0")["holds"]] == ["gaudi03"]
+    reconnect(rig, "gaudi03")
+    assert heal(rig, "0")["holds"] == []
+    assert is_over(rig)
+    assert rig.containers() == before
+
+
+@pytest.mark.full
 def test_single_rounds_make_up_for_a_lost_host_and_let_it_back_whatever_the_fleet_file_says(rig):
     before = layout(rig)
     rig.fleet_file.write_text("services: [")
@@ -52,8 +69,7 @@ def test_single_rounds_make_up_for_a_lost_host_and_let_it_back_whatever_the_flee
     assert [hold["host"] for hold in heal(rig, "0")["holds"]] == ["gaudi02"]
     assert is_whole(rig)
     with Traffic(rig) as traffic:
-        rig.lab.reconnect("gaudi02")
-        wait_for(lambda: rig.run("lb1", "bash -c ': </dev/tcp/gaudi02/22'", check=False).returncode == 0, "its network")
+        reconnect(rig, "gaudi02")
         assert heal(rig, "0")["holds"] == []
     traffic.assert_lossless()
     assert layout(rig) == before

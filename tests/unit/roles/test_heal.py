@@ -134,6 +134,13 @@ def test_a_host_that_returns_and_fails_its_probes_is_held_again(fleet):
     assert (layout(fleet), holds(fleet)) == (MADE_UP, [("g2", True)])
 
 
+def test_a_host_with_no_replica_is_held_and_let_back(fleet):
+    heal(fleet, "g3 is dead", after="0")
+    assert holds(fleet) == [("g3", True)]
+    heal(fleet, after="0")
+    assert (layout(fleet), holds(fleet), fleet.surveys["lb"].ledger.absences) == (AT_HOME, [], {})
+
+
 def test_heal_does_nothing_while_a_person_has_the_lock(fleet):
     fleet.change_host("lb", holder=Holder("ops", "deploy", 0, 45))
     fleet.run("heal", "prod.py", "--json", fails=[G2_IS_DEAD], status=1)
