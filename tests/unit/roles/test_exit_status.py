@@ -1,5 +1,7 @@
 """A deploy's exit status and last line say whether clients can reach what the fleet file asks for."""
 
+import pytest
+
 
 def test_a_held_host_that_does_not_answer_is_a_note(project):
     project.hold("g3")
@@ -12,6 +14,7 @@ def test_a_held_host_that_does_not_answer_is_a_note(project):
     project.deploy(fails=["g3 is dead", "g2 is dead"], status=1)
 
 
+@pytest.mark.full
 def test_a_run_whose_steps_all_succeed_fails_if_a_balancer_cannot_reach_a_replica(project):
     project.want("v0.26.0", port=8002)
     for last_words in ("FAILED", "Nothing to do."):
@@ -22,6 +25,7 @@ def test_a_run_whose_steps_all_succeed_fails_if_a_balancer_cannot_reach_a_replic
     assert project.surveys["lb"].ledger.history[-1].result == "failed"
 
 
+@pytest.mark.full
 def test_a_run_under_a_limit_does_not_say_that_all_is_done(project):
     project.deploy("--limit", "g1")
     assert "Done." not in project.output
