@@ -68,6 +68,10 @@ class Fleet:
         self.surveys[host] = replace(self.surveys[host], **fields)
 
 
+def seeds(quick, in_all):
+    return [pytest.param(seed, marks=pytest.mark.full if seed >= quick else ()) for seed in range(in_all)]
+
+
 def stormy_week(seed):
     """Return a fleet after random runs, each of which reached only some hosts, and the commands that deployed."""
     rng, fleet, deploys = random.Random(seed), Fleet(), []
@@ -79,7 +83,7 @@ def stormy_week(seed):
     return fleet, deploys
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(4, 20))
 def test_the_merge_is_commutative_associative_and_idempotent(seed, monkeypatch):
     monkeypatch.setattr(merge, "HISTORY_KEPT", 8 if seed % 2 else 1000)
     rng, copies = random.Random(seed), [*stormy_week(seed)[0].copies, upgraded(FIRST_FORMAT), Ledger()]
@@ -90,7 +94,7 @@ def test_the_merge_is_commutative_associative_and_idempotent(seed, monkeypatch):
         assert codec.loads(Ledger, codec.dumps(both)) == both
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(20, 60))
 def test_once_all_hosts_are_back_nothing_is_lost_and_nothing_has_returned(seed):
     fleet, deploys = stormy_week(seed)
     observed = fleet.observe(TOPOLOGY.hosts)
