@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.probes import Verdict
@@ -78,9 +78,8 @@ def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey,
     services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
     warnings = tuple(damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys())))
-    return FleetStatus(
-        fleet.name, services, rows, observed.holds, holder, tuple(_problems(observed, services)), warnings
-    )
+    problems = tuple(_problems(_without_new_roles(observed), services))
+    return FleetStatus(fleet.name, services, rows, observed.holds, holder, problems, warnings)
 
 
 def row_note(row: ReplicaRow, age: str) -> str:
@@ -145,6 +144,19 @@ def _count_replicas(fleet: Fleet, service: str, observed: Observed) -> ReplicaCo
         serving=sum(existing.serving for existing in replicas),
         wanted=fleet.services[service].replicas if service in fleet.services else 0,
         held=sum(existing.hold is not None for existing in replicas),
+    )
+
+
+def _without_new_roles(observed: Observed) -> Observed:
+    """Leave out the balancers and state hosts that an edit has added, and that no deploy has set up yet."""
+    applied, topology = observed.ledger.applied, observed.topology
+    if applied is None:
+        return observed
+    balancers = tuple(host for host in topology.balancers if host in (*applied.balancers, *observed.running_balancers))
+    state_hosts = tuple(host for host in topology.state_hosts if host in applied.state_hosts)
+    # With none left, nothing would show whether clients reach the replicas.
+    return replace(
+        observed, topology=replace(topology, balancers=balancers or topology.balancers, state_hosts=state_hosts)
     )
 
 

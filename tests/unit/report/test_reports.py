@@ -8,12 +8,15 @@ import pytest
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.gate import metrics
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
+from gaudi_fleet.agent.model.applied import Applied
 from gaudi_fleet.agent.model.file import File, HostFileTexts
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Phase, Receipt, Status
+from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.queries import file_drift as on_host
 from gaudi_fleet.report.file_drift import FileDrift, compare, lines, world_readable
 from gaudi_fleet.report.status import ReplicaCounts, fleet_status, row_note
+from gaudi_fleet.spec import snapshot
 from support.ops_fleet import fleet_of, gaudi, observe, replica
 from support.spec_project import in_project, write  # noqa: F401
 
@@ -50,6 +53,21 @@ def test_serving_replica_that_gets_nothing_from_a_balancer_is_a_problem(fleet, s
     assert found.replicas[0].balancers == {"lb": view}
     problems = ["lacks 2 replicas", "sends nothing to llm-1 on g1", "sends nothing to llm-2 on g2"]
     assert [problem.what for problem in found.problems] == ([] if view == "up" else problems)
+
+
+@pytest.mark.parametrize(
+    ("deployed", "problems"),
+    [(("lb",), []), (("lb", "g1"), ["HAProxy is not running", f"{paths.LEDGER} is missing"])],
+)
+def test_a_new_balancer_or_state_host_is_wanted_only_once_it_has_been_deployed(fleet, deployed, problems):
+    observed = two(fleet)
+    applied = Applied(snapshot.take(fleet), ("g1", "g2"), deployed, deployed, observed.topology.addresses, "", {})
+    observed = replace(
+        observed.with_survey("g1", replace(observed.surveys["g1"], fleet="prod", balancer=Balancer("2.6"))),
+        topology=replace(observed.topology, balancers=("lb", "g1"), state_hosts=("lb", "g1")),
+        remembered=replace(observed.ledger, applied=applied),
+    )
+    assert [problem.what for problem in fleet_status(fleet, observed, {}).problems] == problems
 
 
 def test_row_note_has_the_verdict_of_this_release_and_the_cause_of_death(fleet):
