@@ -87,6 +87,10 @@ def test_the_model_is_found_after_a_great_many_escapes_or_values(door, value, co
     assert served_by(door, f'{{"input": ["{value * count}"], "model": "laguna"}}'.encode()) == "laguna"
 
 
+def test_a_long_name_is_judged_when_the_body_fills_the_buffer(door):
+    assert served_by(door, {"model": "x" * 9000, "input": "x" * 2_000_000}) == 404
+
+
 def test_a_body_in_chunks_is_routed_up_to_the_limit(door):
     def chunks(megabytes):
         return iter([b'{"input": "', *[b"x" * 2**20] * megabytes, b'", "model": "laguna"}'])
