@@ -8,6 +8,7 @@ from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec.fleet_file import FleetFile
 from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.model import Fleet
+from gaudi_fleet.spec.yaml_reader import Null
 
 
 def check_references(file: FleetFile, root: Location, report: Report) -> None:
@@ -22,7 +23,10 @@ def check_references(file: FleetFile, root: Location, report: Report) -> None:
         check(services, root / "endpoint" / "aliases" / alias)
     owners: dict[str, str] = {}
     for name, key in file.keys.items():
-        check(key.services or (), root / "keys" / name / "services")
+        listed = root / "keys" / name / "services"
+        check(key.services or (), listed)
+        if isinstance(listed.node.value, Null):  # Whoever takes away a key's last service does not mean to give it all.
+            report.refuse(listed, "has no value", "list the services, or remove this line to allow all of them")
         if key.sha256 and (first := owners.setdefault(key.sha256, name)) != name:
             report.refuse(root / "keys" / name / "sha256", f"is also the hash of {first}", "give each name its own key")
 

@@ -68,6 +68,7 @@ keys:
         ('endpoint: {port: 80, aliases: {"a\\nb": [llm]}}', r"'a\nb' is not an alias"),
         ("keys: {k: {secret: {env: K}, services: [lm]}}", "keys.k.services: lm is not a service"),
         ("keys: {k: {secret: {env: K}, services: []}}", "keys.k.services: must not be empty"),
+        ("keys:\n  k:\n    secret: {env: K}\n    services:\n    # - llm", "keys.k.services: has no value"),
         ("keys: {k: {secret: {env: K}, concurrent: 0}}", "keys.k.concurrent: 0 is not a whole number from 1"),
         ("keys: {k: {concurrent: 1}}", "keys.k: a key has exactly one of"),
         (f"keys: {{k: {{secret: {{env: K}}, sha256: {HASH}}}}}", "keys.k: a key has exactly one of"),
