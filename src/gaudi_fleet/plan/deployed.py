@@ -19,15 +19,15 @@ from gaudi_fleet.spec import snapshot
 from gaudi_fleet.spec.model import Fleet, Service
 
 
-def record(fleet: Fleet, observed: Observed, configuration: Configuration) -> Applied:
-    """Return the record of deploying this fleet file, which gives the balancers this configuration."""
+def asked_for(fleet: Fleet, observed: Observed, configuration: Configuration) -> Applied:
+    """Return what a deploy of this fleet file asks for. The ledger gets only what `achieved` leaves of it."""
     topology, before = observed.topology, observed.ledger.applied
     # Groups are not recorded, so a service that names one gets the hosts that are in it now.
     services = {
         name: service if service.hosts is None else replace(service, hosts=hosts_of(service, topology))
         for name, service in fleet.services.items()
     }
-    applied = Applied(
+    return Applied(
         fleet=snapshot.take(replace(fleet, services=services)),
         gaudi=topology.gaudi,
         balancers=topology.balancers,
@@ -37,16 +37,47 @@ def record(fleet: Fleet, observed: Observed, configuration: Configuration) -> Ap
         private={file.path: file.digest for file in configuration.files if file.mode == PRIVATE},
         running=before.running if before else {},
     )
-    return with_running(applied, observed)
 
 
-def is_in_effect(applied: Applied, observed: Observed) -> bool:
-    """Whether some balancer shows clients what this record says, or none is running to say otherwise."""
+def achieved(asked: Applied, observed: Observed) -> Applied:
+    """Return the record of a deploy as far as it has come. A step that was refused or has failed changes nothing."""
+    before = observed.ledger.applied
+    services = {}
+    for name, service in asked.fleet["services"].items():
+        replicas = [each for each in observed.by_service.get(name, ()) if each.host not in observed.held_hosts]
+        # A new service starts from nothing. With no record at all, only the replicas can say what there was.
+        unknown = {"replicas": 0 if before else len(replicas) or service["replicas"], "hosts": None}
+        earlier = before.fleet["services"].get(name, unknown) if before else unknown
+        services[name] = {
+            **service,
+            "replicas": _size(earlier["replicas"], service["replicas"], replicas),
+            "hosts": _hosts(earlier["hosts"], service["hosts"], replicas),
+        }
+    return _with_running(replace(asked, fleet={**asked.fleet, "services": services}), observed)
+
+
+def _size(earlier: int, asked: int, replicas: Sequence[ObservedReplica]) -> int:
+    """Return how far a service has grown or shrunk. A new replica counts once it has passed its probes."""
+    if asked < earlier:
+        return max(asked, min(earlier, len(replicas)))
+    return min(asked, max(earlier, sum(bool(each.replica.current.since) for each in replicas)))
+
+
+def _hosts(earlier: list[str] | None, asked: list[str] | None, replicas: Sequence[ObservedReplica]) -> list[str] | None:
+    """Return the hosts that a service may use, or None for all. A move counts once its last replica has moved."""
+    occupied = {each.host for each in replicas}
+    if asked is None or occupied <= set(asked):
+        return asked
+    return earlier and [*earlier, *sorted(occupied.difference(earlier))]
+
+
+def is_in_effect(description: str, observed: Observed) -> bool:
+    """Whether some balancer has loaded the configuration with this description, or none is running to say otherwise."""
     loaded = [each.balancer.loaded for each in observed.surveys.values() if each.balancer and each.balancer.loaded]
-    return not loaded or any(description.startswith(applied.front) for description in loaded)
+    return not loaded or any(each.startswith(description) for each in loaded)
 
 
-def with_running(applied: Applied, observed: Observed) -> Applied:
+def _with_running(applied: Applied, observed: Observed) -> Applied:
     """Return the record with what each service runs now. Held replicas have no say, since deploys pass them by."""
     found = {}
     for name in applied.fleet["services"]:

@@ -61,7 +61,7 @@ class Proposal:
     firewalls: Mapping[str, FirewallTable | None] = field(default_factory=dict)  # None removes the host's table
     deployed: Deployed | None = None  # for the ledger; None in a run that does not deploy the fleet file
     balancing: str = ""  # for the ledger: the description of the balancers' configuration, in a deploy
-    applied: Applied | None = None  # for the ledger, once the balancers have it
+    applied: Applied | None = None  # for the ledger, as far as the run brings it about
     blueprints: Mapping[str, tuple[Blueprint, ...]] = field(default_factory=dict)  # that state hosts lack
     repairs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # damaged files that the host mends
     tasks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # all of the above, in the plan's wording
@@ -164,7 +164,8 @@ def with_host_work(
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
     record = Deployed(protections(fleet, credentials), configuration.front) if setup else None
     balancing = configuration.description if setup else ""
-    applied = deployed.record(fleet, observed, configuration) if setup else None
+    asked = deployed.asked_for(fleet, observed, configuration) if setup else None
+    applied = deployed.achieved(asked, observed) if asked else None
     known = None if credentials.kept else record  # Without the secrets, the ledger's record is taken to be right.
     ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions, known, balancing, applied)
     blueprints = _non_empty(deployed.missing_blueprints(observed, plan)) if setup else {}
@@ -201,7 +202,7 @@ def with_host_work(
         balancers=frozenset(stale),
         deployed=record,
         balancing=balancing,
-        applied=applied,
+        applied=asked,
         blueprints=blueprints,
         ledgers=frozenset(
             host

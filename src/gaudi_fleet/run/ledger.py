@@ -17,6 +17,8 @@ from gaudi_fleet.plan.ledger import deputies, next_ledger, placement
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.run.state import Run, RunKind
 
+IN_EFFECT = "a balancer has the configuration", None  # A milestone in `run.completed`.
+
 
 def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
     """Record this run as `unfinished`, `done` or `failed`. Replicas that `pending` steps will start are listed too."""
@@ -45,11 +47,12 @@ def note_applied(run: Run) -> bool:
     """
     if run.kind not in (RunKind.DEPLOY, RunKind.ROLLBACK):
         return False
-    asked = run.proposal.applied
-    applied = asked if asked and deployed.is_in_effect(asked, run.observed) else run.observed.ledger.applied
+    if run.proposal.applied and deployed.is_in_effect(run.balancing, run.observed):
+        run.completed.add(IN_EFFECT)
+    applied = run.proposal.applied if IN_EFFECT in run.completed else run.observed.ledger.applied
     if applied is None:
         return False
-    run.applied = deployed.with_running(applied, run.observed)
+    run.applied = deployed.achieved(applied, run.observed)
     return run.applied != run.observed.ledger.applied
 
 

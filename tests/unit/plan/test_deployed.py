@@ -44,7 +44,7 @@ def deploy(fleet):
     observed = world.observe()
     configuration = haproxy.configuration(fleet, placement(observed), Secrets(fleet).credentials)
     path = write("ledger.json", "")
-    store.save(path, replace(world.ledger, applied=deployed.record(fleet, observed, configuration)))
+    store.save(path, replace(world.ledger, applied=deployed.asked_for(fleet, observed, configuration)))
     return store.load(Ledger, path), deployed.missing_blueprints(observed, plan)["lb"][0], configuration
 
 

@@ -37,8 +37,9 @@ class Site(World):
         plan = self.plan(fleet)
         self.blueprints |= {each.release.id: each for each in deployed.missing_blueprints(self.observe(), plan)["lb"]}
         list(self.roll(plan, fails=fails))
-        self.ledger = replace(self.ledger, applied=deployed.record(fleet, self.observe(), CONFIGURATION))
-        self.fleet = fleet
+        asked = deployed.asked_for(fleet, self.observe(), CONFIGURATION)
+        self.ledger = replace(self.ledger, applied=deployed.achieved(asked, self.observe()))
+        self.fleet = deployed.fleet_of(self.ledger)
 
     def remember(self, known):
         self.ledger = replace(self.ledger, absences=known)

@@ -10,6 +10,7 @@ import pytest
 
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.paths import BALANCER_CONFIG
+from gaudi_fleet.plan.deployed import fleet_of
 from support import REPOSITORY
 from support.simulated import IDLE
 
@@ -96,6 +97,24 @@ def test_no_edit_is_applied_and_a_deploy_leaves_the_substitute_alone(fleet):
     fleet.want(**DEPLOYED)
     fleet.deploy(fails=[G2_IS_DEAD])
     assert fleet.events == []
+
+
+@pytest.mark.parametrize(
+    ("edit", "fails"),
+    [
+        ({"replicas": 0}, ["g1 remove", "g2 remove"]),
+        ({"replicas": 3}, ["g3 image"]),
+        ({"replicas": 1, "hosts": ["g3"]}, ["g3 image", "g1 remove", "g2 remove"]),
+        ({"routing": "least-busy"}, ["lb balancer"]),
+    ],
+)
+def test_an_edit_whose_deploy_has_failed_is_not_applied(fleet, edit, fails):
+    before = fleet_of(fleet.surveys["lb"].ledger)
+    fleet.want(**DEPLOYED | edit)
+    fleet.deploy(fails=fails, status=1)
+    assert fleet_of(fleet.surveys["lb"].ledger) == before
+    heal(fleet, G2_IS_DEAD)
+    assert layout(fleet) == MADE_UP
 
 
 def test_a_standby_host_needs_no_download(fleet):

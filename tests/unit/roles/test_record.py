@@ -47,6 +47,15 @@ def test_a_deploy_that_fails_records_only_what_took_effect(project, fails, expec
     assert recorded(project)[: len(expected)] == expected
 
 
+def test_a_service_has_the_size_that_a_deploy_has_brought_about(project):
+    for asked, status, size in ((0, 1, 1), (2, 0, 2)):  # The last serving replica is not stopped.
+        project.want(replicas=asked)
+        project.deploy(status=status)
+        assert fleet_of(project.surveys["lb"].ledger).services["llm"].replicas == size
+    project.deploy()
+    assert project.events == []
+
+
 def test_a_fleet_without_a_record_gets_one_from_its_next_deploy(project):
     project.want()
     project.change_host("lb", ledger=replace(project.surveys["lb"].ledger, applied=None), blueprints=())
