@@ -47,7 +47,7 @@ def survey() -> Balancer:
     )
 
 
-@change
+@change(timeout_factor=4)
 def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     """Validate and load a new configuration, and put the old files back if HAProxy does not take it."""
     files = tuple(map(_with_content, files))

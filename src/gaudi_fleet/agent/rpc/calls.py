@@ -83,7 +83,15 @@ def query(function: Callable[P, R] | None = None, *, timeout_factor: int = 1) ->
     return Query(function) if function else lambda function: Query(function, timeout_factor)
 
 
-change = Change
+@overload
+def change(function: Callable[P, R]) -> Change[P, R]: ...
+@overload
+def change(*, timeout_factor: int) -> Callable[[Callable[P, R]], Change[P, R]]: ...
+def change(function: Callable[P, R] | None = None, *, timeout_factor: int = 1) -> object:
+    """Declare a short call that changes a host. `timeout_factor` is as for `query`."""
+    return Change(function) if function else lambda function: Change(function, timeout_factor)
+
+
 job = Job
 unlocked_change = UnlockedChange
 

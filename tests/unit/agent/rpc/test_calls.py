@@ -12,7 +12,7 @@ import pytest
 
 from gaudi_fleet import agent
 from gaudi_fleet.agent import codec, main, paths, process, store
-from gaudi_fleet.agent.host import ledger, weights
+from gaudi_fleet.agent.host import haproxy, ledger, weights
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.job import Holder, JobState
 from gaudi_fleet.agent.model.ledger import FileChoice, Ledger, Revision
@@ -103,6 +103,16 @@ def test_a_call_waits_as_long_as_it_is_declared_to_unless_the_caller_says_otherw
     link.within(600).call(ledger.read)
     link.call(server.heartbeat)
     assert link.timeouts == [120, 600, 30]
+
+
+def test_a_slow_reload_of_a_balancer_is_not_taken_for_lost_contact(link):
+    """The fault search saw a reload take 11 s on a busy machine, with an `ssh_timeout` of 6 s."""
+
+    def send(request, timeout):
+        assert timeout > 11
+
+    link.timeout, link.send = 6, send
+    link.call(haproxy.apply, "agent.pyz", (), "a description")
 
 
 def test_a_bug_in_a_call_or_a_job_is_reported_with_its_traceback_and_the_lock_is_kept(link, monkeypatch):
