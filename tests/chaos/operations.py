@@ -67,7 +67,7 @@ class Operator:
             self._held = None
 
     def heal(self) -> None:
-        self._cli("heal", "--after", "0" if self.calm else "3s")
+        self._cli("heal", "--after", "0")  # With any wait, one run may only note that a host is silent.
         self._healed = True
 
     def status(self) -> Command:
