@@ -37,7 +37,7 @@ def digests() -> Mapping[str, str]:
     }
 
 
-@change
+@change(timeout_factor=4)
 def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) -> None:
     """Write these files and replica records, switch to this agent, and restart the gates that changed."""
     for replica in records:
