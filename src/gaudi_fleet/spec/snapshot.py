@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from gaudi_fleet.spec.model import Secret
+from gaudi_fleet.agent.model.protection import FINGERPRINT_LENGTH
+from gaudi_fleet.spec.model import Key, Secret
 
 T = TypeVar("T")
 
@@ -30,6 +31,8 @@ def take(value: object) -> Any:
         return ""
     if isinstance(value, enum.Enum):
         return value.value
+    if isinstance(value, Key) and value.sha256:  # Any user of a state host can read the ledger.
+        value = dataclasses.replace(value, sha256=value.sha256[:FINGERPRINT_LENGTH])
     if dataclasses.is_dataclass(value):
         ours = EMPTIED if type(value).__module__ == Secret.__module__ else {}
         names = (field.name for field in dataclasses.fields(value))
