@@ -26,6 +26,7 @@ REFUSED = {
     "(HF|HUGGING_?FACE)(_.*)?_TOKEN": (SECRET, "use `weights.token`"),
     "(.*_)?((API|ACCESS|AUTH)_(KEY|TOKEN)|SECRET(_KEY)?|PASSWORD)": (SECRET, "put it in a file under `mounts`"),
 }
+RESPONSE_STORE = "VLLM_ENABLE_RESPONSES_API_STORE"
 HUB_TOKEN = re.compile("hf_[A-Za-z0-9]{30,}")
 
 # The two patterns below come from the source of vLLM and vllm-gaudi at this version.
@@ -44,6 +45,9 @@ def is_true(value: str | None) -> bool:
 
 def check_env(env: Mapping[str, str], locations: Mapping[str, Location], report: Report) -> None:
     """Refuse variables that gaudi-fleet or bash sets, and any that look like a secret."""
+    if is_true(env.get(RESPONSE_STORE)):
+        what = "keeps each response in one replica, and balancers do not lead a later request back there"
+        report.note(locations[RESPONSE_STORE], what, "have clients send the whole conversation")
     for name, value in env.items():
         if refusal := next((REFUSED[pattern] for pattern in REFUSED if re.fullmatch(pattern, name)), None):
             report.refuse(locations[name], *refusal)

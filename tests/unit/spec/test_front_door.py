@@ -145,3 +145,9 @@ def test_a_service_is_protected_by_every_key_that_opens_it():
     found = protections(fleet, Secrets(fleet).credentials)
     assert [(key.name, key.fingerprint) for key in found["a"].keys] == [("j", HASH[:8])]
     assert found["b"].keys == (NOBODYS_KEY,)
+
+
+@pytest.mark.parametrize(("value", "noted"), [(1, True), (0, False)])
+def test_a_store_of_responses_is_noted(value, noted):
+    fleet = load(fleet_text(tiny(), f"env: {{VLLM_ENABLE_RESPONSES_API_STORE: {value}}}"))
+    assert any("keeps each response in one replica" in note for note in fleet.notes) == noted
