@@ -1,4 +1,4 @@
-"""`python -m chaos run SEED` runs a seed and judges it. `python -m chaos judge FOLDER` judges a run again."""
+"""`python -m chaos run SEED...` runs seeds and judges them. `python -m chaos judge FOLDER` judges a run again."""
 
 from __future__ import annotations
 
