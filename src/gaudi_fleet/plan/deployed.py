@@ -6,6 +6,7 @@ import base64
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from gaudi_fleet.agent.model.applied import Applied, Blueprint
 from gaudi_fleet.agent.model.file import PRIVATE
@@ -46,7 +47,7 @@ def achieved(asked: Applied, observed: Observed) -> Applied:
     for name, service in asked.fleet["services"].items():
         replicas = [each for each in observed.by_service.get(name, ()) if each.host not in observed.held_hosts]
         # A new service starts from nothing. With no record at all, only the replicas can say what there was.
-        unknown = {"replicas": 0 if before else len(replicas) or service["replicas"], "hosts": None}
+        unknown: dict[str, Any] = {"replicas": 0 if before else len(replicas) or service["replicas"], "hosts": None}
         earlier = before.fleet["services"].get(name, unknown) if before else unknown
         services[name] = {
             **service,
