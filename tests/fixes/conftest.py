@@ -3,7 +3,7 @@ import shutil
 import sys
 
 import pytest
-from fix_trees import OPT_IN, PLUGIN_SOURCE, drive, real_tree, write_skeleton
+from fix_trees import PLUGIN_SOURCE, drive, opt_in, real_tree, write_skeleton
 from selftest import cpu
 
 gc.set_threshold(100_000)  # A quarter of the time to import vLLM goes to collections that find little.
@@ -34,7 +34,7 @@ def trees(tmp_path_factory, release):
     folder = tmp_path_factory.mktemp("trees")
     stock, is_real = real_tree(folder / "stock", release)
     fixed, _ = real_tree(folder / "fixed", release)
-    drive(fixed, "--profile", release, *OPT_IN, expect=0)
+    drive(fixed, "--profile", release, *opt_in(), expect=0)
     if not is_real:
         for tree in (stock, fixed):
             shutil.rmtree(tree / "vllm_gaudi")

@@ -16,7 +16,6 @@ from gaudi_fleet.lab.standins import skeleton
 ROOT = Path(__file__).resolve().parents[2]
 PACK = ROOT / "fixes"
 PLUGIN_SOURCE = os.environ.get("VLLM_GAUDI_SRC")
-OPT_IN = ["gemma4-required-tool-grammar", "gemma4-buffered-tool-args"]
 # The fixes whose reproductions run without vllm_gaudi.
 IN_VLLM_ALONE = {
     "logits-empty-guard",
@@ -39,13 +38,20 @@ def write_skeleton(root, version):
 def real_tree(root, release):
     """The release's vllm, and whether the vllm_gaudi beside it is real: the lab's skeleton stands in otherwise."""
     write_skeleton(root, release)
-    shutil.rmtree(root / "vllm")
-    shutil.copytree(ROOT / ".cache" / "fixes" / f"vllm-{release[1:]}" / "vllm", root / "vllm")
     is_real = bool(PLUGIN_SOURCE) and release == "v0.26.0"
-    if is_real:
-        shutil.rmtree(root / "vllm_gaudi")
-        shutil.copytree(Path(PLUGIN_SOURCE) / "vllm_gaudi", root / "vllm_gaudi")
+    copy_upstream(root, release, Path(PLUGIN_SOURCE) if is_real else None)
     return root, is_real
+
+
+def copy_upstream(root, release, plugin):
+    """Put the release's vllm into a folder, and the vllm_gaudi of `plugin` unless that is None."""
+    packages = [
+        ROOT / ".cache" / "fixes" / f"vllm-{release[1:]}" / "vllm",
+        *([plugin / "vllm_gaudi"] if plugin else []),
+    ]
+    for package in packages:
+        shutil.rmtree(root / package.name, ignore_errors=True)
+        shutil.copytree(package, root / package.name)
 
 
 def python(*args, expect=None, **environment):
@@ -67,6 +73,10 @@ def statuses(done):
 
 def listed():
     return json.loads(python("-S", PACK / "apply_all.py", "--list", "--json", expect=0).stdout)["fixes"]
+
+
+def opt_in():
+    return [fix["id"] for fix in listed() if fix["kind"] == "opt-in"]
 
 
 def reproductions(fix_id):

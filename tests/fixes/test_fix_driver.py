@@ -8,10 +8,11 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from fix_trees import OPT_IN, PACK, active, drive, edit, fingerprint, listed, python, statuses, write_skeleton
+from fix_trees import PACK, active, drive, edit, fingerprint, listed, opt_in, python, statuses, write_skeleton
 
 BATCH = "vllm_gaudi/v1/worker/hpu_input_batch.py"
 RUNNER = "vllm_gaudi/v1/worker/hpu_model_runner.py"
+OPT_IN = opt_in()
 ONLY_OLD = ["async-discard-counter", "rope-cpu-cache", "xgrammar-generation-eos-stop"]
 PROMPT_ORDER = {
     "prompt-order",
@@ -60,6 +61,13 @@ def test_a_second_run_changes_nothing(skeleton):
     assert set(statuses(done).values()) == {"applied"}
     assert {path: path.stat().st_mtime_ns for path in skeleton.rglob("*")} == before
     drive(skeleton, "--profile", "v0.26.0", "--check", expect=0)
+
+
+@pytest.mark.parametrize("version", ["v0.26.0", "v0.30.0"])
+def test_every_fix_comes_into_force_on_the_labs_skeleton(tmp_path, version):
+    root = write_skeleton(tmp_path, version)
+    found = statuses(drive(root, "--profile", version, "--json", *OPT_IN, expect=0))
+    assert active(root) == {fix_id for fix_id, status in found.items() if status == "applied"}
 
 
 def test_a_fix_brings_in_what_it_needs(skeleton):

@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 import yaml
 from client import Client
+from fix_trees import copy_upstream, drive
 
 from lab.rig import wait_for
 
@@ -57,21 +58,18 @@ class Setup:
 
     def __str__(self):
         fixes = f"without {self.without}" if self.without else "pack" if self.pack else "stock"
-        return f"{self.model.partition('/')[2]}, {fixes}" + (f", {self.ranks} ranks" if self.ranks > 1 else "")
+        return f"{self.model.rpartition('/')[2]}, {fixes}" + (f", {self.ranks} ranks" if self.ranks > 1 else "")
 
 
 def write_tree(root, plugin, driver_args=(), without=""):
     """Copies vLLM and the plugin into a folder, and runs the fix driver on it as a launch does."""
-    shutil.copytree(plugin, root, dirs_exist_ok=True)
-    shutil.copytree(VLLM, root / "vllm")
+    copy_upstream(root, "v0.26.0", plugin)
+    for metadata in plugin.glob("*.dist-info"):
+        shutil.copytree(metadata, root / metadata.name)
     (root / "vllm-0.26.0.dist-info").mkdir()
     (root / "vllm-0.26.0.dist-info/METADATA").write_text(VLLM_METADATA)
     if driver_args:
-        subprocess.run(
-            [sys.executable, ROOT / "fixes/apply_all.py", "--root", root, *driver_args],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
+        drive(root, *driver_args, expect=0)
     if without:  # The driver would bring it back if another fix needs it.
         path = root / "vllm/_fleet_fixes/applied.json"
         applied = json.loads(path.read_text())
