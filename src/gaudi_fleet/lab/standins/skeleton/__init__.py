@@ -3,10 +3,13 @@
 The real fix driver patches them, which shows that fixes are delivered. tests/fixes shows that they are right.
 """
 
+from functools import reduce
 from pathlib import Path
 
+from .architectures import architectures
 from .models import models
 from .outline import Outline, joined
+from .replies import replies
 from .serving import serving
 
 VERSIONS = ("v0.26.0", "v0.30.0")
@@ -35,7 +38,8 @@ def write(site_packages: Path, version: str) -> None:
     """Write both packages as they are in vllm-gaudi `version`, and the module `standin_fixes`."""
     if version not in VERSIONS:
         raise ValueError(f"there is no skeleton of {version!r}, only of {' and '.join(VERSIONS)}")
-    modules = joined(serving(is_old=version == "v0.26.0"), models())
+    is_old = version == "v0.26.0"
+    modules = reduce(joined, [models(), architectures(is_old), replies()], serving(is_old))
     functions = []
     for module, members in modules.items():
         parts = module.split(".")

@@ -4,7 +4,7 @@ from .outline import Outline, joined
 
 ROPE = "vllm.model_executor.layers.rotary_embedding"
 TABLE: Outline = {"_compute_cos_sin_cache(self)": ""}
-MOE: Outline = {"apply_monolithic(self, layer, x, router_logits, **kwargs)": "custom_routing_function"}
+MOE: Outline = {"apply_monolithic(self, layer, x, router_logits, **kwargs)": "custom_routing_function moe_op"}
 
 
 def models() -> dict[str, Outline]:
@@ -23,7 +23,7 @@ def _layers() -> dict[str, Outline]:
         "vllm.model_executor.layers.fused_moe.routed_experts": {
             "RoutedExperts": {
                 "attributes": "top_k use_grouped_topk custom_routing_function scoring_func e_score_correction_bias "
-                "renormalize routed_scaling_factor"
+                "renormalize routed_scaling_factor apply_router_weight_on_input"
             }
         },
         f"{ROPE}.base": {"RotaryEmbeddingBase": TABLE},
@@ -37,7 +37,7 @@ def _layers() -> dict[str, Outline]:
             "select_experts_from_routed(layer, hidden_states, router_logits)": "",
             "HPUUnquantizedFusedMoEMethod": {
                 **MOE,
-                "forward_oot(self, layer, x, router_logits, **kwargs)": "custom_routing_function",
+                "forward_oot(self, layer, x, router_logits, **kwargs)": "custom_routing_function moe_op",
             },
         },
         "vllm_gaudi.ops.hpu_fp8": {"HPUFp8MoEMethod": MOE},
@@ -76,7 +76,11 @@ def _attention() -> dict[str, Outline]:
             }
         },
         "vllm_gaudi.extension.ops": {
-            "_fsdpa_prompt_attention(query, key, value, scale, fsdpa_op, is_causal, attn_bias, valid_seq_lengths)": "",
+            "_fsdpa_prompt_attention(query, key, value, scale, fsdpa_op, is_causal, attn_bias, valid_seq_lengths)": (
+                "sinks window_size"
+            ),
+            "flat_pa(query)": "pipelined_pa sinks",
+            "pipelined_pa(attn, value, block_bias, block_groups, block_mapping, sink)": "",
             "prompt_attention(impl, **args)": "_fsdpa_prompt_attention",
         },
         "vllm_gaudi.v1.worker.hpu_model_runner": {

@@ -77,7 +77,9 @@ def _parsers() -> dict[str, Outline]:
             "DelegatingParser": {
                 "_extract_tool_calls(self, content, request)": "supports_required_and_named",
                 f"_extract_tool_calls_streaming(self, {texts}, request)": "_tool_parser supports_required_and_named",
-                "parse_delta(self, delta_text, delta_token_ids, request)": "_extract_tool_calls_streaming",
+                "parse_delta(self, delta_text, delta_token_ids, request)": "_extract_tool_calls_streaming "
+                "finalize_generation _tool_parser",
+                "finalize_generation(self, delta_message)": "",
             }
         },
         "vllm.parser.engine.parser_engine": {
