@@ -11,6 +11,10 @@ from gaudi_fleet.spec.fleet_file import FixesEntry
 from gaudi_fleet.spec.locations import Location, Report
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 
+# The cookbook's fixes that the builtin pack leaves out, because they change only speed and no CPU can test them. Each
+# has the vllm-gaudi version that contains it, and what an older one loses without it.
+SPEED_ONLY = {"fp8-moe-gather": ("v0.30.0", "FP8 experts decode small batches more slowly")}
+
 
 @dataclass(frozen=True)
 class FixSelection:
@@ -39,12 +43,29 @@ def select(
     selection = FixSelection()
     if pack:
         _check_ids(pack, required or (), entry, location, report)
-        if entry.only or (entry.only is None and required != ()):
+        is_patched = entry.only or (entry.only is None and required != ())
+        if pack.builtin:
+            required = _without_speed_only(required or (), entry, version, location, report)
+        if is_patched:
             selection = _select(pack, required or (), entry, version, location, report)
     accounted = {*selection.fixes, *selection.missing, *selection.upstream}
     if left_out := [each for each in required or () if each not in accounted]:
         report.note(location, f"leaves out {', '.join(left_out)}, which the recipe requires")
     return selection
+
+
+def _without_speed_only(
+    required: Sequence[str], entry: FixesEntry, version: str, location: Location, report: Report
+) -> list[str]:
+    """Take out the fixes that the builtin pack leaves out on purpose, and note what the service loses by each."""
+    for fix_id, (upstream_from, loss) in SPEED_ONLY.items():
+        if fix_id in required and fix_id not in entry.skip and not versions.newest_up_to(version, {upstream_from}):
+            report.note(
+                location,
+                f"the builtin pack leaves out {fix_id}, so {loss} than the recipe says; answers are not affected",
+                f"use {upstream_from}, which contains it, or name a cookbook checkout in `fixes.pack`",
+            )
+    return [each for each in required if each not in SPEED_ONLY]
 
 
 def _select(

@@ -98,11 +98,11 @@ def test_recipe_show_gives_gemmas_published_launch(run):
 
 
 def test_show_serves_a_recipe_whose_fixes_we_lack_and_check_refuses_it(run):
-    tiny(required_fixes=["sink-once"], serve_args=["--chat-template", "$COOKBOOK/a.jinja", "--served-model-name", "b"])
+    tiny(required_fixes=["their-fix"], serve_args=["--chat-template", "$COOKBOOK/a.jinja", "--served-model-name", "b"])
     shown = json.loads(run(f"recipe show {TINY} --json"))
-    assert shown["missing_fixes"] == ["sink-once"]
+    assert shown["missing_fixes"] == ["their-fix"]
     assert shown["args"] == ["--chat-template", "/opt/gaudi-cookbook/a.jinja", "--served-model-name", "b"]
-    assert "needs sink-once" in run(f"recipe check {TINY}", 2)
+    assert "needs their-fix" in run(f"recipe check {TINY}", 2)
 
 
 def test_recipe_check_notes_dead_variables_and_refuses_a_wrong_version(run):

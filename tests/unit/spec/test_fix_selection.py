@@ -89,8 +89,21 @@ def test_an_unknown_fix_is_refused(key):
 
 
 def test_a_recipe_that_needs_what_its_pack_lacks_is_refused_with_the_way_out():
-    found = refusal(tiny(required_fixes=["sink-once", "prompt-order", "extra"]))
-    assert "needs sink-once, extra, which the builtin pack lacks; give the service `fixes: {pack: PATH}`" in found
+    found = refusal(tiny(required_fixes=["their-fix", "prompt-order", "extra"]))
+    assert "needs their-fix, extra, which the builtin pack lacks; give the service `fixes: {pack: PATH}`" in found
+
+
+def test_a_fix_for_speed_that_the_builtin_pack_leaves_out_is_a_note_until_the_version_that_has_it():
+    recipe = tiny(image={"vllm_gaudi": "v0.26.0"}, required_fixes=["fp8-moe-gather"])
+    old = load(fleet_text(recipe, image="v0.26.0"))
+    assert "leaves out fp8-moe-gather, so FP8 experts decode small batches more slowly" in "".join(old.notes)
+    assert "prompt-order" in old.services["llm"].launch.fixes
+    for text in (
+        fleet_text(recipe, image="v0.30.0"),
+        fleet_text(recipe, "fixes: {skip: [fp8-moe-gather]}", image="v0.26.0"),
+    ):
+        assert "fp8-moe-gather" not in "".join(load(text).notes)
+    assert "needs fp8-moe-gather, which the pack in cookbook lacks" in refusal(recipe, checkout())
 
 
 def test_the_files_of_a_narrowed_pack_are_enough_for_its_driver_and_hold_nothing_else():
