@@ -13,13 +13,17 @@ TOOLS = [{"type": "function", "function": {"name": "run", "parameters": PARAMETE
 
 @functools.cache
 def tokenizer() -> Any:
-    """One token for each printable character."""
+    return tokenizer_with(MARKERS)
+
+
+def tokenizer_with(markers: Iterable[str]) -> Any:
+    """One token for each printable character, and one for each marker."""
     from tokenizers import Tokenizer, decoders, models
     from transformers import PreTrainedTokenizerFast
 
     backend = Tokenizer(models.BPE({character: at for at, character in enumerate(string.printable)}, []))
     backend.decoder = decoders.Fuse()
-    backend.add_special_tokens(MARKERS)
+    backend.add_special_tokens(list(markers))
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<eos>")
 
 

@@ -27,6 +27,10 @@ IN_VLLM_ALONE = {
     "xgrammar-generation-eos-stop",
     "gemma4-required-tool-grammar",
     "gemma4-buffered-tool-args",
+    "qwen3-strict-think-end",
+    "structured-outputs-auto-whitespace",
+    "glm45v-box-tokens",
+    "gptoss-harmony-parse-recovery",
 }
 
 
