@@ -31,6 +31,7 @@ IN_VLLM_ALONE = {
     "structured-outputs-auto-whitespace",
     "glm45v-box-tokens",
     "gptoss-harmony-parse-recovery",
+    "glm4-moe-3d-input",
 }
 
 

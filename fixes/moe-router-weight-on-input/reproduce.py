@@ -1,0 +1,7 @@
+from selftest import reproduction
+from selftest.layers import through_a_squaring_expert
+
+
+@reproduction(wrong=0.5 * 6**2, right=(0.5 * 6) ** 2)
+def six_with_a_weight_of_one_half() -> object:
+    return through_a_squaring_expert("hpu_fused_moe:HPUUnquantizedFusedMoEMethod.apply_monolithic", on_input=True)
