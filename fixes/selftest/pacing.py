@@ -1,0 +1,50 @@
+"""Runs vLLM's real scheduler against a false clock, with one long prompt and some short requests."""
+
+import os
+from collections import deque
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from selftest.scheduler import add_request, make_scheduler
+
+CHUNK_SECONDS, DECODE_SECONDS = 4, 1
+
+
+def steps_beside_a_long_prompt(*, others: int = 1, slots: int = 4, is_async: bool = False, **settings: str) -> str:
+    """Describe each step until the prompt is read: `L` has a chunk of it, `.` only decodes, and `_` is empty.
+
+    The settings are the environment's, without VLLM_LONG_PREFILL_. The short requests come first if they have slots.
+    """
+    from vllm.v1 import kv_cache_interface as kv
+
+    spec = kv.FullAttentionSpec(block_size=16, num_kv_heads=1, head_size=1, dtype=torch.float32)
+    cache = kv.KVCacheConfig(100, [], [kv.KVCacheGroupSpec(["layer"], spec)])
+    environment = {f"VLLM_LONG_PREFILL_{name}": value for name, value in ({"MIN_TOKENS": "100"} | settings).items()}
+    with patch.dict(os.environ, environment), patch("time.monotonic", return_value=0) as clock:
+        scheduler = make_scheduler(cache, budget=32, slots=slots, is_async=is_async)
+        requests = [(f"short {number}", [1], 100) for number in range(others)]
+        requests.insert(min(others, slots - 1), ("long", [1] * 120, 1))
+        for request in requests:
+            add_request(scheduler, *request)
+
+        steps = ""
+        queue: deque[tuple[Any, Any]] = deque()
+        while "long" in scheduler.requests and len(steps) < 100:
+            step = scheduler.schedule()
+            queue.append((step, _output(scheduler, step)))
+            if len(queue) > is_async:
+                step, output = queue.popleft()
+                sizes = step.num_scheduled_tokens
+                steps += "L" if "long" in sizes else "." if sizes else "_"
+                clock.return_value += {"L": CHUNK_SECONDS, ".": DECODE_SECONDS, "_": 0}[steps[-1]]
+                scheduler.update_from_output(step, output)
+    return steps
+
+
+def _output(scheduler: Any, step: Any) -> Any:
+    from vllm.v1.outputs import ModelRunnerOutput
+
+    ids = list(step.num_scheduled_tokens)
+    tokens = [[] if scheduler.requests[req_id].is_prefill_chunk else [1] for req_id in ids]
+    return ModelRunnerOutput(ids, {req_id: row for row, req_id in enumerate(ids)}, tokens)
