@@ -67,7 +67,8 @@ def test_a_second_run_changes_nothing(skeleton):
 def test_every_fix_comes_into_force_on_the_labs_skeleton(tmp_path, version):
     root = write_skeleton(tmp_path, version)
     found = statuses(drive(root, "--profile", version, "--json", *OPT_IN, expect=0))
-    assert active(root) == {fix_id for fix_id, status in found.items() if status == "applied"}
+    # An alias wraps nothing of its own.
+    assert active(root) == {fix_id for fix_id, status in found.items() if status == "applied"} - {"swa-decode-window"}
 
 
 def test_a_fix_brings_in_what_it_needs(skeleton):

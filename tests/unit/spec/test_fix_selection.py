@@ -106,6 +106,11 @@ def test_a_fix_for_speed_that_the_builtin_pack_leaves_out_is_a_note_until_the_ve
     assert "needs fp8-moe-gather, which the pack in cookbook lacks" in refusal(recipe, checkout())
 
 
+def test_the_cookbooks_name_for_the_window_fix_selects_ours():
+    launch = service(tiny(), "fixes: {only: [swa-decode-window]}").launch
+    assert launch.fixes == ("exact-sliding-window", "swa-decode-window")
+
+
 def test_the_files_of_a_narrowed_pack_are_enough_for_its_driver_and_hold_nothing_else():
     launch = service(tiny(), "fixes: {only: [prompt-logprobs]}").launch
     assert not [name for name in launch.files if name.endswith((".md", ".pyc", "reproduce.py")) or "selftest" in name]
