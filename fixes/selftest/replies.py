@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from selftest.text import TOOLS, calls_in, tokenizer_with
@@ -37,6 +38,18 @@ class Dialect:
 
 QWEN = Dialect("qwen3_coder", "qwen3", THINKING_AND_CALLS)
 GLM = Dialect("glm45", "glm45", (*THINKING_AND_CALLS, "<|begin_of_box|>", "<|end_of_box|>"))
+
+
+@functools.cache
+def llama() -> Dialect:
+    """Load the pack's parser as `--tool-parser-plugin` does. Without its fix that fails, and vLLM's own is used."""
+    from vllm.tool_parsers import ToolParserManager
+
+    ToolParserManager.import_tool_parser(
+        str(Path(__file__).parents[1] / "llama4-tools-lenient/llama4_tools_lenient.py")
+    )
+    name = "llama4_lenient" if "llama4_lenient" in ToolParserManager.list_registered() else "llama4_pythonic"
+    return Dialect(name, None, ("<|python_start|>", "<|python_end|>"))
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ IN_VLLM_ALONE = {
     "gptoss-harmony-parse-recovery",
     "glm4-moe-3d-input",
     "vllm-long-prefill-share",
+    "llama4-tools-lenient",
 }
 
 
