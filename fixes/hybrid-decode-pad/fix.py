@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from fixkit import RUNNER, Fix, Mentions, Stock
+from fixkit import PROFILES, RUNNER, Fix, Mentions, Stock
 
 INITIALIZE = f"{RUNNER}.initialize_kv_cache"
 
 FIX = Fix(
     order=12,
+    profiles=PROFILES,
     relies_on=(Mentions(INITIALIZE, "_PAD_BLOCK_ID _PAD_SLOT_ID attn_block_size num_mamba_like_layers"),),
 )
 

@@ -6,7 +6,7 @@ from fixkit import Fix, Mentions, Stock
 
 MAPPING = "vllm_gaudi.models.minimax_m2:HpuMiniMaxM2Model.get_expert_mapping"
 
-FIX = Fix(order=156, needed_if=Mentions(MAPPING, "make_expert_params_mapping"))
+FIX = Fix(order=156, profiles=("v0.26.0",), needed_if=Mentions(MAPPING, "make_expert_params_mapping"))
 
 
 @FIX.wraps(MAPPING)

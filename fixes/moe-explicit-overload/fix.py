@@ -3,12 +3,13 @@
 import functools
 from typing import Any
 
-from fixkit import Fix, Mentions, Stock
+from fixkit import PROFILES, Fix, Mentions, Stock
 
 FORWARD = "vllm_gaudi.extension.ops:VllmMixtureOfExpertsOpFP8PerChannel.forward"
 
 FIX = Fix(
     order=155,
+    profiles=PROFILES,
     needed_unless=Mentions(FORWARD, "fp8_fused_weights_dynamic"),
     relies_on=(Mentions(FORWARD, "mixture_of_experts w13_input_scale"),),
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fixkit import Fix, Mentions, Stock
+from fixkit import PROFILES, Fix, Mentions, Stock
 
 OPS = "vllm_gaudi.extension.ops"
 HEAD_SIZE_STEP = 64
@@ -10,6 +10,7 @@ HEAD_SIZE_STEP = 64
 FIX = Fix(
     # It comes after attention-query-split, which must see the bias at the size that the kernel gets.
     order=164,
+    profiles=PROFILES,
     relies_on=(
         Mentions(f"{OPS}:flat_pa", "pipelined_pa sinks"),
         Mentions(f"{OPS}:prompt_attention", "_fsdpa_prompt_attention"),

@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from fixkit import Fix, Mentions, Overlay, Stock
+from fixkit import PROFILES, Fix, Mentions, Overlay, Stock
 
 CONFIG = "vllm.config.structured_outputs"
 VALIDATOR = "_validate_structured_output_config"
@@ -11,6 +11,7 @@ COMPILE = "vllm.v1.structured_output.backend_outlines:OutlinesBackend.compile_gr
 
 FIX = Fix(
     order=192,
+    profiles=PROFILES,
     relies_on=(
         Mentions(f"{CONFIG}:StructuredOutputsConfig.{VALIDATOR}", "disable_any_whitespace backend"),
         Mentions(COMPILE, "build_regex_from_schema JSON REGEX vllm_config"),

@@ -13,7 +13,7 @@ from fix_trees import PACK, active, drive, edit, fingerprint, listed, opt_in, py
 BATCH = "vllm_gaudi/v1/worker/hpu_input_batch.py"
 RUNNER = "vllm_gaudi/v1/worker/hpu_model_runner.py"
 OPT_IN = opt_in()
-ONLY_OLD = ["async-discard-counter", "rope-cpu-cache", "xgrammar-generation-eos-stop"]
+ONLY_OLD = ["async-discard-counter", "minimax-m2-expert-mapping", "rope-cpu-cache", "xgrammar-generation-eos-stop"]
 PROMPT_ORDER = {
     "prompt-order",
     "sampling-rows-refresh",

@@ -46,7 +46,12 @@ def checkout(*lines):
 def test_the_profile_follows_the_image_in_both_directions():
     old, new = (service(GEMMA, image=image).launch for image in ("v0.26.0", "v0.30.0"))
     assert (old.profile, new.profile) == ("v0.26.0", "v0.30.0")
-    assert {*old.fixes} - {*new.fixes} == {"async-discard-counter", "rope-cpu-cache", "xgrammar-generation-eos-stop"}
+    assert {*old.fixes} - {*new.fixes} == {
+        "async-discard-counter",
+        "minimax-m2-expert-mapping",
+        "rope-cpu-cache",
+        "xgrammar-generation-eos-stop",
+    }
     assert new.fixes[-3:] == ("gemma4-required-tool-grammar", "gemma4-buffered-tool-args", BOS)
     assert new.driver_args == ("--profile", "v0.30.0", *new.fixes[:-1])
     tiny(image={"vllm_gaudi": "releases/v0.30.0"}, required_fixes=["seeded-sampling"])
