@@ -63,6 +63,11 @@ class Client:
         assert len(logprobs) == tokens
         return Answer(reply["prompt_token_ids"], choice["token_ids"], logprobs)
 
+    def embed(self, *parts):
+        """The embedding of a message that is made of texts and images."""
+        messages = [{"role": "user", "content": [_part(each) for each in parts]}]
+        return self.post("/v1/embeddings", messages=messages)["data"][0]["embedding"]
+
     def metric(self, name):
         lines = self.http.get("/metrics").text.splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"vllm:{name}{{"))

@@ -1,10 +1,12 @@
 """Trees of the real engine, tiny models, and one server at a time."""
 
 import functools
+import os
 from pathlib import Path
 
 import pytest
 import tiny_models
+from architectures import ARCHITECTURES, GPT_OSS
 from reference import Reference
 from server import Server, Setup, write_tree
 
@@ -23,8 +25,14 @@ def plugin(request):
 
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
-    """The folder of a tiny model, by its recipe's id."""
-    return functools.cache(lambda model: tiny_models.write(model, tmp_path_factory.mktemp("model")))
+    """The folder of a tiny model, by its recipe's id or its name in architectures.py."""
+
+    @functools.cache
+    def get(model):
+        folder = tmp_path_factory.mktemp("model")
+        return ARCHITECTURES[model].write(folder) if model in ARCHITECTURES else tiny_models.write(model, folder)
+
+    return get
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +53,8 @@ def serve(tree, model_folder, tmp_path_factory):
     running = []
 
     def get(setup: Setup, folder=None):
+        if setup.model == GPT_OSS and not os.environ.get("TIKTOKEN_ENCODINGS_BASE"):
+            pytest.skip("vLLM needs Harmony's vocabulary: set TIKTOKEN_ENCODINGS_BASE, as docs/fixes.md says")
         folder = folder or model_folder(setup.model)
         if not (running and (running[0].setup, running[0].folder) == (setup, folder) and running[0].is_alive()):
             stop()

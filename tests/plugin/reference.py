@@ -35,7 +35,8 @@ class Agreement:
 
 class Reference:
     def __init__(self, folder):
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+        (architecture,) = transformers.AutoConfig.from_pretrained(folder).architectures
+        self.model = getattr(transformers, architecture).from_pretrained(folder, dtype=torch.float32).eval()
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
     @torch.no_grad()

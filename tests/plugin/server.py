@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import yaml
+from architectures import ARCHITECTURES
 from client import Client
 from fix_trees import copy_upstream, drive
 
@@ -49,6 +50,8 @@ class Setup:
 
     @property
     def recipe(self):
+        if self.model in ARCHITECTURES:
+            return ARCHITECTURES[self.model].recipe
         return yaml.safe_load((ROOT / "recipes" / self.model / "recipe.yaml").read_text())["gaudi"]
 
     @property

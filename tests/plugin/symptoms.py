@@ -33,6 +33,16 @@ def after_an_image(server, reference):
     return None if agreement.is_exact else str(agreement)
 
 
+def after_a_cache_hit(server, reference):
+    prompt = random_prompt(790)
+    server.answer(prompt, tokens=1)
+    server.answer(random_prompt(20), tokens=1)
+    before = server.metric("prefix_cache_hits_total")
+    agreement = reference.compare(server.answer(prompt))
+    assert server.metric("prefix_cache_hits_total") > before
+    return None if agreement.is_exact else str(agreement)
+
+
 def under_load(*kinds, rounds=1, **options):
     """Some defects need requests to meet in a certain way, and so may take several rounds to show."""
 

@@ -51,8 +51,14 @@ COMMON = {
 
 
 def write(model_id, folder):
+    save({GEMMA: gemma, LAGUNA: _laguna}[model_id], folder, PROCESSOR if model_id == GEMMA else None)
+    return folder
+
+
+def save(build, folder, processor=None, renamed=()):
+    """Save the model that `build` returns, with random weights. `renamed` pairs our special tokens with its own."""
     torch.manual_seed(0)
-    model = {GEMMA: _gemma, LAGUNA: _laguna}[model_id]()
+    model = build()
     # transformers starts weights so small that each token follows from the last, and attention would not matter.
     for weight in model.state_dict().values():
         if weight.dim() > 1:
@@ -61,13 +67,12 @@ def write(model_id, folder):
     model.get_output_embeddings().weight.data[ID["<|image>"] : len(SPECIAL)] = 0
     model.generation_config.eos_token_id = [ID["<eos>"], ID["<turn|>"]]
     model.save_pretrained(folder)
-    _tokenizer().save_pretrained(folder)
-    if model_id == GEMMA:
-        (folder / "processor_config.json").write_text(json.dumps(PROCESSOR))
-    return folder
+    _tokenizer(dict(renamed)).save_pretrained(folder)
+    if processor:
+        (folder / "processor_config.json").write_text(json.dumps(processor))
 
 
-def _gemma():
+def gemma(**changes):
     """Its full layers have wider and fewer heads than its sliding ones, and use their keys as values."""
     text = COMMON | {
         "layer_types": ["sliding_attention", "full_attention"] * 2,
@@ -91,7 +96,7 @@ def _gemma():
     }
     media = {f"{name}_id": ID[token] for name, token in MEDIA_TOKENS.items()}
     media |= {"eoa_token_index": media.pop("eoa_token_id"), "video_token_id": ID["<|video|>"]}
-    config = transformers.Gemma4Config(text_config=text, vision_config=vision, audio_config=None, **media)
+    config = transformers.Gemma4Config(text_config=text | changes, vision_config=vision, audio_config=None, **media)
     model = transformers.Gemma4ForConditionalGeneration(config)
     for name, weight in model.state_dict().items():
         if "post_feedforward" in name:
@@ -99,6 +104,19 @@ def _gemma():
         elif "q_norm" in name:
             weight.fill_(0.5)  # Gemma does not scale its scores, and attention would rest on one token
     return model
+
+
+def gemma_e():
+    """Its last two layers read the caches of the two before them, and every layer has an embedding of its own."""
+    return gemma(
+        sliding_window=256,
+        num_kv_shared_layers=2,
+        hidden_size_per_layer_input=16,
+        vocab_size_per_layer_input=COMMON["vocab_size"],
+        attention_k_eq_v=False,
+        num_key_value_heads=2,
+        use_bidirectional_attention=None,
+    )
 
 
 def _laguna():
@@ -122,16 +140,16 @@ def _laguna():
     return model
 
 
-def _tokenizer():
+def _tokenizer(renamed):
     """One token for each byte."""
-    bytewise = Tokenizer(models.BPE(ID, []))
+    bytewise = Tokenizer(models.BPE({renamed.get(token, token): number for token, number in ID.items()}, []))
     bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    bytewise.add_special_tokens(SPECIAL)
+    bytewise.add_special_tokens([renamed.get(token, token) for token in SPECIAL])
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=bytewise,
         pad_token="<pad>",
         eos_token="<eos>",
         bos_token="<bos>",
         chat_template=TEMPLATE,
-        extra_special_tokens=MEDIA_TOKENS,
+        extra_special_tokens={name: renamed.get(token, token) for name, token in MEDIA_TOKENS.items()},
     )

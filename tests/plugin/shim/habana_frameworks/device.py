@@ -71,6 +71,8 @@ class Redirect(torch.overrides.TorchFunctionMode):
             return func(*args)
         if "device" in kwargs or "pin_memory" in kwargs:
             kwargs = {name: on_cpu(value) for name, value in kwargs.items() if name != "pin_memory"}
+            if isinstance(kwargs.get("device"), int):  # A bare number means that card, as `current_device` gives it.
+                kwargs["device"] = CPU
         return func(*args, **kwargs)
 
 

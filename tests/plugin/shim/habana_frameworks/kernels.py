@@ -36,8 +36,9 @@ class FusedSDPA:
         query, key, value, mask=None, dropout=0.0, causal=False, scale=None, softmax_mode=None, recompute=None,
         lengths=None, padding_side="left", _probs=False, _dropout_mask=False, window=None, sinks=None,
     ):  # fmt: skip
-        if sinks is not None or (lengths is not None and padding_side != "right"):
-            raise NotImplementedError("the stand-in has no sinks and no left padding")
+        # The real kernel of Gaudi software 1.24.1 is reported to take `sinks` and ignore them, so this one does too.
+        if lengths is not None and padding_side != "right":
+            raise NotImplementedError("the stand-in has no left padding")
         if window not in (None, (-1, -1)):
             raise NotImplementedError("whether the kernel's own window includes its edge is not known")
         # The real kernel addresses its bias with a signed 32-bit offset, and overflows with no error.
@@ -65,3 +66,21 @@ def mixture_of_experts(hidden_states, expert_routing_table, router_weights, w12,
         result = F.linear(ACTIVATIONS[activation](gate) * up, down).float()
         total.index_add_(0, tokens, result * router_weights[tokens, choice, None])
     return total.to(hidden_states.dtype)
+
+
+def bias_fused_weights(hidden_states, expert_routing_table, router_weights, w12, w3, w12_bias, w3_bias,
+                       permuted_weights, experts_min, experts_max):  # fmt: skip
+    """gpt-oss's experts, whose gate and up rows alternate. The caller names no activation, so it must be gpt-oss's."""
+    if not permuted_weights:
+        raise NotImplementedError("the stand-in takes weights as (out, in)")
+    total = torch.zeros_like(hidden_states, dtype=torch.float32)
+    for index, expert in enumerate(range(experts_min, experts_max + 1)):
+        tokens, choice = torch.where(expert_routing_table == expert)
+        both = F.linear(hidden_states[tokens], w12[index], w12_bias[index])
+        gate, up = both[:, ::2].clamp(max=7), both[:, 1::2].clamp(-7, 7)
+        result = F.linear(gate * (1.702 * gate).sigmoid() * (up + 1), w3[index], w3_bias[index]).float()
+        total.index_add_(0, tokens, result * router_weights[tokens, choice, None])
+    return total.to(hidden_states.dtype)
+
+
+mixture_of_experts.bias_fused_weights = bias_fused_weights

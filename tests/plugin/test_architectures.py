@@ -1,0 +1,138 @@
+"""With the whole pack, the real plugin gives transformers' answers on the cookbook's other kinds of model.
+
+Only TestQwenNext has been run so far, so the others run only when `-m unproven` asks for them.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import mixed_load
+import pytest
+from architectures import ARCHITECTURES, GEMMA_E, GPT_OSS, HYBRID_BLOCK, LLAMA_4, QWEN_3_5, QWEN_EMBEDDER, QWEN_NEXT
+from client import random_image, random_prompt
+from reference import TOLERANCE, torch, transformers
+from server import Setup
+from symptoms import TOOLS, after_a_cache_hit, in_a_prompt_of, under_load
+
+# Answers to these cross a block's edge, a window's and a chunk's.
+LENGTHS = [1, 120, 250, 505, 1100]
+
+
+def at_once(function, arguments):
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        return list(pool.map(function, arguments))
+
+
+def assert_exact(judge, answers):
+    found = [(len(answer.prompt), judge.compare(answer)) for answer in answers]
+    print(*(f"{length} tokens: {agreement}" for length, agreement in found), sep="\n")
+    assert [each for each in found if not each[1].is_exact] == []
+
+
+def assert_exact_alone_and_together(server, judge):
+    """The second time, half of the prompts may hit the cache."""
+    alone = [server.answer(random_prompt(length), tokens=12) for length in LENGTHS]
+    prompts = [random_prompt(length, seed) for seed in (0, 1) for length in LENGTHS]
+    assert_exact(judge, [*alone, *at_once(lambda prompt: server.answer(prompt, tokens=12), prompts)])
+    assert server.metric("prefix_cache_hits_total") > 0
+
+
+@pytest.mark.parametrize(
+    "model", [each for each in ARCHITECTURES if each not in (QWEN_NEXT, QWEN_EMBEDDER, LLAMA_4, GEMMA_E)]
+)
+def test_answers_equal_the_reference(serve, reference, model):
+    assert_exact_alone_and_together(serve(Setup(model, ranks=2 if model == QWEN_3_5 else 1)), reference(model))
+
+
+class TestQwenNext:
+    def test_answers_equal_the_reference(self, serve, reference):
+        assert_exact_alone_and_together(serve(Setup(QWEN_NEXT)), reference(QWEN_NEXT))
+
+    def test_a_block_that_decoding_completed_serves_the_next_turn(self, serve, reference):
+        server = serve(Setup(QWEN_NEXT))
+        first = server.answer(random_prompt(HYBRID_BLOCK - 5), tokens=10)
+        server.answer(random_prompt(9), tokens=1)
+        before = server.metric("prefix_cache_hits_total")
+        second = server.answer(first.prompt + first.tokens + random_prompt(3), tokens=10)
+        assert server.metric("prefix_cache_hits_total") - before == HYBRID_BLOCK
+        assert_exact(reference(QWEN_NEXT), [first, second])
+
+    def test_preempted_requests_resume_from_the_right_state(self, serve, reference):
+        """Each takes five blocks of 31, and then four more at once as its answer crosses a block's edge."""
+        server = serve(Setup(QWEN_NEXT))
+        before = server.metric("num_preemptions_total")
+        prompts = [random_prompt(2 * HYBRID_BLOCK - 24 + 2 * row, seed=2) for row in range(8)]
+        answers = at_once(lambda prompt: server.answer(prompt, tokens=40), prompts)
+        assert server.metric("num_preemptions_total") > before
+        assert_exact(reference(QWEN_NEXT), answers)
+
+    def test_a_mixed_load_has_no_wrong_answer(self, serve, reference):
+        tally = mixed_load.run(serve(Setup(QWEN_NEXT)), reference(QWEN_NEXT), 36, output=12)
+        print(tally)
+        assert (tally.faults, tally.survived) == ([], True)
+
+
+@pytest.mark.unproven
+class TestGemmaWithFastPrefill:
+    def test_answers_equal_the_reference(self, serve, reference):
+        assert_exact_alone_and_together(serve(Setup(GEMMA_E)), reference(GEMMA_E))
+
+    def test_a_prompts_logprobs_are_refused(self, serve):
+        with pytest.raises(httpx.HTTPStatusError, match="400"):
+            serve(Setup(GEMMA_E)).complete(random_prompt(5), prompt_logprobs=0)
+
+
+@pytest.mark.unproven
+class TestLlama:
+    def test_answers_equal_the_reference(self, serve, reference):
+        assert_exact_alone_and_together(serve(Setup(LLAMA_4)), reference(LLAMA_4))
+
+    def test_the_packs_template_and_parser_serve_a_call(self, serve):
+        """A grammar makes the random model write the text, which ends with what only begins like a call."""
+        server, text = serve(Setup(LLAMA_4)), '<function=weather>{"unit": "c"}</function> [wea'
+        body = {
+            "messages": [{"role": "user", "content": "Hi"}],
+            "tools": TOOLS,
+            "structured_outputs": {"choice": [text]},
+        }
+        message = server.post("/v1/chat/completions", **body)["choices"][0]["message"]
+        deltas = [event["delta"] for event in server.events("/v1/chat/completions", **body)]
+        for parts in ([message], deltas):
+            assert "".join(part.get("content") or "" for part in parts) == " [wea"
+            calls = [call["function"] for part in parts for call in part.get("tool_calls") or ()]
+            assert calls == [{"name": "weather", "arguments": '{"unit": "c"}'}]
+
+
+@pytest.mark.unproven
+def test_embeddings_of_texts_and_images_equal_the_reference(serve, reference, model_folder):
+    """The last message has more patches than the encoder's budget."""
+    server, model = serve(Setup(QWEN_EMBEDDER)), reference(QWEN_EMBEDDER).model.model
+    processor = transformers.AutoProcessor.from_pretrained(model_folder(QWEN_EMBEDDER))
+    first, second, wide = random_image(0), random_image(1), random_image(2, width=192)
+    messages = [("Only text",), (first, "Colour?"), (second, "Colour?"), ("A", random_image(3), "and", wide, "too")]
+    for parts, vector in zip(messages, at_once(lambda parts: server.embed(*parts), messages), strict=True):
+        text = "".join(
+            part if isinstance(part, str) else "<|vision_start|><|image_pad|><|vision_end|>" for part in parts
+        )
+        images = [part for part in parts if not isinstance(part, str)]
+        with torch.no_grad():
+            last = model(**processor(text=[text], images=images or None, return_tensors="pt")).last_hidden_state[0, -1]
+        error = float((last / last.norm() - torch.tensor(vector)).abs().max())
+        print(f"{len(images)} images: within {error:.1e}")
+        assert error < TOLERANCE
+
+
+@pytest.mark.unproven
+@pytest.mark.parametrize(
+    ("fix", "model", "symptom"),
+    [
+        ("hybrid-decode-pad", QWEN_NEXT, under_load("plain", rounds=4)),
+        ("gdn-prefix-cache", QWEN_NEXT, after_a_cache_hit),
+        ("moe-router-weight-on-input", LLAMA_4, in_a_prompt_of(100)),
+        ("sink-once", GPT_OSS, in_a_prompt_of(300)),
+    ],
+)
+def test_the_pack_without_this_fix_shows_its_symptom(serve, reference, fix, model, symptom):
+    found = symptom(serve(Setup(model, without=fix)), reference(model))
+    print(f"without {fix}: {found}")
+    assert found
