@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gaudi_fleet.agent.model.probes import Suite
 from gaudi_fleet.spec import release_files, rules, variables
@@ -14,6 +14,7 @@ from gaudi_fleet.spec.hub_models import resolve_hub_models
 from gaudi_fleet.spec.locations import Report, quoted
 from gaudi_fleet.spec.model import COOKBOOK, Launch, PinnedReference, Word, expand
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options, json_object
+from gaudi_fleet.spec.options import Option, Options
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 from gaudi_fleet.spec.probe_selection import choose_suite, pin_reference
@@ -45,6 +46,7 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
             f"the recipe needs {', '.join(selection.missing)}, which {pack.name} lacks",
             "give the service `fixes: {pack: PATH}`, with the path of a cookbook checkout that has them",
         )
+    merged = replace(merged, options=Options(tuple(_in_the_pack(each, selection) for each in merged.options)))
     broken_flags = _check(merged, selection, report)
     model, source = _model(merged, report)
     # The BOS step writes to the folder of --tokenizer, so an id there has a refusal of its own.
@@ -77,6 +79,15 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
 def _versioned_fixes(pack: Pack) -> tuple[str, ...]:
     profiles = {profile for fix in pack.fixes.values() for profile in fix.profiles}
     return tuple(fix.id for fix in pack.fixes.values() if fix.profiles and set(fix.profiles) != profiles)
+
+
+def _in_the_pack(option: Option, selection: FixSelection) -> Option:
+    """Put $COOKBOOK before a relative path into a selected fix's folder, since the engine does not start there."""
+    folders = tuple(f"fixes/{fix_id}/" for fix_id in selection.fixes)
+    if not option.resolved or option.key or len(option.values) != 1 or not option.values[0].startswith(folders):
+        return option
+    path = f"{COOKBOOK}/{option.values[0]}"
+    return replace(option, words=((option.typed,), (path,)), values=(path,))
 
 
 def _distinct(*names: str) -> tuple[str, ...]:
