@@ -31,7 +31,7 @@ ROLES: Mapping[str, tuple[Step, ...]] = {
     "image": (image.pull_images,),
     "weights": (weights.fetch_weights,),
     "release": (release.write_releases,),
-    "replica": (replica.update_units, replica.try_settings),
+    "replica": (replica.send_references, replica.update_units, replica.try_settings),
     "balancer": (balancer.configure_balancers,),
     "driver": (driver.change_drivers,),
     "rollout": (rollout.roll_out,),

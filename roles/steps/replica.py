@@ -7,11 +7,31 @@ from pathlib import Path
 
 from gaudi_fleet.agent.host import systemd
 from gaudi_fleet.agent.paths import UNITS
+from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.roles.step import on_each_host, once
-from gaudi_fleet.run import trials
+from gaudi_fleet.run import references, trials
 from gaudi_fleet.run.state import Run
+
+
+def _reference_hosts(proposal: Proposal) -> set[str]:
+    return {host for planned in proposal.references.values() for host in planned.hosts}
+
+
+def _describe_references(proposal: Proposal, host: str) -> Iterator[str]:
+    """A reference that comes with a new replica is part of its service's plan, and needs no line here."""
+    starting = {step.service for step in proposal.plan.steps if step.new}
+    if names := [name for name, each in proposal.references.items() if host in each.hosts and name not in starting]:
+        yield f"write the drift probe's reference for {', '.join(names)}"
+
+
+@once("Send the drift probe's references", _reference_hosts, _describe_references, in_rollback=True)
+def send_references(run: Run) -> None:
+    planned = run.proposal.references
+    _, errors = run.hosts.each(planned, lambda name: references.distribute(run, planned[name]))
+    if errors:
+        raise FleetError(problem for error in errors.values() for problem in error.problems)
 
 
 def _describe(proposal: Proposal, host: str) -> Iterator[str]:

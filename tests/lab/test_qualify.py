@@ -26,7 +26,7 @@ def test_the_healthy_lab_passes_every_check(rig, tmp_path):
     report = rig.json("qualify", "laguna-1", "--minutes", "0.05", "--out", str(tmp_path / "r"))
     print((tmp_path / "r.md").read_text())
     assert report["passed"]
-    assert {name for name, verdict in verdicts(report).items() if verdict == "skipped"} <= {"probe drift"}
+    assert "skipped" not in verdicts(report).values()
 
 
 @pytest.mark.full

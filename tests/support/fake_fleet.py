@@ -36,6 +36,7 @@ from gaudi_fleet.agent.host import (
     ledger,
     network,
     provision,
+    references,
     systemd,
     weights,
 )
@@ -43,11 +44,13 @@ from gaudi_fleet.agent.jobs import hold, release, swap, trial
 from gaudi_fleet.agent.model.absence import Hearing
 from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
+from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.reference import OFFERING, ExpectationHead, Reference, key_of
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
-from gaudi_fleet.agent.queries import file_drift, hearing, reach, replicas, status, survey
+from gaudi_fleet.agent.queries import file_drift, hearing, probe, reach, replicas, status, survey
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
@@ -115,10 +118,22 @@ class FakeLink:
             file_drift.read: lambda asked: HostFileTexts({}, {}, {}),
             haproxy.apply: self._haproxy,
             swap.run: self._swap,
+            references.put: self._put_reference,
+            references.read: lambda *key: pickle.loads(self._reference_file(*key).read_bytes()),
+            references.offer_of: lambda name: Reference("model", "", (), ()),
+            references.verdict_of: lambda name: "the figures",
+            probe.record: self._record,
         }
         return handlers[call](*args, **kwargs)
 
+    def within(self, seconds):
+        return self
+
     def job(self, name, watch, job, *args):
+        if job is swap.run and (new := args[0].new):
+            head = self._now.references.get(key_of(new.service, new.current.release))
+            if head and head.excuse and not is_a_fault(f"{self.name} {args[0].kind.value}"):
+                watch(JobState(name, phase=Phase.PROBING.value, detail=OFFERING))
         return self.call(job, *args)
 
     def close(self):
@@ -159,6 +174,20 @@ class FakeLink:
         found = tuple(replace(each, phase=Phase.PROBING) if ended else each for each in self._now.replicas)
         self._change("holds", holds=own.holds, ended_holds=own.ended, replicas=found)
         return True
+
+    def _put_reference(self, service, release, expectation, keep):
+        if is_a_fault(f"{self.name} reference"):
+            raise FleetError(Problem(self.name, "its disk is full"))
+        self._reference_file(service, release).write_bytes(pickle.dumps(expectation))
+        head = ExpectationHead(expectation.serial, expectation.excuse, expectation.pinned)
+        SURVEYS[self.name] = replace(self._now, references={**self._now.references, key_of(service, release): head})
+
+    def _reference_file(self, service, release):
+        return Path(f"{self.name}-{service}-{release}.reference")
+
+    def _record(self, slot, subject):
+        self._change("record")
+        return Reference(subject.model, "", (), ())
 
     def _blueprints(self, new, needed):
         for blueprint in new:

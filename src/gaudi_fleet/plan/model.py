@@ -21,6 +21,7 @@ class Consent:
     insist: frozenset[str] = frozenset()  # services that may get a release that was rolled back
     forget: frozenset[str] = frozenset()  # hosts that have left the inventory, whose replicas may be forgotten
     reboot: frozenset[str] = frozenset()  # hosts and groups that may reboot, for a new driver
+    accept_drift: frozenset[str] = frozenset()  # services whose numbers may differ from their reference
     expose: frozenset[str] = frozenset()  # services that may lose their last key, their TLS or their firewall
 
     @classmethod
@@ -31,7 +32,7 @@ class Consent:
         def named_by(action: str) -> frozenset[str]:
             return frozenset(name for key, names in pairs if key == action for name in names.split(","))
 
-        return cls(**{each.name: named_by(each.name) for each in fields(cls)})
+        return cls(**{each.name: named_by(each.name.replace("_", "-")) for each in fields(cls)})
 
 
 @dataclass(frozen=True)

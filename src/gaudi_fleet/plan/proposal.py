@@ -35,6 +35,7 @@ from gaudi_fleet.plan.model import Consent, Plan, Target
 from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.plan.preflight import check_balancer
 from gaudi_fleet.plan.provision import Setup
+from gaudi_fleet.plan.references import ReferencePlan, plan_references, with_notes
 from gaudi_fleet.plan.weights import must_fetch
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.firewall import FirewallTable
@@ -64,6 +65,7 @@ class Proposal:
     applied: Applied | None = None  # for the ledger, as far as the run brings it about
     blueprints: Mapping[str, tuple[Blueprint, ...]] = field(default_factory=dict)  # that state hosts lack
     repairs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # damaged files that the host mends
+    references: Mapping[str, ReferencePlan] = field(default_factory=dict)  # for the drift probe, by service
     tasks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # all of the above, in the plan's wording
 
     @cached_property
@@ -170,6 +172,9 @@ def with_host_work(
     ledger = updated_ledger(observed, placement(observed, forget=consent.forget), revisions, known, balancing, applied)
     blueprints = _non_empty(deployed.missing_blueprints(observed, plan)) if setup else {}
 
+    references = plan_references(observed, plan, consent.accept_drift, setup.drivers if setup else (), bool(setup))
+    plan = with_notes(plan, observed, references)
+
     changeable = plan.usable_hosts(observed)
     firewalls = firewall.firewalls(fleet, observed, [h for h in changeable if setup or not surveys[h].firewall.present])
     others = [host for host in balancers if host not in topology.gaudi and topology.in_limit(host)]
@@ -194,6 +199,7 @@ def with_host_work(
         settings=host_settings.changes(floor, observed, provisioned),
         firewalls=firewalls.changes,
         repairs=damage.repairs(observed, plan),
+        references=references,
         images=_non_empty(images),
         weights=_non_empty(weights),
         releases=_non_empty(releases),

@@ -15,6 +15,7 @@ from gaudi_fleet.plan.schedule import StepResult
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render.units import replica_units
 from gaudi_fleet.report import rollout as wording
+from gaudi_fleet.run import references
 from gaudi_fleet.run.state import Run
 
 
@@ -48,6 +49,7 @@ class BackgroundSteps:
         for warning in wording.warnings(result):
             run.warn(warning)
         if result.succeeded:
+            references.report(run, result.step)
             run.display.say(wording.success(result.step), "green")
         else:
             run.fail(wording.failure(result, run.topology.name), result.step.host)
@@ -63,7 +65,8 @@ def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
     order = SwapOrder(step.kind, step.old, step.new, units, balancer_count, retires=retires)
     try:
         with run.display.progress(step.host, (step.new or step.replica).name) as watch:
-            return StepResult(step, run.hosts[step.host].job(swap.job_name(order.name), watch, swap.run, order))
+            watching = references.answering_offers(run, step, watch)
+            return StepResult(step, run.hosts[step.host].job(swap.job_name(order.name), watching, swap.run, order))
     except FleetError as error:
         return StepResult(step, error=error.problems[0].what, lost=isinstance(error, Lost))
 

@@ -28,7 +28,7 @@ def write(run: Run, path: str) -> None:
         FORMAT,
         run.fleet.name,
         _facts(run, without_secrets),
-        {word: tuple(sorted(names)) for word, names in asdict(run.consent).items() if names},
+        {word.replace("_", "-"): tuple(sorted(names)) for word, names in asdict(run.consent).items() if names},
         without_secrets,
         tuple(plan.lines(run.proposal)),
     )

@@ -18,8 +18,9 @@ from gaudi_fleet.agent.model.ledger import Deployed, Revision
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import Consent, ReplicaStep
-from gaudi_fleet.plan.observed import Observed, Topology
+from gaudi_fleet.plan.observed import Observed, ReplicaKey, Topology
 from gaudi_fleet.plan.proposal import Describer, Proposal
+from gaudi_fleet.plan.references import ReferencePlan
 from gaudi_fleet.plan.schedule import StepResult
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.report.saved_plan import SavedPlan
@@ -78,6 +79,8 @@ class Run:
         self.finished = False  # the balancers have been tidied and the result is in the ledger
         self.completed: set[tuple[str, str | None]] = set()  # a step's title, and its host or None for the fleet
         self.in_flight: dict[Greenlet[..., StepResult], ReplicaStep] = {}  # by the greenlet that follows each
+        self.awaiting_offers: dict[str, ReferencePlan] = {}  # by service, until a replica has recorded its reference
+        self.reporters: set[ReplicaKey] = set()  # the replicas that recorded one, and compared it with the one before
         self.downloads = Semaphore(self.fleet.downloads.parallel)
         self.mutexes: defaultdict[str, Semaphore] = defaultdict(Semaphore)  # by the name of what each guards
 

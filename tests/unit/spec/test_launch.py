@@ -289,8 +289,8 @@ def test_what_a_recipes_page_verified_blocks():
     def blocking(recipe):
         return {choice.name for choice in recipe_suite(recipe).choices if choice.mode == "block"}
 
-    assert blocking(GEMMA) == {"health", "tools", "needle", "logprobs", "bos", "vision"}
-    assert blocking(LAGUNA) == {"health", "tools", "needle", "exact", "reasoning"}
+    assert blocking(GEMMA) == {"health", "tools", "needle", "logprobs", "bos", "vision", "drift"}
+    assert blocking(LAGUNA) == {"health", "tools", "needle", "exact", "reasoning", "drift"}
 
 
 def test_a_service_tunes_probes_without_changing_its_launch():

@@ -15,6 +15,7 @@ from ..host import cards, network, usage
 from ..host.replica_files import ReplicaFiles, host_receipts
 from ..model.probes import Choice, Mode, Result, Suite, Verdict
 from ..model.replica import EngineStart, GateState, Phase, Receipt, Replica, Scope
+from .reference import Comparison
 from .scope import conditions_of, proven_probes, shortened
 from .server import GateServer
 from .watchdog import Health, Watchdog
@@ -89,8 +90,15 @@ class EngineMonitor:
         self._write(Phase.PROBING)
         conditions = conditions_of(replica.current.suite, cards.loaded_driver())
         scope, suite = self._choose_scope(suite_of(replica), conditions)
+        comparison = Comparison(replica, self._show_probes)
         results = probes.run(
-            self.url, suite, live=scope is Scope.RECHECK, cancelled=self._was_cancelled, progress=self._show_probes
+            self.url,
+            suite,
+            live=scope is Scope.RECHECK,
+            report=comparison.note,
+            cancelled=self._was_cancelled,
+            progress=self._show_probes,
+            yardstick=comparison.yardstick(),
         )
         # The probes that were never tried go last, so that the first line names the cause.
         failures = sorted((r for r in results if r.blocks), key=lambda result: result.verdict is not Verdict.FAIL)

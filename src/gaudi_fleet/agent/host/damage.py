@@ -81,7 +81,7 @@ def _findings(replicas: Sequence[Replica], has_ledger: bool) -> Iterator[Finding
     if not has_ledger:
         yield from _repaired_by(ledger.set_aside, _unreadable(Ledger, [paths.LEDGER]))
     yield from _dispensable(Blueprint, blueprints.cut_short())
-    yield from _dispensable(ExpectationHead, references.FOLDER.glob("*/*.json"))
+    yield from _dispensable(ExpectationHead, references.files())
     yield from _dispensable(SwapOrder, paths.SWAPS.glob("*.json"))
     yield from _dispensable(JobState, paths.JOBS.glob("*.json"))
     yield from _dispensable(Contents, paths.IMAGES.glob("*.json"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,17 +12,16 @@ from ..model.replica import Replica
 from ..rpc.calls import change, query
 from .replica_files import ReplicaFiles
 
-FOLDER = paths.STATE / "references"
-
 
 def survey() -> Mapping[str, ExpectationHead]:
     """Return the head of each expectation, by key. A damaged one is left out, so that a deploy writes it again."""
-    found = {}
-    for path in FOLDER.glob("*/*.json"):
-        with contextlib.suppress(store.DamagedState, OSError):
-            if head := store.load(ExpectationHead, path):
-                found[key_of(path.parent.name, path.stem)] = head
-    return found
+    return {
+        key_of(path.parent.name, path.stem): head for path in files() if (head := store.find(ExpectationHead, path))
+    }
+
+
+def files() -> list[Path]:
+    return list(paths.STATE.glob("references/*/*.json"))
 
 
 @query
@@ -66,7 +64,7 @@ def verdict_of(replica: str) -> str:
 
 
 def _path(service: str, release: str) -> Path:
-    return FOLDER / f"{key_of(service, release)}.json"
+    return paths.STATE / "references" / f"{key_of(service, release)}.json"
 
 
 def _offer_path(replica: str) -> Path:

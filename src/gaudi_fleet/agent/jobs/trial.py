@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from .. import paths, probes
 from ..drain import drain, report_streams
 from ..errors import HostError
+from ..host import references
 from ..host.replica_files import ReplicaFiles
 from ..model.replica import Replica
 from ..model.swap import TrialOrder
 from ..probes.http import Transport
+from ..probes.probe import Yardstick
 from ..probes.recheck import RecheckVerdict, recheck
 from ..rpc import job_runner
 from ..rpc.calls import job
@@ -36,9 +38,9 @@ def _failures(order: TrialOrder, replica: Replica) -> Iterator[str]:
     def report(detail: str) -> None:
         job_runner.report("trying new settings", detail, replica=replica.name)
 
-    yield from (
-        str(result) for result in probes.run(url, order.suite, live=order.live, progress=report) if result.blocks
-    )
+    yardstick = Yardstick.of(references.expected_of(replica) if order.suite.running("drift") else None)
+    results = probes.run(url, order.suite, live=order.live, progress=report, yardstick=yardstick)
+    yield from (str(result) for result in results if result.blocks)
     if order.stall_timeout:
         report("stall_timeout")
         # The watchdog takes an idle engine for stalled if this question is not answered in that time.

@@ -9,6 +9,7 @@ from .firewall import Firewall
 from .image import Contents
 from .job import Holder, JobState
 from .ledger import FileChoice, Ledger
+from .reference import ExpectationHead
 from .replica import Hold, HoldEnd, Release, Status
 from .traffic import Answers
 
@@ -123,3 +124,4 @@ class Survey:
     fetched_weights: Mapping[str, Fetched] = field(default_factory=dict)
     reclaimable_weights: Mapping[str, int] = field(default_factory=dict)
     blueprints: tuple[str, ...] = ()  # The ids of the releases that have one here.
+    references: Mapping[str, ExpectationHead] = field(default_factory=dict)  # By "SERVICE/RELEASE".

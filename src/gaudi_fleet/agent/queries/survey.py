@@ -9,7 +9,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .. import paths
-from ..host import blueprints, cards, disks, docker, firewall, identity, images, provision, releases, systemd, weights
+from ..host import (
+    blueprints,
+    cards,
+    disks,
+    docker,
+    firewall,
+    identity,
+    images,
+    provision,
+    references,
+    releases,
+    systemd,
+    weights,
+)
 from ..model.firewall import Peers
 from ..model.survey import Docker, Survey
 from ..rpc.calls import query
@@ -25,6 +38,7 @@ def survey(is_gaudi: bool, is_balancer: bool, weights_path: str, peers: Peers, p
         files=systemd.digests(),
         releases=releases.whole(),
         firewall=firewall.survey(peers),
+        references=references.survey(),
         graph_caches=disks.graph_cache_sizes(),
         blueprints=blueprints.present(),
     )

@@ -135,6 +135,13 @@ def test_a_smaller_context_leaves_out_the_passage_that_does_not_fit(tmp_path, re
         assert "over 960 tokens" in probe(engine.url, subject=small.subject).measured
 
 
+def test_the_short_form_still_shows_a_bad_card_and_never_shortens_a_new_reference(engine, reference):
+    assert "over 768 tokens" in probe(engine.url, Yardstick(reference), long=False).measured
+    assert "over 960 tokens" in probe(engine.url, Yardstick(excuse="it is new"), long=False).measured
+    engine.set_faults("drift")
+    assert probe(engine.url, Yardstick(reference), long=False).blocks
+
+
 def test_a_model_with_no_chat_template_continues_the_bare_prompts(engine):
     def no_template(path, body):
         return ["HTTP/1.1 400 No template\r\n\r\n"] if "messages" in body else relayed(engine, path, body)

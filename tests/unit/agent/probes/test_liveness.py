@@ -39,7 +39,7 @@ def failing_at(engine, parameter, failing_reply, suite, *, answers_first=False):
 )
 def test_a_death_in_a_probe_that_only_warns_blocks_and_ends_the_run(engine, parameter, reply, probe, fix):
     results = failing_at(engine, parameter, lambda *_: reply, choose(LAGUNA.subject, QUICK))
-    assert [name for name, result in results.items() if result.blocks] == [probe]
+    assert [name for name, result in results.items() if result.blocks] == [probe, "drift"]  # That was never tried.
     assert fix in results[probe].suspect
     assert f"`{probe}: off` skips it" in results[probe].suspect
     assert results["speed"].measured == f"no verdict: the engine was lost in {probe}"

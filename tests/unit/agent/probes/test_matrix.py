@@ -64,7 +64,7 @@ def test_the_matrix_has_every_probe():
 def test_a_silent_fault_is_caught_by_the_probe_meant_for_it(engines, yardsticks, fault, kind, probe, evidence):
     engine = engines[kind]
     engine.set_faults(fault)
-    suite = only(KINDS[kind].subject, probe, {probe: "warn"} if probe == "drift" else {}, SETTINGS.get(fault, {}))
+    suite = only(KINDS[kind].subject, probe, SETTINGS.get(fault, {}))
     (result,) = run(engine.url, suite, yardstick=yardsticks.get(kind))
     assert result.verdict is (Verdict.INCONCLUSIVE if fault == "think-forever" else Verdict.FAIL)
     assert evidence in str(result)

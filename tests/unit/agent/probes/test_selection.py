@@ -22,14 +22,14 @@ def chosen(subject, *layers):
 @pytest.mark.parametrize(
     ("kind", "block", "warn"),
     [
-        (PLAIN, {"health", "needle"}, GENERAL),
-        (GEMMA, {"health", "tools", "needle"}, GENERAL | {"bos", "vision"}),
-        (LAGUNA, {"health", "tools", "needle"}, GENERAL | {"reasoning"}),
+        (PLAIN, {"health", "needle", "drift"}, GENERAL),
+        (GEMMA, {"health", "tools", "needle", "drift"}, GENERAL | {"bos", "vision"}),
+        (LAGUNA, {"health", "tools", "needle", "drift"}, GENERAL | {"reasoning"}),
         (EMBEDDER, {"health", "embedding"}, set()),
     ],
 )
 def test_probes_follow_from_what_the_engine_is(kind, block, warn):
-    modes = {name: choice.mode for name, choice in chosen(kind.subject).items() if choice.mode is not Mode.OFF}
+    modes = {name: choice.mode for name, choice in chosen(kind.subject).items()}
     assert modes == dict.fromkeys(block, Mode.BLOCK) | dict.fromkeys(warn, Mode.WARN)
 
 

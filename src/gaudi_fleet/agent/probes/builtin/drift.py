@@ -15,7 +15,7 @@ from ..http import Transport
 from ..numerics.forcing import Forcing
 from ..numerics.judging import describe, excesses, pooled
 from ..probe import Probe, ProbeClient, Scheduling
-from ..settings import Setting, text
+from ..settings import Setting, switch, text
 
 TOKENIZER_REQUEST = "/tokenize of a sample text"
 # An engine whose decoding is this far from its own prefill is broken, or too noisy for its reference to catch much.
@@ -27,7 +27,8 @@ DECODING_SUSPECT = "decoding, since prefill agrees: the KV cache, a sliding wind
 def check(client: ProbeClient) -> str:
     if client.yardstick.damage:
         raise client.yardstick.damage
-    yardstick, engine = client.yardstick, Forcing(client)
+    yardstick = client.yardstick
+    engine = Forcing(client, client.settings["long"] or bool(yardstick.excuse))  # A new reference is always whole.
     tolerance, reference = client.settings["tolerance"] * yardstick.leniency, yardstick.reference
     if reference and not yardstick.excuse:
         _require_tokenizer(engine, reference, yardstick.advice)
@@ -115,10 +116,11 @@ PROBE = Probe(
     "drift",
     "the reference's numbers, within its noise",
     check,
-    mode=Mode.OFF,
+    mode=Mode.BLOCK,
     # The controller reads the file that `reference` names, and takes that setting out of the suite.
-    settings={"reference": Setting(text), "tolerance": Setting(_factor, 1.0)},
+    settings={"reference": Setting(text), "tolerance": Setting(_factor, 1.0), "long": Setting(switch, True)},
     scheduling=Scheduling.ALONE,
     fatal=True,
     crashes_without=("prompt-logprobs", "logits-empty-guard"),
+    short_form=lambda settings: {"long": False},  # The short passages show a bad card, at a tenth of the cost.
 )

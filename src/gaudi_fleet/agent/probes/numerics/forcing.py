@@ -26,8 +26,8 @@ Tokens = tuple[int, ...]
 class Forcing:
     """One run of the drift probe against one engine. No sequence is scored twice."""
 
-    def __init__(self, client: ProbeClient) -> None:
-        self._client = client
+    def __init__(self, client: ProbeClient, with_long: bool = True) -> None:
+        self._client, self._with_long = client, with_long
         self._scores: dict[tuple[Tokens, Tokens], list[Score]] = {}
         sample = client.post("/tokenize", prompt=corpus.TOKENIZER_SAMPLE, add_special_tokens=False)
         self.tokenizer: Tokens = tuple(sample["tokens"])
@@ -43,7 +43,7 @@ class Forcing:
 
     def write(self, prompts: Mapping[str, Tokens]) -> tuple[Passage, ...]:
         """Decode the prompts that fit the context in one batch, and feed each continuation back to find its noise."""
-        names = [name for name, prompt in prompts.items() if len(prompt) + self._length(name) < self._context]
+        names = [name for name, prompt in prompts.items() if self._takes(name, len(prompt) + self._length(name))]
         decoded = in_parallel(lambda name: self._decode(prompts[name], self._length(name)), names)
         return tuple(
             Passage(name, prompts[name], tokens, logprobs, distance(logprobs, self.scores(prompts[name], tokens)))
@@ -55,7 +55,7 @@ class Forcing:
         return {
             each.name: distance(each.logprobs, self.scores(each.prompt, each.continuation))
             for each in passages
-            if len(each.prompt) + len(each.continuation) < self._context
+            if self._takes(each.name, len(each.prompt) + len(each.continuation))
         }
 
     def scores(self, prompt: Tokens, continuation: Tokens) -> list[Score]:
@@ -79,6 +79,9 @@ class Forcing:
         score = scores[at]
         better = f", below {self._text([score.best])} at {score.best_logprob:.2f}" if score.margin else ""
         return f"{written}, which now scores {score.logprob:.2f}{better}"
+
+    def _takes(self, name: str, tokens: int) -> bool:
+        return tokens < self._context and (self._with_long or name != corpus.LONG)
 
     def _length(self, name: str) -> int:
         wanted: int | None = self._client.settings["max_tokens"]

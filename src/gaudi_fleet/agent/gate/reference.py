@@ -1,0 +1,70 @@
+"""Gives the drift probe its release's reference, and offers the controller a recording where there is none yet."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from .. import process
+from ..errors import HostError
+from ..host import references
+from ..model.probes import Result
+from ..model.reference import OFFERING, Reference
+from ..model.replica import Replica
+from ..probes.failures import MinorFailure, ProbeFailure
+from ..probes.probe import Yardstick
+from ..rpc import lock
+
+# A replica that was admitted just inside the limits must not be kept out by chance when it restarts at night.
+LENIENCY_ONCE_ADMITTED = 1.5
+ANSWER_SECONDS = 30  # A controller that follows the start answers an offer within a second.
+
+
+class Comparison:
+    """The drift probe's part in one run of a replica's probes. `show` gets a line of progress."""
+
+    def __init__(self, replica: Replica, show: Callable[[str], None]) -> None:
+        self._replica, self._show = replica, show
+        self._refused = False
+
+    def note(self, result: Result) -> None:
+        """Take note of another probe's result. An engine that one of them refuses must not set the standard."""
+        self._refused |= result.blocks
+
+    def yardstick(self) -> Yardstick:
+        admitted = bool(self._replica.current.since)
+        try:
+            expectation = references.expected_of(self._replica)
+            if expectation is None and self._replica.previous and not admitted:  # A rollout always sends one.
+                raise HostError(f"no file for release {self._replica.current.release}")
+        except (HostError, OSError) as error:
+            # A lost file is no reason to keep out a release that has passed here, and none to admit one that has not.
+            kind = MinorFailure if admitted else ProbeFailure
+            return Yardstick(damage=kind("its reference", "a whole file", str(error), "the disk; a deploy mends it"))
+        yardstick = replace(
+            Yardstick.of(expectation),
+            advice=f"if the change is meant, deploy with `--data accept-drift={self._replica.service}`",
+            leniency=LENIENCY_ONCE_ADMITTED if admitted else 1,
+        )
+        return replace(yardstick, offer=self._offer) if yardstick.excuse else yardstick
+
+    def _offer(self, recorded: Reference | None) -> Reference | None:
+        """Offer a recording, and return the reference that the controller chooses, unless it is this one.
+
+        Replicas of a new release may start together, and the first offer wins. With no controller, nobody waits.
+        """
+        if self._refused:
+            return None
+        with contextlib.suppress(HostError, OSError):
+            if recorded:
+                references.make_offer(self._replica.name, recorded)
+                self._show(OFFERING)
+            process.wait_for(lambda: self._chosen() or not lock.holder(), ANSWER_SECONDS)
+            chosen = self._chosen()
+            return None if chosen and recorded and chosen.passages == recorded.passages else chosen
+        return None
+
+    def _chosen(self) -> Reference | None:
+        expectation = references.expected_of(self._replica)
+        return expectation.reference if expectation and not expectation.excuse else None

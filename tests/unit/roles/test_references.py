@@ -1,0 +1,44 @@
+"""How a deploy takes the drift probe's references to hosts, and what it does when it cannot."""
+
+import pickle
+
+HOSTS = ("g1", "g2", "g3", "lb")
+
+
+def sources(project):
+    """Where the reference that each host has for the release on g1 came from."""
+    release = project.surveys["g1"].replicas[0].replica.current.release
+    found = [pickle.loads((project.folder / f"{host}-llm-{release}.reference").read_bytes()) for host in HOSTS]
+    assert {each.excuse for each in found} == {""}
+    return {each.reference.source for each in found}
+
+
+def forget(project):
+    for host in HOSTS:
+        project.change_host(host, references={})
+
+
+def test_all_hosts_get_one_replicas_recording_and_an_upgrade_inherits_it(project):
+    (first,) = sources(project)
+    project.deploy()
+    print(project.output)
+    assert (first.startswith("v0.26.0 on g"), sources(project)) == (True, {first})
+
+
+def test_accept_drift_shows_the_figures_and_takes_the_canarys_recording(project):
+    project.deploy("--data", "accept-drift=llm")
+    assert "g1 llm-1  drift: the figures" in project.output
+    assert sources(project) == {"v0.30.0 on g1 llm-1"}
+
+
+def test_a_reference_is_recorded_before_anything_stops_and_its_failure_stops_nothing(project):
+    forget(project)
+    project.deploy(fails=["g1 record"], status=1)
+    assert ("--data accept-drift=llm" in project.output, project.hosts_with("swap")) == (True, [])
+    project.deploy()
+    assert project.events.index("g1 record") < project.events.index("g1 swap")
+
+
+def test_a_host_that_cannot_store_the_reference_does_not_start_the_release(project):
+    project.deploy(fails=["g2 reference"], status=1)
+    assert project.upgraded() == ["g1", "g3"]
