@@ -36,13 +36,13 @@ def fleet():
     return fleet_of(top="allow_from: []\n")
 
 
-def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, **kernel_changes):
+def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, retraining=(), **kernel_changes):
     observed = observe(
         g1=gaudi(**{"replicas": (Status(replica(fleet, 1), Phase.SERVING),), **(survey or {})}), holds=holds
     )
     revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
     targets = tuple(deploy_targets(fleet, TOPOLOGY, revisions).values())
-    examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {})
+    examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {}, retraining)
     return list(doctor.host_results(HostFacts("g1", fleet, observed, candidates=targets, examination=examination)))
 
 
@@ -83,6 +83,8 @@ FAULTS = [
     ("missing-card", cards(**first_cards(7)), "7 of 8 cards, with none in module 7", True),
     ("links", {"ports_down": {ADDRESSES[2]: (5, 9)}}, "module 2 (0000:33:00.0) has internal ports down: 5, 9", False),
     ("kernel-log", {"log": ("habanalabs 0000:9a:00.0: Device is NOT usable",)}, "(0000:9a:00.0)", True),
+    ("links", {"retraining": (ADDRESSES[1], ADDRESSES[5])}, "port 9 keeps retraining (modules 1, 5)", True),
+    ("kernel-log", {"log": ("habanalabs 0000:9a:00.0: Port 9 link down",)}, "nic_auto_neg_mask=0xFFFDFF", True),
     ("kernel-log", {"log": ("habanalabs_ib: Unknown symbol ib_register_device",)}, "modprobe ib_uverbs", True),
     ("kernel-log", {"log": ("habanalabs: unknown parameter 'x' ignored",)}, "in place of Intel's", True),
     ("hugepages", {"huge_mib": 200}, "100 hugepages", True),
@@ -102,6 +104,12 @@ def test_fault_is_named_once_with_a_next_step(fleet, check, fault, expected, war
     assert (found.check, found.warning) == (check, warning)
     assert expected in f"{found.what} {found.next_step}"
     assert found.next_step
+
+
+def test_port_9_that_an_uncabled_port_8_resets_is_not_blamed(fleet):
+    uncabled = cards(cards=(replace(CARDS.cards[0], interfaces=(UNCABLED,)), *CARDS.cards[1:]))
+    (found,) = examine(fleet, **uncabled, retraining=ADDRESSES[:1])
+    assert "port 8" in found.what
 
 
 def test_ubuntus_own_module_is_not_taken_for_the_driver(fleet):

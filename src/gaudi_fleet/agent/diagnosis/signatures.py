@@ -213,6 +213,12 @@ SIGNATURES = (
         "the start outlasted vLLM's own deadline",
         "raise VLLM_ENGINE_READY_TIMEOUT_S",
     ),
+    Signature(
+        r"\bPort 9 link down",
+        "the link between the board's halves (port 9) goes down, and each time replicas of eight cards pause",
+        "take down any port 8 that has no cable; if it goes on, reload habanalabs_cn and habanalabs with "
+        "nic_auto_neg_mask=0xFFFDFF after each boot",
+    ),
     # Every engine that skips warm-up logs this, so it is no more than a hint.
     Signature(
         NOT_WARMED_UP,

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from pathlib import Path
 
 from .. import process
-from ..model.doctor import Kernel
+from ..model.doctor import Kernel, is_retraining
+from .links import INTERNAL_PORTS
 
 HUGE_ORDER = 9  # The order of a 2 MiB block, which the driver needs for each new context.
 LOG_LINES_KEPT = 300
+LINK_DOWN = re.compile(r"\bPort (\d+) link down")
 
 
 def read() -> Kernel:
@@ -48,9 +51,17 @@ def driver_log_lines(log: str) -> tuple[str, ...]:
     """
     lines = [line for line in log.splitlines() if re.search(r"habanalabs|accel\d|page allocation failure", line)]
     loads = [number for number, line in enumerate(lines) if "habanalabs: loading driver" in line]
-    lines = list(dict.fromkeys(lines[max(loads, default=0) :]))
+    lines = list(dict.fromkeys(_without_ordinary_drops(lines[max(loads, default=0) :])))
     # Keep both ends: cards fail while they start, and memory runs out late.
     return (*lines[:LOG_LINES_KEPT], *lines[LOG_LINES_KEPT:][-LOG_LINES_KEPT:])
+
+
+def _without_ordinary_drops(lines: list[str]) -> list[str]:
+    """Leave out the lines about links that went down, unless port 9 does so more often than resets explain."""
+    ports = (int(found[1]) for found in map(LINK_DOWN.search, lines) if found)
+    if is_retraining(Counter(port for port in ports if port in INTERNAL_PORTS)):
+        return lines
+    return [line for line in lines if not LINK_DOWN.search(line)]
 
 
 def _text(path: str) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 REFUSED = "refused"  # The error of a connection that reached the host, where nothing listened.
+CROSS_PORT = 9  # The internal port that joins module k to module k+4, and that is known to retrain under load.
+RETRAINS = 10  # How many more drops than any other port it must have. Retraining, it gains that in five minutes.
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Examination:
     users: tuple[CardUser, ...] = ()
     # The internal ports that are down, by card address.
     ports_down: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    retraining: tuple[str, ...] = ()  # The addresses of the cards whose port 9 keeps going down.
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,9 @@ class Endpoint:
 
     address: str
     port: int
+
+
+def is_retraining(drops: Mapping[int, int]) -> bool:
+    """Whether port 9 goes down by itself, given each port's drops. A card's reset takes all its ports down alike."""
+    others = max((number for port, number in drops.items() if port != CROSS_PORT), default=0)
+    return drops.get(CROSS_PORT, 0) >= others + RETRAINS

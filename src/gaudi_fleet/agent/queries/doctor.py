@@ -16,7 +16,7 @@ from ..rpc.calls import query
 
 @query
 def examine() -> Examination:
-    return Examination(kernel.read(), tuple(_card_users()), links.read_down())
+    return Examination(kernel.read(), tuple(_card_users()), links.read_down(), links.read_retraining())
 
 
 def _card_users() -> Iterator[CardUser]:

@@ -2,7 +2,7 @@
 
 If a card's external port 8 is up without a cable, the driver resets it about twice a minute, and with it the internal
 port 9, which joins module k to module k+4. Collectives that cross that link then stall for seconds, while every card
-reads `Operational`.
+reads `Operational`. On some hosts port 9 also retrains by itself under load, with the same effect.
 """
 
 from __future__ import annotations
@@ -24,8 +24,10 @@ def check(facts: HostFacts) -> Iterator[Fault]:
 
 
 def check_all_ports(facts: HostFacts) -> Iterator[Fault]:
-    """Report an uncabled port 8 whatever is planned, and any internal port that is down."""
-    yield from (replace(fault, warning=not _any_spans_board(facts.candidates)) for fault in _uncabled_ports(facts))
+    """Report an uncabled port 8 or a port 9 that retrains whatever is planned, and internal ports that are down."""
+    # An uncabled port 8 resets port 9, so it is the one to repair first.
+    stalls = list(_uncabled_ports(facts)) or _retraining_ports(facts)
+    yield from (replace(fault, warning=not _any_spans_board(facts.candidates)) for fault in stalls)
     if not facts.survey.cards.on_baseboard:
         return  # PCIe cards are wired in other ways, and leave some internal ports unused.
     for card in facts.survey.cards.cards:
@@ -44,6 +46,17 @@ def _uncabled_ports(facts: HostFacts) -> Iterator[Fault]:
             f"the cards' port {EXTERNAL_PORT} is up with no cable ({', '.join(names)}), "
             "which stalls replicas of eight cards",
             "make the interfaces of the driver habanalabs_en unmanaged, and run `ip link set NAME down` for each",
+        )
+
+
+def _retraining_ports(facts: HostFacts) -> Iterator[Fault]:
+    cards = (card for card in facts.survey.cards.cards if card.address in facts.examination.retraining)
+    if modules := sorted(str(card.module) for card in cards):
+        yield Fault(
+            f"the internal port 9 keeps retraining (modules {', '.join(modules)}), "
+            "and each time replicas of eight cards pause for 10 to 20 s",
+            "hold the host, and reload habanalabs_cn and habanalabs with nic_auto_neg_mask=0xFFFDFF, "
+            "now and after each boot",
         )
 
 

@@ -22,3 +22,12 @@ def test_kernel_log_counts_from_the_drivers_last_load():
     load, failure = "habanalabs: loading driver, version: 1.24.1-a", "habanalabs hl2: Device is NOT usable"
     assert kernel.driver_log_lines(f"{load}\n{failure}\neth0: up\n") == (load, failure)
     assert kernel.driver_log_lines(f"{load}\n{failure}\n{load}\n") == (load,)
+
+
+def test_links_that_go_down_are_kept_only_if_port_9_does_so_by_itself():
+    def down(*ports):
+        return "".join(f"habanalabs 0000:19:00.0: Port {port} link down\n" for port in ports)
+
+    resets = down(*range(24)) * 30
+    assert kernel.driver_log_lines(resets + down(9) * 9) == ()
+    assert down(9).strip() in kernel.driver_log_lines(resets + down(8, 9) * 10)

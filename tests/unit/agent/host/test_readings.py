@@ -112,6 +112,15 @@ def test_containerds_folder_counts_when_docker_keeps_images_there(program, monke
     assert docker.survey().containerd_root == root
 
 
+def test_port_9_is_retraining_only_where_it_has_toggled_more_than_resets_explain(devices):
+    for module, (others, port_9) in enumerate([(2, 40), (60, 62), (0, "N/A")]):
+        for number in range(1, 25):
+            counter = devices[module] / f"infiniband/hbl_{module}/ports/{number}/hw_counters/pcs_link_toggles"
+            counter.parent.mkdir(parents=True)
+            counter.write_text(f"{ {9: 500, 10: port_9}.get(number, others) }\n")  # The first is the external port 8.
+    assert links.read_retraining() == (devices[0].name,)
+
+
 def test_folder_that_does_not_exist_yet_has_the_mount_of_its_nearest_parent():
     assert disks.mount_of("/proc/none/such").point == "/proc"
     assert disks.mount_of("/none/such").point == "/"
