@@ -16,7 +16,7 @@ from . import paths, process
 from .diagnosis.cause import cause_of_death
 from .drain import drain
 from .errors import HostError
-from .host import cards, containers, firewall, memory, network, releases
+from .host import cards, containers, firewall, habana_logs, memory, network, releases
 from .host.replica_files import ReplicaFiles
 from .model.cards import Card
 from .model.replica import EngineStart, Phase, Replica
@@ -75,6 +75,8 @@ def clean_up(name: str) -> None:
     if (record := _record_of_this_start(files)) is None:
         return
     log = process.attempt("journalctl", f"_SYSTEMD_INVOCATION_ID={record.invocation}", "-o", "cat", "-n", "5000").stdout
+    if not record.asked:
+        log += habana_logs.last_errors(containers.habana_logs(files.load()), since=record.at)
     # A start that was stopped before its launch has an empty log, which would hide the previous one.
     if not (record.asked and record.waiting):
         with contextlib.suppress(OSError):  # A full disk must not hide that the engine has ended.

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..text import last_lines
+from . import habana
 from .errors import LoggedError, died_of, signal_of
-from .lines import read_lines
+from .lines import LogLine, read_lines
 from .signatures import NOT_WARMED_UP, SIGNATURES, EngineStage, Signature, recognise
 from .starts import LoggedStart, read_starts
 
@@ -104,8 +105,19 @@ def cause_of_death(log: str, status: str, killed: str = "") -> str:
     elif start.stopped:
         ending, advice = f"status {status}", ": ".join(_signal_advice(signal.SIGTERM))
     else:
-        ending = f"status {status}" if advice else f"status {status}: {last_lines(log, 2)}"
+        own_log = log.partition(f"\n{habana.PREFIX}")[0]
+        ending = f"status {status}" if advice else f"status {status}: {last_lines(own_log, 2)}"
+    if explained := _habana_cause(start, found):
+        ending, advice = f"{ending}, after {explained.text}", f"{found.cause}: {found.remedy}"
+    elif start.habana_errors and not found.cause:
+        ending += f", after {start.habana_errors[0].text}"
     return f"{ending}; {advice}" if advice else ending
+
+
+def _habana_cause(start: LoggedStart, found: Explanation) -> LogLine | None:
+    """Return the error in Habana's logs that gave an explanation its cause, if one did."""
+    known = ((line, recognise(line.text, found.stage)) for line in start.habana_errors)
+    return next((line for line, signature in known if signature and signature.cause == found.cause), None)
 
 
 def _explain_start(start: LoggedStart) -> Explanation:
@@ -113,6 +125,7 @@ def _explain_start(start: LoggedStart) -> Explanation:
         return _explain_error(start, *root)
     # Docker, the kernel and Habana's libraries report a failure in a line of their own, with no exception.
     evidence = [line for line in start.evidence if line.number > start.last_line - NEARBY]
+    evidence += start.habana_errors
     if not start.stopped and (known := recognise("\n".join(line.text for line in evidence), start.stage)):
         line = next((each for each in evidence if recognise(each.text, start.stage) == known), evidence[-1])
         return Explanation(
@@ -166,7 +179,7 @@ def _describe(error: LoggedError, start: LoggedStart) -> str:
 
 
 def _signature(start: LoggedStart, stage: EngineStage, error: LoggedError, text: str) -> Signature | None:
-    """Match an error, together with the lines near it, against the known signatures.
+    """Match an error, together with the lines near it and Habana's own errors, against the known signatures.
 
     Later lines count only if the error is a known one or gives no reason. After an unknown error they are probably its
     effects, and would hide it.
@@ -174,7 +187,7 @@ def _signature(start: LoggedStart, stage: EngineStage, error: LoggedError, text:
     own = "\n".join((*error.messages, text))
     end = error.line.number + (NEARBY if recognise(own, stage) or not error.causes else 0)
     nearby = [line.text for line in start.evidence if error.line.number - NEARBY < line.number <= end]
-    return recognise("\n".join((*nearby, own)), stage)
+    return recognise("\n".join((*nearby, own, *(line.text for line in start.habana_errors))), stage)
 
 
 def _signal_advice(number: int) -> tuple[str, str]:

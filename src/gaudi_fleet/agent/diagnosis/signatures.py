@@ -102,6 +102,11 @@ SIGNATURES = (
         "restart; if it recurs, raise VLLM_GRAPH_RESERVED_MEM",
     ),
     Signature(
+        r"workspace Allocation of size ::\d+ failed",
+        "the card ran out of memory for its workspace, which grows with the longest prompt and never shrinks",
+        "lower --gpu-memory-utilization, --max-num-batched-tokens or --max-model-len",
+    ),
+    Signature(
         r"not supported for runtime scale patching",
         "this FP8 method does not work in compile mode",
         "set RUNTIME_SCALE_PATCHING=0",
@@ -192,6 +197,11 @@ SIGNATURES = (
         r"(?:vllm|main\.py|api_server\.py)(?: serve)?: error: ",
         "vLLM refused its flags",
         "correct the flag that the error names; gaudi-fleet check finds most",
+    ),
+    Signature(
+        r"Synapse detected a device critical error",
+        "a card failed or hung, and Habana's runtime ended the process",
+        "keep the dfa_ files in HABANA_LOGS, and suspect a card once two such dumps name it",
     ),
     Signature(
         r"synStatus[= ]31\b",

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from . import habana
 from .errors import ErrorReader, LoggedError
 from .lines import LogLine
 from .signatures import EVIDENCE, NOT_WARMED_UP, EngineStage
@@ -39,6 +40,7 @@ class LoggedStart:
     stage: EngineStage = EngineStage.UNKNOWN
     errors: list[tuple[EngineStage, LoggedError]] = field(default_factory=list)  # only those not recovered from
     evidence: deque[LogLine] = field(default_factory=lambda: deque(maxlen=100))  # lines that a signature may match
+    habana_errors: list[LogLine] = field(default_factory=list)  # appended to the log once the engine had died
     last_line: int = 0  # the number of the last line that has any text
     compiling: bool = False  # True if a shape was compiled for a request
     stopped: bool = False  # True if it was told to stop before anything had failed
@@ -56,6 +58,9 @@ class LoggedStart:
         return bool(LAUNCH.match(line.text) or (marker and marker.lastgroup == EngineStage.STARTING.name))
 
     def read(self, line: LogLine) -> None:
+        if line.text.startswith(habana.PREFIX):
+            self.habana_errors = [*self.habana_errors, line][:MAX_ERRORS]
+            return
         self.last_line = line.number if line.text else self.last_line
         self.launched |= line.text.startswith("non-default args:")
         if line.text.startswith(STOP_REQUEST) and not any(_is_final(error) for _, error in self.errors):

@@ -20,6 +20,7 @@ def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) ->
         "HABANA_VISIBLE_MODULES": ",".join(str(card.module) for card in cards),
         "GAUDI_FLEET_PORT": str(paths.engine_port(replica.slot)),
         "VLLM_PORT": str(paths.internal_port(replica.slot)),
+        "PYTHONFAULTHANDLER": "1",  # Python then prints its stack when native code crashes.
     }
     volumes = [
         *release_volumes(release),

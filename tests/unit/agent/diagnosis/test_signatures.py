@@ -24,6 +24,8 @@ LINES = {
     "habanalabs 0000:19:00.0: Fatal error during habanalabs device init": "replaced",
     "habanalabs hl3: Failed to initialize hl3. Device is NOT usable!": "hold the host",
     "habanalabs 0000:19:00.0: Port 9 link down": "nic_auto_neg_mask=0xFFFDFF",
+    "MODULE:PT_SYNHELPER workspace Allocation of size ::4096 failed!": "longest prompt",
+    "Synapse detected a device critical error that requires a restart.": "dfa_",
     "habanalabs_ib: Unknown symbol ib_umem_release (err -2)": "ib_uverbs",
     "huggingface_hub.errors.LocalEntryNotFoundError: Cannot find": "mounted",
     "vllm serve: error: unrecognized arguments: --swap-space 4": "refused its flags",

@@ -158,9 +158,9 @@ def test_apt_trusts_the_hosts_roots_besides_the_ca_file(monkeypatch, certificate
         assert trusted_by(bundle) == {"system", "mirror"}
 
 
-def test_container_may_pin_any_memory_and_leaves_no_core_file():
+def test_container_may_pin_any_memory_and_leaves_a_stack_but_no_core_file():
     command = containers.engine_command(replica(fleet_of(), 1), release(fleet_of()), gaudi().cards.cards[:4])
-    assert {"--ulimit=memlock=-1", "--ulimit=core=0"} <= set(command)
+    assert {"--ulimit=memlock=-1", "--ulimit=core=0", "--env=PYTHONFAULTHANDLER=1"} <= set(command)
 
 
 def test_manuals_rsyslog_rule_matches_the_name_under_which_an_engine_logs():
@@ -266,3 +266,12 @@ def test_cause_of_an_exit_names_the_probe_that_had_failed(host, program):
     host.files.save_gate_state(GateState("one", Phase.FAILED, "sampling: no answer\nneedle: not run"))
     engine.clean_up("llm-1")
     assert host.files.start().cause.endswith("; its gate found sampling: no answer")
+
+
+def test_habanas_errors_explain_a_death_and_are_kept_with_the_log(host, program):
+    program("journalctl", "echo Application startup complete")
+    write(containers.habana_logs(host.files.load()) / "synapse_runtime.log", "[01:02:03.4][SYN][error] No progress\n")
+    host.files.save_start(EngineStart("one", host.files.load().current.release, 1000, closed=1001))
+    engine.clean_up("llm-1")
+    assert "the card's watchdog ended a step" in host.files.start().cause
+    assert "\nHABANA_LOGS/synapse_runtime.log: " in max(host.files.runs.glob("*.log")).read_text()
