@@ -17,9 +17,10 @@ from gaudi_fleet.run.state import Run
 
 
 def check_host_storage(run: Run, host: str) -> None:
-    """Check the host's free disk space again, now that its images have been pulled."""
+    """Check the host's store and free disk space again, now that its images have been pulled."""
     survey, plan = run.hosts.survey(host), run.proposal.plan
-    staged = plan.targets.get(host, ())  # There are none on a host that only has a damaged file staged again.
+    # A store that has lost its mount looks like damage, whose repair is a download that the plan has no step for.
+    staged = {each.release.id: each for each in (*run.proposal.weights[host], *plan.targets.get(host, ()))}.values()
     targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in staged]
     facts = HostFacts(host, run.fleet, run.observed.with_survey(host, survey), targets, plan.steps_on(host))
     if problems := check_storage(facts):

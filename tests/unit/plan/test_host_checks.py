@@ -135,6 +135,7 @@ def test_snap_docker_is_refused_by_name_and_provisioning_cannot_excuse_it(snap):
     [
         (Mount("/"), True, "is not mounted"),
         (Mount("/mnt", writable=False), True, "no_root_squash"),
+        (Mount("/mnt", absent="/mnt/models"), True, "run `mount /mnt/models`"),
         (Mount("/mnt"), True, ""),
         (Mount("/"), False, ""),
     ],

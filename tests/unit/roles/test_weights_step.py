@@ -6,11 +6,13 @@ from unittest.mock import MagicMock
 import pytest
 
 from gaudi_fleet.agent.model.ledger import Revision
+from gaudi_fleet.agent.model.survey import Mount
 from gaudi_fleet.plan import planner, targets
-from gaudi_fleet.plan.model import Consent
+from gaudi_fleet.plan.model import Consent, Plan
 from gaudi_fleet.roles.steps.weights import fetch_weights
 from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.state import Run, RunKind
+from gaudi_fleet.spec.model import Weights
 from support.simulated import IDLE, World, fleet_of, service
 
 GB = 10**9
@@ -29,4 +31,17 @@ def test_disk_is_judged_again_after_the_pull_and_before_the_download(planned_siz
     run.hosts["g1"].call.return_value = Revision("org/model", "c", "c", 60 * GB)
     assert not fetch_weights.run_on(run, "g1")
     assert "has 50.0 GB free, and 61.0 GB are needed" in "\n".join(map(str, run.problems))
+    run.hosts["g1"].job.assert_not_called()
+
+
+def test_shared_store_that_has_lost_its_mount_under_a_serving_replica_gets_no_private_copy():
+    world, fleet = World.of(1), replace(fleet_of(service("a", 1)), weights=Weights("/mnt/models", shared=True))
+    revisions = {"a": Revision("org/model", "main", "c" * 40, GB)}
+    (target,) = targets.deploy_targets(fleet, world.observe().topology, revisions).values()
+    run = Run(MagicMock(fleet=fleet), Display(), RunKind.DEPLOY)
+    run.update(world.observe())
+    run.proposal = MagicMock(plan=Plan(()), weights={"g1": (target,)})
+    run.hosts.survey.return_value = replace(IDLE, weights_mount=Mount("/"))
+    assert not fetch_weights.run_on(run, "g1")
+    assert "is not mounted" in "\n".join(map(str, run.problems))
     run.hosts["g1"].job.assert_not_called()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from ..model.survey import Mount
 
 CONTAINERD_ROOT = "/var/lib/containerd"
 DOCKER_ROOT, DOCKER_SETTINGS = "/var/lib/docker", Path("/etc/docker/daemon.json")
+FSTAB = Path("/etc/fstab")
 FULL = 2**20  # A disk counts as full with less than this free.
 RUN_IS_FULL = 16 * 2**20  # With less than this free in /run, systemd refuses to reload its units.
 
@@ -60,7 +62,17 @@ def mount_of(folder: str) -> Mount:
     """Describe a folder's mount. NFS passes the question of access to its server, which may map root to nobody."""
     existing = _nearest_existing(folder)
     points = process.attempt("findmnt", "--noheadings", "--output=TARGET", "--target", str(existing), timeout=10).stdout
-    return Mount(points.partition("\n")[0], os.access(existing, os.W_OK))
+    point = points.partition("\n")[0]
+    below = (each for each in _listed_mounts() if point and Path(point) in each.parents)
+    absent = next((str(each) for each in below if Path(folder).resolve().is_relative_to(each)), "")
+    return Mount(point, os.access(existing, os.W_OK), absent)
+
+
+def _listed_mounts() -> list[Path]:
+    with contextlib.suppress(OSError):
+        listed = re.findall(r"^[ \t]*[^#\s]\S*[ \t]+(/\S*)", FSTAB.read_text(errors="replace"), re.M)
+        return [Path(point.replace(r"\040", " ")) for point in listed]
+    return []
 
 
 def containerd_root() -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -11,12 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import paths, process, store
-from ..errors import HostError
 from ..model.image import Contents
 from ..model.prune import Artifact, ArtifactKind
 from ..model.replica import Release
 from ..rpc.calls import change, query
-from . import images
+from . import download_lock, images
 from .weights import COMPLETE
 
 HASH = "[0-9a-f]" * 12
@@ -63,24 +61,16 @@ def _weights(store_path: str) -> set[Path]:
     return {
         folder
         for folder in folders
-        if folder.is_dir() and ((folder / COMPLETE).exists() or _lock_path(folder).exists())
+        if folder.is_dir() and ((folder / COMPLETE).exists() or download_lock.lock_file(folder).exists())
     }
 
 
-def _lock_path(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.lock")
-
-
 def _remove_weights(folder: Path) -> None:
-    with _lock_path(folder).open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise HostError(f"{folder} is being downloaded") from None
+    with download_lock.unused(folder):
         # This goes first, so that a half-removed model is never taken for a whole one.
         (folder / COMPLETE).unlink(missing_ok=True)
         shutil.rmtree(folder)
-        _lock_path(folder).unlink()
+        download_lock.lock_file(folder).unlink()
     with contextlib.suppress(OSError):  # The model has other revisions.
         folder.parent.rmdir()
 

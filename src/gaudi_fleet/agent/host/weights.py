@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
 import json
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from ..model.replica import Release
 from ..model.survey import Fetched
 from ..rpc import job_runner
 from ..rpc.calls import job, query
-from . import containers, https
+from . import containers, download_lock, https
 
 COMPLETE = ".gaudi-fleet-complete"
 CA_FILE = "/opt/gaudi-fleet/ca.pem"
@@ -144,11 +143,10 @@ def stage(release: Release, hub: Hub, timeout: float, choice: FileChoice = DEFAU
     if (held := _fetched(folder)) is None or held.covers(choice):
         return
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / f".{folder.name}.lock").open("w") as lock:
-        job_runner.report("downloading")
-        fcntl.flock(lock, fcntl.LOCK_EX)  # The other download's timeout is the deadline.
+    with download_lock.held(folder, timeout) as confirm_lock:
         if (held := _fetched(folder)) is not None and not held.covers(choice):
             _download(release, folder, hub, timeout, choice)
+            confirm_lock()
             store.save(folder / COMPLETE, Fetched((*held.choices, choice), _size(folder)))
 
 

@@ -35,6 +35,7 @@ class Mount:
 
     point: str = ""  # This is empty if it is unknown.
     writable: bool = True
+    absent: str = ""  # A mount point on the way to the folder that /etc/fstab lists, and that is not mounted.
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,11 @@ def check_without_plan(facts: HostFacts) -> Iterator[Fault]:
 def _mount_faults(survey: Survey, store: Weights) -> Iterator[Fault]:
     if not store.shared:
         return
-    if survey.weights_mount.point == "/":
+    if absent := survey.weights_mount.absent:
+        yield Fault(
+            f"the shared store {store.path} is not mounted, though /etc/fstab lists {absent}", f"run `mount {absent}`"
+        )
+    elif survey.weights_mount.point == "/":
         yield Fault(
             f"the shared store {store.path} is not mounted: that folder is on the root file system",
             "mount it (with `mount --bind`, on the host that exports it), or remove `weights.shared`",

@@ -121,6 +121,13 @@ def test_port_9_is_retraining_only_where_it_has_toggled_more_than_resets_explain
     assert links.read_retraining() == (devices[0].name,)
 
 
+def test_mount_that_fstab_lists_on_the_way_to_a_folder_is_missed(tmp_path, monkeypatch):
+    listed = "/dev/a / ext4\nproc /proc proc\n#old:/ /proc/b nfs\nnas:/models\t/proc/my\\040models/ nfs rw 0 0\n"
+    monkeypatch.setattr(disks, "FSTAB", write(tmp_path / "fstab", listed))
+    assert disks.mount_of("/proc/my models/a").absent == "/proc/my models"
+    assert disks.mount_of("/proc/b").absent == ""
+
+
 def test_folder_that_does_not_exist_yet_has_the_mount_of_its_nearest_parent():
     assert disks.mount_of("/proc/none/such").point == "/proc"
     assert disks.mount_of("/none/such").point == "/"
