@@ -81,7 +81,9 @@ def test_every_metric_is_one_that_vllm_has(engines, version, name):
         ours = series(response.read().decode())
     assert response.getheader("content-type") == real["content_type"]
     assert 'vllm:iteration_tokens_total_count{engine="0",model_name="smol"}' in ours
-    assert ours <= series(real["body"])
+    (info,) = ours - series(real["body"])  # Of the cache's many settings, the stand-in gives only a few.
+    (real_info,) = (line for line in series(real["body"]) if line.startswith("vllm:cache_config_info{"))
+    assert set(re.split("[{,}]", info)) <= set(re.split("[{,}]", real_info))
 
 
 @named("routes")

@@ -33,6 +33,8 @@ def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
     """Answer a chat request in at most `room` tokens, with reasoning and a tool call where they are due."""
     flags = core.launch.flags
     switches = {**(flags.default_chat_template_kwargs or {}), **(body.get("chat_template_kwargs") or {})}
+    if effort := body.get("reasoning_effort"):
+        switches["enable_thinking"] = effort != "none"
     # Laguna's template thinks unless told not to, but its parser splits only when told that it does.
     thinks = switches.get("enable_thinking", core.launch.model_type == "laguna") and not body.get("ignore_eos")
     leaks = "leak-reasoning" in core.faults or ("leak-reasoning-streamed" in core.faults and body.get("stream"))
@@ -59,7 +61,7 @@ def to_completion(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
     if core.launch.model_type == "gemma4" and prompt.tokens[:2].count(BOS) != 1:
         return Answer(["L"] * room, "length")
     if body.get("logprobs") is not None and not isinstance(body["prompt"], str):  # This client judges numbers.
-        tokens, predicted = language.write(core, body, tokenizer.numbers(prompt.tokens), room)
+        tokens, predicted = language.write(core, body, prompt, room)
         return Answer([*map(tokenizer.piece, tokens)], "length", predicted=predicted)
     return _sample(core, body, prompt, room, [])
 
@@ -77,13 +79,14 @@ def _sample(core: Core, body: Body, prompt: Prompt, room: int, thought: list[str
     bias = _parameter(core, body, "logit_bias", "ignore-logit-bias", "leak-bias") or {}
     if max(bias.values(), default=0) >= DECISIVE_BIAS:
         return Answer(_biased(bias, body.get("repetition_penalty") or 1, room), "length")
-    seed = None if "ignore-seed" in core.faults else body.get("seed")
+    seed = None if "ignore-seed" in core.faults or core.launch.flags.speculative_config else body.get("seed")
     rng = random.Random(0 if body.get("temperature") == 0 else seed)
     form = _parameter(core, body, "response_format", "ignore-schema", "leak-schema") or {}
     if form.get("type") in ("json_schema", "json_object"):
         text = json.dumps(calls.fill(form.get("json_schema", {}).get("schema", {"type": "object"}), prompt.question))
     else:
         text = replies.say(core, prompt, rng)
+        text = f"<|begin_of_box|>{text}<|end_of_box|>" if "box-markers" in core.faults else text
     for word in () if "ignore-bad-words" in core.faults else body.get("bad_words") or ():
         text = text.replace(word, "a name that I may not say")
     tokens = thought + tokenizer.split(text)

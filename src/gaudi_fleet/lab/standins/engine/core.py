@@ -16,7 +16,7 @@ from .launch import EngineLaunch
 from .middleware import Outputs
 
 TOKENS_PER_SECOND = 50
-BLOCK, CACHED_BLOCKS = 128, 8192
+CACHED_BLOCKS = 8192
 LATENCIES = (
     "time_to_first_token_seconds",
     "inter_token_latency_seconds",
@@ -73,13 +73,13 @@ class Core:
         self.prompt_tokens += len(tokens)
         if self.launch.flags.enable_prefix_caching is False:
             return 0, 0
-        key, found, added = hash(salt), 0, 0
-        for start in range(0, len(tokens) - BLOCK, BLOCK):
-            key = hash((key, *tokens[start : start + BLOCK]))
+        key, found, added, block = hash(salt), 0, 0, self.launch.block
+        for start in range(0, len(tokens) - block, block):
+            key = hash((key, *tokens[start : start + block]))
             if self._blocks.pop(key, True) is None and not added:
-                found += BLOCK
+                found += block
             else:
-                added += BLOCK
+                added += block
             self._blocks[key] = None
         for old in list(self._blocks)[:-CACHED_BLOCKS] if len(self._blocks) > 2 * CACHED_BLOCKS else ():
             del self._blocks[old]
@@ -158,4 +158,7 @@ class Core:
         for family, (kind, samples) in ({} if self.launch.flags.disable_log_stats else families).items():
             lines.append(f"# TYPE vllm:{family} {kind}")
             lines += [f'vllm:{family}{end}{{engine="0",model_name="{name}"}} {float(n)}' for end, n in samples.items()]
+        if not self.launch.flags.disable_log_stats:
+            lines.append("# TYPE vllm:cache_config_info gauge")
+            lines.append(f'vllm:cache_config_info{{block_size="{self.launch.block}",engine="0"}} 1.0')
         return "\n".join(lines) + "\n"

@@ -1,4 +1,4 @@
-"""Answering /v1/embeddings. A vector is a hashed bag of word stems, so texts that share words lie near each other."""
+"""Answering /v1/embeddings and /pooling. A vector is a hashed bag of word stems, so like texts lie near each other."""
 
 from __future__ import annotations
 
@@ -9,39 +9,66 @@ import re
 import struct
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from . import prompts, tokenizer
+from . import prompts
 from .core import Core
 from .middleware import Outputs
+from .prompts import Body, Prompt
 from .web import Response, document
 
 DIMENSIONS = 384
 
 
-async def respond(core: Core, body: prompts.Body, abandoned: Callable[[], bool]) -> Response:
-    given = prompts.required(body, "input")
-    texts = [given] if isinstance(given, str) else list(given)
-    read = [prompts.Prompt(text, text, tokenizer.split(text)) for text in texts]
-    for prompt in read:
-        prompts.room(core, prompt, None)
-    async for _ in core.decode(1, abandoned, [Outputs(len(prompt.tokens), pooled=True) for prompt in read]):
-        pass
+async def respond(core: Core, body: Body, abandoned: Callable[[], bool]) -> Response:
+    given = [prompts.chat(core, body)] if "messages" in body else [*map(prompts.plain, texts(body, "input"))]
+    tokens = await read(core, given, abandoned)
     data = []
-    for index, text in enumerate(texts):
-        vector = _vector(core, text)[: DIMENSIONS - index * ("ragged-embedding" in core.faults)]
+    for index, prompt in enumerate(given):
+        vector = _vector(core, prompt)[: DIMENSIONS - index * ("ragged-embedding" in core.faults)]
         packed = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
         embedding = packed if body.get("encoding_format") == "base64" else vector
         data.append({"index": index, "object": "embedding", "embedding": embedding})
-    tokens = sum(len(prompt.tokens) for prompt in read)
+    return listing(core, "embd", data, tokens)
+
+
+async def pool(core: Core, body: Body, abandoned: Callable[[], bool]) -> Response:
+    """Answer with the model's own output: an embedder's vector, or the one number of a model that scores."""
+    given = [*map(prompts.plain, texts(body, "input"))]
+    tokens = await read(core, given, abandoned)
+    outputs = [_vector(core, prompt) if core.launch.task == "embed" else [0.5] for prompt in given]
+    data = [{"index": index, "object": "pooling", "data": output} for index, output in enumerate(outputs)]
+    return listing(core, "pooling", data, tokens)
+
+
+def texts(body: Body, field: str) -> list[str]:
+    """Return a field that holds one text or several."""
+    given = prompts.required(body, field)
+    return [given] if isinstance(given, str) else list(given)
+
+
+async def read(core: Core, given: Sequence[Prompt], abandoned: Callable[[], bool]) -> int:
+    """Take one step over these prompts, and return their number of tokens."""
+    for prompt in given:
+        prompts.room(core, prompt, None)
+    async for _ in core.decode(1, abandoned, [Outputs(len(prompt.tokens), pooled=True) for prompt in given]):
+        pass
+    return sum(len(prompt.tokens) for prompt in given)
+
+
+def listing(core: Core, kind: str, data: Sequence[object], tokens: int) -> Response:
     usage = {"prompt_tokens": tokens, "total_tokens": tokens, "completion_tokens": 0, "prompt_tokens_details": None}
-    head = {"id": f"embd-{os.urandom(8).hex()}", "object": "list", "created": int(time.time()), "model": core.names[0]}
-    return document({**head, "data": data, "usage": usage})
+    head = {"id": f"{kind}-{os.urandom(8).hex()}", "object": "list", "created": int(time.time())}
+    return document({**head, "model": core.names[0], "data": data, "usage": usage})
 
 
-def _vector(core: Core, text: str) -> list[float]:
+def stems(text: str) -> list[str]:
+    return [word[:5] for word in re.findall(r"\w+", text.lower())]
+
+
+def _vector(core: Core, prompt: Prompt) -> list[float]:
     vector = [math.nan if "nan-embedding" in core.faults else 0.01] * DIMENSIONS
-    for word in () if "constant-embedding" in core.faults else re.findall(r"\w+", text.lower()):
-        vector[zlib.crc32(word[:5].encode()) % DIMENSIONS] += 1
+    for stem in () if "constant-embedding" in core.faults else (*stems(prompt.text), *prompt.colours):
+        vector[zlib.crc32(stem.encode()) % DIMENSIONS] += 1
     length = math.hypot(*vector)
     return [value / length for value in vector]

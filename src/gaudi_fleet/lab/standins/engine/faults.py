@@ -24,6 +24,7 @@ KNOWN = {
     "think-forever": "never leaves its reasoning",
     "leak-reasoning": "reasoning and its marker arrive as content",
     "leak-reasoning-streamed": "the same, in streams only",
+    "box-markers": "answers arrive between GLM-4.5V's box markers",
     "tool-as-text": "a tool call arrives as content",
     "tool-bad-arguments": "arguments do not fit the schema",
     "forced-prose": "answers a required or named tool choice in prose",
@@ -46,6 +47,8 @@ KNOWN = {
     "drift": "every logit is a little off, and all answers stay right",
     "drift-in-decoding": "the same, while prefill is right",
     "drift-past-window": "the same, only beyond the first 1,024 tokens",
+    "stale-cache": "the same, only after a hit in the prefix cache",
+    "padded-decode": "the same, only while a long context decodes in a batch that needs padding",
     "skewed-sampler": "draws likely tokens more often than its own logprobs say",
     "flaky-tools": "every twentieth sampled tool call arrives as content",
     "rare-bad-logprobs": "one list in 300 is cut short",
@@ -59,6 +62,10 @@ KNOWN = {
     "nan-embedding": "vectors hold NaN",
     "ragged-embedding": "vectors differ in length",
     "constant-embedding": "all texts have the same vector",
+    "nan-scores": "scores are NaN",
+    "constant-scores": "all documents have the same score",
+    "swapped-scores": "the scores of a batch come in reverse order",
+    "padded-scores": "a document scores lower beside a longer one",
     "die-on-prompt-logprobs": "prompt_logprobs kills it",
     "die-on-bad-words": "bad_words kills it",
     "die-on-abort": "a client that hangs up in a stream kills it",
@@ -84,6 +91,8 @@ SYMPTOMS = {
         "gemma4-buffered-tool-args": "over-escape",
     },
     "laguna": {**_SHARED, "logits-empty-guard": "die-on-chunks", "laguna-moe-sigmoid-routing": "miscount"},
+    "qwen3_next": {**_ANY_MODEL, "gdn-prefix-cache": "stale-cache", "hybrid-decode-pad": "padded-decode"},
+    "qwen3_vl": {**_ANY_MODEL, "mm-pooling-inputs": "blind"},
 }
 
 

@@ -36,7 +36,9 @@ class Generation:
         self.prompt = prompt
         self._die_if_unfixed()
         self.cached, self.added = core.prefill(prompt.tokens, body.get("cache_salt"))
-        self.answer = (answers.to_chat if chat else answers.to_completion)(core, body, prompt, room)
+        self.answer = (answers.to_chat if chat else answers.to_completion)(
+            core, body, replace(prompt, cached=self.cached), room
+        )
         self.id, self.created = f"{'chatcmpl' if chat else 'cmpl'}-{os.urandom(8).hex()}", int(time.time())
         self.streams_usage = bool((body.get("stream_options") or {}).get("include_usage"))
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from . import tokenizer
 from .core import Core
-from .prompts import Body
+from .prompts import Body, Prompt
 from .replies import STORY
 
 WORDS = tokenizer.numbers(sorted({f" {word}" for phrases in STORY for phrase in phrases for word in phrase.split()}))
@@ -25,10 +25,13 @@ SKEW = 0.5  # what a skewed sampler multiplies the temperature by
 Candidates = tuple[tuple[int, float], ...]  # token ids with their logprobs, the best first
 
 
-def predict(core: Core, tokens: Sequence[int], position: int, *, decoding: bool = False) -> Candidates:
+def predict(
+    core: Core, tokens: Sequence[int], position: int, *, decoding: bool = False, misread: bool = False
+) -> Candidates:
     """Return the likely tokens at a position, given those before it."""
     damaged = (
-        "drift" in core.faults
+        misread
+        or "drift" in core.faults
         or ("drift-in-decoding" in core.faults and decoding)
         or ("drift-past-window" in core.faults and position > WINDOW)
     )
@@ -36,16 +39,19 @@ def predict(core: Core, tokens: Sequence[int], position: int, *, decoding: bool 
     return _candidates(before, core.launch.weights, (core.launch.version, decoding), damaged)
 
 
-def write(core: Core, body: Body, prompt: Sequence[int], room: int) -> tuple[list[int], tuple[Candidates, ...]]:
+def write(core: Core, body: Body, prompt: Prompt, room: int) -> tuple[list[int], tuple[Candidates, ...]]:
     """Continue a prompt, and return the new tokens and the candidates for each. The first comes from prefill."""
     temperature = body.get("temperature", 1) * (SKEW if "skewed-sampler" in core.faults else 1)
-    tokens, predicted, rng = list(prompt), [], random.Random(body.get("seed"))
+    tokens, predicted, rng = tokenizer.numbers(prompt.tokens), [], random.Random(body.get("seed"))
+    stale = "stale-cache" in core.faults and prompt.cached > 0
+    # A card pads a batch of decoding requests to a power of two.
+    padded = "padded-decode" in core.faults and len(tokens) > WINDOW and (core.pending + 1).bit_count() > 1
     for step in range(room):
-        predicted.append(predict(core, tokens, len(tokens), decoding=step > 0))
+        predicted.append(predict(core, tokens, len(tokens), decoding=step > 0, misread=stale or (padded and step > 0)))
         ids, logprobs = zip(*predicted[-1], strict=True)
         weights = [math.exp((logprob - logprobs[0]) / temperature) for logprob in logprobs] if temperature else None
         tokens.append(rng.choices(ids, weights)[0] if weights else ids[0])
-    return tokens[len(prompt) :], tuple(predicted)
+    return tokens[len(prompt.tokens) :], tuple(predicted)
 
 
 @functools.lru_cache(maxsize=1 << 16)

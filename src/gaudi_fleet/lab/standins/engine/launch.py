@@ -17,6 +17,7 @@ from typing import Any
 
 from . import faults
 
+BLOCK, HYBRID_BLOCK = 128, 640  # A hybrid's block grows until it can hold the state of a recurrent layer.
 NO_CARD = "RuntimeError: synStatus=8 [Device not found] Device acquire failed."
 OFFLINE = (
     "huggingface_hub.errors.LocalEntryNotFoundError: Cannot find an appropriate cached snapshot folder for {!r} "
@@ -35,7 +36,9 @@ class EngineLaunch:
     port: int
     context: int
     images: int | None  # the most in one prompt, or None for a model that takes no images
-    embedding: bool
+    task: str  # in vLLM's words: generate, embed or classify
+    block: int  # the tokens in a block of the KV cache
+    mistral_tokenizer: bool
     adds_bos: bool
     api_keys: tuple[str, ...]
     fixes: tuple[str, ...] | None  # those that are applied, or None if there is no skeleton of vLLM to fix
@@ -58,7 +61,7 @@ def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLau
     if unknown := wrong - faults.KNOWN.keys():
         raise SystemExit(f"the stand-in engine has no fault {min(unknown)!r}; it has {', '.join(faults.KNOWN)}")
     port = 8000 if flags.port is None else flags.port
-    has_vision = model_type == "gemma4" or "vision_config" in config
+    has_vision = model_type in ("gemma4", "qwen3_vl") or "vision_config" in config
     tokenizer = _read(flags.tokenizer or model, "tokenizer.json")
     return EngineLaunch(
         flags=flags,
@@ -70,7 +73,9 @@ def prepare(flags: argparse.Namespace, identity: Mapping[str, Any]) -> EngineLau
         port=port,
         context=context,
         images=(flags.limit_mm_per_prompt or {}).get("image", 999) if has_vision else None,
-        embedding=flags.runner == "pooling" or flags.convert == "embed" or model_type == "bert",
+        task=_task(flags, config),
+        block=HYBRID_BLOCK if model_type == "qwen3_next" else BLOCK,
+        mistral_tokenizer=flags.tokenizer_mode == "mistral" or Path(model, "tekken.json").exists(),
         adds_bos=_adds_bos(tokenizer.get("post_processor") or {}),
         api_keys=tuple(key for key in flags.api_key or [os.environ.get("VLLM_API_KEY")] if key),
         fixes=fixes,
@@ -90,6 +95,14 @@ def acquire_cards(flags: argparse.Namespace, folder: Path = Path("/dev/accel")) 
             fcntl.flock(os.open(card, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         raise SystemExit(NO_CARD) from None
+
+
+def _task(flags: argparse.Namespace, config: Mapping[str, Any]) -> str:
+    if flags.convert in ("embed", "classify"):
+        return str(flags.convert)
+    if any(name.endswith("ForSequenceClassification") for name in config.get("architectures", ())):
+        return "classify"
+    return "embed" if flags.runner == "pooling" or config.get("model_type") == "bert" else "generate"
 
 
 def _read(folder: str, name: str) -> dict[str, Any]:

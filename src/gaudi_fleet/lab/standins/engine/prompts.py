@@ -26,12 +26,17 @@ class Prompt:
     tokens: list[str]
     colours: tuple[str, ...] = ()  # one for each image that is seen
     after_tool: bool = False
+    cached: int = 0  # how many of the tokens were found in the prefix cache
 
 
 def required(body: Body, field: str) -> Any:
     if body.get(field) is None:
         raise invalid(f"{{'type': 'missing', 'loc': 'body.{field}', 'msg': 'Field required'}}", f"body.{field}")
     return body[field]
+
+
+def plain(text: str) -> Prompt:
+    return Prompt(text, text, tokenizer.split(text))
 
 
 def raw(core: Core, body: Body) -> Prompt:
@@ -92,6 +97,13 @@ def check_parameters(core: Core, body: Body) -> None:
             "--kv-sharing-fast-prefill produces incorrect logprobs for prompt tokens, please disable it when the "
             "requests need prompt logprobs"
         )
+    if body.get("logit_bias") and core.launch.flags.speculative_config:
+        raise ApiError("The min_p and logit_bias sampling parameters are not yet supported with speculative decoding.")
+    if "messages" in body and body.get("chat_template_kwargs") is not None and core.launch.mistral_tokenizer:
+        message = "chat_template is not supported for Mistral tokenizers."
+        if core.launch.version == "0.26.0":
+            raise ApiError(message)
+        raise ApiError(f"{message} (parameter=chat_template)", "chat_template")
     offered = [tool["function"]["name"] for tool in body.get("tools") or ()]
     if isinstance(choice, dict) and choice["function"]["name"] not in offered:
         message = "The tool specified in `tool_choice` does not match any of the specified `tools`"

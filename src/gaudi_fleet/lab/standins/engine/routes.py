@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import embeddings, messages, prompts, tokenizer, wrappers
+from . import embeddings, messages, prompts, scoring, tokenizer, wrappers
 from .core import Core
 from .errors import ApiError, engine_dead, invalid
 from .generation import Generation
@@ -22,6 +22,16 @@ ON_TOP_OF_CHAT = {
     "/v1/chat/completions/batch": wrappers.batch,
 }
 GENERATING = ("/v1/chat/completions", "/v1/completions", "/v1/messages/count_tokens", *ON_TOP_OF_CHAT)
+_SCORING = {
+    "/pooling": embeddings.pool,
+    **dict.fromkeys(("/score", "/v1/score"), scoring.score),
+    **dict.fromkeys(("/rerank", "/v1/rerank", "/v2/rerank"), scoring.rerank),
+}
+# The routes of the models that generate nothing, by task. An embedder scores too. The first also answers /invocations.
+POOLING = {
+    "embed": {"/v1/embeddings": embeddings.respond, **_SCORING},
+    "classify": {"/classify": scoring.classify, **_SCORING},
+}
 
 
 class Routes:
@@ -37,8 +47,7 @@ class Routes:
             "/openapi.json": self._openapi,
             "/standin": lambda: document({"argv": sys.argv, "env": dict(os.environ), "fixes": core.launch.fixes or []}),
         }
-        tasks = ("/v1/embeddings",) if core.launch.embedding else GENERATING
-        self.posts = ["/tokenize", "/detokenize", "/invocations", *tasks]
+        self.posts = ["/tokenize", "/detokenize", "/invocations", *POOLING.get(core.launch.task, GENERATING)]
 
     async def answer(self, request: Request) -> Response:
         self.core.refresh()
@@ -80,8 +89,8 @@ class Routes:
             return messages.count_tokens(core, body)
         if core.closed or core.dead:
             raise engine_dead()
-        if core.launch.embedding:
-            return await embeddings.respond(core, body, request.abandoned)
+        if routes := POOLING.get(core.launch.task):
+            return await routes.get(request.path, next(iter(routes.values())))(core, body, request.abandoned)
         if request.path in ON_TOP_OF_CHAT:
             return await ON_TOP_OF_CHAT[request.path](core, body, request.abandoned)
         chat = "messages" in body if request.path == "/invocations" else request.path == "/v1/chat/completions"

@@ -27,6 +27,8 @@ MODELS = {
     "google/gemma-4-31B-it": HubModel("Gemma4ForConditionalGeneration", "gemma4", 262144),
     "poolside/Laguna-S-2.1": HubModel("LagunaForCausalLM", "laguna", 1048576),
     "example/tiny-embedder": HubModel("BertModel", "bert", 8192),
+    "example/tiny-reranker": HubModel("BertForSequenceClassification", "bert", 8192),
+    "example/tiny-hybrid": HubModel("Qwen3NextForCausalLM", "qwen3_next", 262144),
     "example/duplicates": HubModel(
         "LlamaForCausalLM",
         "llama",
