@@ -103,6 +103,13 @@ def test_the_text_model_passes_the_probes_that_need_no_arithmetic(rig):
     assert not_passed(results) == set()
 
 
+def test_a_cache_hit_and_a_padded_batch_leave_the_text_models_numbers_alone(rig):
+    rig.converge(text={})
+    results = rig.probe("text", "cache", "padding")
+    assert not_passed(results) == set()
+    assert "after a hit in blocks of 128" in results["cache"]["measured"]
+
+
 def test_a_killed_core_exits_with_status_0_and_is_probed_again_before_it_serves(rig):
     rig.converge(text={})
     (replica,) = rig.replicas()

@@ -6,6 +6,7 @@ Run these with `make test-plugin PLUGIN=FOLDER PYTEST_ARGS='-m drift'`.
 from dataclasses import replace
 
 import pytest
+from architectures import HYBRID_BLOCK, QWEN_NEXT
 from server import Setup
 from tiny_models import LAGUNA
 
@@ -25,8 +26,8 @@ def subject_of(server):
     return Subject(str(server.folder), chunk=2048)
 
 
-def judged(server, recorded):
-    suite = Suite(subject_of(server), (Choice("drift", Mode.BLOCK),))
+def judged(server, recorded=None, probe="drift", **settings):
+    suite = Suite(subject_of(server), (Choice(probe, Mode.BLOCK, settings),))
     (result,) = probes.run(f"http://127.0.0.1:{server.port}", suite, yardstick=Yardstick(recorded))
     print(f"| {server.setup} | {result.request} | {result.limit} | {result.measured} |")
     return result
@@ -47,3 +48,13 @@ def test_an_unfixed_defect_is_refused(serve, recorded, fixes):
     result = judged(serve(Setup(LAGUNA, without=fixes)), recorded)
     assert result.blocks
     assert "the worst passage" in result.measured
+
+
+def test_a_hybrid_passes_the_cache_and_padding_probes_with_the_whole_pack(serve):
+    server = serve(Setup(QWEN_NEXT))
+    assert f"after a hit in blocks of {HYBRID_BLOCK}" in judged(server, probe="cache").measured
+    assert not judged(server, probe="padding", tokens=2 * HYBRID_BLOCK).blocks
+
+
+def test_the_cache_probe_refuses_a_hybrid_that_lacks_its_fix(serve):
+    assert judged(serve(Setup(QWEN_NEXT, without="gdn-prefix-cache")), probe="cache").blocks

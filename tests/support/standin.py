@@ -44,6 +44,9 @@ LAGUNA = Kind(
     Subject("poolside/Laguna-S-2.1", CONTEXT, tools=True, reasoning=True, max_seqs=16),
 )
 EMBEDDER = Kind("bert", ["--runner", "pooling"], Subject("example/tiny-embedder", CONTEXT, embedding=True))
+IMAGE_EMBEDDER = Kind("qwen3_vl", ["--runner", "pooling"], Subject("vl", CONTEXT, embedding=True, images=1))
+RERANKER = Kind("bert", ["--convert", "classify"], Subject("example/tiny-reranker", CONTEXT, scoring=True))
+HYBRID = Kind("qwen3_next", [], Subject("example/tiny-hybrid", CONTEXT, hybrid=True))
 PLAIN = Kind("llama", [], Subject("smol", CONTEXT))
 
 

@@ -90,8 +90,8 @@ def _find(observed: Observed, name: str, kind: RunKind) -> ObservedReplica:
     if name not in known:
         raise InputError(Problem(name, "is not a replica", suggest(name, known, "see `gaudi-fleet status`")))
     existing = known[name]
-    if kind is RunKind.BENCH and existing.replica.current.suite.subject.embedding:
-        raise InputError(Problem(name, "serves embeddings, and bench measures only models that generate"))
+    if kind is RunKind.BENCH and not existing.replica.current.suite.subject.generates:
+        raise InputError(Problem(name, "serves embeddings or scores, and bench measures only models that generate"))
     if existing.status.phase not in (Phase.SERVING, Phase.HELD):
         raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be measured", "choose another"))
     return existing

@@ -27,7 +27,8 @@ class ServicePlanner:
     def __init__(
         self, target: Target, observed: Observed, capacities: Mapping[str, HostCapacity], timers: Timers
     ) -> None:
-        self.target, self.capacities, self.timers = target, capacities, timers
+        self.target, self.capacities = target, capacities
+        self.timers = replace(timers, stall_restart=target.service.stall_restart or timers.stall_restart)
         self.steps: list[ReplicaStep] = []
         self.stuck: list[ObservedReplica] = []  # outdated replicas whose host has no cards for their new size
         name, wanted, allowed = target.service.name, target.service.replicas, set(target.hosts)

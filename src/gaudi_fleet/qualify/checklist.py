@@ -57,8 +57,8 @@ class Checklist:
                 yield f"probe {choice.name}", "it is off" if choice.mode is Mode.OFF else partial(self._probe, choice)
         elif name not in GENERATING:
             yield name, candidate.host_checks.get(name, "it needs a host")
-        elif subject.embedding:
-            yield name, "the model serves embeddings"
+        elif not subject.generates:
+            yield name, "the model serves embeddings or scores"
         elif name == "tool-calls" and not subject.tools:
             yield name, "no tool parser is known"
         elif name == "published-speed":

@@ -122,6 +122,8 @@ def _curl(url: BaseUrl, options: Sequence[str], subject: Subject) -> str:
     request: dict[str, object]
     if subject.embedding:
         route, request = "embeddings", {"input": "Hello"}
+    elif subject.scoring:
+        route, request = "rerank", {"query": "Hello", "documents": ["Goodbye", "Hi"]}
     else:
         route, request = "chat/completions", {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 64}
     body = json.dumps({"model": subject.model, **request})

@@ -128,6 +128,8 @@ class _Reader:
         if not entry or not resolved:
             return None
         engine, verified = resolved
+        step = engine.suite.subject.step_seconds
+        allows_longer = step > Timers.stall_restart and not _is_given(self.root / "timers" / "stall_restart")
         return Service(
             name=name,
             where=location.where,
@@ -150,6 +152,7 @@ class _Reader:
             extra_files=entry.extra_files,
             max_queued=entry.max_queued,
             standby=entry.standby,
+            stall_restart=step if allows_longer else None,
         )
 
     def engine(self, entry: EngineEntry, location: Location) -> tuple[Engine, Verified] | None:

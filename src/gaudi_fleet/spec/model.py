@@ -111,12 +111,13 @@ class Service:
     reference: PinnedReference | None = None
     max_queued: int | None = None  # how many requests may wait for each replica; None means any number
     standby: int = 0  # how many hosts with no replica have its image and weights
+    stall_restart: float | None = None  # in place of the fleet's timer, where its recipe allows a longer step
 
     @property
     def routes_by_prefix(self) -> bool:
         """Whether balancers keep a conversation on one replica, which helps only where the engine caches prefixes."""
         subject = self.probes.subject
-        return self.routing == "prefix" and subject.prefix_caching and not subject.embedding
+        return self.routing == "prefix" and subject.prefix_caching and subject.generates
 
     @property
     def max_running_requests(self) -> int:

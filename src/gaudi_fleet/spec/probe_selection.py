@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gaudi_fleet.agent import probes
@@ -16,6 +18,10 @@ from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.validation import InvalidValue
 
 NO_PROMPT_LOGPROBS = "--kv-sharing-fast-prefill"  # With this flag, vLLM refuses prompt_logprobs.
+# An operator's own probe could have one of these names before the built-in one came.
+LATER_PROBES = ("drift", "cache", "padding", "scoring", "image-embedding")
+HYBRID_FIXES = {"gdn-prefix-cache", "hybrid-decode-pad"}  # No flag shows a hybrid, but its recipe requires these.
+STEP_TIMEOUT = "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"
 
 
 def choose_suite(merged: MergedRecipe, launch: Launch, report: Report) -> Suite:
@@ -28,9 +34,9 @@ def choose_suite(merged: MergedRecipe, launch: Launch, report: Report) -> Suite:
             what = "would run as root on the host, and a recipe runs only in the container"
             report.refuse(locations[0] / name / "command", what, "put this probe in the service's `probes`")
             del layers[0][name]
-    for entries in layers:  # A probe of the operator's own could have this name before the built-in one came.
-        if isinstance(entry := entries.get("drift"), dict) and entry.keys() & {"question", "command"}:
-            entries["own-drift"] = entries.pop("drift")
+    for entries, name in itertools.product(layers, LATER_PROBES):
+        if isinstance(entry := entries.get(name), dict) and entry.keys() & {"question", "command"}:
+            entries[f"own-{name}"] = entries.pop(name)
     # The drift probe needs prompt_logprobs. Where that may kill the engine or is refused, it runs only if it is named.
     scores_prompts = "prompt-logprobs" in launch.fixes and not merged.options.is_on(NO_PROMPT_LOGPROBS)
     defaults = {} if scores_prompts or any("drift" in entries for entries in layers) else {"drift": "off"}
@@ -84,19 +90,45 @@ def _first_wrong_layer(subject: Subject, layers: list[dict[str, object]], probe:
 def _subject(merged: MergedRecipe, launch: Launch) -> Subject:
     """Describe the engine's capabilities, which decide the probes that apply."""
     options, tasks = merged.options, merged.recipe.file.meta.tasks
-    embedding = "embedding" in tasks or options.value("--runner") == "pooling" or options.value("--convert") == "embed"
+    scoring = _scores(options, tasks)
+    pools = "embedding" in tasks or options.value("--runner") == "pooling" or options.value("--convert") == "embed"
+    step_timeout = launch.env.get(STEP_TIMEOUT, "")
     return Subject(
         model=launch.model,
         context=options.count("--max-model-len"),
-        embedding=embedding,
+        embedding=pools and not scoring,
         tools=options.is_on("--enable-auto-tool-choice"),
         reasoning=bool(options.value("--reasoning-parser")),
-        images=0 if embedding else _images(options, "multimodal" in tasks),
+        images=_images(options, "multimodal" in tasks),
         bos=launch.bos_tokenizer is not None,
         prefix_caching=options.is_on("--enable-prefix-caching", default=True),
         max_seqs=options.count("--max-num-seqs"),
         chunk=options.count("--max-num-batched-tokens"),
+        scoring=scoring,
+        hybrid=not HYBRID_FIXES.isdisjoint(merged.recipe.file.gaudi.required_fixes or ()),
+        unsupported=tuple(_unsupported(options)),
+        step_seconds=int(step_timeout) if step_timeout.isdecimal() else 0,
     )
+
+
+def _scores(options: Options, tasks: tuple[str, ...]) -> bool:
+    """Whether the model is a reranker. One that embeds can score too, and is probed as an embedder."""
+    if (convert := options.value("--convert")) in ("embed", "classify"):
+        return convert == "classify"
+    overrides = (value for option in options if option.name == "--hf-overrides" for value in option.values)
+    if any("ForSequenceClassification" in value for value in overrides):
+        return True
+    return "embedding" not in tasks and any(task.startswith(("rerank", "scor")) for task in tasks)
+
+
+def _unsupported(options: Options) -> Iterator[str]:
+    """Name the parameters of a request that vLLM refuses or ignores with these flags, however healthy it is."""
+    if options.is_on(NO_PROMPT_LOGPROBS):
+        yield "prompt_logprobs"
+    if any(map(options.get, ("--speculative-config", "--spec-method", "--spec-model"))):
+        yield from ("logit_bias", "seed")
+    if options.value("--reasoning-parser") == "muse_glimmer":
+        yield "response_format"  # A grammar applies once reasoning has ended, which for this parser takes a tool call.
 
 
 def _images(options: Options, multimodal: bool) -> int:

@@ -84,7 +84,9 @@ class CookbookSection(Section):
 
 
 class Meta(CookbookSection):
-    tasks: tuple[Text, ...] = Field(default=(), description="text, multimodal or embedding. These choose probes.")
+    tasks: tuple[Text, ...] = Field(
+        default=(), description="text, multimodal, embedding or reranking. These choose probes."
+    )
 
 
 class Model(CookbookSection):

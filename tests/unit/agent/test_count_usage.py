@@ -13,7 +13,7 @@ import pytest
 from gaudi_fleet.agent import container_scripts
 from gaudi_fleet.agent.container_scripts import count_usage
 from gaudi_fleet.lab import standins
-from support.standin import EMBEDDER, PLAIN, events, serving, until
+from support.standin import EMBEDDER, PLAIN, RERANKER, events, serving, until
 
 CHAT = "/v1/chat/completions"
 STORY = {"messages": [{"role": "user", "content": "Tell a story. " * 100}]}
@@ -49,10 +49,9 @@ def ask(engine, key, body, path=CHAT):
     with engine.send(path, body, {"x-gaudi-key": key.encode()} if key else {}) as response:
         text = response.read().decode()
     usage = (events(text)[-1] if body.get("stream") else json.loads(text))["usage"]
-    cached = (usage["prompt_tokens_details"] or {}).get("cached_tokens", 0)
-    return Counter(
-        requests=1, prompt_tokens=usage["prompt_tokens"], cached_tokens=cached, output_tokens=usage["completion_tokens"]
-    )
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+    output = usage.get("completion_tokens", 0)
+    return Counter(requests=1, prompt_tokens=usage["prompt_tokens"], cached_tokens=cached, output_tokens=output)
 
 
 def test_each_key_gets_what_its_answers_said_and_a_probe_is_billed_to_nobody(engine):
@@ -83,6 +82,13 @@ def test_a_batch_of_embeddings_is_one_request_and_counts_wait_for_the_disk(tmp_p
         until(lambda: "keeps usage in memory" in engine.log)
         (tmp_path / "usage").unlink()
         told += ask(engine, "search", {"input": "three"}, "/v1/embeddings")
+        until(lambda: recorded(tmp_path / "usage") == {"search": told})
+
+
+def test_a_ranking_is_one_request_with_the_tokens_of_all_its_pairs(tmp_path):
+    with counting(tmp_path, RERANKER) as engine:
+        told = ask(engine, "search", {"query": "Who?", "documents": ["one", "two words"]}, "/v1/rerank")
+        assert (told["requests"], told["prompt_tokens"]) == (1, 9)
         until(lambda: recorded(tmp_path / "usage") == {"search": told})
 
 

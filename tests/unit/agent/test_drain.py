@@ -12,7 +12,7 @@ from gaudi_fleet.agent.host import connections
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.probes import counters
 from support import callers
-from support.standin import EMBEDDER, PLAIN, serving, until
+from support.standin import EMBEDDER, PLAIN, RERANKER, serving, until
 
 NO_REQUESTS = (
     callers.silent,
@@ -55,8 +55,9 @@ def test_silent_and_idle_connections_and_pollers_do_not_hold_up_a_drain(engine, 
         assert cut_by_a_drain(engine, monkeypatch, drain_timeout=20) == 0
 
 
-def test_a_poller_does_not_hold_up_the_drain_of_an_embedder(tmp_path, monkeypatch):
-    with serving(tmp_path, EMBEDDER) as engine, connected(engine, callers.poller):
+@pytest.mark.parametrize("kind", [EMBEDDER, RERANKER])
+def test_a_poller_does_not_hold_up_the_drain_of_a_model_that_generates_nothing(tmp_path, monkeypatch, kind):
+    with serving(tmp_path, kind) as engine, connected(engine, callers.poller):
         assert cut_by_a_drain(engine, monkeypatch, drain_timeout=20) == 0
 
 

@@ -129,3 +129,10 @@ def test_a_start_timeout_shorter_than_the_last_start_is_kept_from_the_running_re
 def test_checks_that_healthy_gates_would_fail_are_refused(timer):
     with pytest.raises(InputError, match=f"timers.{timer} is so short"):
         world_of().plan(fleet(timers={timer: 0.001}))
+
+
+def test_a_services_own_wait_for_a_stalled_engine_reaches_only_its_replicas():
+    world = World.of(2)
+    world.settle(fleet_of(service("a", 1, stall_restart=3600), service("b", 1)))
+    waits = {each.replica.service: each.replica.timers.stall_restart for each in world.observe().replicas}
+    assert waits == {"a": 3600, "b": 900}

@@ -90,6 +90,11 @@ def test_an_embedder_is_asked_for_an_embedding_by_its_exact_name():
     assert (path, body) == ("/v1/embeddings", {"model": name, "input": "Hello"})
 
 
+def test_a_reranker_is_asked_to_rank():
+    _, path, _, body = paste(scoring=True)
+    assert (path, body.keys()) == ("/v1/rerank", {"model", "query", "documents"})
+
+
 @pytest.mark.parametrize("source", ["env", "file", "command"])
 def test_the_key_is_sent_but_never_printed(tmp_path, source):
     (file := tmp_path / "the team's $key").write_text("planted\n")

@@ -191,3 +191,11 @@ def test_a_secret_that_cannot_be_had_is_an_error_that_does_not_show_it(secret, m
         reveal(secret)
     assert message in str(caught.value)
     assert PLANTED not in str(caught.value) + "".join(capfd.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("step", "timers", "wait"), [(1800, "{}", 1800), (300, "{}", None), (1800, "{stall_restart: 15m}", None)]
+)
+def test_a_stalled_engine_gets_as_long_as_its_recipe_allows_a_step_unless_the_fleet_says(step, timers, wait):
+    recipe = tiny(env={"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": str(step)})
+    assert load(f"{fleet_text(recipe)}timers: {timers}\n").services["llm"].stall_restart == wait

@@ -271,7 +271,16 @@ def test_unknown_keys_of_a_recipe_are_ignored_except_under_ours():
     ("keys", "fields"),
     [
         ({}, {}),
-        ({"tasks": ["embedding", "multimodal"]}, {"embedding": True}),
+        ({"tasks": ["embedding", "multimodal"]}, {"embedding": True, "images": 1}),
+        ({"tasks": ["reranking"], "serve_args": ["--runner", "pooling"]}, {"scoring": True}),
+        ({"tasks": ["embedding", "reranking"]}, {"embedding": True}),
+        ({"serve_args": ["--runner", "pooling", "--convert", "classify"]}, {"scoring": True}),
+        ({"serve_args": ['--hf-overrides={"architectures": ["Qwen3ForSequenceClassification"]}']}, {"scoring": True}),
+        ({"required_fixes": ["hybrid-decode-pad"]}, {"hybrid": True}),
+        ({"serve_args": ["--kv-sharing-fast-prefill"]}, {"unsupported": ("prompt_logprobs",)}),
+        ({"serve_args": ['--speculative-config={"method": "mtp"}']}, {"unsupported": ("logit_bias", "seed")}),
+        ({"serve_args": ["--reasoning-parser=muse_glimmer"]}, {"reasoning": True, "unsupported": ("response_format",)}),
+        ({"env": {"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "1800"}}, {"step_seconds": 1800}),
         ({"serve_args": ["--runner", "pooling"]}, {"embedding": True}),
         ({"serve_args": ["--no-enable-prefix-caching", "--max-num-seqs=3"]}, {"prefix_caching": False, "max_seqs": 3}),
         ({"tasks": ["multimodal"]}, {"images": 1}),
@@ -283,6 +292,11 @@ def test_unknown_keys_of_a_recipe_are_ignored_except_under_ours():
 )
 def test_the_subject_of_the_probes_follows_flags_and_tasks(keys, fields):
     assert service(tiny(**keys)).probes.subject == Subject(TINY, **fields)
+
+
+def test_a_probe_of_the_operators_own_keeps_running_when_a_built_in_one_takes_its_name():
+    suite = service(GEMMA, "probes: {cache: {command: [check-cache]}}").probes
+    assert (suite.running("cache"), suite.running("own-cache").settings) == (None, {"command": ["check-cache"]})
 
 
 def test_what_a_recipes_page_verified_blocks():

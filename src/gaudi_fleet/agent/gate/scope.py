@@ -43,6 +43,7 @@ def shortened(suite: Suite, names: Set[str]) -> Suite:
 
     def short(choice: Choice) -> Choice:
         probe = probe_for(choice.name)
-        return replace(choice, settings={**choice.settings, **probe.short_form(probe.with_defaults(choice.settings))})
+        cheaper = probe.short_form(probe.with_defaults(choice.settings, suite.subject))
+        return replace(choice, settings={**choice.settings, **cheaper})
 
     return replace(suite, choices=tuple(short(c) if c.name in names else c for c in suite.choices))

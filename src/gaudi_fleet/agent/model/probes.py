@@ -36,6 +36,15 @@ class Subject:
     prefix_caching: bool = True
     max_seqs: int | None = None
     chunk: int | None = None  # The most tokens of a prompt that one step reads.
+    scoring: bool = False  # Whether it is a reranker, which scores a document against a query.
+    hybrid: bool = False  # Whether it mixes attention with recurrent layers.
+    unsupported: tuple[str, ...] = ()  # The parameters of a request that its flags make vLLM refuse or ignore.
+    step_seconds: float = 0  # How long its recipe allows one step to compile, or 0 if it does not say.
+
+    @property
+    def generates(self) -> bool:
+        """Whether it writes text, as an embedder or a reranker does not."""
+        return not (self.embedding or self.scoring)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ SENTENCE = "The capital of France is"
 # The smallest request that makes an engine take a step. It serves one of these routes, and refuses the other.
 SMALLEST_REQUESTS: dict[str, dict[str, object]] = {
     "/v1/completions": {"prompt": SENTENCE, "max_tokens": 1},
-    "/v1/embeddings": {"input": SENTENCE},
+    "/pooling": {"input": SENTENCE},  # Every model that generates nothing has this route.
 }
 
 

@@ -28,8 +28,8 @@ def validate(name: str, given: Mapping[str, Any], subject: Subject) -> None:
     for key in ("question", "answer"):
         if key not in given:
             raise SettingError(name, None, f"{key} is missing; give question and answer, or command")
-    if subject.embedding:
-        raise SettingError(name, "question", "an embedding model answers no question; use command")
+    if not subject.generates:
+        raise SettingError(name, "question", "an embedder or a reranker answers no question; use command")
 
 
 def check(client: ProbeClient) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..model.probes import Mode, Result, Suite, Verdict
-from . import recall
-from .builtin import embedding, health, needle, probe_for
+from . import counters
+from .builtin import health, needle, probe_for
 from .failures import HttpError, InvalidReply, ProbeFailure, failure_of
 from .http import ENGINE_LOG, Transport
 from .probe import ProbeClient
+from .recheck import QUESTIONS
 from .retries import with_retries, with_second_run
 
 
@@ -18,12 +19,13 @@ class LivenessCheck:
     """Asks the engine one short question. Any valid reply shows that it is alive.
 
     Once the engine has answered correctly, it must go on doing so. As in the watchdog, a wrong answer counts only if
-    the probe that asks this kind of question (needle or embedding) is a blocking one.
+    the probe that asks this kind of question (needle, embedding or scoring) is a blocking one.
     """
 
     def __init__(self, transport: Transport, suite: Suite) -> None:
         chosen = {choice.name: choice for choice in suite.choices}
-        similar_probe = chosen.get("embedding" if suite.subject.embedding else "needle")
+        name = "embedding" if suite.subject.embedding else "scoring" if suite.subject.scoring else "needle"
+        similar_probe, self._question = chosen.get(name), QUESTIONS[name]
         self._judges_answers, self._was_right = similar_probe is not None and similar_probe.mode is Mode.BLOCK, False
         tokens = (
             needle.answer_tokens(suite.subject, similar_probe.settings)
@@ -31,7 +33,8 @@ class LivenessCheck:
             else health.TOKENS
         )
         # Another probe's timeout may be too short for a cold graph, and would make a healthy engine count as hung.
-        timeout = health.PROBE.with_defaults(chosen["health"].settings if "health" in chosen else {})["timeout"]
+        given = chosen["health"].settings if "health" in chosen else {}
+        timeout = health.PROBE.with_defaults(given, suite.subject)["timeout"]
         self._client = ProbeClient(transport, suite.subject, {"timeout": timeout, "max_tokens": tokens})
 
     def run(self) -> ProbeFailure | None:
@@ -48,15 +51,13 @@ class LivenessCheck:
         return None
 
     def _ask(self) -> None:
-        if self._client.subject.embedding:
-            embedding.check(self._client)
-            return
         try:
-            recall.ask(self._client)
+            self._question(self._client)
         except HttpError as error:
             if not may_be_dead(error):
-                # Without a chat template the API server refuses chats itself, so only a completion tests the engine.
-                self._client.post("/v1/completions", prompt=health.QUESTION, max_tokens=1)
+                # The API server refused it alone, as it does a chat without a template, so the engine is yet untested.
+                route = "/v1/completions" if self._client.subject.generates else "/pooling"
+                self._client.post(route, **counters.SMALLEST_REQUESTS[route])
             raise
 
 

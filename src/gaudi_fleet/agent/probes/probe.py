@@ -16,8 +16,11 @@ from .reply import Reply, from_document, from_events
 from .settings import COMMON, Setting
 
 CHAT = "/v1/chat/completions"
+SWITCHES = "chat_template_kwargs"
+# Mistral's tokenizer has no template, and refuses its switches with this. No flag need show that vLLM has chosen it.
+MISTRAL_REFUSAL = "not supported for Mistral tokenizers"
 # Turns thinking off, for a request that is judged by its first tokens. A template without this switch ignores it.
-NO_THINKING: Mapping[str, Any] = {"chat_template_kwargs": {"enable_thinking": False}}
+NO_THINKING: Mapping[str, Any] = {SWITCHES: {"enable_thinking": False}}
 MODEL_SAMPLING: Mapping[str, Any] = {"temperature": None}  # leaves the choice to the model's generation config
 NOT_ROUTED = (403, 404, 405)  # how a proxy that passes only OpenAI's routes answers /tokenize and /detokenize
 FILLER = "The grass is green. The sky is blue. The sun is yellow. Here we go. There and back again. "
@@ -84,6 +87,15 @@ class ProbeClient:
         # A thinking model can loop for ever at temperature 0, so it keeps its own sampling defaults.
         sampling = {} if self.subject.reasoning else {"temperature": 0}
         body = {"messages": messages(prompt), "max_tokens": self.max_tokens, **sampling, **options}
+        try:
+            return self._send_chat(body, stream)
+        except HttpError as error:
+            if not (error.status == 400 and MISTRAL_REFUSAL in error.got and body.get(SWITCHES)):
+                raise
+        effort = "high" if body[SWITCHES].get("enable_thinking") else None
+        return self._send_chat({**body, SWITCHES: None, "reasoning_effort": effort}, stream)
+
+    def _send_chat(self, body: Mapping[str, Any], stream: bool) -> Reply:
         body = {key: value for key, value in body.items() if value is not None}
         if not stream:
             return from_document(self.post(CHAT, **body))
@@ -122,7 +134,7 @@ class Scheduling(enum.Enum):
 
 
 def generates_text(subject: Subject, settings: Mapping[str, Any]) -> bool:
-    return not subject.embedding
+    return subject.generates
 
 
 @dataclass(frozen=True)
@@ -134,6 +146,7 @@ class Probe:
     check: Callable[[ProbeClient], str | Reading]  # returns what it measured, or raises a Failure
     applies: Callable[[Subject, Mapping[str, Any]], bool] = generates_text
     mode: Mode = Mode.WARN
+    by_default: Callable[[Subject], bool] = lambda subject: True  # where this is False, it is off until it is named
     settings: Mapping[str, Setting] = field(default_factory=dict)
     scheduling: Scheduling = Scheduling.TOGETHER
     fatal: bool = False  # True if it can crash an engine that lacks a fix; it is then skipped on one that has users
@@ -146,8 +159,10 @@ class Probe:
     def all_settings(self) -> Mapping[str, Setting]:
         return {**COMMON, **self.settings}
 
-    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: given.get(name, setting.default) for name, setting in self.all_settings.items()}
+    def with_defaults(self, given: Mapping[str, Any], subject: Subject) -> dict[str, Any]:
+        defaults = {name: setting.default for name, setting in self.all_settings.items()}
+        defaults["timeout"] = max(defaults["timeout"], subject.step_seconds)
+        return {name: given.get(name, default) for name, default in defaults.items()}
 
 
 def messages(prompt: Prompt) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..model.probes import Mode, Suite
 from . import recall
-from .builtin import embedding, exact, health
+from .builtin import embedding, exact, health, scoring
 from .failures import HttpError, Inconclusive, ProbeFailure, ReplyTimeout
 from .http import Transport
 from .probe import ProbeClient
@@ -31,10 +31,10 @@ class RecheckResult:
 
 
 def recheck(transport: Transport, suite: Suite, timeout: float) -> RecheckResult:
-    """Ask one short question for each of the needle, exact and embedding probes that is on.
+    """Ask one short question for each of the needle, exact, embedding and scoring probes that is on.
 
     Only a blocking probe can give WRONG, since a failure that did not keep an engine out must not take it out. So if
-    none of those three blocks, health is checked too.
+    none of those blocks, health is checked too.
     """
     modes = {choice.name: choice.mode for choice in suite.choices if choice.mode is not Mode.OFF}
     names = sorted(QUESTIONS.keys() & modes.keys(), key=lambda name: (modes[name] is not Mode.BLOCK, name))
@@ -67,4 +67,5 @@ QUESTIONS: dict[str, Callable[[ProbeClient], object]] = {
     "needle": recall.ask,
     "exact": lambda client: exact.ask(client, exact.QUESTIONS[0]),
     "embedding": embedding.check,
+    "scoring": scoring.check,
 }

@@ -100,7 +100,8 @@ def run_cancellable(work: Callable[[], T], transport: Transport, cancelled: Call
 def _attempt(client: ProbeClient, choice: Choice) -> _Attempt:
     """Run one probe, and turn its return value or its exception into a result."""
     probe, started = probe_for(choice.name), time.monotonic()
-    check = functools.partial(probe.check, replace(client, settings=probe.with_defaults(choice.settings)))
+    settings = probe.with_defaults(choice.settings, client.subject)
+    check = functools.partial(probe.check, replace(client, settings=settings))
     try:
         measured = with_second_run(check) if choice.mode is Mode.BLOCK and probe.second_run else check()
     except Exception as error:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..model.probes import Choice, Subject, Suite
+from ..model.probes import Choice, Mode, Subject, Suite
 from . import custom, settings
 from .builtin import PROBES, probe_for
 from .settings import SettingError
@@ -29,10 +29,11 @@ def choose(subject: Subject, *layers: Mapping[str, Any]) -> Suite:
     choices = []
     for name, values in entries.items():
         probe = probe_for(name)
-        mode = values.pop("mode", probe.mode)
+        is_on = probe.by_default(subject) or any(name in layer for layer in layers)
+        mode = values.pop("mode", probe.mode if is_on else Mode.OFF)
         if probe is custom.PROBE:
             custom.validate(name, values, subject)
-        if probe.applies(subject, probe.with_defaults(values)):
+        if probe.applies(subject, probe.with_defaults(values, subject)):
             choices.append(Choice(name, mode, values))
     return Suite(subject, tuple(choices))
 

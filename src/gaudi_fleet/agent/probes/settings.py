@@ -63,6 +63,12 @@ def fraction(value: object) -> float:
     return float(str(value))
 
 
+def factor(value: object) -> float:
+    if not re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,3}", str(value)) or not float(str(value)):
+        raise ValueError("a factor above 0, such as 2 for twice the usual limits")
+    return float(str(value))
+
+
 def text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, (str, int, float)) or not str(value).strip():
         raise ValueError("text, in quotes if YAML could take it for something else")

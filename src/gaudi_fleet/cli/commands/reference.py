@@ -34,8 +34,8 @@ def command(url: str, recipe: str, out: Path, model: str | None, api_key_env: st
     check_url(url)
     check_free([out])
     transport, subject = Transport(url, api_key(api_key_env)), recipe_suite(recipe).subject
-    if subject.embedding:
-        raise InputError(Problem(recipe, "serves embeddings, and a reference is of a model that generates"))
+    if not subject.generates:
+        raise InputError(Problem(recipe, "serves embeddings or scores, and a reference is of a model that generates"))
     click.echo(f"recording from {url}", err=True)
     try:
         recorded = drift.record(transport, replace(subject, model=model or subject.model))

@@ -19,7 +19,7 @@ from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.probes import choose
 from gaudi_fleet.agent.probes.counters import EngineCounters, parse_metrics
 from gaudi_fleet.agent.probes.recheck import RecheckResult, RecheckVerdict
-from support.standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, recording, serving, until
+from support.standin import EMBEDDER, GEMMA, LAGUNA, RERANKER, VERSIONS, recording, serving, until
 
 TIMERS = Timers()
 QUICK = Timers(stall_timeout=0.5, stall_restart=1.5, recheck_interval=0.05)
@@ -160,6 +160,7 @@ def test_a_frozen_api_server_is_a_stall_too(tmp_path, monkeypatch):
         (LAGUNA, "miscount", "23 x 17: wanted 391, got 381"),
         (GEMMA, "miss-needle", "a code in a short prompt"),
         (EMBEDDER, "constant-embedding", "the paraphrase nearer"),
+        (RERANKER, "constant-scores", "the answer first"),
     ],
 )
 def test_an_engine_that_goes_wrong_is_found_with_its_answer(tmp_path, kind, fault, evidence):

@@ -6,7 +6,7 @@ from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.probes import choose, run
 from gaudi_fleet.agent.probes.http import Transport
 from support.scripted import relayed, scripted
-from support.standin import EMBEDDER, GEMMA, LAGUNA, free_port, serving, suite_with
+from support.standin import EMBEDDER, GEMMA, LAGUNA, RERANKER, free_port, serving, suite_with
 
 DEAD = ('HTTP/1.1 500 No\r\n\r\n{"error": {"message": "EngineCore encountered an issue."}}',)
 NO_TEMPLATE = ("HTTP/1.1 400 No\r\n\r\nno chat template",)
@@ -100,7 +100,7 @@ def test_a_model_without_a_chat_template_is_not_taken_for_dead(engine):
     assert (result.verdict, result.blocks) == (Verdict.FAIL, False)
 
 
-@pytest.mark.parametrize("kind", [GEMMA, EMBEDDER])
+@pytest.mark.parametrize("kind", [GEMMA, EMBEDDER, RERANKER])
 def test_a_dead_engine_blocks_even_if_health_is_off_and_every_probe_has_passed(kind):
     (result,) = run(f"http://127.0.0.1:{free_port()}", suite_with(kind.subject, {"mine": {"command": ["true"]}}))
     assert result.blocks

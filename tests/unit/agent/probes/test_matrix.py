@@ -3,6 +3,7 @@
 The matrix is read from docs/probes.md, so the page cannot claim a row that does not hold.
 """
 
+import contextlib
 import re
 from dataclasses import replace
 
@@ -15,11 +16,12 @@ from gaudi_fleet.agent.probes.http import Transport
 from gaudi_fleet.agent.probes.probe import Yardstick
 from gaudi_fleet.lab.standins.engine.faults import SYMPTOMS
 from support import REPOSITORY
-from support.standin import EMBEDDER, GEMMA, LAGUNA, VERSIONS, serving
+from support.standin import EMBEDDER, GEMMA, HYBRID, IMAGE_EMBEDDER, LAGUNA, RERANKER, VERSIONS, serving
 
 KINDS = {"gemma": GEMMA, "laguna": LAGUNA, "embedder": EMBEDDER}
+KINDS |= {"hybrid": HYBRID, "reranker": RERANKER, "image embedder": IMAGE_EMBEDDER}
 PAGE = (REPOSITORY / "docs/probes.md").read_text()
-MATRIX = re.findall(r"(?m)^\| `([\w-]+)` \| .+? \| (gemma|laguna|embedder) \| ([\w-]+) \| `(.+?)` \|", PAGE)
+MATRIX = re.findall(rf"(?m)^\| `([\w-]+)` \| .+? \| ({'|'.join(KINDS)}) \| ([\w-]+) \| `(.+?)` \|", PAGE)
 SETTINGS = {"recompile": {"warm-up": {"within": "0.9s", "lengths": [2048]}}, "half-speed": {"speed": {"baseline": 50}}}
 
 
@@ -37,12 +39,8 @@ def alarms(engine, subject):
 
 @pytest.fixture(scope="module")
 def engines(tmp_path_factory):
-    with (
-        serving(tmp_path_factory.mktemp("gemma"), GEMMA) as gemma,
-        serving(tmp_path_factory.mktemp("laguna"), LAGUNA) as laguna,
-        serving(tmp_path_factory.mktemp("embedder"), EMBEDDER) as embedder,
-    ):
-        yield {"gemma": gemma, "laguna": laguna, "embedder": embedder}
+    with contextlib.ExitStack() as stack:
+        yield {name: stack.enter_context(serving(tmp_path_factory.mktemp(name), kind)) for name, kind in KINDS.items()}
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +54,7 @@ def yardsticks(engines):
 
 
 def test_the_matrix_has_every_probe():
-    assert len(MATRIX) >= 41
+    assert len(MATRIX) >= 52
     assert {probe for _, _, probe, _ in MATRIX} == set(PROBES)
 
 
@@ -89,6 +87,12 @@ def test_a_healthy_start_raises_no_alarm(tmp_path, start):
     kind = full_size(EMBEDDER if start % 10 == 2 else (GEMMA, LAGUNA)[start % 2])
     with serving(tmp_path, kind, version=VERSIONS[start // 2 % 2]) as engine:
         assert alarms(engine, kind.subject) == []
+
+
+@pytest.mark.parametrize("kind", [pytest.param("hybrid", marks=pytest.mark.full), "reranker", "image embedder"])
+def test_a_healthy_model_of_another_kind_raises_no_alarm(engines, kind):
+    engines[kind].set_faults()
+    assert alarms(engines[kind], KINDS[kind].subject) == []
 
 
 def test_a_parser_that_compels_no_call_is_no_alarm_unless_a_grammar_is_expected(engines):
@@ -142,6 +146,16 @@ def test_a_missing_fix_raises_an_alarm_that_names_it_even_if_it_kills_the_engine
             assert "EngineDeadError" in engine.log
             assert "HTTP 500" in raised or "a cut reply" in raised  # of concurrent requests, some are never read
         assert fix in raised
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("kind", "fix"),
+    [(HYBRID, "gdn-prefix-cache"), (HYBRID, "hybrid-decode-pad"), (IMAGE_EMBEDDER, "mm-pooling-inputs")],
+)
+def test_a_missing_fix_of_another_kind_of_model_raises_only_its_own_alarm(tmp_path, kind, fix):
+    with serving(tmp_path, kind, fixes=SYMPTOMS[kind.model_type].keys() - {fix}) as engine:
+        assert [fix in alarm for alarm in alarms(engine, kind.subject)] == [True]
 
 
 @pytest.mark.parametrize("kind", [GEMMA, LAGUNA])

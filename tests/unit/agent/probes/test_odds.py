@@ -69,9 +69,8 @@ def test_fewer_than_1_in_200_healthy_starts_are_refused_even_when_every_probe_bl
             module, "with_retries", lambda attempt, name=name: asked.append(name) or with_retries(attempt)
         )
     with serving(tmp_path, kind) as engine:
-        assert not any(
-            result.blocks for result in run(engine.url, choose(kind.subject, dict.fromkeys(PROBES, "block")))
-        )
+        on = [choice.name for choice in choose(kind.subject).choices if choice.mode != "off"]
+        assert not any(result.blocks for result in run(engine.url, choose(kind.subject, dict.fromkeys(on, "block"))))
     chances = [chance_of_refusal(Counter(asked), miss) for miss in (0.03, 0.05)]
     assert max(chances) < 1 / 200
     assert re.findall(rf"(?m)^\| {model} \| (\d+) \| ([\d.]+%) \| ([\d.]+%) \|$", PAGE) == [

@@ -9,7 +9,7 @@ from gaudi_fleet.agent.model.probes import Choice, Mode, Suite
 from gaudi_fleet.agent.probes import SettingError, choose
 from gaudi_fleet.agent.probes.builtin import PROBES
 from support import REPOSITORY
-from support.standin import EMBEDDER, GEMMA, LAGUNA, PLAIN
+from support.standin import EMBEDDER, GEMMA, HYBRID, IMAGE_EMBEDDER, LAGUNA, PLAIN, RERANKER
 
 PAGE = (REPOSITORY / "docs/probes.md").read_text()
 GENERAL = {"exact", "logprobs", "sampling", "isolation", "warm-up", "speed"}
@@ -26,11 +26,20 @@ def chosen(subject, *layers):
         (GEMMA, {"health", "tools", "needle", "drift"}, GENERAL | {"bos", "vision"}),
         (LAGUNA, {"health", "tools", "needle", "drift"}, GENERAL | {"reasoning"}),
         (EMBEDDER, {"health", "embedding"}, set()),
+        (IMAGE_EMBEDDER, {"health", "embedding"}, {"image-embedding"}),
+        (RERANKER, {"health", "scoring"}, set()),
+        (HYBRID, {"health", "needle", "drift"}, GENERAL | {"cache", "padding"}),
     ],
 )
 def test_probes_follow_from_what_the_engine_is(kind, block, warn):
-    modes = {name: choice.mode for name, choice in chosen(kind.subject).items()}
+    modes = {name: choice.mode for name, choice in chosen(kind.subject).items() if choice.mode is not Mode.OFF}
     assert modes == dict.fromkeys(block, Mode.BLOCK) | dict.fromkeys(warn, Mode.WARN)
+
+
+def test_the_probes_for_hybrids_are_off_for_other_models_until_they_are_named():
+    found = chosen(PLAIN.subject, {"padding": {"tokens": "4k"}})
+    assert (found["cache"].mode, found["padding"].mode) == (Mode.OFF, Mode.WARN)
+    assert not {"cache", "padding"} & chosen(replace(HYBRID.subject, prefix_caching=False, max_seqs=2)).keys()
 
 
 def test_later_layers_win_setting_by_setting():
@@ -64,6 +73,7 @@ def test_a_setting_brings_vision_to_a_model_whose_flags_do_not_show_it():
         ({"needle": {"tokens": True}}, "needle", "tokens", "whole number"),
         ({"needle": {"depths": [0.5, 2]}}, "needle", "depths", "from 0 to 1"),
         ({"needle": {"depths": []}}, "needle", "depths", "not empty"),
+        ({"sampling": {"skip": ["schema"]}}, "sampling", "skip", "response_format, seed"),
         ({"vision": {"timeout": "soon"}}, "vision", "timeout", "a duration"),
         ({"health": {"timeout": float("nan")}}, "health", "timeout", "a duration"),
         ({"mine": {"question": "Why?"}}, "mine", None, "answer is missing"),

@@ -4,15 +4,19 @@ from .. import custom
 from ..probe import Probe
 from . import (
     bos,
+    cache,
     drift,
     embedding,
     exact,
     health,
+    image_embedding,
     isolation,
     logprobs,
     needle,
+    padding,
     reasoning,
     sampling,
+    scoring,
     speed,
     tools,
     vision,
@@ -33,6 +37,10 @@ PROBES = {
         bos.PROBE,
         vision.PROBE,
         embedding.PROBE,
+        image_embedding.PROBE,
+        scoring.PROBE,
+        cache.PROBE,
+        padding.PROBE,
         warm_up.PROBE,
         speed.PROBE,  # late, when the graphs are warm
         drift.PROBE,  # last, so that only an engine that has passed the others offers a reference

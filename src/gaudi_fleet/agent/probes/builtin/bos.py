@@ -26,6 +26,6 @@ PROBE = Probe(
     "bos",
     "one leading BOS token in a raw and in a chat prompt",
     check,
-    applies=lambda subject, settings: subject.bos and not subject.embedding,
+    applies=lambda subject, settings: subject.bos and subject.generates,
     settings={"token": Setting(text, "<bos>")},
 )

@@ -5,7 +5,6 @@ Prefill is judged by feeding the engine the reference's tokens. Decoding is judg
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from ...model.probes import Mode, Subject
@@ -15,7 +14,7 @@ from ..http import Transport
 from ..numerics.forcing import Forcing
 from ..numerics.judging import describe, excesses, pooled
 from ..probe import Probe, ProbeClient, Scheduling
-from ..settings import Setting, switch, text
+from ..settings import Setting, factor, switch, text
 
 TOKENIZER_REQUEST = "/tokenize of a sample text"
 # An engine whose decoding is this far from its own prefill is broken, or too noisy for its reference to catch much.
@@ -53,7 +52,7 @@ def check(client: ProbeClient) -> str:
 
 def record(transport: Transport, subject: Subject) -> Reference:
     """Record a reference outside a run of the probes."""
-    return Forcing(ProbeClient(transport, subject, PROBE.with_defaults({}))).record()
+    return Forcing(ProbeClient(transport, subject, PROBE.with_defaults({}, subject))).record()
 
 
 def summary(reference: Reference) -> str:
@@ -106,19 +105,13 @@ def _compare(engine: Forcing, reference: Reference, own: Sequence[Passage], tole
     )
 
 
-def _factor(value: object) -> float:
-    if not re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,3}", str(value)) or not float(str(value)):
-        raise ValueError("a factor above 0, such as 2 for twice the usual limits")
-    return float(str(value))
-
-
 PROBE = Probe(
     "drift",
     "the reference's numbers, within its noise",
     check,
     mode=Mode.BLOCK,
     # The controller reads the file that `reference` names, and takes that setting out of the suite.
-    settings={"reference": Setting(text), "tolerance": Setting(_factor, 1.0), "long": Setting(switch, True)},
+    settings={"reference": Setting(text), "tolerance": Setting(factor, 1.0), "long": Setting(switch, True)},
     scheduling=Scheduling.ALONE,
     fatal=True,
     crashes_without=("prompt-logprobs", "logits-empty-guard"),

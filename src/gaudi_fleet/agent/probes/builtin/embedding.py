@@ -9,6 +9,7 @@ from ...model.probes import Mode
 from ..failures import ProbeFailure
 from ..probe import Probe, ProbeClient
 
+ROUTE = "/v1/embeddings"
 # The paraphrase comes last, so that vectors in the wrong order do not pass.
 TEXTS = (
     "The cat is sleeping on the sofa.",
@@ -21,18 +22,23 @@ SUSPECT = "the pooling settings, or the weights"
 
 
 def check(client: ProbeClient) -> str:
-    data = client.post("/v1/embeddings", input=list(TEXTS), encoding_format="float")["data"]
+    data = client.post(ROUTE, input=list(TEXTS), encoding_format="float")["data"]
     vectors = [entry["embedding"] for entry in sorted(data, key=lambda entry: entry["index"])]
+    return require_nearer(vectors, REQUEST, "the paraphrase", "the unrelated text", SUSPECT)
+
+
+def require_nearer(vectors: Sequence[Sequence[float]], request: str, like: str, unlike: str, suspect: str) -> str:
+    """Require three sound vectors, of which the last (`like`) is nearer to the first than the second (`unlike`) is."""
     lengths = [len(vector) for vector in vectors]
-    if len(vectors) != len(TEXTS) or len(set(lengths)) != 1:
-        raise ProbeFailure(REQUEST, f"{len(TEXTS)} vectors of one length", f"lengths {lengths}", SUSPECT)
+    if len(vectors) != 3 or len(set(lengths)) != 1:
+        raise ProbeFailure(request, "3 vectors of one length", f"lengths {lengths}", suspect)
     for vector in vectors:
         if not all(isinstance(value, (int, float)) and math.isfinite(value) for value in vector) or not any(vector):
-            raise ProbeFailure(REQUEST, "finite vectors that are not zero", f"one that begins {vector[:4]}", SUSPECT)
+            raise ProbeFailure(request, "finite vectors that are not zero", f"one that begins {vector[:4]}", suspect)
     far, near = (_cosine(vectors[0], other) for other in vectors[1:])
-    measured = f"cosine {near:.3f} for the paraphrase and {far:.3f} for the unrelated text"
+    measured = f"cosine {near:.3f} for {like} and {far:.3f} for {unlike}"
     if near < far + MARGIN:
-        raise ProbeFailure(REQUEST, "the paraphrase nearer", measured, SUSPECT)
+        raise ProbeFailure(request, f"{like} nearer", measured, suspect)
     return f"{lengths[0]} dimensions; {measured}"
 
 

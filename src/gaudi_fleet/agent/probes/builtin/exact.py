@@ -41,19 +41,22 @@ QUESTIONS = (
     Question("17 x 20", "What is 17 x 20?", (340,)),
     Question("primes between 50 and 70", "List the prime numbers between 50 and 70.", (53, 59, 61, 67)),
     Question("sum of the squares of 1 to 10", "What is the sum of the squares of the integers from 1 to 10?", (385,)),
-    Question("r in strawberry", 'How many times does the letter "r" occur in the word "strawberry"?', (3,)),
 )
+# A model sees tokens and not letters, so many healthy ones get this wrong.
+LETTER_COUNT = Question("r in strawberry", 'How many times does the letter "r" occur in the word "strawberry"?', (3,))
 
 
 def check(client: ProbeClient) -> str:
+    # Only Laguna is known to get all these right on a healthy engine, so only its mistakes point to a fix.
+    is_laguna = "laguna" in client.subject.model.lower()
+    questions = (*QUESTIONS, LETTER_COUNT) if is_laguna else QUESTIONS
     try:
-        in_parallel(lambda question: with_retries(lambda: ask(client, question)), QUESTIONS)
+        in_parallel(lambda question: with_retries(lambda: ask(client, question)), questions)
     except WrongAnswer as wrong:
-        # Only Laguna is known to get these right on a healthy engine, so only its mistakes point to a fix.
-        if "laguna" not in client.subject.model.lower():
+        if not is_laguna:
             raise
         raise wrong.with_suspect(ROUTING if recall.works(client) else recall.NO_RECALL) from None
-    return f"{len(QUESTIONS)} of {len(QUESTIONS)} right"
+    return f"{len(questions)} of {len(questions)} right"
 
 
 def ask(client: ProbeClient, question: Question) -> None:
@@ -109,4 +112,4 @@ def _listed(numbers: tuple[float, ...]) -> str:
     return ", ".join(map(str, numbers))
 
 
-PROBE = Probe("exact", "products, primes, a sum of squares and a letter count right", check)
+PROBE = Probe("exact", "products, primes and a sum of squares right", check)

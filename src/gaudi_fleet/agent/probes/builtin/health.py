@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ...model.probes import Mode
-from ..failures import ProbeFailure, excerpt
+from ..failures import HttpError, ProbeFailure, excerpt
 from ..probe import Probe, ProbeClient, Scheduling, stream_label
 
 LISTING_SECONDS = 30  # This can be short, since the API server lists its models even while the engine compiles.
 TOKENS = 16
 QUESTION = "What is the capital of France?"
+ANOTHER_KIND = "a model of another kind than its recipe says: `meta.tasks` takes text, embedding or reranking"
 
 
 def check(client: ProbeClient) -> str:
@@ -22,18 +23,26 @@ def check(client: ProbeClient) -> str:
     served = contexts[model]
     if declared and served and served != declared:
         raise ProbeFailure("GET /v1/models", f"a context of {declared} tokens", str(served), "--max-model-len")
-    if client.subject.embedding:
-        if not client.post("/v1/embeddings", input=QUESTION)["data"][0]["embedding"]:
-            raise ProbeFailure("POST /v1/embeddings", "a vector", "an empty one")
-    else:
-        for stream in (False, True):
-            reply = client.chat(QUESTION, stream=stream, max_tokens=client.settings["max_tokens"] or TOKENS)
-            if reply.finish not in ("stop", "length") or not reply.text.strip():
-                got = f"{excerpt(reply.text)} with finish_reason {reply.finish}"
-                raise ProbeFailure(
-                    f"{QUESTION} ({stream_label(stream)})", "some text", got, "the weights or the chat template"
-                )
+    try:
+        _finish_a_request(client)
+    except HttpError as error:
+        raise error.with_suspect(ANOTHER_KIND if error.status == 404 else error.suspect) from None
     return f"{model} answers" + (f", with a context of {served} tokens" if served else "")
+
+
+def _finish_a_request(client: ProbeClient) -> None:
+    if not client.subject.generates:
+        # A classifier with several labels has /pooling too, though it has no route for scores.
+        route, field = ("/v1/embeddings", "embedding") if client.subject.embedding else ("/pooling", "data")
+        if not client.post(route, input=QUESTION)["data"][0][field]:
+            raise ProbeFailure(f"POST {route}", "a vector", "an empty one")
+        return
+    for stream in (False, True):
+        reply = client.chat(QUESTION, stream=stream, max_tokens=client.settings["max_tokens"] or TOKENS)
+        if reply.finish not in ("stop", "length") or not reply.text.strip():
+            request = f"{QUESTION} ({stream_label(stream)})"
+            got = f"{excerpt(reply.text)} with finish_reason {reply.finish}"
+            raise ProbeFailure(request, "some text", got, "the weights or the chat template")
 
 
 PROBE = Probe(

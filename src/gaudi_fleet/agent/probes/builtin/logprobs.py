@@ -37,10 +37,12 @@ def check(client: ProbeClient) -> str:
         raise ProbeFailure(f"{total} lists (top_logprobs {TOP}), {concurrency} at a time", wanted, got, suspect)
     # Without our fix, vllm-gaudi answers with an HTTP error. That misleads no client, so it only warns.
     minor_failure = check_token_ids(client, "Name any animal.", [1000, 1001, 1002], tolerated=HttpError)
-    _check_prompt_logprobs(client)
+    if scores_prompts := "prompt_logprobs" not in client.subject.unsupported:
+        _check_prompt_logprobs(client)
     if minor_failure:
         raise minor_failure
-    return f"{total} sound lists of {TOP}; prompt_logprobs works; logprob_token_ids works"
+    of_prompts = "works" if scores_prompts else "left out"
+    return f"{total} sound lists of {TOP}; prompt_logprobs {of_prompts}; logprob_token_ids works"
 
 
 def flaws_at_once(client: ProbeClient, total: int, concurrency: int) -> list[str]:

@@ -10,14 +10,16 @@ from typing import Any
 
 from ...model.probes import Mode, Subject
 from .. import recall, sizing
-from ..failures import HttpError, ProbeFailure, WrongAnswer, excerpt
-from ..probe import FILLER, Probe, ProbeClient, Scheduling, fresh_code
+from ..failures import HttpError, ProbeFailure, WrongAnswer
+from ..probe import FILLER, NO_THINKING, Probe, ProbeClient, Scheduling, fresh_code
 from ..retries import with_retries
 from ..settings import Setting, count, fraction, list_of
 
 SLACK = 32  # spare tokens, because codes and the text around them do not always tokenize to the same length
 # The longest prompt for an engine that has users. A prefill in several chunks crashes one without logits-empty-guard.
 LIVE_TOKENS = 1024
+# A longer context than this is filled only to a share. The recipes for 262,144 tokens were verified no further.
+FILLED_WHOLLY, FILLED_SHARE = 131072, 0.93
 LONG_CONTEXT = (
     "attention at long context, since a short prompt works: attention-query-split, without which a bias of 2^31 bytes "
     "gives NaN; else the buckets, rope-cpu-cache, or the model's own reach"
@@ -28,7 +30,7 @@ def check(client: ProbeClient) -> str:
     prompt_size = sizing.measure(client, lambda paragraphs: _prompt(paragraphs, 0, "123456").split(". ", 1)[1])
     served = prompt_size.server_limit
     context = client.subject.context or served
-    wanted = client.settings["tokens"] or context
+    wanted = client.settings["tokens"] or (context and max(min(context, FILLED_WHOLLY), int(context * FILLED_SHARE)))
     if not wanted:
         raise ProbeFailure(
             "POST /tokenize", "the served context", "none", "a server that is not vLLM: set needle.tokens"
@@ -68,7 +70,7 @@ def _find(client: ProbeClient, paragraphs: int, depth: float, tokens: int, reser
     """Ask for a code hidden at this depth, and return the number of prompt tokens that the engine read."""
     code, request = fresh_code(), f"a code at {depth:.0%} of {tokens} tokens"
     try:
-        reply = client.chat(_prompt(paragraphs, depth, code), max_tokens=reserved)
+        reply = client.chat(_prompt(paragraphs, depth, code), max_tokens=reserved, **NO_THINKING)
     except HttpError as error:
         suspect = "--max-model-len" if error.status == 400 else error.suspect
         raise ProbeFailure(request, code, error.got, suspect) from None
@@ -77,9 +79,7 @@ def _find(client: ProbeClient, paragraphs: int, depth: float, tokens: int, reser
         raise ProbeFailure(
             request, "the whole prompt read", f"a limit of {read} tokens", "a server that truncates prompts"
         )
-    if code not in reply.content.replace(",", ""):
-        client.require_finished(request, reply, reserved)
-        raise WrongAnswer(request, code, excerpt(reply.content))
+    recall.require_code(client, request, code, reply, reserved)
     return read
 
 

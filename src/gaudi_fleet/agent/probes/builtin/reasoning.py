@@ -6,14 +6,14 @@ import itertools
 import re
 
 from ..failures import Inconclusive, WrongAnswer, excerpt
-from ..probe import Probe, ProbeClient, stream_label
+from ..probe import SWITCHES, Probe, ProbeClient, stream_label
 from ..reply import Reply
 from ..retries import INCONCLUSIVE_TRIES, in_parallel, with_retries
 
 # The question is hard enough that a model will think about it even if it may skip thinking.
 QUESTION = "What is the sum of the prime numbers between 50 and 70? Think it through, then answer briefly."
-MARKER = re.compile(r"</?think>|<\|channel\|?>|<channel\|>|\[/?THINK\]|</?seed:think>")
-THINKING = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
+MARKER = re.compile(r"</?(?:\w+:)?think>|<\|channel\|?>|<channel\|>|\[/?THINK\]|(?P<box><\|(?:begin|end)_of_box\|>)")
+THINKING = {SWITCHES: {"enable_thinking": True, "thinking": True}}
 SUSPECT = "--reasoning-parser, or --default-chat-template-kwargs"
 
 
@@ -43,7 +43,8 @@ def _check_answer(client: ProbeClient, stream: bool, thinking_on: bool = False) 
         reply = client.chat(QUESTION, stream=stream, **(THINKING if thinking_on else {}))
         for part, text in (("content", reply.content), ("reasoning", reply.reasoning)):
             if leak := MARKER.search(text):
-                raise WrongAnswer(request, "no marker", f"{leak[0]} in the {part}: {excerpt(text)}", SUSPECT)
+                suspect = "glm45v-box-tokens" if leak["box"] else SUSPECT
+                raise WrongAnswer(request, "no marker", f"{leak[0]} in the {part}: {excerpt(text)}", suspect)
         if reply.content.strip():
             return reply
         if reply.finish == "length":
@@ -63,5 +64,5 @@ PROBE = Probe(
     "reasoning",
     "reasoning apart from content, with no marker in either",
     check,
-    applies=lambda subject, settings: subject.reasoning and not subject.embedding,
+    applies=lambda subject, settings: subject.reasoning and subject.generates,
 )

@@ -12,7 +12,7 @@ from ..failures import InvalidReply, ProbeFailure, WrongAnswer, excerpt
 from ..probe import NO_THINKING, Probe, ProbeClient, Scheduling, fresh_code
 from ..reply import Reply
 from ..retries import in_parallel, with_retries
-from ..settings import Setting, count
+from ..settings import Setting, count, list_of
 
 QUESTION, WORD = "What is the capital of France?", "Paris"
 CITIES = ["Paris", "Lyon"]
@@ -22,9 +22,10 @@ SCHEMA = {
     "required": ["city"],
     "additionalProperties": False,
 }
+PARAMETERS = ("logit_bias", "bad_words", "response_format", "seed")
 PLAIN_REQUESTS = 3
 BATCH_ROW_FIXES = "structured-output-rows, so-row-owners, sampling-rows-refresh"
-IGNORED = "a server that ignores the parameter even when the request is alone"
+IGNORED = "a server that ignores the parameter even when the request is alone; `sampling.skip` accepts that"
 UNSTEADY = "logits that differ from one run to the next, as they do beside other traffic"
 
 
@@ -32,20 +33,24 @@ def check(client: ProbeClient) -> str:
     token = client.tokenize(" banana")[-1]
     piece = client.post("/detokenize", tokens=[token])["prompt"].strip()
     plain_request: Callable[[], None] = functools.partial(_check_plain_request, client, piece, _ask(client).text)
-    constrained: list[tuple[Callable[[], None], str]] = [
-        (functools.partial(_check_logit_bias, client, token, piece), "logitsprocs-rows"),
-        (functools.partial(_check_bad_words, client), "bad-words-index"),
-        (functools.partial(_check_schema, client), BATCH_ROW_FIXES),
-    ]
+    checks: dict[str, tuple[Callable[[], None], str]] = {
+        "logit_bias": (functools.partial(_check_logit_bias, client, token, piece), "logitsprocs-rows"),
+        "bad_words": (functools.partial(_check_bad_words, client), "bad-words-index"),
+        "response_format": (functools.partial(_check_schema, client), BATCH_ROW_FIXES),
+    }
+    left_out = [name for name in PARAMETERS if name in (*client.subject.unsupported, *client.settings["skip"])]
+    constrained = [each for name, each in checks.items() if name not in left_out]
     # Each request is sent alone first, so that a later failure can be blamed on the other requests in its batch.
     for request, _ in constrained:
         request()
     mixed = constrained + [(plain_request, BATCH_ROW_FIXES)] * PLAIN_REQUESTS
     for _ in range(client.settings["rounds"]):
         in_parallel(lambda pair: _under_load(*pair), mixed)
-    _check_seed(client)
+    if "seed" not in left_out:
+        _check_seed(client)
     rounds = text.count(client.settings["rounds"], "round")
-    return f"logit_bias, bad_words and a schema obeyed without a leak in {rounds}; seeds repeat"
+    obeyed = ", ".join(name for name in PARAMETERS if name not in left_out) or "nothing"
+    return f"{obeyed} obeyed, without a leak in {rounds}" + (f"; left out: {', '.join(left_out)}" if left_out else "")
 
 
 def _under_load(request: Callable[[], None], fixes: str) -> None:
@@ -120,11 +125,17 @@ def _check_seed(client: ProbeClient) -> None:
         raise wrong.with_suspect("seeded-sampling, since a greedy answer does repeat") from None
 
 
+def _parameter(value: object) -> str:
+    if value not in PARAMETERS:
+        raise ValueError(f"some of {', '.join(PARAMETERS)}")
+    return str(value)
+
+
 PROBE = Probe(
     "sampling",
     "logit_bias, bad_words, a schema and a seed obeyed, with no leak",
     check,
-    settings={"rounds": Setting(count, 3)},
+    settings={"rounds": Setting(count, 3), "skip": Setting(list_of(_parameter), ())},
     scheduling=Scheduling.ALONE,  # Logits vary with the size of the batch, so a seed would not repeat.
     fatal=True,
     crashes_without=("bad-words-index", "so-row-owners", "seeded-sampling"),

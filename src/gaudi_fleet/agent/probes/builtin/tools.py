@@ -217,7 +217,7 @@ PROBE = Probe(
     "tools",
     "valid calls for auto, required and named, streamed and not",
     check,
-    applies=lambda subject, settings: subject.tools and not subject.embedding,
+    applies=lambda subject, settings: subject.tools and subject.generates,
     mode=Mode.BLOCK,
     settings={"grammar": Setting(switch)},
 )

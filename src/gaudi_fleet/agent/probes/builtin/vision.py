@@ -5,25 +5,19 @@ Each answer is scored as a probability, and compared with the answer to the same
 
 from __future__ import annotations
 
-import base64
 import functools
 import math
-import random
-import struct
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..failures import ProbeFailure, WrongAnswer
+from ..images import COLOURS, WHITE, Colour, image_part
 from ..probe import Probe, ProbeClient, Scheduling
 from ..retries import in_parallel, with_retries
 from ..settings import Setting, count
 from .logprobs import TOP, check_token_ids, first_position
 
 QUESTION = "Which colour do you see: red, green or blue? Answer with one word."
-COLOURS = {"red": (225, 10, 10), "green": (10, 180, 10), "blue": (10, 10, 225)}
-WHITE = (240, 240, 240)
-SIDE = 224
 MIN_PROBABILITY = 0.6  # of the right colour
 MIN_GAIN = 0.2  # how much the image must add to that probability
 MOST_IMAGES, CONCURRENT = 4, 4
@@ -87,25 +81,14 @@ def _labels(client: ProbeClient) -> Labels:
 
 
 def _colour_probabilities(
-    client: ProbeClient, labels: Labels, scoring: Mapping[str, Any], images: Sequence[tuple[int, int, int]]
+    client: ProbeClient, labels: Labels, scoring: Mapping[str, Any], images: Sequence[Colour]
 ) -> tuple[dict[str, float], int]:
     """Ask about these images. Return each colour's probability, out of the three, and the number of prompt tokens."""
-    parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": _png(colour)}} for colour in images]
-    position, tokens = first_position(client, [*parts, {"type": "text", "text": QUESTION}], **scoring)
+    parts = [*map(image_part, images), {"type": "text", "text": QUESTION}]
+    position, tokens = first_position(client, parts, **scoring)
     found = {entry["token"]: math.exp(entry["logprob"]) for entry in position["top_logprobs"]}
     mass = {colour: sum(found.get(f"token_id:{token}", 0) for token in labels[colour]) for colour in labels}
     return {colour: mass[colour] / (sum(mass.values()) or 1) for colour in mass}, tokens
-
-
-def _png(colour: tuple[int, int, int]) -> str:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    shade = bytes(value + random.randrange(16) for value in colour)  # A random shade misses the image cache.
-    header = struct.pack(">IIBBBBB", SIDE, SIDE, 8, 2, 0, 0, 0)
-    pixels = zlib.compress((b"\0" + shade * SIDE) * SIDE)
-    image = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
-    return f"data:image/png;base64,{base64.b64encode(image).decode()}"
 
 
 PROBE = Probe(
@@ -113,7 +96,7 @@ PROBE = Probe(
     f"the right colour at P >= {MIN_PROBABILITY}, and {MIN_GAIN} above a blind guess",
     check,
     # A multimodal model's flags may not show that it takes images, so the `images` setting also turns this on.
-    applies=lambda subject, settings: bool(settings["images"] or subject.images) and not subject.embedding,
+    applies=lambda subject, settings: bool(settings["images"] or subject.images) and subject.generates,
     settings={"images": Setting(count)},
     # It runs alone so that a crash can be blamed on it, and so that it cannot get another request's logprobs.
     scheduling=Scheduling.ALONE,

@@ -24,14 +24,14 @@ Tokens = tuple[int, ...]
 
 
 class Forcing:
-    """One run of the drift probe against one engine. No sequence is scored twice."""
+    """One run of a probe against one engine. No sequence is scored twice."""
 
     def __init__(self, client: ProbeClient, with_long: bool = True) -> None:
         self._client, self._with_long = client, with_long
         self._scores: dict[tuple[Tokens, Tokens], list[Score]] = {}
         sample = client.post("/tokenize", prompt=corpus.TOKENIZER_SAMPLE, add_special_tokens=False)
         self.tokenizer: Tokens = tuple(sample["tokens"])
-        self._context: int = sample.get("max_model_len") or client.subject.context or 4096
+        self.context: int = sample.get("max_model_len") or client.subject.context or 4096
 
     def record(self) -> Reference:
         """Return a new reference of this engine. The caller knows its source."""
@@ -44,7 +44,7 @@ class Forcing:
     def write(self, prompts: Mapping[str, Tokens]) -> tuple[Passage, ...]:
         """Decode the prompts that fit the context in one batch, and feed each continuation back to find its noise."""
         names = [name for name, prompt in prompts.items() if self._takes(name, len(prompt) + self._length(name))]
-        decoded = in_parallel(lambda name: self._decode(prompts[name], self._length(name)), names)
+        decoded = in_parallel(lambda name: decode(self._client, prompts[name], self._length(name), fresh_code()), names)
         return tuple(
             Passage(name, prompts[name], tokens, logprobs, distance(logprobs, self.scores(prompts[name], tokens)))
             for name, (tokens, logprobs) in zip(names, decoded, strict=True)
@@ -61,7 +61,9 @@ class Forcing:
     def scores(self, prompt: Tokens, continuation: Tokens) -> list[Score]:
         if (prompt, continuation) not in self._scores:
             fed = prompt + continuation
-            rows = self._complete(fed, max_tokens=1, prompt_logprobs=1).get("prompt_logprobs") or []
+            rows = (
+                complete(self._client, fed, fresh_code(), max_tokens=1, prompt_logprobs=1).get("prompt_logprobs") or []
+            )
             scored = list(zip(continuation, rows[len(prompt) :], strict=False))
             if len(rows) != len(fed) or not all(row and str(token) in row for token, row in scored):
                 request = f"{len(fed)} tokens (prompt_logprobs 1)"
@@ -80,12 +82,18 @@ class Forcing:
         better = f", below {self._text([score.best])} at {score.best_logprob:.2f}" if score.margin else ""
         return f"{written}, which now scores {score.logprob:.2f}{better}"
 
+    def prompt_of(self, length: int) -> Tokens:
+        """Return a prompt of exactly this many tokens, or of two, whose answer draws on all of it."""
+        length = max(length, 2)
+        tokens = self._template(corpus.long_prompt(length))
+        return tokens[: length // 2] + tokens[length // 2 - length :]  # What is too much goes from the middle.
+
     def _takes(self, name: str, tokens: int) -> bool:
-        return tokens < self._context and (self._with_long or name != corpus.LONG)
+        return tokens < self.context and (self._with_long or name != corpus.LONG)
 
     def _length(self, name: str) -> int:
         wanted: int | None = self._client.settings["max_tokens"]
-        return wanted or min(LONG_TOKENS if name == corpus.LONG else SHORT_TOKENS, self._context // 4)
+        return wanted or min(LONG_TOKENS if name == corpus.LONG else SHORT_TOKENS, self.context // 4)
 
     def _template(self, text: str, **options: Any) -> Tokens:
         try:
@@ -97,27 +105,28 @@ class Forcing:
 
     def _long_prompt(self) -> Tokens:
         chunk = min(max(self._client.subject.chunk or DEFAULT_CHUNK, SHORTEST_CHUNK), LONGEST_CHUNK)
-        wanted = max(min(chunk + PAST_THE_CHUNK, self._context - self._length(corpus.LONG) - 1), 2)
-        tokens = self._template(corpus.long_prompt(wanted))
-        return tokens[: wanted // 2] + tokens[wanted // 2 - wanted :]  # What is too much goes from the middle.
-
-    def _decode(self, prompt: Tokens, length: int) -> tuple[Tokens, tuple[float, ...]]:
-        choice = self._complete(prompt, max_tokens=length, logprobs=1, return_token_ids=True)
-        tokens, logprobs = choice.get("token_ids") or [], (choice.get("logprobs") or {}).get("token_logprobs") or []
-        if not tokens or len(tokens) != len(logprobs) or not all(map(math.isfinite, logprobs)):
-            got = f"{len(tokens)} ids and the logprobs {excerpt(logprobs)}"
-            wanted = "an id and a finite logprob for each token"
-            raise ProbeFailure(f"a greedy continuation of {len(prompt)} tokens", wanted, got, "gather-logprobs-int32")
-        return tuple(tokens), tuple(round(logprob, 4) for logprob in logprobs)
-
-    def _complete(self, prompt: Tokens, **options: Any) -> Mapping[str, Any]:
-        # The salt keeps the prefix cache out of it. A model's generation config may set a penalty.
-        plain = {"temperature": 0, "repetition_penalty": 1.0, "cache_salt": fresh_code()}
-        choice: Mapping[str, Any] = self._client.post(COMPLETIONS, prompt=prompt, **plain, **options)["choices"][0]
-        return choice
+        return self.prompt_of(min(chunk + PAST_THE_CHUNK, self.context - self._length(corpus.LONG) - 1))
 
     def _text(self, tokens: Sequence[int]) -> str:
         return repr(self._client.post("/detokenize", tokens=tokens)["prompt"])
+
+
+def decode(client: ProbeClient, prompt: Tokens, length: int, salt: str) -> tuple[Tokens, tuple[float, ...]]:
+    """Return the tokens of a prompt's greedy continuation, and their logprobs."""
+    choice = complete(client, prompt, salt, max_tokens=length, logprobs=1, return_token_ids=True)
+    tokens, logprobs = choice.get("token_ids") or [], (choice.get("logprobs") or {}).get("token_logprobs") or []
+    if not tokens or len(tokens) != len(logprobs) or not all(map(math.isfinite, logprobs)):
+        got = f"{len(tokens)} ids and the logprobs {excerpt(logprobs)}"
+        wanted = "an id and a finite logprob for each token"
+        raise ProbeFailure(f"a greedy continuation of {len(prompt)} tokens", wanted, got, "gather-logprobs-int32")
+    return tuple(tokens), tuple(round(logprob, 4) for logprob in logprobs)
+
+
+def complete(client: ProbeClient, prompt: Tokens, salt: str, **options: Any) -> Mapping[str, Any]:
+    """Send a greedy completion. A fresh salt keeps the prefix cache out of it."""
+    plain = {"temperature": 0, "repetition_penalty": 1.0, "cache_salt": salt}  # A generation config may set a penalty.
+    choice: Mapping[str, Any] = client.post(COMPLETIONS, prompt=prompt, **plain, **options)["choices"][0]
+    return choice
 
 
 def _score(token: int, row: Mapping[str, Mapping[str, Any]]) -> Score:

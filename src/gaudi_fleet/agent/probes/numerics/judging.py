@@ -80,8 +80,12 @@ def excesses(found: Mapping[str, Distance], noise: Mapping[str, Distance], toler
         groups.append(("the long passage", found[LONG], Distance(overall.tokens, *louder)))
     for passages, measured, its_noise in groups:
         limit = limit_for(its_noise, measured.tokens, tolerance)
-        if any(figure > most for figure, most in zip(_figures(measured), _figures(limit), strict=True)):
+        if exceeds(measured, limit):
             yield Excess(passages, measured, limit)
+
+
+def exceeds(found: Distance, limit: Distance) -> bool:
+    return any(figure > most for figure, most in zip(_figures(found), _figures(limit), strict=True))
 
 
 def describe(found: Distance) -> str:

@@ -23,5 +23,7 @@ fleet:
     logprobs: {mode: "off", requests: 8}
     sampling: {mode: "off", rounds: 1}
     isolation: {mode: "off", rounds: 1, concurrency: 4, max_tokens: 32}
+    cache: {mode: "off", max_tokens: 16}
+    padding: {mode: "off", tokens: 512, max_tokens: 16}
     speed: "off"
     warm-up: {mode: "off", lengths: [128], batches: [4], within: 2m}
