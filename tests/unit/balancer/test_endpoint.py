@@ -194,6 +194,11 @@ def test_only_the_listed_routes_reach_an_engine_however_a_path_is_spelt(door, en
     assert sum(len(engine.paths) for engine in engines.values()) == before
 
 
+def test_the_routes_of_embedders_and_rerankers_reach_the_model_that_they_name(door):
+    for path in ("/v1/embeddings", "/v2/embed", "/rerank", "/v1/rerank", "/v2/rerank", "/score", "/v1/score"):
+        assert served_by(door, {"documents": ["a"], "model": LAGUNA}, path) == "laguna", path
+
+
 @pytest.mark.parametrize("service", [None, "gemma"])
 def test_pages_of_the_listed_origins_may_call_and_read_refusals(door, service):
     asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,x-stainless-os"}
