@@ -45,6 +45,7 @@ IMAGES = (
     LabImage("crashes-at-start", "v0.30.0", BRANCH_BUILD, faults=("crash-at-start",)),
     LabImage("dies-in-a-probe", "v0.30.0", BRANCH_BUILD, faults=("die-on-bad-words",)),
     LabImage("drifted", "v0.30.0", BRANCH_BUILD, faults=("drift",)),
+    LabImage("fails-under-traffic", "v0.30.0", BRANCH_BUILD, faults=("fail-under-traffic",)),
     LabImage("too-new-transformers", "v0.26.0", "0.26.0", transformers="5.27.1"),
 )
 

@@ -54,6 +54,7 @@ KNOWN = {
     "rare-bad-logprobs": "one list in 300 is cut short",
     "slow-seeds": "a paced request with a seed takes twice as long",
     "error-when-full": "answers with a 500 while all of --max-num-seqs are taken",
+    "fail-under-traffic": "answers every fifth request with a 500, unless it is a probe's",
     "no-bos": "a raw prompt has no <bos>",
     "double-bos": "a chat prompt has two",
     "blind": "counts an image's tokens, and does not see it",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sys
@@ -37,6 +38,7 @@ POOLING = {
 class Routes:
     def __init__(self, core: Core) -> None:
         self.core, self.records = core, Records(core)
+        self._traffic = itertools.count(1)
         self.pages: dict[str, Callable[[], Response]] = {
             "/health": self._health,
             "/ping": self._health,
@@ -89,6 +91,9 @@ class Routes:
             return messages.count_tokens(core, body)
         if core.closed or core.dead:
             raise engine_dead()
+        is_probe = request.headers.get("user-agent") == "gaudi-fleet-probe"
+        if "fail-under-traffic" in core.faults and not is_probe and next(self._traffic) % 5 == 0:
+            raise ApiError("Internal server error", status=500)
         if routes := POOLING.get(core.launch.task):
             return await routes.get(request.path, next(iter(routes.values())))(core, body, request.abandoned)
         if request.path in ON_TOP_OF_CHAT:
