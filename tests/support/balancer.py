@@ -78,6 +78,7 @@ class Balancer:
     def __init__(self, program, engines, stack):
         self.program, self.engines, self._stack = program, engines, stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # A socket's path must be short.
+        self.marks = {}  # of canaries, by name
         self.gates = {name: stack.enter_context(in_background(Gate())) for name in engines}
         self._log = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         self._log.bind(("127.0.0.1", 0))
@@ -174,7 +175,8 @@ class Balancer:
             "EXPORTER_PORT": self._exporter_port,
             "ACCESS_LOG_PORT": self._log.getsockname()[1],
         }
-        replicas = [SimpleNamespace(name=name, service=name.rpartition("-")[0], slot=name) for name in self.engines]
+        runs = {name: SimpleNamespace(canary=self.marks.get(name), since=1) for name in self.engines}
+        replicas = [SimpleNamespace(name=n, service=n.rpartition("-")[0], slot=n, current=runs[n]) for n in runs]
         with mock.patch.multiple(paths, create=True, **ports):
             placed = [Placed("here", "127.0.0.1", replica) for replica in replicas]
             return haproxy.configuration(self.fleet, placed, Secrets(self.fleet).credentials)

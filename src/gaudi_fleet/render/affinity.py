@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Iterable
 
 BUCKETS = 1024
+DRAWS = 10_000  # The rest of the hash is one of this many numbers, of which a canary with a share gets the lowest.
 BUFFER = 1 << 20  # HAProxy's request buffer in bytes, about twice a full context of 128K tokens
 
 # HAProxy's json_query fails on arrays, on \u escapes and on a body that is cut off, so these match the raw text.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -62,8 +63,9 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
     servers: dict[str, list[Placed]] = {name: [] for name in fleet.services}
     for placed in backends:
         servers.get(placed.replica.service, []).append(placed)
+    shares = {name: _shares(listed) for name, listed in servers.items()}
     homes = {
-        name: affinity.homes(map(server_name, servers[name]))
+        name: affinity.homes(server for server in map(server_name, servers[name]) if server not in shares[name])
         for name, each in sorted(fleet.services.items())
         if each.routes_by_prefix
     }
@@ -78,6 +80,7 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
         server_name=server_name,
         origins=front_door.origins,
         homes=homes,
+        shares=shares,
         affinity=affinity,
         falls=CHECKS_TO_FALL,
         silence=silence,
@@ -107,6 +110,13 @@ def server_name(placed: Placed) -> str:
     It includes the address and port, because the state saved at a reload is matched by name and would override both.
     """
     return f"{placed.replica.name}:{placed.address}:{paths.engine_port(placed.replica.slot)}"
+
+
+def _shares(listed: Sequence[Placed]) -> dict[str, int]:
+    """Return how many of the draws go to each canary that has a share. The newest comes first, and so gets them."""
+    marks = ((each, mark.share) for each in listed if (mark := each.replica.current.canary) and mark.share)
+    ranked = sorted(marks, key=lambda pair: -(pair[0].replica.current.since or math.inf))
+    return {server_name(each): round(share / 100 * affinity.DRAWS) for each, share in ranked}
 
 
 def _hash(*texts: str) -> str:

@@ -41,6 +41,12 @@ local function candidates(txn)
   return nil, port.models[model] and digest == "" and "no_key" or "unknown_model"
 end
 
+-- `nbsrv` is quick, but leaves out a canary that has a share, since that is a backup.
+local function is_full(txn, name, room)
+  local counts = core.backends[name]:get_stats()
+  return txn.f:be_conn(name) >= (counts.act + counts.bck) * room
+end
+
 core.register_action("route", {"http-req"}, function(txn)
   local services, refusal = candidates(txn)
   if not services then return replies.refuse(txn, refusal) end
@@ -48,7 +54,7 @@ core.register_action("route", {"http-req"}, function(txn)
     local replicas, room = txn.f:nbsrv(name), rules.services[name].room
     if replicas > 0 then
       txn:set_var("txn.service", name)
-      if room and txn.f:be_conn(name) >= replicas * room then return replies.refuse(txn, "queue_full") end
+      if room and txn.f:be_conn(name) >= replicas * room and is_full(txn, name, room) then return replies.refuse(txn, "queue_full") end
       return txn:set_var("txn.admitted", true)
     end
   end

@@ -35,6 +35,16 @@ class Release:
 
 
 @dataclass(frozen=True)
+class CanaryMark:
+    """Says that a replica is the canary of a release which has not been promoted."""
+
+    paused: bool = False  # The rollout waits for `gaudi-fleet promote`. Otherwise the bake has not ended.
+    share: float | None = None  # Its percentage of the conversations, or None for an equal part.
+    added: bool = False  # It runs beside the old replicas, and has replaced none.
+    finding: str = ""  # What its bake has shown.
+
+
+@dataclass(frozen=True)
 class Assignment:
     """A release as one replica runs it: on these cards, with these probes."""
 
@@ -45,6 +55,7 @@ class Assignment:
     suite: Suite
     since: float = 0  # When it first passed its probes here, or 0 until then.
     instead_of: str | None = None  # The release that a rollback replaced with this one.
+    canary: CanaryMark | None = None
 
 
 @dataclass(frozen=True)
