@@ -8,6 +8,7 @@ from pathlib import Path
 from gaudi_fleet.agent.host import systemd
 from gaudi_fleet.agent.paths import UNITS
 from gaudi_fleet.errors import FleetError
+from gaudi_fleet.plan import canaries
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.roles.step import on_each_host, once
@@ -49,6 +50,7 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 def update_units(run: Run, host: str) -> None:
     changes = run.proposal.units[host]
     run.hosts[host].call(systemd.converge, zipapp.build().name, changes.files, changes.records)
+    run.update(canaries.with_marks_of({host: changes.records}, run.observed))
 
 
 @once("Try new probes and timers", lambda proposal: {key.host for key in proposal.plan.on_trial}, in_rollback=True)

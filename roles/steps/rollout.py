@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from gaudi_fleet.plan import schedule
+from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.report.rollout import unfinished
 from gaudi_fleet.roles.step import once
 from gaudi_fleet.run import trials
@@ -10,7 +13,15 @@ from gaudi_fleet.run.replicas import BackgroundSteps
 from gaudi_fleet.run.state import Run
 
 
-@once("Roll out", lambda proposal: proposal.plan.hosts_with_steps, in_rollback=True)
+def _hosts(proposal: Proposal) -> frozenset[str]:
+    return proposal.plan.hosts_with_steps | {bake.canary.host for bake in proposal.plan.bakes}
+
+
+def _describe(proposal: Proposal, host: str) -> Iterator[str]:
+    return (f"bake {bake.canary.name}" for bake in proposal.plan.bakes if bake.canary.host == host)
+
+
+@once("Roll out", _hosts, _describe, in_rollback=True)
 def roll_out(run: Run) -> None:
     plan, background = run.proposal.plan, BackgroundSteps(run)
     progress = schedule.RolloutProgress(running={step.name for step in run.in_flight.values()})  # an early canary

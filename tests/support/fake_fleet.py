@@ -13,6 +13,7 @@ import pyinfra_cli.main  # isort: skip (gevent must patch the standard library b
 import gc
 import importlib
 import inspect
+import itertools
 import json
 import os
 import pickle
@@ -50,7 +51,9 @@ from gaudi_fleet.agent.model.reference import OFFERING, ExpectationHead, Referen
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
-from gaudi_fleet.agent.queries import file_drift, hearing, probe, reach, replicas, status, survey
+from gaudi_fleet.agent.model.traffic import Answers
+from gaudi_fleet.agent.paths import BALANCER_CONFIG
+from gaudi_fleet.agent.queries import activity, file_drift, hearing, probe, reach, replicas, status, survey
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
@@ -58,7 +61,7 @@ from gaudi_fleet.remote import hosts, lookout, zipapp
 from gaudi_fleet.remote.link import Lost
 from support.simulated import IDLE, contents, image
 
-SURVEYS = {}
+SURVEYS, READINGS = {}, itertools.count()
 KILLED = 137
 
 
@@ -96,6 +99,7 @@ class FakeLink:
             hearing.listen: _listen,
             blueprints.read: lambda id: pickle.loads(Path(f"{id}.blueprint").read_bytes()),
             replicas.read: lambda: self._now.replicas,
+            activity.each_token: lambda slots: {},
             haproxy.survey: self._balancer,
             systemd.digests: lambda: self._now.files,
             network.look_up: lambda names: {name: f"192.0.2.{n}" for n, name in enumerate(names, 1)},
@@ -162,11 +166,13 @@ class FakeLink:
             return None
         cut_off = {name for name in found.servers if is_a_fault(f"{self.name} cut off from {name.split(':')[1]}")}
         cut_off |= {name for name in found.servers if is_a_fault(f"{name.split(':')[1]} is dead")}
-        return replace(found, servers={name: "DOWN" if name in cut_off else "UP" for name in found.servers})
+        servers = {name: "DOWN" if name in cut_off else "UP" for name in found.servers}
+        return replace(found, servers=servers, answers=_answers(servers))
 
     def _haproxy(self, agent, files, description):
         servers = re.findall(r"(?m)^  server (\S+:\d+) ", "".join(file.content for file in files))
         self._change("balancer", files, balancer=Balancer("2.6", description, dict.fromkeys(servers, "UP")))
+        Path(BALANCER_CONFIG.name).write_text(next(file.content for file in files if file.path == str(BALANCER_CONFIG)))
 
     def _holds(self, own):
         """A replica whose hold has ended serves only once a step has had it probed."""
@@ -216,11 +222,22 @@ class FakeLink:
             SURVEYS[self.name] = replace(self._now, replicas=tuple(others))
             return SwapOutcome()
         assert order.new.current.release in self._now.releases, "a replica was stopped for a release that is not there"
-        admitted = replace(order.new, current=replace(order.new.current, since=1), must_pass=(), baseline=None)
+        latest = max((each.replica.current.since for found in SURVEYS.values() for each in found.replicas), default=0)
+        current = replace(order.new.current, since=order.new.current.since or latest + 1)
+        admitted = replace(order.new, current=current, must_pass=(), baseline=None)
         files = {**self._now.files, **{file.path: digest(file.content.encode()) for file in order.units}}
         others = [each for each in others if each.replica.name != admitted.name]
         SURVEYS[self.name] = replace(self._now, files=files, replicas=(*others, Status(admitted, Phase.SERVING)))
         return SwapOutcome()
+
+
+def _answers(servers):
+    """There is traffic only with a fault such as "v0.30.0 fails requests": 100 requests between any two readings."""
+    labels = {each.replica.name: each.replica.current.label for found in SURVEYS.values() for each in found.replicas}
+    failing = {name for name, label in labels.items() if is_a_fault(f"{label} fails requests")}
+    hundreds = next(READINGS)
+    good, bad = Answers(100 * hundreds), Answers(80 * hundreds, status_5xx=20 * hundreds)
+    return {server: bad if server.split(":")[0] in failing else good for server in servers if failing}
 
 
 def _listen(replicas, _):

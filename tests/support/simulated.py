@@ -11,10 +11,11 @@ from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
 from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
-from gaudi_fleet.plan import ledger, planner, targets
-from gaudi_fleet.plan.model import Consent
+from gaudi_fleet.plan import canaries, ledger, planner, targets
+from gaudi_fleet.plan.bake import Verdict
+from gaudi_fleet.plan.model import Bake, Consent
 from gaudi_fleet.plan.observed import Observed, Topology
-from gaudi_fleet.plan.schedule import RolloutProgress, StepResult, first_steps, roll_out
+from gaudi_fleet.plan.schedule import BakeResult, RolloutProgress, StepResult, first_steps, roll_out
 from gaudi_fleet.spec.model import Fleet, Image, Launch, Service, Verified
 
 ADDRESSES = tuple(f"0000:{bus:02x}:00.0" for bus in range(8))
@@ -62,6 +63,7 @@ class World:
     ledger: Ledger = field(default_factory=Ledger)
     limit: frozenset | None = None
     results: list = field(default_factory=list)  # of the steps of the last rollout that have ended
+    baked: list = field(default_factory=list)  # the results of its bakes
     clock: itertools.count = field(default_factory=lambda: itertools.count(1))
 
     @classmethod
@@ -90,6 +92,14 @@ class World:
             fleet, observed, wanted, Consent(**{key: frozenset(names) for key, names in consent.items()})
         )
 
+    def rollback_plan(self, fleet, name):
+        """Plans a rollback, with every release still staged on every host."""
+        known = self.releases.values()
+        staged = replace(IDLE, images={r.image: contents() for r in known}, weights=tuple({r.weights for r in known}))
+        observed = replace(self, surveys=dict.fromkeys(self.hosts, staged)).observe()
+        target = targets.rollback_target(fleet.services[name], observed)
+        return planner.plan(fleet, observed, {name: target}, Consent(), removing=False)
+
     def hold(self, host, replica=None):
         self.holds.append(Hold(host, replica, "a reason", "ops", 0))
 
@@ -115,17 +125,20 @@ class World:
         for step in plan.steps:
             list(self.carry_out(step))
 
-    def roll(self, plan, choose=lambda running: running[0], fails=lambda: False, early=()):
+    def roll(
+        self, plan, choose=lambda running: running[0], fails=lambda: False, early=(), verdict=lambda: Verdict.NO_WORSE
+    ):
         """Runs the real rollout loop, and yields each step just after its first effect.
 
         `choose` says which running step moves on next, and `fails` whether a start or a restore fails. The hosts in
-        `early` get the canary's head start.
+        `early` get the canary's head start, and `verdict` says how a bake ends.
         """
         self.ledger = replace(self.ledger, serial=1, placed=ledger.placement(self.observe(), plan.steps))
         self.releases |= {each.target.release.id: each.target.release for each in plan.services if each.target}
         for host, records in plan.records.items():
             self.hosts[host] |= {new.name: replace(self.hosts[host][new.name], replica=new) for new in records}
         self.results, runner = [], SimulatedSteps(self, choose)
+        self.baked = []
         ahead = [step for step in first_steps(plan, self.observe(), ()) if step.host in early]
         for step in ahead:
             runner.start(step, fails(), restores=not fails())
@@ -133,9 +146,28 @@ class World:
         if ahead and fails():  # Sometimes a step ends before the loop begins.
             runner.wait()
         for step in roll_out(plan, RolloutProgress(running={step.name for step in ahead}), runner):
-            runner.start(step, fails(), restores=not fails())
-            yield step
+            if isinstance(step, Bake):
+                runner.running[step.name] = step, self.bake(step, plan, verdict())
+            else:
+                runner.start(step, fails(), restores=not fails())
+                yield step
         self.ledger = replace(self.ledger, placed=ledger.placement(self.observe()))
+
+    def bake(self, bake, plan, verdict):
+        """As the controller does it. Ends by yielding the result."""
+        yield
+        observed = self.observe()
+        canary = next(each for each in observed.replicas if each.key == bake.canary)
+        if canary.host in self.down or verdict is Verdict.CUT_SHORT:
+            yield BakeResult(bake)
+        elif verdict is Verdict.WORSE:
+            yield BakeResult(bake, way_back=canaries.way_back(canary, observed, plan.steps))
+        else:
+            promoted = verdict is Verdict.NO_WORSE and not bake.pauses
+            mark = None if promoted else replace(canaries.mark_of(canary), paused=True)
+            status = replace(canary.status, replica=canaries.with_mark(canary.replica, mark))
+            self.hosts[canary.host][canary.replica.name] = status
+            yield BakeResult(bake, promoted)
 
     def carry_out(self, step, fails=False, restores=True):
         """As the host does it, pausing wherever the controller might look. Ends by yielding the outcome."""
@@ -180,6 +212,10 @@ class SimulatedSteps:
         while (outcome := next(self.running[name := self.choose(list(self.running))][1])) is None:
             pass
         step, _ = self.running.pop(name)
+        if isinstance(outcome, BakeResult):
+            self.ended.append(outcome)
+            self.world.baked.append(outcome)
+            return
         lost = step.host in self.world.down
         self.ended.append(StepResult(step, error="lost contact", lost=True) if lost else StepResult(step, outcome))
         self.world.results.append(self.ended[-1])

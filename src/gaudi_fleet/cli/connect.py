@@ -25,6 +25,7 @@ from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import pyinfra_setup
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.remote.inventory import topology_of
+from gaudi_fleet.remote.lookout import Checkout, Lookout
 
 inventory_argument = click.argument("inventory", type=click.Path(exists=True, dir_okay=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -40,6 +41,18 @@ def connect(inventory: str) -> Iterator[Hosts]:
         yield hosts
     finally:
         hosts.close()
+
+
+def lookout_for(inventory: str) -> Lookout:
+    """Reach the fleet as it was last deployed. The fleet file need not load."""
+
+    def read_checkout() -> Checkout:
+        pyinfra_setup.current = None
+        read = read_inventory(inventory)
+        return Checkout(read, pyinfra_setup.current.fleet if pyinfra_setup.current else None)
+
+    click.get_current_context().meta[pyinfra_setup.FLEET_OPTIONAL] = True
+    return Lookout(inventory, read_checkout)
 
 
 def read_inventory(path: str) -> Inventory:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.plan.ledger import placement
 from gaudi_fleet.plan.model import ReplicaStep
-from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -25,4 +26,11 @@ def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -
         # A host that has left the inventory goes on serving until its replicas have been replaced elsewhere.
         return (placed.host, placed.replica.name) not in departed or placed.replica.service in below_count
 
-    return tuple(filter(wanted, placement(observed, pending)))
+    # A canary has its share from its first request, so one that starts in place must be listed as such beforehand.
+    marked = {
+        ReplicaKey(step.host, step.new.name): step.new for step in pending if step.new and step.new.current.canary
+    }
+    return tuple(
+        replace(each, replica=marked.get(ReplicaKey(each.host, each.replica.name), each.replica))
+        for each in filter(wanted, placement(observed, pending))
+    )

@@ -12,6 +12,7 @@ from gaudi_fleet.agent.model.applied import Applied, Blueprint
 from gaudi_fleet.agent.model.file import PRIVATE
 from gaudi_fleet.agent.model.ledger import Ledger
 from gaudi_fleet.agent.model.replica import Assignment
+from gaudi_fleet.plan import canaries
 from gaudi_fleet.plan.model import Plan, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, Topology
 from gaudi_fleet.plan.targets import hosts_of
@@ -37,6 +38,11 @@ def asked_for(fleet: Fleet, observed: Observed, configuration: Configuration) ->
         front=configuration.front,
         private={file.path: file.digest for file in configuration.files if file.mode == PRIVATE},
         running=before.running if before else {},
+        asked={
+            name: snapshot.take({"replicas": each.replicas, "hosts": each.hosts})
+            for name, each in services.items()
+            if each.canary
+        },
     )
 
 
@@ -46,6 +52,7 @@ def achieved(asked: Applied, observed: Observed) -> Applied:
     services = {}
     for name, service in asked.fleet["services"].items():
         replicas = [each for each in observed.by_service.get(name, ()) if each.host not in observed.held_hosts]
+        replicas = [each for each in replicas if not canaries.is_extra(each)]
         # A new service starts from nothing. With no record at all, only the replicas can say what there was.
         unknown: dict[str, Any] = {"replicas": 0 if before else len(replicas) or service["replicas"], "hosts": None}
         earlier = before.fleet["services"].get(name, unknown) if before else unknown
@@ -92,9 +99,9 @@ def running(before: Assignment | None, replicas: Sequence[ObservedReplica]) -> A
     """Return what a service runs, given what it ran `before`.
 
     That stands for as long as any replica has it, so a rollout that was paused or cut short has changed nothing yet. A
-    rollback counts from its first replica. Only a release that has passed its probes counts.
+    rollback counts from its first replica. Only a release that has passed its probes counts, and no canary's.
     """
-    admitted = [existing.replica.current for existing in replicas if existing.replica.current.since]
+    admitted = [existing.replica.current for existing in canaries.old_replicas(replicas)]
     if not admitted:
         return before
     taken_back = max(admitted, key=lambda each: each.since).instead_of

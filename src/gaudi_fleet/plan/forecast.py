@@ -17,7 +17,7 @@ from gaudi_fleet.plan.schedule import REPLACES, STOPS_FIRST
 def possible_steps(
     services: Sequence[ServicePlan], observed: Observed, failed_hosts: Container[str]
 ) -> tuple[set[str], set[str]]:
-    """Simulate the rollout, assuming that every step succeeds.
+    """Simulate the rollout, assuming that every step and every bake succeeds.
 
     Return the names of the steps that can run, and the services in which some step cannot, because it would leave fewer
     replicas serving than the budget allows, or because a balancer cannot reach the replica that it would replace.
@@ -29,7 +29,7 @@ def possible_steps(
     cut_off = {existing.key for existing in observed.replicas if existing.cut_off}
     budgets = {each.name: each.budget for each in services}
     pending = [step for each in services for step in each.steps if step.host not in failed_hosts]
-    done: set[str] = set()
+    done = {each.canary.bake.name for each in services if each.canary and each.canary.bake}
 
     def attempt(step: ReplicaStep) -> bool:
         key, name = step.key, step.service
@@ -62,7 +62,7 @@ def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
     if target is None or not any(step.new for step in service.steps):
         return service
 
-    old = {step.old.current.release: step.old.current.label for step in service.steps if step.old}
+    old = {step.old.current.release: step.old.current.label for step in service.whole_rollout if step.old}
     old.pop(target.release.id, None)
     lines = [line for id in old if id in observed.releases for line in changes(observed.releases[id], target.release)]
     verified = target.service.verified.version

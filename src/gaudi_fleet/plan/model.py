@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
-from gaudi_fleet.agent.model.replica import Assignment, Release, Replica
+from gaudi_fleet.agent.model.replica import Assignment, CanaryMark, Release, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.observed import Observed, ReplicaKey
@@ -103,6 +103,32 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Bake:
+    """The time for which a canary serves beside the old replicas, and is compared with them."""
+
+    service: str
+    canary: ReplicaKey
+    seconds: float
+    pauses: bool  # True if a person promotes the canary, even when it is no worse
+
+    @property
+    def name(self) -> str:
+        """Steps that wait for the canary's promotion have this in their `after`."""
+        return f"the bake of {self.service}"
+
+
+@dataclass(frozen=True)
+class CanaryPlan:
+    """The canary of a service that has `canary`, for as long as its release has not been promoted."""
+
+    key: ReplicaKey
+    mark: CanaryMark  # as it is before any bake
+    after: frozenset[str]  # the name of the step that starts it, unless it serves already
+    bake: Bake | None  # None if it is paused, or if this run may not change its host
+    left_out: tuple[ReplicaStep, ...]  # the steps that wait for a later run
+
+
+@dataclass(frozen=True)
 class ServicePlan:
     """One service's steps, and what the plan tells the operator about them."""
 
@@ -120,6 +146,12 @@ class ServicePlan:
     reboots: int = 0  # how many of its replicas drain for a change of driver
     trial: Trial | None = None  # it must succeed before any of the steps begins
     standby: tuple[str, ...] = ()  # the hosts that get no replica, but on which the target is to be staged
+    canary: CanaryPlan | None = None
+
+    @property
+    def whole_rollout(self) -> tuple[ReplicaStep, ...]:
+        """Its steps, and those that follow a pause. All of them are staged now."""
+        return (*self.steps, *(self.canary.left_out if self.canary else ()))
 
 
 @dataclass(frozen=True)
@@ -136,6 +168,10 @@ class Plan:
     @cached_property
     def steps(self) -> tuple[ReplicaStep, ...]:
         return tuple(step for service in self.services for step in service.steps)
+
+    @cached_property
+    def bakes(self) -> tuple[Bake, ...]:
+        return tuple(each.canary.bake for each in self.services if each.canary and each.canary.bake)
 
     @cached_property
     def on_trial(self) -> Mapping[ReplicaKey, Replica]:
@@ -172,7 +208,7 @@ class Plan:
         """The targets whose image, weights and release must be staged on each host."""
         found: dict[str, dict[str, Target]] = {}
         for service in self.services:
-            for host in (*(step.host for step in service.steps if step.new), *service.standby):
+            for host in (*(step.host for step in service.whole_rollout if step.new), *service.standby):
                 if service.target:
                     found.setdefault(host, {})[service.name] = service.target
         return {host: tuple(targets.values()) for host, targets in found.items()}

@@ -10,7 +10,7 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan import forecast, preflight, trials
+from gaudi_fleet.plan import canary_steps, forecast, preflight, trials
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target, Trial
 from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.plan.placement import HostCapacity
@@ -61,6 +61,7 @@ def plan(
         raise InputError(refusals)
 
     failures |= preflight.check_staging(fleet, observed, Plan(tuple(services)))
+    services, kept_waiting = canary_steps.arrange(services, observed, failures)
     possible, blocked = forecast.possible_steps(services, observed, failures)
     order = {name: index for index, name in enumerate((*fleet.services, *gone))}
     services = [_only(each, possible) for each in sorted(services, key=lambda each: order[each.name])]
@@ -68,6 +69,7 @@ def plan(
         *(problem for found in failures.values() for problem in found),
         *(_unreachable(host, why) for host, why in observed.unreachable.items() if host not in observed.held_hosts),
         *withheld.values(),
+        *kept_waiting,
         *map(_too_few_cards, short),
         *(problem for each in planners for problem in trials.short_start_timeouts(each.target, each.replicas)),
         *(_cannot_resize(planner, existing.key) for planner in planners for existing in planner.stuck),
@@ -157,7 +159,9 @@ def _only(service: ServicePlan, possible: set[str]) -> ServicePlan:
     """Keep only the possible steps of a service, and add a note that names the others."""
     dropped = ", ".join(step.replica.name for step in service.steps if step.name not in possible)
     notes = (*service.notes, f"not in this run, for the problems below: {dropped}") if dropped else service.notes
-    return replace(service, steps=tuple(step for step in service.steps if step.name in possible), notes=notes)
+    steps = tuple(step for step in service.steps if step.name in possible)
+    canary = service.canary if service.canary and service.canary.after <= possible else None
+    return replace(service, steps=steps, notes=notes, canary=canary)
 
 
 def _records(planners: Sequence[ServicePlanner], hosts: Iterable[str]) -> dict[str, tuple[Replica, ...]]:

@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import TypeVar
 
 from gaudi_fleet.agent.model.applied import Applied, Blueprint
-from gaudi_fleet.agent.model.ledger import Deployed, Revision
+from gaudi_fleet.agent.model.ledger import Deployed, Placed, Revision
 from gaudi_fleet.agent.model.replica import Holds
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import (
+    canaries,
     damage,
     deployed,
     drivers,
@@ -96,21 +97,21 @@ def propose(
     credentials: haproxy.Credentials,
     agent: str,
     describers: Sequence[Describer],
-    rollback: str | None = None,
+    only: Target | None = None,
     problems: Sequence[Problem] = (),
 ) -> Proposal:
-    """Decide all the work of a deploy, or of a rollback of the service named by `rollback`.
+    """Decide all the work of a deploy, or that for `only` one service's target, as in a rollback or a promotion.
 
     `agent` is the file name of this version of the agent. `problems` were found earlier, and join the plan's.
     """
     observed = routes.expected(fleet, observed)
-    if rollback:
-        wanted, setup = {rollback: targets.rollback_target(fleet.services[rollback], observed)}, None
+    if only:
+        wanted, setup = {only.service.name: only}, None
     else:
         wanted = targets.deploy_targets(fleet, observed.topology, targets.with_usable_sizes(fleet, revisions))
         setup = provision.plan(fleet, observed, consent)
         observed = setup.expected(observed)
-    plan = planner.plan(fleet, observed, wanted, consent, removing=not rollback)
+    plan = planner.plan(fleet, observed, wanted, consent, removing=not only)
     plan = replace(plan, problems=(*plan.problems, *problems))
     proposal = with_host_work(
         fleet, observed, plan, consent, revisions=revisions, credentials=credentials, agent=agent, setup=setup
@@ -160,7 +161,7 @@ def with_host_work(
     With no `setup`, as in a rollback, no host is provisioned and no firewall is removed or narrowed.
     """
     surveys, topology = observed.surveys, observed.topology
-    configuration = haproxy.configuration(fleet, backends(fleet, observed, plan.steps), credentials)
+    configuration = haproxy.configuration(fleet, servers_of(fleet, observed, plan), credentials)
     balancers = observed.balancers_to_configure
     faults = [problem for host in balancers for problem in check_balancer(fleet, observed, host)]
     stale = {host for host in balancers if host_files.balancer_is_stale(surveys[host], configuration)}
@@ -217,6 +218,11 @@ def with_host_work(
             if surveys[host].ledger != ledger or host in blueprints
         ),
     )
+
+
+def servers_of(fleet: Fleet, observed: Observed, plan: Plan) -> tuple[Placed, ...]:
+    """Return the replicas that the balancers are to list when the plan's rollout begins."""
+    return backends(fleet, canaries.with_marks_of(plan.records, observed), plan.steps)
 
 
 def _non_empty(by_host: Mapping[str, tuple[T, ...]]) -> dict[str, tuple[T, ...]]:

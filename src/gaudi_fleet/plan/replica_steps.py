@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from gaudi_fleet.agent.model.replica import Assignment, Replica
+from gaudi_fleet.agent.model.replica import Assignment, CanaryMark, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
-from gaudi_fleet.plan import trials
+from gaudi_fleet.plan import canaries, trials
 from gaudi_fleet.plan.model import ReplicaStep, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
 from gaudi_fleet.plan.placement import HostCapacity, Place, places
@@ -94,8 +94,11 @@ class ServicePlanner:
             self._add(place, self.moving.pop(0) if self.moving else None)
 
     def upgrade(self) -> None:
-        """Replace the other outdated replicas: on spare cards first if there are any, and otherwise in place."""
-        for existing in self.kept:
+        """Replace the other outdated replicas: on spare cards first if there are any, and otherwise in place.
+
+        The canary of an abandoned release goes first, so that the next canary takes its place.
+        """
+        for existing in sorted(self.kept, key=lambda each: not each.replica.current.canary):
             if existing.host not in self.capacities or not existing.gate_open or self._is_current(existing):
                 continue
             cards, capacity = self.target.release.cards, self.capacities[existing.host]
@@ -122,25 +125,38 @@ class ServicePlanner:
         service, current = self.target.service, replica.current
         if current.release == self.target.release.id:
             instead_of = self.target.assignment.instead_of or current.instead_of
-            current = replace(
-                self.target.assignment, modules=current.modules, since=current.since, instead_of=instead_of
-            )
+            own = replace(self.target.assignment, modules=current.modules, since=current.since, instead_of=instead_of)
+            current = replace(own, canary=self._mark(current))
         start_timeout = replica.start_timeout if replica.name in self._too_slow else service.start_timeout
         timeouts = start_timeout, service.drain_timeout
         return Replica(replica.name, replica.service, replica.slot, current, replica.previous, *timeouts, self.timers)
+
+    def _mark(self, current: Assignment) -> CanaryMark | None:
+        """Return the mark that a canary of the target keeps. It goes once the service has no more use for a canary."""
+        rules = self.target.service.canary
+        if not (current.canary and rules) or canaries.is_promoted(current.release, self.replicas):
+            return None
+        return replace(current.canary, share=rules.share)
 
     def _choose(
         self, candidates: list[ObservedReplica], wanted: int
     ) -> tuple[list[ObservedReplica], list[ObservedReplica]]:
         """Split replicas into those to keep and the surplus.
 
-        Serving ones are preferred, then up-to-date ones, and the service stays on two hosts if it can.
+        Serving ones are preferred, then up-to-date ones, and the service stays on two hosts if it can. A canary that
+        was added goes first if it is outdated, and otherwise takes the place of a replica on its own host.
         """
-        ranked = sorted(candidates, key=lambda existing: (not existing.serving, not self._is_current(existing)))
+        extra = [existing for existing in candidates if canaries.is_extra(existing)]
+
+        def rank(existing: ObservedReplica) -> tuple[bool, ...]:
+            beside_extra = any(each.host == existing.host for each in extra)
+            return not existing.serving, not self._is_current(existing), existing in extra, beside_extra
+
+        ranked = sorted(candidates, key=rank)
         kept, surplus = ranked[:wanted], ranked[wanted:]
         if len(kept) > 1 and len({existing.host for existing in kept}) == 1:
-            other = next((existing for existing in surplus if existing.serving and existing.host != kept[0].host), None)
-            if other is not None:
+            others = (each for each in surplus if each.serving and each.host != kept[0].host and each not in extra)
+            if other := next(others, None):
                 surplus[surplus.index(other)], kept[-1] = kept[-1], other
         return kept, surplus
 
@@ -220,7 +236,7 @@ class ServicePlanner:
 
         A rollback has no fallback, because the release that it takes away is the bad one.
         """
-        good = (each for each in (replica.current, replica.previous) if each and each.since)
+        good = (each for each in (replica.current, replica.previous) if each and each.since and not each.canary)
         return None if self.target.rollback else next((a for a in good if a.release != self.target.release.id), None)
 
     def _allowed_capacities(self) -> list[HostCapacity]:

@@ -1,4 +1,4 @@
-"""The order of a rollout: first the replicas that are out of service, then a canary, then a sliding window.
+"""The order of a rollout: first the replicas that are out, then a canary and any bake, then a sliding window.
 
 The loop in `roll_out` does no I/O of its own, so the property tests run it against a simulated fleet.
 """
@@ -11,7 +11,7 @@ from typing import Protocol
 
 from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.model import Plan, ReplicaStep, ServicePlan
+from gaudi_fleet.plan.model import Bake, Plan, ReplicaStep, ServicePlan
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
 # A swap stops a replica and starts the new release on its cards. A surge starts it on free cards first.
@@ -33,6 +33,15 @@ class StepResult:
         return not (self.lost or self.error or self.outcome.failure)
 
 
+@dataclass(frozen=True)
+class BakeResult:
+    """How a bake has ended. A canary that is neither promoted nor taken back stays as it is."""
+
+    bake: Bake
+    promoted: bool = False
+    way_back: ReplicaStep | None = None
+
+
 class StepRunner(Protocol):
     """What the rollout loop needs from the hosts that carry out its steps."""
 
@@ -40,22 +49,23 @@ class StepRunner(Protocol):
         """Read the state of every replica now."""
 
     def wait(self) -> None:
-        """Block until at least one running step has ended."""
+        """Block until at least one running step or bake has ended."""
 
-    def collect(self) -> Iterable[StepResult]:
-        """Return the steps that have ended since the last call, without blocking."""
+    def collect(self) -> Iterable[StepResult | BakeResult]:
+        """Return the steps and bakes that have ended since the last call, without blocking."""
 
 
 @dataclass
 class RolloutProgress:
-    """The names of the steps in each state, and of the services whose rollout has halted."""
+    """The names of the steps and bakes in each state, and of the services whose rollout has halted."""
 
     running: set[str] = field(default_factory=set)
     done: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
     halted: set[str] = field(default_factory=set)
+    ways_back: dict[str, ReplicaStep] = field(default_factory=dict)  # by service, until its canary begins to leave
 
-    def waiting(self, step: ReplicaStep) -> bool:
+    def waiting(self, step: ReplicaStep | Bake) -> bool:
         """Whether the step has been neither started nor given up."""
         return not any(step.name in names for names in (self.running, self.done, self.failed))
 
@@ -63,21 +73,40 @@ class RolloutProgress:
         """Mark the steps that have not started on these hosts as failed."""
         self.failed |= {step.name for step in plan.steps if step.host in hosts and self.waiting(step)}
 
+    def start(self, work: ReplicaStep | Bake) -> None:
+        self.running.add(work.name)
+        if self.ways_back.pop(work.service, None):
+            self.halted.add(work.service)
+
+    def record_bake(self, result: BakeResult) -> None:
+        self.running.remove(result.bake.name)
+        (self.done if result.promoted else self.failed).add(result.bake.name)
+        if result.way_back:
+            self.ways_back[result.bake.service] = result.way_back
+        elif not result.promoted:
+            self.halted.add(result.bake.service)
+
     def record(self, plan: Plan, result: StepResult) -> None:
         self.running.remove(result.step.name)
         (self.done if result.succeeded else self.failed).add(result.step.name)
         self.halted |= _halted_by(plan, result)
 
 
-def roll_out(plan: Plan, progress: RolloutProgress, runner: StepRunner) -> Iterator[ReplicaStep]:
-    """Yield each step at the moment when the caller must start it, until no step is running and none may start."""
+def roll_out(plan: Plan, progress: RolloutProgress, runner: StepRunner) -> Iterator[ReplicaStep | Bake]:
+    """Yield each step or bake at the moment when the caller must start it, until none is running and none may start."""
     while True:
         for result in runner.collect():
-            progress.record(plan, result)
+            if isinstance(result, BakeResult):
+                progress.record_bake(result)
+            else:
+                progress.record(plan, result)
         # The replicas are read again before every drain, because any of them may have failed in the meantime.
         for step in _next_steps(plan, runner.observe(), progress):
-            progress.running.add(step.name)
+            progress.start(step)
             yield step
+        for bake in _next_bakes(plan, progress):
+            progress.start(bake)
+            yield bake
         if not progress.running:
             return
         runner.wait()
@@ -98,6 +127,8 @@ def startable(
         return []
     running = [step for step in service.steps if step.name in progress.running]
     ready = [step for step in service.steps if progress.waiting(step) and step.after <= progress.done]
+    if way_back := progress.ways_back.get(service.name):
+        ready = [way_back]
     counted, serving = _capacity(replicas, running)
     in_use = {existing.key for existing in replicas if existing.in_use}
     cut_off = {existing.key for existing in replicas if existing.cut_off}
@@ -137,11 +168,21 @@ def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inven
 
 def _next_steps(plan: Plan, observed: Observed, progress: RolloutProgress) -> list[ReplicaStep]:
     progress.give_up_on(plan, plan.hosts_with_steps.difference(observed.surveys))
+    progress.halted |= {name for name, step in progress.ways_back.items() if step.host not in observed.surveys}
     return [
         step
         for service in plan.services
         for step in startable(service, observed.by_service.get(service.name, []), progress)
     ]
+
+
+def _next_bakes(plan: Plan, progress: RolloutProgress) -> Iterator[Bake]:
+    """A bake begins once its canary serves, and no replica that it is compared with is starting or leaving."""
+    for service in plan.services:
+        if (canary := service.canary) and canary.bake and progress.waiting(canary.bake):
+            is_busy = any(step.name in progress.running for step in service.steps)
+            if canary.after <= progress.done and not is_busy and service.name not in progress.halted:
+                yield canary.bake
 
 
 def _halted_by(plan: Plan, result: StepResult) -> set[str]:

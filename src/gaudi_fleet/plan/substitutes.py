@@ -16,7 +16,7 @@ from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, deployed, preflight
+from gaudi_fleet.plan import behind, canaries, deployed, preflight
 from gaudi_fleet.plan.absences import under_way
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import missing_holds
@@ -107,7 +107,8 @@ def missing(fleet: Fleet, observed: Observed) -> dict[str, int]:
     """Return how many substitutes each service still needs, to have what it had and no more than was deployed."""
     found = {}
     for name in _affected(fleet, observed):
-        had = max(len(absence.replicas.get(name, ())) for absence in under_way(observed))
+        extra = {each.replica.name for each in observed.by_service.get(name, ()) if canaries.is_extra(each)}
+        had = max(len({*absence.replicas.get(name, ())} - extra) for absence in under_way(observed))
         found[name] = min(had, fleet.services[name].replicas) - len(_unheld(observed, name))
     return {name: number for name, number in found.items() if number > 0}
 
@@ -128,6 +129,7 @@ def outdated(fleet: Fleet, observed: Observed, host: str) -> list[ReplicaStep]:
         if name not in fleet.services or host not in hosts_of(fleet.services[name], observed.topology):
             return False
         in_use = [running(observed, name), *(each.replica.current for each in _unheld(observed, name))]
+        in_use += (each.replica.current for each in canaries.among(observed.by_service[name]))
         return fleet.services[name].replicas > 0 and any(each and _may_run(existing, each) for each in in_use)
 
     by_a_person = {hold.replica for hold in observed.holds if hold.host == host}
@@ -180,7 +182,8 @@ def _affected(fleet: Fleet, observed: Observed) -> list[str]:
 
 
 def _unheld(observed: Observed, service: str) -> list[ObservedReplica]:
-    return [existing for existing in observed.by_service.get(service, ()) if existing.hold is None]
+    """Return the replicas that count towards a service's size."""
+    return [each for each in observed.by_service.get(service, ()) if each.hold is None and not canaries.is_extra(each)]
 
 
 def _may_run(existing: ObservedReplica, assignment: Assignment | None) -> bool:
@@ -243,8 +246,8 @@ def _readmissions(observed: Observed, service: str) -> list[ReplicaStep]:
     hosts = {each.host for each in _returning(observed, service)}.intersection(observed.surveys)
     return [
         ReplicaStep(StepKind.RESUME, each.host, each.replica, each.replica, repair=True)
-        for each in _unheld(observed, service)
-        if each.host in hosts and not each.serving
+        for each in observed.by_service.get(service, ())
+        if each.host in hosts and each.hold is None and not each.serving
     ]
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.plan import canaries
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.release import release_of
@@ -85,7 +86,7 @@ def rollback_target(service: Service, observed: Observed) -> Target:
     hosts = tuple(
         host for host in observed.topology.gaudi if host in allowed and not _lacks_release(observed, host, good.release)
     )
-    count = sum(existing.host not in observed.held_hosts for existing in replicas)
+    count = sum(existing.host not in observed.held_hosts and not canaries.is_extra(existing) for existing in replicas)
     return Target(replace(service, replicas=count), release, replace(good, modules=(), since=0), hosts, rollback=True)
 
 

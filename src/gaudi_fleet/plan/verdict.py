@@ -9,6 +9,7 @@ from gaudi_fleet.agent.model.traffic import Route
 from gaudi_fleet.agent.paths import BALANCER_UNIT
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import canaries
 from gaudi_fleet.plan.model import Plan, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 
@@ -64,18 +65,30 @@ def ejection(observed: Observed, balancer: str, existing: ObservedReplica) -> Pr
 
 
 def of_run(observed: Observed, plan: Plan) -> list[Problem]:
-    """Return what a deploy or a rollback has left wrong. Under `--limit`, it answers only for replicas that exist."""
+    """Return what a deploy or a rollback has left wrong. In a pause or under `--limit`, no replica need be added."""
     wanted = {name: target.service.replicas for name, target in _targets(plan).items()}
-    if observed.topology.limit is not None:
-        wanted = {name: min(number, len(observed.by_service.get(name, ()))) for name, number in wanted.items()}
+    for name in paused(observed, plan) if observed.topology.limit is None else wanted:
+        wanted[name] = min(wanted[name], len(observed.by_service.get(name, ())))
     return [*unreached(observed), *shortfalls(observed, wanted)]
+
+
+def paused(observed: Observed, plan: Plan) -> dict[str, ObservedReplica]:
+    """Return the canary of each of the plan's services whose rollout waits for `gaudi-fleet promote`."""
+    return {
+        service.name: each
+        for service in plan.services
+        for each in canaries.among(observed.by_service.get(service.name, ()))
+        if service.canary and each.key == service.canary.key and canaries.mark_of(each).paused
+    }
 
 
 def incomplete(observed: Observed, plan: Plan) -> list[str]:
     """Return the services that have fewer replicas than their target asks for, or an unheld one on another release."""
+    excused = paused(observed, plan)
     return [
         name
         for name, target in _targets(plan).items()
+        if name not in excused
         if len(replicas := observed.by_service.get(name, ())) < target.service.replicas
         or any(each.hold is None and each.replica.current.release != target.release.id for each in replicas)
     ]

@@ -33,8 +33,7 @@ def service_lines(fleet: Fleet, observed: Observed, certificate: str | None) -> 
     tls_names = None if certificate is None else certificate_names(certificate)
     for service in fleet.services.values():
         serving = [each for each in observed.by_service.get(service.name, []) if each.serving]
-        labels = f" ({', '.join(sorted({each.replica.current.label for each in serving}))})" if serving else ""
-        count = f"{service.name}: {len(serving)} of {service.replicas} serving{labels}"
+        count = serving_line(service, observed)
         port = fleet.endpoint.port if fleet.endpoint else service.port
         urls = (
             _balancer_urls(service, port, observed, tls_names) if observed.topology.balancers else _engine_urls(serving)
@@ -55,6 +54,12 @@ def service_lines(fleet: Fleet, observed: Observed, certificate: str | None) -> 
         if fleet.endpoint and fleet.models.get(subject.model) != (service.name,):
             subject = replace(subject, model=service.name)
         yield f"  {_curl(urls[0], options, subject)}"
+
+
+def serving_line(service: Service, observed: Observed) -> str:
+    labels = [each.replica.current.label for each in observed.by_service.get(service.name, []) if each.serving]
+    images = f" ({', '.join(sorted(set(labels)))})" if labels else ""
+    return f"{service.name}: {len(labels)} of {service.replicas} serving{images}"
 
 
 def certificate_names(pem: str) -> list[str]:

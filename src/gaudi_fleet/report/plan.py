@@ -9,9 +9,10 @@ from typing import Any
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count, duration
-from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
+from gaudi_fleet.plan.model import CanaryPlan, ReplicaStep, ServicePlan
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.plan.schedule import REPLACES
+from gaudi_fleet.report import canary
 
 
 def lines(proposal: Proposal) -> Iterator[str]:
@@ -22,6 +23,9 @@ def lines(proposal: Proposal) -> Iterator[str]:
         yield f"{service.name:{width}}  {headline(service)}"
         rows = [*(("note", note) for note in service.notes), *service.changes, *service.access]
         rows += [(step.kind.value, _describe_step(step)) for step in service.steps]
+        if service.canary:
+            rows.append(("canary", canary.in_plan(service.canary)))
+            rows += [("later", _describe_step(step)) for step in service.canary.left_out]
         yield from (f"  {topic:6} {text}" for topic, text in rows)
     hosts_by_tasks: dict[tuple[str, ...], list[str]] = {}
     for host, tasks in proposal.tasks.items():
@@ -46,6 +50,8 @@ def headline(service: ServicePlan) -> str:
     """Summarize a service's change: its images, its replicas, and how many keep serving during the rollout."""
     if service.reboots and not service.steps:
         return f"{count(service.reboots, 'replica')} out for reboots, never fewer than {service.lowest} serving"
+    if service.canary and not service.steps:
+        return "paused at its canary" if service.canary.mark.paused else "its canary has yet to bake"
     if not service.steps:
         return "replicas unchanged" if service.access or service.trial else "unchanged"
     if service.target is None:
@@ -62,6 +68,8 @@ def headline(service: ServicePlan) -> str:
         parts.append(f"never fewer than {service.lowest} serving")
     if service.estimate is not None:
         parts.append(f"about {duration(service.estimate)} of starts")
+    if service.canary and service.canary.left_out:
+        parts.append("only as far as the canary")
     old = ", ".join(each for each in service.labels if each != label)
     return f"{f'{old} -> ' if old else ''}{label}   {', '.join(parts)}"
 
@@ -90,16 +98,29 @@ def _service_json(service: ServicePlan) -> dict[str, Any]:
         "estimate_seconds": service.estimate,
         "changes": [{"topic": topic, "text": text} for topic, text in (*service.changes, *service.access)],
         "notes": list(service.notes),
-        "steps": [
-            {
-                "action": step.kind.value,
-                "host": step.host,
-                "stops": step.old.name if step.old and step.kind is not StepKind.RESUME else None,
-                "starts": step.new.name if step.new else None,
-                "modules": list((step.new or step.replica).current.modules),
-                "port": engine_port((step.new or step.replica).slot),
-                "after": sorted(step.after),
-            }
-            for step in service.steps
-        ],
+        "steps": list(map(_step_json, service.steps)),
+        "canary": _canary_json(service.canary) if service.canary else None,
+    }
+
+
+def _canary_json(planned: CanaryPlan) -> dict[str, Any]:
+    return {
+        "host": planned.key.host,
+        "replica": planned.key.name,
+        "share": planned.mark.share,
+        "bake_seconds": planned.bake.seconds if planned.bake else None,
+        "pauses": planned.bake.pauses if planned.bake else planned.mark.paused,
+        "later": list(map(_step_json, planned.left_out)),
+    }
+
+
+def _step_json(step: ReplicaStep) -> dict[str, Any]:
+    return {
+        "action": step.kind.value,
+        "host": step.host,
+        "stops": step.old.name if step.old and step.kind is not StepKind.RESUME else None,
+        "starts": step.new.name if step.new else None,
+        "modules": list((step.new or step.replica).current.modules),
+        "port": engine_port((step.new or step.replica).slot),
+        "after": sorted(step.after),
     }

@@ -42,12 +42,16 @@ def failure(result: StepResult, inventory: str) -> list[Problem]:
 
 def unfinished(service: ServicePlan, observed: Observed, progress: RolloutProgress) -> Iterator[Problem]:
     """Name the replicas that a rollout did not get to, and say why if it was the budget that stopped it."""
-    if not (left := [step for step in service.steps if progress.waiting(step)]):
-        return
-    if service.name not in progress.halted and any(step.after <= progress.done for step in left):
-        yield why_blocked(service, observed.by_service.get(service.name, []), observed.topology.name)
-    names = ", ".join(step.replica.name for step in left)
-    yield Problem(service.name, f"the rollout has stopped, with {count(len(left), 'replica')} untouched: {names}")
+    replicas, inventory = observed.by_service.get(service.name, []), observed.topology.name
+    if way_back := progress.ways_back.get(service.name):
+        yield Problem(
+            way_back.name, "cannot be taken back now", f"later: gaudi-fleet rollback {inventory} {service.name}"
+        )
+    left = [step for step in service.steps if progress.waiting(step)]
+    if service.name not in progress.halted and (way_back or any(step.after <= progress.done for step in left)):
+        yield why_blocked(service, replicas, inventory)
+    if names := ", ".join(step.replica.name for step in left):
+        yield Problem(service.name, f"the rollout has stopped, with {count(len(left), 'replica')} untouched: {names}")
 
 
 def _state_after_failure(step: ReplicaStep, outcome: SwapOutcome) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.proposal import Describer, Proposal
+from gaudi_fleet.report import canary
 
 FORMAT = 1
 MOST_SHOWN, LONGEST_SHOWN = 12, 200  # differences, and characters of each value
@@ -35,6 +36,7 @@ def facts(proposal: Proposal, describers: Sequence[Describer], agent: str, witho
     for service in proposal.plan.services:
         found[f"the release of {service.name}"] = service.target.release.id if service.target else ""
         found[f"the steps of {service.name}"] = "; ".join(map(_step, service.steps))
+        found[f"the canary of {service.name}"] = canary.in_plan(service.canary) if service.canary else ""
         if not without_secrets:
             found[f"the access to {service.name}"] = "; ".join(map(" ".join, service.access))
     work = replace(proposal, balancers=frozenset(), ledgers=frozenset()) if without_secrets else proposal

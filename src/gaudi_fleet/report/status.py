@@ -12,8 +12,9 @@ from gaudi_fleet.agent.model.traffic import Answers, Route
 from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, damage, deployed, verdict
+from gaudi_fleet.plan import behind, canaries, damage, deployed, verdict
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
+from gaudi_fleet.report import canary
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -67,6 +68,7 @@ class FleetStatus:
     lock: Holder | None
     problems: tuple[Problem, ...]
     warnings: tuple[Problem, ...] = ()  # What is wrong on hosts that are held, which does not count as a problem.
+    canaries: tuple[canary.CanaryRow, ...] = ()
 
 
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey, Receipt]) -> FleetStatus:
@@ -79,7 +81,8 @@ def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey,
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
     warnings = tuple(damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys())))
     problems = tuple(_problems(_without_new_roles(observed), services))
-    return FleetStatus(fleet.name, services, rows, observed.holds, holder, problems, warnings)
+    marked = (canary.row(name, each) for name, found in observed.by_service.items() for each in canaries.among(found))
+    return FleetStatus(fleet.name, services, rows, observed.holds, holder, problems, warnings, tuple(marked))
 
 
 def row_note(row: ReplicaRow, age: str) -> str:

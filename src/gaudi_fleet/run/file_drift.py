@@ -5,8 +5,8 @@ from __future__ import annotations
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.file import File
 from gaudi_fleet.agent.queries import file_drift as on_host
-from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import differs
+from gaudi_fleet.plan.proposal import servers_of
 from gaudi_fleet.render import haproxy
 from gaudi_fleet.render.launch import launch_script
 from gaudi_fleet.report.file_drift import FileDrift, compare, world_readable
@@ -35,6 +35,6 @@ def _files_to_rewrite(run: Run, host: str) -> list[File]:
     changes = (proposal.units.get(host), proposal.settings.get(host), proposal.firewalls.get(host))
     files = [file for change in changes if change for file in change.files]
     if host in proposal.balancers:
-        servers = backends(run.fleet, run.observed, proposal.plan.steps)
+        servers = servers_of(run.fleet, run.observed, proposal.plan)
         files += haproxy.configuration(run.fleet, servers, run.secrets.credentials).files
     return [file for file in files if file.path in survey.files and differs(file, survey)]

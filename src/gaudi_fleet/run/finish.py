@@ -1,12 +1,15 @@
-"""Ends a deploy or a rollback, whether it succeeded or not: the last changes to the fleet, and then the summary."""
+"""Ends a deploy, a rollback or a promotion, however it went: the last changes to the fleet, and then the summary."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import verdict
-from gaudi_fleet.report.endpoints import service_lines
+from gaudi_fleet.report import canary
+from gaudi_fleet.report.endpoints import service_lines, serving_line
 from gaudi_fleet.run import balancers, ledger
-from gaudi_fleet.run.state import Run
+from gaudi_fleet.run.state import Run, RunKind
 
 
 def conclude(run: Run) -> None:
@@ -21,12 +24,15 @@ def conclude(run: Run) -> None:
     run.display.say("")
     for host in sorted(run.observed.held_hosts.intersection(run.observed.unreachable)):
         run.display.say(f"note: {host} is held, and does not answer")
-    for line in service_lines(run.fleet, run.observed, run.secrets.credentials.certificate):
+    for line in _summary(run):
         run.display.say(line)
     for warning in run.warnings:
         run.display.say(f"warning: {warning}", "yellow")
     for problem in run.problems:
         run.display.say(str(problem), "red")
+    for service, existing in verdict.paused(run.observed, run.proposal.plan).items():
+        for line in canary.lines(canary.row(service, existing), run.topology.name):
+            run.display.say(line)
     if run.locked:
         run.display.say(_last_line(run), "bold red" if run.problems else "green")
 
@@ -47,6 +53,13 @@ def tidy(run: Run) -> None:
     ledger.write(run, "failed" if run.problems else "done")
 
 
+def _summary(run: Run) -> Iterable[str]:
+    """A promotion knows the fleet only from the ledger, which has too little for a `curl` line."""
+    if run.kind is RunKind.PROMOTE:
+        return [serving_line(each.target.service, run.observed) for each in run.proposal.plan.services if each.target]
+    return service_lines(run.fleet, run.observed, run.secrets.credentials.certificate)
+
+
 def _judge(run: Run) -> None:
     """Fail the run unless clients can reach all that it was to bring about, however well each of its steps went."""
     observed, plan = run.observed, run.proposal.plan
@@ -59,5 +72,7 @@ def _judge(run: Run) -> None:
 def _last_line(run: Run) -> str:
     if run.problems:
         return "FAILED"
-    left = verdict.incomplete(run.observed, run.proposal.plan)
-    return f"Done within --limit. A run without it has more to do for {', '.join(left)}." if left else "Done."
+    if left := verdict.incomplete(run.observed, run.proposal.plan):
+        return f"Done within --limit. A run without it has more to do for {', '.join(left)}."
+    paused = verdict.paused(run.observed, run.proposal.plan)
+    return f"Paused after the canary of {', '.join(paused)}." if paused else "Done."

@@ -5,12 +5,10 @@ A round may be cut off at any moment. All that the next one needs is in the ledg
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent.host import blueprints
 from gaudi_fleet.agent.model.absence import Absence, Hearing, Standing
 from gaudi_fleet.agent.model.applied import Blueprint
 from gaudi_fleet.agent.model.ledger import UNFINISHED
@@ -32,8 +30,6 @@ from gaudi_fleet.run.agent import put_agent
 from gaudi_fleet.run.hold import change_holds, deliver
 from gaudi_fleet.run.replicas import carry_out
 from gaudi_fleet.run.state import Run
-from gaudi_fleet.spec import snapshot
-from gaudi_fleet.spec.model import Service
 
 LISTEN_SECONDS = 2  # How long a balancer waits for the gates of a silent host.
 
@@ -175,12 +171,8 @@ class Round:
         run = self.run
         wanted = (substitutes.running(run.observed, name) for name in substitutes.missing(run.fleet, run.observed))
         for release in {assignment.release for assignment in wanted if assignment}:
-            for host, survey in run.observed.surveys.items():
-                if release in survey.blueprints and release not in self._blueprints:
-                    with contextlib.suppress(FleetError, ValueError):  # Another state host may have a sound copy.
-                        blueprint = run.hosts[host].call(blueprints.read, release)
-                        snapshot.restore(Service, blueprint.service)
-                        self._blueprints[release] = blueprint
+            if release not in self._blueprints and (blueprint := ledger.read_blueprint(run, release)):
+                self._blueprints[release] = blueprint
 
     # These methods change the fleet.
 

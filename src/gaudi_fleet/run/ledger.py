@@ -10,12 +10,15 @@ from functools import partial
 
 from gaudi_fleet.agent.host import blueprints, ledger
 from gaudi_fleet.agent.model.absence import Absence
+from gaudi_fleet.agent.model.applied import Blueprint
 from gaudi_fleet.agent.model.ledger import Entry, Ledger
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan import deployed
 from gaudi_fleet.plan.ledger import deputies, next_ledger, placement
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.run.state import Run, RunKind
+from gaudi_fleet.spec import snapshot
+from gaudi_fleet.spec.model import Service
 
 IN_EFFECT = "a balancer has the configuration", None  # A milestone in `run.completed`.
 
@@ -40,12 +43,22 @@ def write_blueprints(run: Run) -> None:
     run.fail(problem for error in errors.values() for problem in error.problems)
 
 
+def read_blueprint(run: Run, release: str) -> Blueprint | None:
+    """Return a release's blueprint from the first host that has a sound copy."""
+    for host in (host for host, survey in run.observed.surveys.items() if release in survey.blueprints):
+        with contextlib.suppress(FleetError, ValueError):
+            blueprint = run.hosts[host].call(blueprints.read, release)
+            snapshot.restore(Service, blueprint.service)
+            return blueprint
+    return None
+
+
 def note_applied(run: Run) -> bool:
     """Have the next write record what this run has put into effect, and return whether that is news.
 
     A deploy counts from the moment when a balancer has its configuration. One that ends earlier has deployed nothing.
     """
-    if run.kind not in (RunKind.DEPLOY, RunKind.ROLLBACK):
+    if run.kind not in (RunKind.DEPLOY, RunKind.ROLLBACK, RunKind.PROMOTE):
         return False
     if run.proposal.applied and deployed.is_in_effect(run.balancing, run.observed):
         run.completed.add(IN_EFFECT)

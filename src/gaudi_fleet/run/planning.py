@@ -11,13 +11,14 @@ from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import targets
+from gaudi_fleet.plan import promotion, targets
+from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.proposal import propose
 from gaudi_fleet.plan.weights import choice_of
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.remote.hosts import locked_by
 from gaudi_fleet.report.plan import lines
-from gaudi_fleet.run import checkout, saved_plan
+from gaudi_fleet.run import checkout, ledger, saved_plan
 from gaudi_fleet.run.state import Run, RunKind
 from gaudi_fleet.spec.model import Service
 
@@ -43,8 +44,8 @@ def read_fleet(run: Run, wait: bool) -> None:
 
 def make_plan(run: Run) -> None:
     """Set `run.proposal` from the fleet as it was last read."""
-    rollback = run.subject if run.kind is RunKind.ROLLBACK else None
-    unresolved = [] if rollback else _resolve_revisions(run)
+    only = _only_target(run)
+    unresolved = [] if only else _resolve_revisions(run)
     if run.kind is RunKind.PLAN and run.secrets.credentials_unread:  # They are taken to be as they were deployed.
         run.secrets.credentials = replace(run.secrets.credentials, kept=run.observed.ledger.applied)
     run.proposal = propose(
@@ -55,13 +56,25 @@ def make_plan(run: Run) -> None:
         credentials=run.secrets.credentials,
         agent=zipapp.build().name,
         describers=run.describers,
-        rollback=rollback,
+        only=only,
         problems=unresolved,
     )
-    if not rollback:
+    if run.kind is RunKind.PROMOTE:
+        run.proposal = promotion.completed(run.proposal, run.observed, run.subject)
+    if not only:
         plan, older = run.proposal.plan, checkout.notes(run.fleet.path, run.observed.ledger)
         run.proposal = replace(run.proposal, plan=replace(plan, notes=(*plan.notes, *older, *not_compared(run))))
     saved_plan.check(run)
+
+
+def _only_target(run: Run) -> Target | None:
+    """Return the one service's target of a rollback or a promotion, or None for a deploy of the fleet file."""
+    if run.kind is RunKind.ROLLBACK:
+        return targets.rollback_target(run.fleet.services[run.subject], run.observed)
+    if run.kind is not RunKind.PROMOTE:
+        return None
+    leader = promotion.leader(run.fleet, run.observed, run.subject)
+    return promotion.target(run.observed, run.subject, leader, ledger.read_blueprint(run, leader.current.release))
 
 
 def not_compared(run: Run) -> list[str]:

@@ -3,40 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import gevent
 
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.swap import StepKind, SwapOrder
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.plan.model import Bake, ReplicaStep
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
-from gaudi_fleet.plan.schedule import StepResult
+from gaudi_fleet.plan.schedule import BakeResult, StepResult
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render.units import replica_units
 from gaudi_fleet.report import rollout as wording
-from gaudi_fleet.run import references
+from gaudi_fleet.run import canary, references
 from gaudi_fleet.run.state import Run
 
 
 class BackgroundSteps:
-    """The schedule's `StepRunner` for real hosts. Each step is followed by a greenlet, kept in `run.in_flight`."""
+    """The schedule's `StepRunner` for real hosts. Each step and each bake is followed by a greenlet."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._ended: set[str] = set()
 
-    def start(self, step: ReplicaStep) -> None:
+    def start(self, work: ReplicaStep | Bake) -> None:
         run = self._run
-        run.in_flight[gevent.spawn(carry_out, run, step, run.proposal.plan.retires(step))] = step
+        if isinstance(work, Bake):
+            canary.publish(run, self._pending)
+            run.baking[gevent.spawn(canary.watch, run, work)] = work
+        else:
+            run.in_flight[gevent.spawn(carry_out, run, work, run.proposal.plan.retires(work))] = work
 
     def observe(self) -> Observed:
         self._run.refresh()
         return self._run.observed
 
     def wait(self) -> None:
-        gevent.wait(list(self._run.in_flight), count=1)
+        followers: list[gevent.Greenlet[..., Any]] = [*self._run.in_flight, *self._run.baking]
+        gevent.wait(followers, count=1)
 
-    def collect(self) -> list[StepResult]:
+    def collect(self) -> list[StepResult | BakeResult]:
+        run, steps = self._run, self._collect_steps()
+        self._ended |= {result.step.name for result in steps}
+        bakes = [canary.conclude(run, run.baking.pop(each), each.get()) for each in list(run.baking) if each.ready()]
+        if bakes or any(map(canary.is_gone, steps)):
+            canary.publish(run, self._pending)
+        return [*steps, *bakes]
+
+    @property
+    def _pending(self) -> list[ReplicaStep]:
+        run = self._run
+        return [
+            step for step in run.proposal.plan.steps if step.name not in self._ended and step.host not in run.failed
+        ]
+
+    def _collect_steps(self) -> list[StepResult]:
         results = []
         for follower in [each for each in self._run.in_flight if each.ready()]:
             del self._run.in_flight[follower]

@@ -11,10 +11,19 @@ from pathlib import Path
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import front_door, packs, recipes, versions, yaml_reader
-from gaudi_fleet.spec.fleet_file import EngineEntry, FleetFile, ImageEntry, KeyEntry, SecretEntry, ServiceEntry
+from gaudi_fleet.spec.fleet_file import (
+    CanaryEntry,
+    EngineEntry,
+    FleetFile,
+    ImageEntry,
+    KeyEntry,
+    SecretEntry,
+    ServiceEntry,
+)
 from gaudi_fleet.spec.launch import Engine, resolve
 from gaudi_fleet.spec.locations import Location, Report, display_path, quoted
 from gaudi_fleet.spec.model import (
+    Canary,
     Downloads,
     Endpoint,
     Fleet,
@@ -153,6 +162,7 @@ class _Reader:
             max_queued=entry.max_queued,
             standby=entry.standby,
             stall_restart=step if allows_longer else None,
+            canary=_canary(entry.canary) if entry.canary else None,
         )
 
     def engine(self, entry: EngineEntry, location: Location) -> tuple[Engine, Verified] | None:
@@ -211,6 +221,13 @@ class _Reader:
 def _is_given(location: Location) -> bool:
     """Whether a key is in the file and is not empty, whether or not its value is valid."""
     return bool(location.node.value) and not isinstance(location.node.value, yaml_reader.Null)
+
+
+def _canary(entry: CanaryEntry) -> Canary:
+    """A canary that a person promotes bakes only if the file says for how long."""
+    pauses = entry.promote == "manual"
+    by_default = 0 if pauses else Canary.bake
+    return Canary(by_default if entry.bake is None else entry.bake, entry.share, pauses)
 
 
 def _max_unavailable(typed: str, replicas: int) -> int:

@@ -17,6 +17,7 @@ from gaudi_fleet.spec.image_names import check_image_name
 from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.model import COOKBOOK, Downloads, Provision, Service, Weights
 from gaudi_fleet.spec.scalars import (
+    SECONDS,
     Duration,
     Env,
     FixId,
@@ -27,6 +28,7 @@ from gaudi_fleet.spec.scalars import (
     Version,
     json_types,
     matching,
+    seconds_in,
     text,
     whole_number,
 )
@@ -127,6 +129,20 @@ def _file_pattern(pattern: str) -> str:
     return f"{pattern}*" if pattern.endswith("/") else pattern
 
 
+def _bake(value: Any) -> float:
+    if (seconds := seconds_in(text(value))) > SECONDS["d"]:
+        raise InvalidValue(f"{quoted(value)} is more than a day", "to wait for longer, write `promote: manual`")
+    return seconds
+
+
+def _share(value: Any) -> float:
+    # A bare number is refused, since 0.5 could be half of the conversations, or one in 200.
+    match = re.fullmatch(r"([0-9]{0,3}(?:\.[0-9]{1,2})?) ?%", text(value).strip())
+    if not (match and 0 < float(match[1] or 0) < 100):
+        raise InvalidValue(f"{quoted(value)} is not a percentage from 0.01% to 99.99%", "write it like 5% or 0.5%")
+    return float(match[1])
+
+
 def _hosts(value: Any) -> str | tuple[str, ...]:
     if not value or isinstance(value, dict):
         raise InvalidValue("must be an inventory group or a list of host names", "remove the key to use every host")
@@ -204,6 +220,20 @@ class FixesEntry(Section):
     skip: tuple[FixId, ...] = ()
 
 
+class CanaryEntry(Section):
+    """A new release serves on one replica first, and is compared with the old replicas."""
+
+    bake: Annotated[float, PlainValidator(_bake), json_types("string", "number")] | None = Field(
+        default=None, description="For how long they are compared. By default 10m, or not at all if `promote: manual`."
+    )
+    share: Annotated[float, PlainValidator(_share), json_types("string")] | None = Field(
+        default=None, description="The canary's part of the conversations, such as 5%. By default, an equal one."
+    )
+    promote: Literal["auto", "manual"] = Field(
+        default="auto", description="With manual, the rollout pauses after the canary, until `gaudi-fleet promote`."
+    )
+
+
 class Overrides(Section):
     """What a service changes in its recipe."""
 
@@ -260,6 +290,7 @@ class ServiceEntry(EngineEntry):
         default="1", description="Replicas that a rollout may have out at once: a count or a percentage."
     )
     allow_downtime: Switch = False
+    canary: CanaryEntry | None = None
     start_timeout: Duration = Service.start_timeout
     drain_timeout: Duration = Service.drain_timeout
 

@@ -89,6 +89,15 @@ class PinnedReference:
 
 
 @dataclass(frozen=True)
+class Canary:
+    """How a new release meets real traffic on one replica, before the others get it."""
+
+    bake: float = 600  # in seconds; 0 for no bake
+    share: float | None = None  # its percentage of the conversations; None for an equal part
+    pauses: bool = False  # `promote: manual`
+
+
+@dataclass(frozen=True)
 class Service:
     name: str
     where: str  # file and line, for messages
@@ -112,6 +121,7 @@ class Service:
     max_queued: int | None = None  # how many requests may wait for each replica; None means any number
     standby: int = 0  # how many hosts with no replica have its image and weights
     stall_restart: float | None = None  # in place of the fleet's timer, where its recipe allows a longer step
+    canary: Canary | None = None
 
     @property
     def routes_by_prefix(self) -> bool:

@@ -23,6 +23,8 @@ class Applied:
     private: Mapping[str, str]  # The hash of each balancer's file that is made from secrets, by path.
     # What each service runs. After a rollback or an unfinished rollout, that is not what `fleet` names.
     running: Mapping[str, Assignment] = field(default_factory=dict)
+    # The `replicas` and `hosts` that each service with a `canary` asked for. A pause keeps them out of `fleet`.
+    asked: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

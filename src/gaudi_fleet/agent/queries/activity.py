@@ -1,13 +1,14 @@
-"""What `gaudi-fleet top` reads from a Gaudi host, again and again."""
+"""What `gaudi-fleet top` and a canary's bake read from a Gaudi host, again and again."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from .. import paths
 from ..host import cards
 from ..host.replica_files import ReplicaFiles
-from ..model.activity import HostActivity, ReplicaActivity
+from ..model.activity import HostActivity, Latency, ReplicaActivity
 from ..model.replica import Status
 from ..probes import activity
 from ..rpc.calls import query
@@ -20,6 +21,14 @@ def read() -> HostActivity:
     with ThreadPoolExecutor(paths.SLOTS + 1) as pool:
         sensors = pool.submit(cards.sensors)
         return HostActivity(tuple(pool.map(_of_replica, replicas.read())), sensors.result())
+
+
+@query
+def each_token(slots: Mapping[str, int]) -> Mapping[str, Latency]:
+    """Return the time between tokens that each of these replicas' engines has counted, if it answers."""
+    with ThreadPoolExecutor(paths.SLOTS) as pool:
+        readings = zip(slots, pool.map(activity.read, slots.values()), strict=True)
+        return {name: found.each_token for name, found in readings if found}
 
 
 def _of_replica(status: Status) -> ReplicaActivity:

@@ -9,11 +9,10 @@ from dataclasses import replace
 import click
 
 from gaudi_fleet.agent import codec
-from gaudi_fleet.cli.connect import inventory_argument, json_option, read_inventory
+from gaudi_fleet.cli.connect import inventory_argument, json_option, lookout_for
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.remote import pyinfra_setup
-from gaudi_fleet.remote.lookout import WAIT_SECONDS, Checkout, Lookout
+from gaudi_fleet.remote.lookout import WAIT_SECONDS, Lookout
 from gaudi_fleet.report.heal import HealReport, heal_report, lines
 from gaudi_fleet.report.status import fleet_status
 from gaudi_fleet.roles.sequence import ROLES, STEPS
@@ -39,8 +38,7 @@ LONGEST_PAUSE = 10  # between two rounds of --watch, in seconds
 )
 @click.option("--watch", is_flag=True, help="Go on until stopped, and report each change.")
 @json_option
-@click.pass_context
-def command(context: click.Context, inventory: str, after: str, watch: bool, as_json: bool) -> None:
+def command(inventory: str, after: str, watch: bool, as_json: bool) -> None:
     """Hold a lost host, make up for its replicas, and let it back when it returns. For cron or a timer.
 
     It works on what was deployed, never on an edit that waits. Exits 1 unless all of that is serving.
@@ -49,8 +47,7 @@ def command(context: click.Context, inventory: str, after: str, watch: bool, as_
         seconds = seconds_in(after)
     except InvalidValue as wrong:
         raise InputError(Problem("--after", *wrong.args)) from None
-    context.meta[pyinfra_setup.FLEET_OPTIONAL] = True
-    lookout, shown = Lookout(inventory, lambda: _read_checkout(inventory)), None
+    lookout, shown = lookout_for(inventory), None
     while True:
         report, next_round = _heal(lookout, seconds, Display(stderr=as_json))
         if report.changes or report != shown:
@@ -59,12 +56,6 @@ def command(context: click.Context, inventory: str, after: str, watch: bool, as_
             sys.exit(1 if report.problems else 0)
         shown = replace(report, changes=())
         time.sleep(max(next_round - time.time(), 0.5))
-
-
-def _read_checkout(inventory: str) -> Checkout:
-    pyinfra_setup.current = None
-    read = read_inventory(inventory)
-    return Checkout(read, pyinfra_setup.current.fleet if pyinfra_setup.current else None)
 
 
 def _heal(lookout: Lookout, after: float, display: Display) -> tuple[HealReport, float]:

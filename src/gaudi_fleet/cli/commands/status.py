@@ -12,6 +12,7 @@ from gaudi_fleet.agent.text import duration, moment
 from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.remote.hosts import STATUS_WAIT_SECONDS
+from gaudi_fleet.report import canary
 from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row_note
 
 
@@ -33,11 +34,11 @@ def command(inventory: str, wait: int, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        _show(found, hosts.topology.balancers)
+        _show(found, hosts.topology.balancers, inventory)
     sys.exit(1 if found.problems else 0)
 
 
-def _show(found: FleetStatus, balancers: Sequence[str]) -> None:
+def _show(found: FleetStatus, balancers: Sequence[str], inventory: str) -> None:
     if found.replicas:
         heading = (
             "REPLICA",
@@ -55,6 +56,8 @@ def _show(found: FleetStatus, balancers: Sequence[str]) -> None:
         click.echo()
     for name, tally in found.services.items():
         click.echo(f"{name}: {tally.serving} of {tally.wanted} serving{f', {tally.held} held' if tally.held else ''}")
+    for each in found.canaries:
+        click.echo("\n".join(canary.lines(each, inventory, bool(found.lock and found.lock.command == "deploy"))))
     for hold in found.holds:
         click.echo(f"{hold.replica or hold.host} is held by {hold.owner} since {moment(hold.since)}: {hold.reason}")
     if found.lock:

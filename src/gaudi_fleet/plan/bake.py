@@ -1,0 +1,209 @@
+"""Judges a canary against the old replicas, from readings that are taken of both at the same moments.
+
+A canary is worse only by a margin that matters, and beyond what chance explains. Its errors are judged at every
+reading, so that a bad one leaves early. Its speed is judged once, since one heavy conversation can slow any replica for
+minutes.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gaudi_fleet.agent.model.activity import Latency
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.traffic import Answers, Route
+from gaudi_fleet.agent.text import count
+from gaudi_fleet.plan import canaries, odds
+from gaudi_fleet.plan.model import Bake
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
+
+MARGIN = 1.25  # Up to this many times the old replicas' errors, or their time for each token, is no worse.
+ERROR_ALLOWANCE = 0.01  # This share of requests may fail on top of that.
+# The chances below which a difference is believed. Errors are tested again and again, and so need the smallest.
+CERTAIN, CLEAR, SUSPICIOUS = 1e-4, 1e-3, 1e-2
+MUST_NOTICE = 0.2  # There was enough traffic if it rules out that the canary fails this share of further requests.
+MOST_BAKES = 3  # A bake that ends in doubt goes on, up to this many times its length.
+STRETCHES = 40  # Tokens are far from independent, so speed is compared once in each of this many parts of the bake.
+LIKE_LOAD = 0.8  # A busier engine is slower, so it is compared only with those that made this share of its tokens.
+
+
+class Verdict(enum.Enum):
+    NO_WORSE = "no worse"  # as far as the traffic shows
+    WORSE = "worse"
+    IN_DOUBT = "in doubt"  # It looks worse, but chance could explain that.
+    CUT_SHORT = "cut short"  # The canary has left traffic for a cause that is not its release.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How a bake has ended."""
+
+    verdict: Verdict
+    text: str
+    gaps: tuple[str, ...] = ()  # what could not be judged, and why
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Requests that failed, among all that have ended. A 4xx is neither: only an ejector's audit shows whose it is."""
+
+    failed: int = 0
+    requests: int = 0
+
+    @classmethod
+    def of(cls, answers: Answers) -> Errors:
+        failed = answers.status_5xx + answers.broken
+        return cls(failed, failed + answers.good)
+
+    @property
+    def share(self) -> float:
+        return self.failed / (self.requests or 1)
+
+
+def judge_errors(own: Errors, old: Errors) -> Verdict:
+    if own.share <= MARGIN * old.share + ERROR_ALLOWANCE:
+        return Verdict.NO_WORSE
+    chance = odds.so_uneven(own.failed, own.requests, old.failed, old.requests)
+    if chance <= CERTAIN:
+        return Verdict.WORSE
+    return Verdict.IN_DOUBT if chance <= SUSPICIOUS or not is_enough(own, old) else Verdict.NO_WORSE
+
+
+def is_enough(own: Errors, old: Errors) -> bool:
+    """Whether a canary that fails `MUST_NOTICE` of the requests which the old replicas answer would have shown more."""
+    return odds.at_most(own.failed, own.requests, old.share + MUST_NOTICE * (1 - old.share)) <= CLEAR
+
+
+def is_slower(stretches: Sequence[tuple[Latency, Sequence[Latency]]]) -> bool | None:
+    """Say whether the canary is clearly slower, given its tokens and each old replica's in each stretch of time.
+
+    It must be so over the whole bake, and by a sign test over the stretches of like load. None means that those are too
+    few for any result to be clear.
+    """
+    pairs = [(own, _total(each for each in old if each.count >= LIKE_LOAD * own.count)) for own, old in stretches]
+    slower = [_exceeds(own, old) for own, old in pairs if own.count and old.count]
+    if odds.at_most(0, len(slower), 0.5) > CLEAR:
+        return None
+    return _exceeds(*_totals(stretches)) and odds.at_most(slower.count(False), len(slower), 0.5) <= CLEAR
+
+
+class Evidence:
+    """Sums what the balancers and the engines have counted from one reading to the next."""
+
+    def __init__(self, bake: Bake) -> None:
+        self._bake = bake
+        self._own = self._old = Answers()
+        self._tokens: defaultdict[int, dict[ReplicaKey, Latency]] = defaultdict(dict)  # by stretch
+        self._last_answers: Mapping[tuple[str, ReplicaKey], Answers] = {}  # by balancer too
+        self._last_tokens: Mapping[ReplicaKey, Latency] = {}
+        self._restarts: dict[ReplicaKey, int] = {}  # at the first reading
+
+    def judge(self, elapsed: float, observed: Observed, tokens: Mapping[ReplicaKey, Latency]) -> Finding | None:
+        """Take in a reading, with each serving engine's count of tokens. Return None while the bake must go on."""
+        replicas = observed.by_service.get(self._bake.service, ())
+        canary = next((each for each in replicas if each.key == self._bake.canary), None)
+        if canary is None or canary.host not in observed.surveys:
+            return Finding(Verdict.CUT_SHORT, "it can no longer be read")
+        old = canaries.old_replicas(replicas)
+        self._add_answers(observed, (canary, *old))
+        self._add_tokens(elapsed, {each.key: tokens[each.key] for each in (canary, *old) if each.key in tokens})
+
+        verdict = judge_errors(Errors.of(self._own), Errors.of(self._old))
+        if fault := self._fault(observed, canary, old):
+            return Finding(Verdict.WORSE, f"{fault}; {self.figures}")
+        if verdict is Verdict.WORSE:
+            return Finding(verdict, self.figures)
+        if elapsed < self._bake.seconds * (MOST_BAKES if verdict is Verdict.IN_DOUBT else 1):
+            return None
+        if not canary.serving:
+            return Finding(Verdict.CUT_SHORT, f"it is {canary.condition}")
+        if slower := is_slower(self._stretches):
+            return Finding(Verdict.WORSE, f"it is slower; {self.figures}")
+        return Finding(verdict, self.figures, tuple(self._gaps(observed, canary, speed_is_known=slower is not None)))
+
+    @property
+    def figures(self) -> str:
+        own, old = Errors.of(self._own), Errors.of(self._old)
+        text = f"it failed {own.failed} of {count(own.requests, 'request')}, "
+        text += f"and the old replicas {old.failed} of {old.requests}"
+        tokens = _totals(self._stretches)
+        if all(each.count for each in tokens):
+            its, theirs = (1000 * each.seconds / each.count for each in tokens)
+            text += f"; it took {its:.1f} ms for each token, and they {theirs:.1f}"
+        return text
+
+    @property
+    def _stretches(self) -> list[tuple[Latency, list[Latency]]]:
+        canary = self._bake.canary
+        return [
+            (stretch.get(canary, Latency()), [each for key, each in stretch.items() if key != canary])
+            for stretch in self._tokens.values()
+        ]
+
+    def _add_answers(self, observed: Observed, replicas: Sequence[ObservedReplica]) -> None:
+        now = {
+            (host, each.key): balancer.answers[each.server]
+            for host, balancer in observed.running_balancers.items()
+            for each in replicas
+            if each.server in balancer.answers
+        }
+        for (host, key), answers in now.items():
+            new = answers.since(self._last_answers.get((host, key), answers))
+            if key == self._bake.canary:
+                self._own += new
+            else:
+                self._old += new
+        self._last_answers = {**self._last_answers, **now}
+
+    def _add_tokens(self, elapsed: float, now: Mapping[ReplicaKey, Latency]) -> None:
+        index = int(STRETCHES * elapsed / self._bake.seconds)
+        for key, latency in now.items() if index < STRETCHES else ():
+            before = self._last_tokens.get(key, latency)
+            if latency.count > before.count:  # An engine that has started again counts from zero.
+                new = Latency(latency.seconds - before.seconds, latency.count - before.count)
+                self._tokens[index][key] = _total((self._tokens[index].get(key, Latency()), new))
+        self._last_tokens = now
+
+    def _fault(self, observed: Observed, canary: ObservedReplica, old: Sequence[ObservedReplica]) -> str:
+        """Say what has taken the canary out of traffic, if that speaks against it. It then has no more errors."""
+        for host, route in canary.routes.items():
+            if route is Route.EJECTED:
+                reason = observed.routing_balancers[host].ejected.get(canary.server)
+                return f"{host} has ejected it" + (f" ({reason})" if reason else "")
+        own, *others = map(self._breakdown, (canary, *old))
+        return "" if others and 2 * sum(map(bool, others)) >= len(others) else own
+
+    def _breakdown(self, existing: ObservedReplica) -> str:
+        status = existing.status
+        if status.restarts > self._restarts.setdefault(existing.key, status.restarts):
+            return f"its engine exited ({status.cause or 'see its log'})"
+        if status.phase in (Phase.FAILED, Phase.STALLED):
+            return f"its gate has closed ({' '.join(status.detail.split()) or status.phase.value})"
+        return ""
+
+    def _gaps(self, observed: Observed, canary: ObservedReplica, speed_is_known: bool) -> Iterable[str]:
+        own, old = Errors.of(self._own), Errors.of(self._old)
+        if not observed.running_balancers:
+            yield "no balancer of ours counts its errors"
+        elif not is_enough(own, old):
+            yield "too little traffic to judge its errors"
+        if not speed_is_known and canary.replica.current.suite.subject.generates:
+            busy = sum(bool(its.count) for its, _ in self._stretches) > STRETCHES / 2
+            lack = "no old replica was as busy, so there is no way" if busy else "too few tokens"
+            yield f"{lack} to judge its time for each token"
+
+
+def _total(latencies: Iterable[Latency]) -> Latency:
+    found = list(latencies)
+    return Latency(sum(each.seconds for each in found), sum(each.count for each in found))
+
+
+def _totals(stretches: Sequence[tuple[Latency, Sequence[Latency]]]) -> tuple[Latency, Latency]:
+    return _total(own for own, _ in stretches), _total(each for _, old in stretches for each in old)
+
+
+def _exceeds(own: Latency, old: Latency) -> bool:
+    return own.seconds * old.count > MARGIN * old.seconds * own.count

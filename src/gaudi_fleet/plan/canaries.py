@@ -1,0 +1,85 @@
+"""Reads from a service's replicas how its canary stands, and finds the step that takes a canary back.
+
+A canary's own record has a mark until it is promoted. That is all the state there is, so any run on any machine knows
+of a bake or a pause, and the ledger's copy of the record stands in while the canary's host is away.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from gaudi_fleet.agent.model.replica import CanaryMark, Replica
+from gaudi_fleet.agent.model.swap import StepKind
+from gaudi_fleet.plan.model import ReplicaStep
+from gaudi_fleet.plan.observed import Observed, ObservedReplica
+
+
+def old_replicas(replicas: Iterable[ObservedReplica]) -> list[ObservedReplica]:
+    """Return the replicas that have passed their probes, and are no canary."""
+    return [each for each in replicas if each.replica.current.since and not each.replica.current.canary]
+
+
+def is_promoted(release: str, replicas: Iterable[ObservedReplica]) -> bool:
+    """Whether a release has got beyond its canary, or never had one."""
+    return any(each.replica.current.release == release for each in old_replicas(replicas))
+
+
+def among(replicas: Sequence[ObservedReplica]) -> list[ObservedReplica]:
+    """Return the canaries, newest first. A mark is void once the others have gone on without it, as during a hold."""
+    if not (marked := [each for each in replicas if each.replica.current.canary]):
+        return []
+    latest = max(map(_age_rank, old_replicas(replicas)), default=0)
+    found = (e for e in marked if _age_rank(e) >= latest and not is_promoted(e.replica.current.release, replicas))
+    return sorted(found, key=_age_rank, reverse=True)
+
+
+def mark_of(existing: ObservedReplica) -> CanaryMark:
+    mark = existing.replica.current.canary
+    assert mark is not None
+    return mark
+
+
+def is_extra(existing: ObservedReplica) -> bool:
+    """Whether a replica is a canary that has replaced none, and so does not count towards its service's size."""
+    return bool((mark := existing.replica.current.canary) and mark.added)
+
+
+def with_mark(replica: Replica, mark: CanaryMark | None) -> Replica:
+    return replace(replica, current=replace(replica.current, canary=mark))
+
+
+def with_marks_of(records: Mapping[str, Sequence[Replica]], observed: Observed) -> Observed:
+    """Return the fleet with the marks that these records have, by host. Balancers' shares follow from the marks."""
+    for host, written in records.items():
+        marks, survey = {each.name: each.current.canary for each in written}, observed.surveys[host]
+        statuses = tuple(
+            replace(each, replica=with_mark(each.replica, marks.get(each.replica.name, each.replica.current.canary)))
+            for each in survey.replicas
+        )
+        if statuses != survey.replicas:
+            observed = observed.with_survey(host, replace(survey, replicas=statuses))
+    return observed
+
+
+def way_back(canary: ObservedReplica, observed: Observed, planned: Iterable[ReplicaStep]) -> ReplicaStep:
+    """Return the step that puts the old release in a canary's place. If it cannot run there, the canary just goes."""
+    host, replica, previous = canary.host, canary.replica, canary.replica.previous
+    removal = ReplicaStep(StepKind.REMOVE, host, replica, None)
+    if is_extra(canary) or previous is None or previous.release not in observed.surveys[host].releases:
+        return removal
+    if len(previous.modules) == len(replica.current.modules):
+        previous = replace(previous, modules=replica.current.modules)
+    neighbours = [each.replica for each in observed.replicas if each.host == host and each.key != canary.key]
+    neighbours += [step.new for step in planned if step.new and step.host == host and step.service != replica.service]
+    if any(set(previous.modules).intersection(each.current.modules) for each in neighbours):
+        return removal
+    # It becomes like its siblings again, so that a rollback never leads to the canary's release.
+    siblings = (each.replica for each in observed.by_service[replica.service])
+    before = next((each.previous for each in siblings if each.current.release == previous.release), None)
+    return ReplicaStep(StepKind.SWAP, host, replica, replace(replica, current=previous, previous=before))
+
+
+def _age_rank(existing: ObservedReplica) -> float:
+    """When it passed its probes. One that has not yet is the newest of all."""
+    return existing.replica.current.since or float("inf")

@@ -1,0 +1,89 @@
+"""What the plan, a run and `status` say of a canary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gaudi_fleet.agent.text import duration
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import canaries
+from gaudi_fleet.plan.bake import Finding, Verdict
+from gaudi_fleet.plan.model import Bake, CanaryPlan
+from gaudi_fleet.plan.observed import ObservedReplica
+
+
+@dataclass(frozen=True)
+class CanaryRow:
+    """A canary that has not been promoted. The fields are the keys of `canaries` in `status --json`."""
+
+    service: str
+    replica: str
+    host: str
+    image: str
+    release: str
+    state: str  # paused or baking
+    share: float | None  # Its percentage of the conversations, or None for an equal part.
+    finding: str  # What its bake has shown.
+
+
+def row(service: str, existing: ObservedReplica) -> CanaryRow:
+    current, mark = existing.replica.current, canaries.mark_of(existing)
+    state = "paused" if mark.paused else "baking"
+    return CanaryRow(
+        service, existing.replica.name, existing.host, current.label, current.release, state, mark.share, mark.finding
+    )
+
+
+def lines(canary: CanaryRow, inventory: str, is_deploying: bool = False) -> Iterator[str]:
+    """Say how a canary stands, and what comes next."""
+    who = f"{canary.replica} on {canary.host}, which has {canary.image} and {_share(canary.share)}"
+    if canary.state == "paused":
+        yield f"{canary.service} is paused at its canary, {who}"
+        if canary.finding:
+            yield f"  it {canary.finding}"
+        yield f"  to go on: gaudi-fleet promote {inventory} {canary.service}"
+    elif is_deploying:
+        yield f"{canary.service} is baking its canary, {who}"
+        return
+    else:
+        yield f"{canary.service} has a canary whose bake was cut short, {who}"
+        yield f"  to bake it again: pyinfra {inventory} deploy.py"
+    yield f"  to take it back: gaudi-fleet rollback {inventory} {canary.service}"
+
+
+def in_plan(planned: CanaryPlan) -> str:
+    bake, pause = planned.bake, "the rollout is paused until `gaudi-fleet promote`"
+    if bake is None:
+        then = pause if planned.mark.paused else "its bake waits for a run that may change its host"
+    else:
+        then = f"it bakes for {duration(bake.seconds)}, and is taken back if it is clearly worse"
+        then += f"; otherwise {pause}" if bake.pauses else ""
+    return f"{planned.key} gets {_share(planned.mark.share)}; {then}"
+
+
+def summary(finding: Finding) -> str:
+    """Return a finding as the rest of a sentence about the canary."""
+    verdict = {
+        Verdict.NO_WORSE: "has baked, and was not seen to be worse",
+        Verdict.WORSE: "is clearly worse than the old replicas",
+        Verdict.IN_DOUBT: "looks worse than the old replicas, but there was too little traffic to be sure",
+        Verdict.CUT_SHORT: "has not finished its bake",
+    }[finding.verdict]
+    return f"{verdict}: {finding.text}"
+
+
+def problems(bake: Bake, finding: Finding, inventory: str) -> Iterator[Problem]:
+    """Yield the problem of a bake that keeps the run from doing what the fleet file asks for."""
+    where, what = str(bake.canary), f"the canary {summary(finding)}"
+    if finding.verdict is Verdict.WORSE:
+        logs = f"gaudi-fleet logs {inventory} {bake.canary.name} --previous"
+        yield Problem(where, f"FAILED {what}", f"it is taken back; next: {logs}")
+    elif finding.verdict is Verdict.CUT_SHORT:
+        yield Problem(where, what, f"deploy again, or take it back: gaudi-fleet rollback {inventory} {bake.service}")
+    elif finding.verdict is Verdict.IN_DOUBT and not bake.pauses:
+        yield Problem(where, what, "the rollout is paused, for a person to decide")
+
+
+def _share(share: float | None) -> str:
+    return f"{f'{share:g}%' if share else 'an equal share'} of the conversations"

@@ -1,0 +1,103 @@
+"""Watches a canary while it bakes, and acts on what that has shown."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import gevent
+
+from gaudi_fleet.agent.host import systemd
+from gaudi_fleet.agent.model.activity import Latency
+from gaudi_fleet.agent.model.job import JobState
+from gaudi_fleet.agent.model.ledger import UNFINISHED
+from gaudi_fleet.agent.model.replica import CanaryMark
+from gaudi_fleet.agent.queries import activity
+from gaudi_fleet.agent.text import duration
+from gaudi_fleet.errors import FleetError
+from gaudi_fleet.plan import canaries
+from gaudi_fleet.plan.bake import STRETCHES, Evidence, Finding, Verdict
+from gaudi_fleet.plan.model import Bake, ReplicaStep
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
+from gaudi_fleet.plan.schedule import BakeResult, StepResult
+from gaudi_fleet.remote import zipapp
+from gaudi_fleet.report import canary as wording
+from gaudi_fleet.run import balancers, ledger
+from gaudi_fleet.run.state import Run
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 5  # between two readings, in seconds
+
+
+def watch(run: Run, bake: Bake) -> Finding:
+    """Read the balancers' and the engines' counters until they give a finding. Nothing is changed."""
+    if not bake.seconds:
+        return Finding(Verdict.NO_WORSE, "it had no bake")
+    evidence, observed, began = Evidence(bake), run.observed, time.monotonic()
+    pause = min(max(bake.seconds / STRETCHES, SHORTEST_PAUSE), LONGEST_PAUSE)
+    with run.display.progress(*bake.canary) as show:
+        while True:
+            observed = run.hosts.refresh(observed)
+            tokens = _read_tokens(run, observed, bake.service)
+            if finding := evidence.judge(elapsed := time.monotonic() - began, observed, tokens):
+                return finding
+            phase = f"baking for {duration(bake.seconds)}" if elapsed < bake.seconds else "baking longer, in doubt"
+            show(JobState(bake.name, phase, evidence.figures))
+            gevent.sleep(pause - elapsed % pause)
+
+
+def conclude(run: Run, bake: Bake, finding: Finding) -> BakeResult:
+    """Report a finding, and promote the canary, pause it, or say how it goes back."""
+    run.refresh()
+    canary = next((each for each in run.observed.replicas if each.key == bake.canary), None)
+    if canary is None or canary.host not in run.observed.surveys:
+        finding = Finding(Verdict.CUT_SHORT, "it can no longer be read")
+    run.changes.append(f"{bake.service}: its canary {bake.canary.name} {wording.summary(finding)}")
+    run.fail(wording.problems(bake, finding, run.topology.name))
+    if canary is None or finding.verdict is Verdict.CUT_SHORT:
+        return BakeResult(bake)
+    if finding.verdict is Verdict.WORSE:
+        return BakeResult(bake, way_back=canaries.way_back(canary, run.observed, run.proposal.plan.steps))
+
+    is_good = finding.verdict is Verdict.NO_WORSE
+    run.display.say(f"{bake.canary}  {wording.summary(finding)}", "green" if is_good else "yellow")
+    for gap in finding.gaps:
+        run.warn(f"{bake.canary}: {gap}")
+    promotes = is_good and not bake.pauses
+    paused = replace(
+        canaries.mark_of(canary), paused=True, finding="; ".join((wording.summary(finding), *finding.gaps))
+    )
+    try:
+        _mark(run, canary, None if promotes else paused)
+    except FleetError as error:
+        run.fail(error.problems, canary.host)
+        return BakeResult(bake)
+    return BakeResult(bake, promoted=promotes)
+
+
+def is_gone(result: StepResult) -> bool:
+    """Whether a step has ended a canary, or failed to start one. An old replica in its place needs its traffic back."""
+    loser = result.step.old if result.succeeded else result.step.new
+    return bool(loser and loser.current.canary)
+
+
+def publish(run: Run, pending: Sequence[ReplicaStep]) -> None:
+    """Tell the balancers and the ledger how the canaries stand. The controller may not live to the end of the run."""
+    run.refresh()
+    balancers.configure(run, pending)
+    ledger.note_applied(run)
+    ledger.write(run, UNFINISHED, pending)
+
+
+def _mark(run: Run, canary: ObservedReplica, mark: CanaryMark | None) -> None:
+    run.hosts[canary.host].call(systemd.converge, zipapp.build().name, (), (canaries.with_mark(canary.replica, mark),))
+
+
+def _read_tokens(run: Run, observed: Observed, service: str) -> Mapping[ReplicaKey, Latency]:
+    """Read the engines whose gates are open, so that no probes of a start are counted."""
+    slots: dict[str, dict[str, int]] = {}
+    for each in observed.by_service.get(service, ()):
+        if each.gate_open:
+            slots.setdefault(each.host, {})[each.replica.name] = each.replica.slot
+    found, _ = run.hosts.each(slots, lambda host: run.hosts[host].call(activity.each_token, slots[host]))
+    return {ReplicaKey(host, name): latency for host, engines in found.items() for name, latency in engines.items()}

@@ -1,0 +1,145 @@
+"""How a canary is judged: the exact tests, the rules for errors and speed, and how often they are wrong."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from gaudi_fleet.agent.model.activity import Latency
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.agent.model.traffic import Answers
+from gaudi_fleet.plan import odds
+from gaudi_fleet.plan.bake import Errors, Verdict, is_enough, is_slower, judge_errors
+from support.baking import SECONDS, Engine, Oven
+
+LITTLE = "too little traffic to judge its errors"
+
+
+def test_the_exact_tests_give_the_textbook_figures():
+    assert odds.so_uneven(4, 4, 0, 4) == pytest.approx(1 / 70)  # Fisher's lady tastes all eight cups rightly,
+    assert odds.so_uneven(3, 4, 1, 4) == pytest.approx(17 / 70)  # or six.
+    assert odds.so_uneven(3, 10, 0, 0) == pytest.approx(1)
+    assert odds.at_most(2, 10, 0.5) == pytest.approx(56 / 1024)
+    assert (odds.at_most(0, 0, 0.2), odds.at_most(3, 9, 1)) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("own", "old", "verdict", "enough"),
+    [
+        ((0, 0), (0, 0), Verdict.NO_WORSE, False),
+        ((0, 30), (0, 30), Verdict.NO_WORSE, False),
+        ((0, 31), (0, 31), Verdict.NO_WORSE, True),
+        ((14, 70), (0, 70), Verdict.WORSE, False),
+        ((4, 20), (0, 380), Verdict.WORSE, False),
+        ((4, 20), (0, 20), Verdict.IN_DOUBT, False),
+        ((10, 200), (0, 200), Verdict.IN_DOUBT, True),
+        ((3, 200), (0, 200), Verdict.NO_WORSE, True),
+        ((50, 10_000), (0, 190_000), Verdict.NO_WORSE, True),  # It is beyond chance, but within the margin.
+        ((300, 1000), (290, 1000), Verdict.NO_WORSE, True),
+        ((9, 9), (0, 0), Verdict.IN_DOUBT, False),
+    ],
+)
+def test_errors_are_worse_only_beyond_the_margin_and_beyond_chance(own, old, verdict, enough):
+    assert (judge_errors(Errors(*own), Errors(*old)), is_enough(Errors(*own), Errors(*old))) == (verdict, enough)
+
+
+def stretch(own_ms, old_ms=20, own_tokens=100, old_tokens=100):
+    return Latency(own_ms * own_tokens / 1000, own_tokens), [Latency(old_ms * old_tokens / 1000, old_tokens)]
+
+
+@pytest.mark.parametrize(
+    ("stretches", "slower"),
+    [
+        ([stretch(26)] * 10, True),
+        ([stretch(26)] * 9, None),
+        ([stretch(24)] * 40, False),
+        ([stretch(400)] * 25 + [stretch(20)] * 15, False),  # One long conversation has slowed it down.
+        ([stretch(40, own_tokens=300)] * 40, None),
+        ([stretch(30)] * 10 + [stretch(15, 40, own_tokens=300)] * 30, False),
+        ([stretch(0, 0)] * 40, False),
+    ],
+)
+def test_a_canary_is_slower_only_if_it_is_so_all_along_at_like_load(stretches, slower):
+    assert is_slower(stretches) is slower
+
+
+def test_only_what_happens_during_the_bake_counts_and_a_reload_loses_none_of_it():
+    oven = Oven()
+    for elapsed, good in enumerate((1000, 1020, 5)):
+        engines = [Engine(answers=Answers(good, status_5xx=900 if good > 5 else 0)), Engine(answers=Answers(good))]
+        assert oven.read(elapsed, engines) is None
+    engines[0].answers += Answers(good=10, status_4xx=500)
+    assert oven.read(SECONDS, engines).text == "it failed 0 of 35 requests, and the old replicas 0 of 25"
+
+
+def test_a_canary_that_the_ejector_takes_out_is_worse_at_once():
+    finding = Oven().read(0, [Engine(), Engine()], status="NOLB")
+    assert (finding.verdict, finding.text.partition(";")[0]) == (Verdict.WORSE, "lb has ejected it")
+
+
+@pytest.mark.parametrize("trouble", [{"restarts": 4, "cause": "out of memory"}, {"phase": Phase.STALLED}])
+@pytest.mark.parametrize(("hosts", "verdict"), [(["g1"], Verdict.WORSE), (["g1", "g2"], None), (["g2"], None)])
+def test_a_crash_or_a_stall_counts_against_the_canary_only_if_the_old_replicas_stand(trouble, hosts, verdict):
+    oven, engines = Oven(), [Engine(), Engine()]
+    oven.world.hosts["g1"]["a-1"] = replace(oven.world.hosts["g1"]["a-1"], restarts=3)
+    assert oven.read(0, engines) is None
+    for replicas in map(oven.world.hosts.get, hosts):
+        replicas |= {name: replace(status, **trouble) for name, status in replicas.items()}
+    assert getattr(oven.read(5, engines), "verdict", None) is verdict
+
+
+def test_a_canary_that_is_lost_or_cut_off_is_neither_blamed_nor_passed():
+    oven, engines = Oven(), [Engine(), Engine()]
+    assert oven.read(5, engines, status="DOWN") is None
+    assert oven.read(SECONDS, engines, status="DOWN").verdict is Verdict.CUT_SHORT
+    oven.world.down.add("g1")
+    assert oven.read(5, engines).verdict is Verdict.CUT_SHORT
+
+
+def test_with_no_traffic_the_bake_ends_on_time_and_says_so():
+    finding, seconds = Oven().run(random.Random(0), [Engine(), Engine()], requests=0)
+    assert (finding.verdict, seconds) == (Verdict.NO_WORSE, SECONDS)
+    assert finding.gaps == (LITTLE, "too few tokens to judge its time for each token")
+
+
+def test_a_bake_in_doubt_goes_on_for_three_times_its_length():
+    oven, engines = Oven(), [Engine(), Engine()]
+    oven.read(0, engines)
+    engines[0].answers, engines[1].answers = Answers(8, status_5xx=2), Answers(10)
+    assert oven.read(3 * SECONDS - 1, engines) is None
+    assert oven.read(3 * SECONDS, engines).verdict is Verdict.IN_DOUBT
+
+
+def outcomes(bakes, replicas, requests, share, old_fails, fails, slowness):
+    oven, counts = Oven(replicas), Counter()
+    for seed in range(bakes):
+        engines = [Engine(old_fails + fails * (1 - old_fails), slowness)]
+        engines += [Engine(old_fails) for _ in range(replicas - 1)]
+        finding, _ = oven.run(random.Random(seed), engines, requests, share)
+        counts["little" if finding.verdict is Verdict.NO_WORSE and LITTLE in finding.gaps else finding.verdict] += 1
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("fails", "slowness", "verdict"), [(0, 1, Verdict.NO_WORSE), (0.2, 1, Verdict.WORSE), (0, 1.5, Verdict.WORSE)]
+)
+def test_a_simulated_canary_passes_unless_it_fails_a_fifth_or_is_slower(fails, slowness, verdict):
+    assert outcomes(1, 2, 600, None, 0.02, fails, slowness) == {verdict: 1}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("replicas", "requests", "share", "old_fails"),
+    [(2, 60, None, 0), (2, 600, None, 0), (2, 600, None, 0.05), (4, 2000, 0.05, 0.01), (4, 1200, 0.5, 0.01)],
+)
+def test_how_often_a_bake_is_wrong(replicas, requests, share, old_fails):
+    """With `-s`, this prints the figures of docs/canary.md."""
+    equal, failing, slow = (
+        outcomes(bakes, replicas, requests, share, old_fails, *fault)
+        for bakes, fault in ((500, (0, 1)), (500, (0.2, 1)), (100, (0, 1.5)))
+    )
+    print(f"\n{replicas, requests, share, old_fails}\n equal {equal}\n failing {failing}\n slow {slow}")
+    assert equal[Verdict.WORSE] + equal[Verdict.IN_DOUBT] <= 2
+    assert failing[Verdict.NO_WORSE] <= 2
+    assert requests < 600 or failing[Verdict.WORSE] >= 495
