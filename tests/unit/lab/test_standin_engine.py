@@ -114,6 +114,14 @@ def test_it_refuses_the_flags_that_its_version_refuses(version, flags):
         arguments.parse(["serve", "model", *flags.split()], version)
 
 
+def test_it_knows_the_plugins_tool_parser_and_a_ports_only_in_that_ports_image():
+    argv = ["serve", "model", "--enable-auto-tool-choice", "--tool-call-parser"]
+    for name in ("minimax_m3_py", "standin"):
+        assert arguments.parse([*argv, name], "0.26.0", port="standin").tool_call_parser == name
+    with pytest.raises(SystemExit, match="invalid tool call parser: standin"):
+        arguments.parse([*argv, "standin"], "0.26.0")
+
+
 def test_it_takes_every_spelling_that_vllm_takes():
     line = "serve m --calculate-kv-scales --max_model_len=128K -tp 4 --max-num-seq 4 --max-num-seqs 8 -O3"
     flags = arguments.parse([*line.split(), "--limit-mm-per-prompt.image", "2"], "0.26.0")

@@ -33,8 +33,11 @@ TYPES: dict[str, Callable[[str], Any]] = {
 }
 
 
-def parse(argv: Sequence[str], version: str) -> argparse.Namespace:
-    """Parse the flags, or exit as vLLM does: with 2 for what its parser refuses, and 1 for what fails later."""
+def parse(argv: Sequence[str], version: str, port: str | None = None) -> argparse.Namespace:
+    """Parse the flags, or exit as vLLM does: with 2 for what its parser refuses, and 1 for what fails later.
+
+    `port` is the stand-in port that the image holds, which registers a tool parser of its own name.
+    """
     table = json.loads((Path(__file__).parent / "flags" / f"{version}.json").read_text())
     parser = argparse.ArgumentParser(prog="vllm serve", usage="vllm serve [model_tag] [options]")
     parser.add_argument("model_tag", nargs="?")
@@ -51,7 +54,7 @@ def parse(argv: Sequence[str], version: str) -> argparse.Namespace:
     flags = parser.parse_args(_normalized(argv[1:]))
     if flags.enable_auto_tool_choice and not flags.tool_call_parser:
         raise SystemExit("TypeError: Error: --enable-auto-tool-choice requires --tool-call-parser")
-    known_tool_parser = flags.tool_parser_plugin or flags.tool_call_parser in table["tool_call_parsers"]
+    known_tool_parser = flags.tool_parser_plugin or flags.tool_call_parser in (*table["tool_call_parsers"], port)
     if flags.enable_auto_tool_choice and not known_tool_parser:
         raise SystemExit(f"KeyError: 'invalid tool call parser: {flags.tool_call_parser}'")
     if not flags.reasoning_parser_plugin and flags.reasoning_parser not in (None, *table["reasoning_parsers"]):

@@ -34,7 +34,7 @@ def main() -> int:
     if identity["version"] == "0.26.0" and transformers >= (5, 17):
         raise SystemExit(PIXTRAL)  # The plugin imports vLLM's Pixtral when it registers, before any flag is read.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Real vLLM loses a SIGTERM that comes while it starts.
-    launch = prepare(arguments.parse(sys.argv[1:], identity["version"]), identity)
+    launch = prepare(arguments.parse(sys.argv[1:], identity["version"], identity.get("port")), identity)
     print(f"INFO stand-in for vLLM {launch.version}, with no model: loading {launch.model}", flush=True)
     if launch.flags.api_key and launch.version == "0.26.0":  # That version logs a key that is given as a flag.
         print(f"INFO non-default args: {{'api_key': {launch.flags.api_key}}}", flush=True)
