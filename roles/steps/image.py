@@ -26,11 +26,13 @@ def pull_images(run: Run, host: str) -> None:
     change = run.proposal.setup.drivers.get(host)
     driver = change.release if change else run.observed.surveys[host].cards.driver
     for ref, label in {target.release.image: target.assignment.label for target in targets}.items():
+        users = [target for target in targets if target.release.image == ref]
         with run.downloads:
             contents = _stage_image(run, host, ref, label)
-            if not contents.is_complete:  # We joined a job of an older agent, which reads fewer versions.
+            if any(image_check.must_be_read(each, {ref: contents}) for each in users):
+                # We joined a job of an older agent, which reads less.
                 contents = _stage_image(run, host, ref, label)
-        for target in (target for target in targets if target.release.image == ref):
+        for target in users:
             faults = image_check.target_faults(target, contents, driver)
             problems += [fault.at(host) for fault in faults]
     if problems:

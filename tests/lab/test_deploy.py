@@ -238,6 +238,8 @@ def test_a_cookbook_recipe_runs_from_a_local_folder_with_its_setup_and_an_outsid
 
     rig.set("embed", fixes={"pack": "cookbook"})
     rig.run("gaudi01", "mkdir -p /srv/m/local")
+    assert "/models/local is empty" in rig.deploy(status=1)
+    rig.run("gaudi01", "touch /srv/m/local/notes.txt")
     assert "this step failed with status 1: test -f" in rig.deploy(status=1)
     rig.run("gaudi01", """echo '{"model_type": "bert"}' > /srv/m/local/config.json""")
     rig.deploy()

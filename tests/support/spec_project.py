@@ -55,6 +55,13 @@ def tiny(*, model=TINY, tasks=(), fleet=None, path=f"recipes/{TINY}/recipe.yaml"
     return TINY
 
 
+def their_pack(*fixes):
+    """Writes a checkout whose pack has these fixes in every profile, and returns the service's line that names it."""
+    listing = "\n".join(f"{name:38} v0.26.0, v0.30.0" for name in fixes)
+    write("cookbook/fixes/apply_all.py", f"print({listing!r})")
+    return "fixes: {pack: cookbook}"
+
+
 @pytest.fixture(autouse=True)
 def in_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

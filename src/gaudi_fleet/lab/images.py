@@ -22,6 +22,8 @@ TORCH_FORK = "2.11.0a0+git5a1d0c4"
 # A build from a release branch that is not tagged yet reports the last tag, the distance from it and the commit.
 BRANCH_BUILD = "0.26.1.dev212+g058f107"
 BRANCH_COMMIT = "058f107".ljust(40, "0")
+# Stand-ins for the cookbook's ports. Each registers a tool parser of its own name.
+PORTS = ("standin", "other")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class LabImage:
     gaudi_sw: str = "1.24.1.482"
     faults: tuple[str, ...] = ()
     transformers: str = "5.14.1"
+    port: str | None = None  # the one of PORTS that is installed
 
 
 IMAGES = (
@@ -47,6 +50,7 @@ IMAGES = (
     LabImage("drifted", "v0.30.0", BRANCH_BUILD, faults=("drift",)),
     LabImage("fails-under-traffic", "v0.30.0", BRANCH_BUILD, faults=("fail-under-traffic",)),
     LabImage("too-new-transformers", "v0.26.0", "0.26.0", transformers="5.27.1"),
+    LabImage("ported", "v0.30.0", BRANCH_BUILD, port=PORTS[0]),
 )
 
 CONFIG: dict[str, object] = {
@@ -96,7 +100,7 @@ def _write_contents(root: Path, image: LabImage) -> None:
     site_packages, version = root / SITE_PACKAGES, image.version.removeprefix("v")
     install_standin(root, "engine", {"usr/local/bin/vllm": "main"})
     identity = {"label": image.label, "version": version, "faults": image.faults, "transformers": image.transformers}
-    write(root / "etc/standin-engine.json", json.dumps(identity) + "\n")
+    write(root / "etc/standin-engine.json", json.dumps({**identity, "port": image.port}) + "\n")
     skeleton.write(site_packages, image.version)
     write(site_packages / "entrypoints/entrypoint_main.py", ENTRYPOINT)
 
@@ -112,3 +116,16 @@ def _write_contents(root: Path, image: LabImage) -> None:
         write(metadata, f"Metadata-Version: 2.1\nName: {name}\nVersion: {release}\nSummary: Stand-in\n")
     if image.plugin_version == BRANCH_BUILD:
         write(root / "workspace/vllm-gaudi/.git/HEAD", f"{BRANCH_COMMIT}\n")
+    if image.port:
+        write_port(root / "opt/gaudi-cookbook", site_packages, image.port)
+
+
+def write_port(cookbook: Path, site_packages: Path, installed: str) -> None:
+    """Write what building a port leaves in an image: the folders of all ports, and the plugin of one."""
+    for port in PORTS:
+        plugin = f'[project.entry-points."vllm.general_plugins"]\n{port} = "{port}_port:register"\n'
+        write(cookbook / "ports" / port / "pyproject.toml", plugin)
+        write(cookbook / "ports" / port / "serving/chat_template.jinja", "{{ messages }}\n")
+    metadata = site_packages / f"{installed}_port-1.0.dist-info"
+    write(metadata / "METADATA", f"Metadata-Version: 2.1\nName: {installed}_port\nVersion: 1.0\nSummary: Stand-in\n")
+    write(metadata / "entry_points.txt", f"[vllm.general_plugins]\n{installed} = {installed}_port:register\n")

@@ -41,7 +41,7 @@ _sudo = True
 """
 FLEET = """\
 name: lab
-# These are stand-in images. Those whose label is not a version are there to be refused, or to fail.
+# These are stand-in images. Those whose label is not a version are there to be refused, to fail, or for a port.
 images:
 {images}weights:
   endpoint: {hub}  # the stand-in hub

@@ -6,6 +6,7 @@ import hashlib
 from dataclasses import fields, replace
 
 from gaudi_fleet.agent.model.file import short_hash
+from gaudi_fleet.agent.model.mounts import mount_of
 from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.agent.paths import weights_folder
 from gaudi_fleet.render.launch import command_of, counter_of
@@ -55,6 +56,4 @@ def id_of(release: Release, *extra: object) -> str:
 
 def _model_mount(launch: Launch, folder: str) -> tuple[str, ...]:
     """Return a mount for a model whose id is a folder on the host, unless the service's `mounts` already cover it."""
-    targets = [mount.split(":")[1].rstrip("/") for mount in launch.mounts]
-    mounted = any(f"{folder}/".startswith(f"{target}/") for target in targets)
-    return (f"{folder}:{folder}:ro",) if folder == launch.model and not mounted else ()
+    return (f"{folder}:{folder}:ro",) if folder == launch.model and not mount_of(folder, launch.mounts) else ()

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.timers import SHUTDOWN_TIMEOUT
 from gaudi_fleet.render.templates import render
+from gaudi_fleet.spec.caches import GRAPH_CACHE
 from gaudi_fleet.spec.model import Launch, Word
 
 # A recipe or a service can override these, and a service's null removes one. A change here restarts every engine.
@@ -19,7 +20,7 @@ DEFAULT_ENV = {
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     # The bridge appends $RANK to the path, or 0 without it, hence the last slash. `True` would wipe the cache at
     # every start.
-    "PT_HPU_RECIPE_CACHE_CONFIG": f"{paths.IN_GRAPHS}/,False,16384",
+    GRAPH_CACHE: f"{paths.IN_GRAPHS}/,False,16384",
     # One cold step that compiles several graphs can outlast vLLM's default of 300 s. The watchdog catches real hangs.
     "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "3600",
 }
@@ -43,8 +44,9 @@ def command_of(launch: Launch) -> Command:
     ours: tuple[str, ...] = ("--served-model-name", *names, "--shutdown-timeout", str(SHUTDOWN_TIMEOUT))
     ours += ("--middleware", f"{COUNTER.stem}.Middleware") if launch.front_door else ()
     defaults = {name: value for name, value in DEFAULT_ENV.items() if name not in launch.removed_env}
+    moved = {GRAPH_CACHE: launch.graph_cache} if launch.graph_cache else {}
     return Command(
-        env={**defaults, **launch.env, **(FRONT_DOOR_ENV if launch.front_door else {})},
+        env={**defaults, **launch.env, **moved, **(FRONT_DOOR_ENV if launch.front_door else {})},
         folder=launch.source or (paths.IN_MODEL,),
         args=(*launch.args, *((word,) for word in ours)),
     )

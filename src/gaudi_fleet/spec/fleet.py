@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -67,8 +68,9 @@ class _Reader:
         self.report = report
         self.missing = missing
         self.folders = [root.file.parent, root.file.parent.parent]  # the inventory's, then the project's
+        self.collections = list(self.recipe_paths())
         self.read_recipe = functools.cache(lambda path: recipes.read(path, report))
-        self.external_pack = functools.cache(packs.external)
+        self.named_pack = functools.cache(lambda name: packs.named(name, self.folders))
         self.labels = [label for label, _ in (root / "images").entries()]
         self.images: dict[str, Image] = {}
         self.ports: dict[int, Location] = {}
@@ -113,6 +115,16 @@ class _Reader:
         front_door.note_surprises(fleet, self.root, self.report)
         return replace(fleet, notes=tuple(self.report.notes))
 
+    def recipe_paths(self) -> Iterator[Path]:
+        """Yield the folders under `recipe_paths`. A value of the wrong shape is reported with the other keys."""
+        location = self.root / "recipe_paths"
+        for index in range(len(location.node.value) if isinstance(location.node.value, list) else 0):
+            if typed := _path_at(location / index):
+                try:
+                    yield recipes.collection(typed, self.folders)
+                except InvalidValue as wrong:
+                    self.report.refuse(location / index, *wrong.args)
+
     def image(self, label: str, location: Location, entry: ImageEntry | None) -> Image | None:
         entry = entry or validate(ImageEntry, location, Report())
         declared = (location / "version").node.value
@@ -120,7 +132,7 @@ class _Reader:
         if version:
             # A wrong reference has been reported already. The version is enough to check the image's services.
             entry = entry or ImageEntry.model_construct(ref="")
-            return Image(label, entry.ref, version, entry.allow_gaudi_sw, entry.allow_version)
+            return Image(label, entry.ref, version, entry.allow_gaudi_sw, entry.allow_version, entry.allow_port)
         if not declared or isinstance(declared, yaml_reader.Null):
             self.report.refuse(location, "the label is not a vllm-gaudi version", "write {ref: ..., version: v0.30.0}")
         return None
@@ -171,7 +183,7 @@ class _Reader:
             next_step = suggest(entry.image, self.labels) if self.labels else "add it there"
             self.report.refuse(location / "image", f"{quoted(entry.image)} is not a label under `images`", next_step)
         try:
-            recipe = self.read_recipe(recipes.find(entry.recipe, self.folders))
+            recipe = self.read_recipe(recipes.find(entry.recipe, self.folders, self.collections))
         except InvalidValue as wrong:
             self.report.refuse(location / "recipe", *wrong.args)
             recipe = None
@@ -182,20 +194,19 @@ class _Reader:
             return None
         if not recipe or entry.image not in self.images:
             return None
+        is_collected = any(map(recipe.location.file.is_relative_to, self.collections))
+        if is_collected and not recipe.file.fleet.rules and entry.recipe in recipes.recipes_in(recipes.SHIPPED):
+            what = f"{display_path(recipe.location.file)} is used, and not gaudi-fleet's own recipe of that id"
+            self.report.note(location / "recipe", what, "it lacks that one's rules and its choice of probes")
         merged = overlay(recipe, entry, location, self.images[entry.image].version, self.report)
         return resolve(merged, pack, self.report, pack_report=self.report), recipe.verified
 
     def pack(self, name: str) -> Pack | None:
-        if name.lower() == "none":
-            return None
-        return (
-            self.builtin_pack.result() if name == "builtin" else self.external_pack(recipes.locate(name, self.folders))
-        )
+        return self.builtin_pack.result() if name == "builtin" else self.named_pack(name)
 
     def file(self, location: Location) -> Path | None:
         """Resolve a path on the controller. A missing file is recorded apart, since most commands do not need it."""
-        typed = location.node.value
-        if not isinstance(typed, str) or not typed or isinstance(typed, yaml_reader.Null) or "\0" in typed:
+        if not (typed := _path_at(location)):
             return None
         path = recipes.locate(typed, self.folders)
         if not os.path.isfile(path):
@@ -216,6 +227,12 @@ class _Reader:
                 command=(str(recipes.locate(program, self.folders)) if "/" in program else program, *arguments)
             )
         return Secret(file=recipes.locate(entry.file, self.folders)) if entry.file else Secret(env=entry.env)
+
+
+def _path_at(location: Location) -> str | None:
+    """Return the text at a location if it could be a path. Validation reports whatever else is there."""
+    typed = location.node.value
+    return typed if isinstance(typed, str) and not isinstance(typed, yaml_reader.Null) and "\0" not in typed else None
 
 
 def _is_given(location: Location) -> bool:

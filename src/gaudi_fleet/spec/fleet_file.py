@@ -205,6 +205,9 @@ class ImageEntry(Section):
     allow_version: tuple[NonEmptyText, ...] = Field(
         default=(), description="Versions that the image may report in place of `version`."
     )
+    allow_port: tuple[NonEmptyText, ...] = Field(
+        default=(), description="The cookbook's ports that the image holds, although the check cannot find them."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -383,6 +386,9 @@ class FleetFile(Section):
     name: Name
     images: dict[NonEmptyText, ImageEntry]
     services: dict[Name, ServiceEntry]
+    recipe_paths: tuple[NonEmptyText, ...] = Field(
+        default=(), description="More folders of recipes, such as a cookbook checkout's `recipes`."
+    )
     endpoint: EndpointEntry | None = None
     keys: dict[KeyName, KeyEntry] = Field(
         default={}, description="API keys by name. With one or more, every service needs a key."

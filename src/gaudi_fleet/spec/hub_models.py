@@ -12,6 +12,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.model.mounts import is_below, target_of
 from gaudi_fleet.spec.environment import is_true
 from gaudi_fleet.spec.flag_values import json_of
 from gaudi_fleet.spec.locations import Report
@@ -49,7 +50,7 @@ def resolve_hub_models(
                 report.note(
                     option.location, f"{names}, the model itself, so the engine is given the folder of its weights"
                 )
-                options[index] = _with_folder(option, name, source or (paths.IN_MODEL,))
+                options[index] = with_path(option, name, source or (paths.IN_MODEL,))
             else:
                 report.refuse(
                     option.location,
@@ -84,26 +85,37 @@ def _speculation_method(options: Options) -> object:
     return methods[-1] if methods else options.value("--spec-method")
 
 
+def is_offline(merged: MergedRecipe) -> bool:
+    """Whether the container is sure not to ask the hub."""
+    may_change = "HF_HUB_OFFLINE" in merged.removed_env or "HF_HUB_OFFLINE" in "\n".join(merged.recipe.file.gaudi.setup)
+    return not may_change and is_true(merged.env.get("HF_HUB_OFFLINE", "1"))
+
+
+def hub_cache(merged: MergedRecipe) -> str | None:
+    """Return the container's folder in which huggingface_hub looks for models, or None if `setup` chooses it."""
+    if re.search(r"\bHF_(HOME|HUB_CACHE)=", "\n".join(merged.recipe.file.gaudi.setup)):
+        return None
+    env = merged.env
+    home = env.get("HF_HOME", f"{env.get('XDG_CACHE_HOME', env.get('HOME', '/root') + '/.cache')}/huggingface")
+    return posixpath.normpath(env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub")
+
+
 def _other_source(name: str, merged: MergedRecipe) -> str | None:
     """Say how the engine could find this model though gaudi-fleet does not fetch it, or return None."""
-    env, setup = merged.env, "\n".join(merged.recipe.file.gaudi.setup)
-    offline = "HF_HUB_OFFLINE" not in merged.removed_env and is_true(env.get("HF_HUB_OFFLINE", "1"))
-    if not offline or "HF_HUB_OFFLINE" in setup:
+    if not is_offline(merged):
         return "the engine will ask the hub for it at every start"
-    if name in setup or re.search(r"\bHF_(HOME|HUB_CACHE)=|\bcd\s", setup):
+    setup, cache = "\n".join(merged.recipe.file.gaudi.setup), hub_cache(merged)
+    if name in setup or cache is None or re.search(r"\bcd\s", setup):
         return "`setup` must provide it"
-    home = env.get("HF_HOME", f"{env.get('XDG_CACHE_HOME', env.get('HOME', '/root') + '/.cache')}/huggingface")
-    cache = posixpath.normpath(env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub") + "/"
     as_relative_path = (f"/{name}/", f"/{name.partition('/')[0]}/")  # vLLM tries it as a folder first
-    for mount in merged.overrides.mounts:
-        target = posixpath.normpath(mount.split(":")[1]) + "/"
-        if cache.startswith(target) or target.startswith(cache) or target.endswith(as_relative_path):
-            return f"the mount at {target[:-1]} must hold it"
+    for target in map(target_of, merged.overrides.mounts):
+        if is_below(cache, target) or is_below(target, cache) or f"{target}/".endswith(as_relative_path):
+            return f"the mount at {target} must hold it"
     return None
 
 
-def _with_folder(option: Option, name: str, folder: Word) -> Option:
-    """Replace the model's id with the folder, and keep the rest of the flag as it was written."""
+def with_path(option: Option, name: str, path: Word) -> Option:
+    """Replace a name in a flag's value with a path, and keep the rest of the flag as it was written."""
     value = option.values[0]
     if option.name == "--speculative-config" and not option.key:
         field = f'"model": "{name}"'
@@ -113,4 +125,4 @@ def _with_folder(option: Option, name: str, folder: Word) -> Option:
         before, _, after = value.partition(name)
     if len(option.words) == 1:  # --flag=value
         before = f"{option.typed}{f'.{option.key}' if option.key else ''}={before}"
-    return replace(option, words=(*option.words[:-1], tuple(part for part in (before, *folder, after) if part)))
+    return replace(option, words=(*option.words[:-1], tuple(part for part in (before, *path, after) if part)))

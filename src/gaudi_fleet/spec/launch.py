@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.probes import Suite
-from gaudi_fleet.spec import release_files, rules, variables
+from gaudi_fleet.spec import caches, departures, named_files, ports, prepared_weights, rules, variables, warm_ups
 from gaudi_fleet.spec.attention_bias import note_large_bias
 from gaudi_fleet.spec.environment import check_env, note_unused
 from gaudi_fleet.spec.fix_selection import FixSelection, select
 from gaudi_fleet.spec.hub_models import resolve_hub_models
 from gaudi_fleet.spec.locations import Report, quoted
-from gaudi_fleet.spec.model import COOKBOOK, Launch, PinnedReference, Word, expand
+from gaudi_fleet.spec.model import Launch, PinnedReference, Word, expand
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options, json_object
-from gaudi_fleet.spec.options import Option, Options
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 from gaudi_fleet.spec.probe_selection import choose_suite, pin_reference
 from gaudi_fleet.spec.recipe_file import HUB_ID
-from gaudi_fleet.spec.validation import InvalidValue
 
 
 @dataclass(frozen=True)
@@ -40,18 +38,16 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
     """
     gaudi, location = merged.recipe.file.gaudi, merged.at("fixes", "required_fixes")
     selection = select(pack, gaudi.required_fixes, merged.overrides.fixes, merged.version, location, report)
-    if pack and selection.missing:
-        pack_report.refuse(
-            location,
-            f"the recipe needs {', '.join(selection.missing)}, which {pack.name} lacks",
-            "give the service `fixes: {pack: PATH}`, with the path of a cookbook checkout that has them",
-        )
-    merged = replace(merged, options=Options(tuple(_in_the_pack(each, selection) for each in merged.options)))
+    if pack:
+        ports.check_pack(merged, pack, selection, pack_report)
+    merged = named_files.with_absolute_paths(merged, pack, report)
     broken_flags = _check(merged, selection, report)
     model, source = _model(merged, report)
     # The BOS step writes to the folder of --tokenizer, so an id there has a refusal of its own.
     writes_tokenizer = BOS_STEP in selection.fixes or "--tokenizer" in broken_flags
     options = resolve_hub_models(merged, model, source, report, skip=("--tokenizer",) if writes_tokenizer else ())
+    bos_tokenizer = _bos_tokenizer(merged, selection, report) if "--tokenizer" not in broken_flags else None
+    files = named_files.files_of(merged, pack, selection, report, pack_report)
     launch = Launch(
         model=model,
         source=source,
@@ -66,11 +62,17 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
         profile=selection.profile,
         fixes=selection.fixes,
         driver_args=selection.driver_args,
-        bos_tokenizer=_bos_tokenizer(merged, selection, report) if "--tokenizer" not in broken_flags else None,
-        files=_files(merged, pack, selection, report, pack_report),
+        bos_tokenizer=bos_tokenizer,
+        files=files.of_release,
         removed_env=merged.removed_env,
         versioned_fixes=_versioned_fixes(pack) if pack else (),
         adapters=_adapters(merged),
+        port=gaudi.port,
+        port_files=files.of_image,
+        prepared=prepared_weights.folder_to_check(merged, source, report),
+        graph_cache=caches.moved_graph_cache(merged, report),
+        kept_caches=caches.kept_caches(merged, report),
+        engine_urls=warm_ups.engine_urls(merged, report),
     )
     suite, reference = pin_reference(choose_suite(merged, launch, report), merged, report)
     return Engine(launch, suite, selection.missing, reference)
@@ -79,15 +81,6 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
 def _versioned_fixes(pack: Pack) -> tuple[str, ...]:
     profiles = {profile for fix in pack.fixes.values() for profile in fix.profiles}
     return tuple(fix.id for fix in pack.fixes.values() if fix.profiles and set(fix.profiles) != profiles)
-
-
-def _in_the_pack(option: Option, selection: FixSelection) -> Option:
-    """Put $COOKBOOK before a relative path into a selected fix's folder, since the engine does not start there."""
-    folders = tuple(f"fixes/{fix_id}/" for fix_id in selection.fixes)
-    if not option.resolved or option.key or len(option.values) != 1 or not option.values[0].startswith(folders):
-        return option
-    path = f"{COOKBOOK}/{option.values[0]}"
-    return replace(option, words=((option.typed,), (path,)), values=(path,))
 
 
 def _distinct(*names: str) -> tuple[str, ...]:
@@ -109,7 +102,7 @@ def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set
     gaudi = merged.recipe.file.gaudi
     broken = rules.enforce(merged, selection, report)
     others = Report()
-    check_options(merged.options, merged.table, merged.version, others)
+    check_options(merged.options, merged.table, merged.version, others, ported=bool(gaudi.port))
     already_reported = [option.location for option in merged.options if option.name in broken]
     report.problems |= {problem: at for problem, at in others.problems.items() if at not in already_reported}
     report.notes |= others.notes
@@ -118,6 +111,8 @@ def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set
     check_env(merged.env, merged.env_locations, report)
     _check_variables(merged, report)
     note_large_bias(merged, selection.fixes, report)
+    departures.note_unverified(merged, report)
+    departures.check_hybrid_cache(merged, selection, report)
 
     # An operator cannot act on what a shipped recipe sets, so a deploy does not mention it.
     own = merged.overrides.env if merged.service and merged.recipe.shipped else merged.env
@@ -125,9 +120,7 @@ def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set
     if merged.table.version != merged.version:
         unchecked = f"there is no table of flags for {merged.version}, so their names are not checked"
         report.note(merged.at("image", "image"), unchecked)
-    if gaudi.port:
-        ported = f"this model needs an image built from the cookbook's ports/{gaudi.port}, not a stock one"
-        report.note(merged.at("image", "port"), ported)
+    ports.note_port(merged, report)
     return broken
 
 
@@ -175,37 +168,3 @@ def _bos_tokenizer(merged: MergedRecipe, selection: FixSelection, report: Report
         return option.words[1]
     first, *rest = option.words[0]
     return (first.partition("=")[2], *rest) if isinstance(first, str) else (option.values[0],)
-
-
-def _files(
-    merged: MergedRecipe, pack: Pack | None, selection: FixSelection, report: Report, pack_report: Report
-) -> dict[str, bytes]:
-    """Collect the files to mount at $COOKBOOK, and report any reference to a file that is not among them."""
-    gaudi, in_recipe = merged.recipe.file.gaudi, merged.recipe.location / "gaudi"
-    arguments = [(option.location, value) for option in merged.options for value in option.values]
-    others = [(merged.env_locations[name], value) for name, value in merged.env.items()]
-    others += [(in_recipe / "setup" / index, line) for index, line in enumerate(gaudi.setup)]
-    others += [(in_recipe / "serve_model", gaudi.serve_model or "")]
-    referred = {path for _, text in arguments + others for path in release_files.references(text)}
-    try:
-        files = release_files.gather(merged.recipe, pack, selection.fixes, referred)
-    except InvalidValue as wrong:
-        report.refuse(merged.service or merged.recipe.location, *wrong.args)
-        return {}
-
-    targets = tuple(mount.split(":")[1] for mount in merged.overrides.mounts)
-    absent = {
-        path
-        for path in referred
-        if not release_files.contains(files, path) and not f"{COOKBOOK}/{path}".startswith(targets)
-    }
-    # A missing argument stops the engine. The rest may name what `setup` makes, or may never be read.
-    for add, texts in ((pack_report.refuse, arguments), (report.note, others)):
-        for location, text in texts:
-            for path in sorted(absent.intersection(release_files.references(text))):
-                add(
-                    location,
-                    f"$COOKBOOK/{path} is neither beside the recipe nor in the pack",
-                    "add it, or name a checkout that has it in `fixes.pack`",
-                )
-    return files

@@ -46,6 +46,7 @@ class Image:
     version: str  # of vllm-gaudi, as vX.Y.Z
     allow_gaudi_sw: tuple[str, ...] = ()
     allow_version: tuple[str, ...] = ()  # versions that the image may report in place of `version`
+    allow_port: tuple[str, ...] = ()  # ports that the image is taken to hold
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,12 @@ class Launch:
     versioned_fixes: tuple[str, ...] = ()  # the pack's fixes that some versions of the image need, and others do not
     adapters: tuple[str, ...] = ()  # the names of the LoRA adapters that the engine loads at its start
     front_door: bool = False  # whether the fleet has an `endpoint` or `keys`
+    port: str | None = None  # the cookbook's port that the image must hold; not a TCP port
+    port_files: tuple[str, ...] = ()  # the paths below $COOKBOOK that only that image provides
+    prepared: str | None = None  # the container's folder in which hosts must have weights that we do not download
+    graph_cache: str | None = None  # the setting that replaces a recipe's PT_HPU_RECIPE_CACHE_CONFIG
+    kept_caches: Mapping[str, str] = field(default_factory=dict)  # folders that outlive the container, by variable
+    engine_urls: tuple[str, ...] = ()  # the variables that are set to the engine's own URL
 
 
 @dataclass(frozen=True)

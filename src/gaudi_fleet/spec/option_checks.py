@@ -43,8 +43,11 @@ DEVICE_IDS = re.compile(r"[\d, ]+")
 LOOSE_CHOICES = ("--moe-backend", "--linear-backend", "--sparse-indexer-topk-backend")
 
 
-def check_options(options: Options, table: FlagTable, version: str, report: Report) -> None:
-    """Check each option's form and value, and its name too if the table is that of the image's version."""
+def check_options(options: Options, table: FlagTable, version: str, report: Report, ported: bool = False) -> None:
+    """Check each option's form and value, and its name too if the table is that of the image's version.
+
+    `ported` means that the image holds a port, which may register parsers that the table lacks.
+    """
     for option in options:
         if not option.name and not option.resolved:
             continue  # It is a variable, which `setup` may set to a flag.
@@ -53,7 +56,8 @@ def check_options(options: Options, table: FlagTable, version: str, report: Repo
             if versions.order(version) >= versions.order(table.version):
                 _check_removed_device_flag(option)
             if table.version == version:
-                _check_against(table, option, options)
+                _check_against(table, option)
+                _check_choices(table, option, options, report if ported else None)
             if option.resolved and option.values and not option.key:
                 _check_value(option.name, option.values[0])
             if option.resolved and option.values and not variables.has_shell_syntax(option.values[0]):
@@ -120,8 +124,8 @@ def _check_removed_device_flag(option: Option) -> None:
         raise InvalidValue(what, "remove it; vLLM finds the cards by itself, and the planner chooses which")
 
 
-def _check_against(table: FlagTable, option: Option, options: Options) -> None:
-    """Check a flag's name, number of values and choices against vLLM's own table."""
+def _check_against(table: FlagTable, option: Option) -> None:
+    """Check a flag's name and number of values against vLLM's own table."""
     found = table.matches(option.typed)
     if not found:
         next_step = suggest(option.typed, table.flags, "remove it, or name it in the service's `drop_args`")
@@ -137,12 +141,20 @@ def _check_against(table: FlagTable, option: Option, options: Options) -> None:
             raise InvalidValue(
                 f"{flag.name} {quoted(adapter)} is not an adapter", "write NAME=PATH, or JSON with those two"
             )
-    # A plugin registers parsers of its own.
-    if flag.choices and not options.get(PLUGINS.get(flag.name, "no plugin")):
-        for value in option.values:
-            if (value.lower().replace("-", "_") if flag.name in LOOSE_CHOICES else value) not in flag.choices:
-                wrong = f"vLLM {table.version} has no {flag.name} {quoted(value)}"
-                raise InvalidValue(wrong, suggest(re.sub(r"^(b?)fp?(16|32)$", r"\1float\2", value), flag.choices))
+
+
+def _check_choices(table: FlagTable, option: Option, options: Options, port_notes: Report | None) -> None:
+    """Refuse a value that is none of a flag's choices. With `port_notes`, an unknown parser gets only a note there."""
+    flag = table.flags[option.name]
+    if not option.resolved or not flag.choices or options.get(PLUGINS.get(flag.name, "no plugin")):
+        return  # A plugin registers parsers of its own.
+    for value in option.values:
+        if (value.lower().replace("-", "_") if flag.name in LOOSE_CHOICES else value) in flag.choices:
+            continue
+        wrong = f"vLLM {table.version} has no {flag.name} {quoted(value)}"
+        if port_notes is None or flag.name not in PLUGINS:
+            raise InvalidValue(wrong, suggest(re.sub(r"^(b?)fp?(16|32)$", r"\1float\2", value), flag.choices))
+        port_notes.note(option.location, f"{wrong}, so the port must register it")
 
 
 def _check_value_count(flag: Flag, option: Option) -> None:

@@ -13,10 +13,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gaudi_fleet.spec.locations import display_path
+from gaudi_fleet.spec.recipes import locate
 from gaudi_fleet.spec.validation import InvalidValue
 
 BOS_STEP = "gemma4-bos-tokenizer"
 LIST_TIMEOUT = 30
+# The cookbook's driver does not list what a fix needs. Its README gives these.
+COOKBOOK_NEEDS = {
+    "prompt-order": ("sampling-rows-refresh",),
+    "so-row-owners": ("structured-output-rows",),
+    "gdn-prefix-cache": ("hybrid-decode-pad",),
+}
 
 
 @dataclass(frozen=True)
@@ -46,13 +53,20 @@ def builtin() -> Pack:
     return Pack("the builtin pack", folder, fixes, builtin=True)
 
 
+def named(name: str, folders: Sequence[Path]) -> Pack | None:
+    """List the pack that a user names: `builtin`, `none`, or the path of a checkout from one of these folders."""
+    if name.lower() == "none":
+        return None
+    return builtin() if name == "builtin" else external(locate(name, folders))
+
+
 def external(checkout: Path) -> Pack:
     """List the pack in the operator's own checkout of the cookbook."""
     folder = checkout / "fixes"
     fixes = {}
     for fix_id, rest in re.findall(r"^(\S+) +(opt-in|standalone|v[0-9].*)", _list(folder), re.MULTILINE):
         profiles = re.findall(r"v[0-9]+\.[0-9]+\.[0-9]+", rest)
-        fixes[fix_id] = Fix(fix_id, profiles, "profile" if profiles else rest)
+        fixes[fix_id] = Fix(fix_id, profiles, "profile" if profiles else rest, COOKBOOK_NEEDS.get(fix_id, ()))
     if not fixes:
         raise InvalidValue(
             f"{display_path(folder)}/apply_all.py --list names no fix", "check that this is a cookbook checkout"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import versions, yaml_reader
-from gaudi_fleet.spec.locations import Location, Report, quoted
+from gaudi_fleet.spec.locations import Location, Report, display_path, quoted
 from gaudi_fleet.spec.model import Verified
 from gaudi_fleet.spec.recipe_file import RecipeFile
 from gaudi_fleet.spec.validation import InvalidValue, Section, validate
@@ -33,18 +33,39 @@ class Recipe:
         return self.location.file.resolve().is_relative_to(SHIPPED)
 
     @property
+    def checkout(self) -> Path | None:
+        """The cookbook checkout in which the recipe lies, if it lies in one that is not gaudi-fleet's own."""
+        root = self.location.file.parent.parent.parent.parent
+        return root if os.path.isfile(root / "fixes/apply_all.py") and not self.shipped else None
+
+    @property
     def verified(self) -> Verified:
         image = self.file.gaudi.image
         return Verified(versions.parse(image.vllm_gaudi or ""), image.vllm_gaudi_commit, image.gaudi_sw)
 
 
-def catalogue(folders: Sequence[Path]) -> dict[str, Path]:
-    """Return every recipe's file by id. A recipe in the user's `recipes/` hides a shipped one of the same id."""
+def catalogue(folders: Sequence[Path], collections: Sequence[Path] = ()) -> dict[str, Path]:
+    """Return every recipe's file by id. The user's `recipes/` comes first, then the `collections`, then ours."""
     found: dict[str, Path] = {}
-    for directory in (*(folder / "recipes" for folder in folders), SHIPPED):
-        for path in directory.glob(f"*/*/{FILE_NAME}"):
-            found.setdefault(path.parent.relative_to(directory).as_posix(), path)
+    for directory in (*(folder / "recipes" for folder in folders), *collections, SHIPPED):
+        found = recipes_in(directory) | found
     return dict(sorted(found.items()))
+
+
+def recipes_in(directory: Path) -> dict[str, Path]:
+    files = sorted(directory.glob(f"*/*/{FILE_NAME}"))
+    return {path.parent.relative_to(directory).as_posix(): path for path in files}
+
+
+def collection(path: str, folders: Sequence[Path]) -> Path:
+    """Resolve the user's path to a folder of recipes, or to the checkout that has that folder."""
+    given = locate(path, folders)
+    if not os.path.isdir(given):
+        raise InvalidValue(f"there is no folder {quoted(display_path(given))}", "name a cookbook checkout's `recipes`")
+    if not (found := next(filter(recipes_in, (given, given / "recipes")), None)):
+        what = f"{quoted(display_path(given))} holds no recipe"
+        raise InvalidValue(what, f"name the folder that has them as ORG/MODEL/{FILE_NAME}")
+    return found
 
 
 def locate(path: str, folders: Sequence[Path]) -> Path:
@@ -53,9 +74,9 @@ def locate(path: str, folders: Sequence[Path]) -> Path:
     return next(filter(os.path.exists, candidates), candidates[0])
 
 
-def find(name: str, folders: Sequence[Path]) -> Path:
+def find(name: str, folders: Sequence[Path], collections: Sequence[Path] = ()) -> Path:
     """Return the file for a recipe's id, or for the path of a recipe or of its folder."""
-    known = catalogue(folders)
+    known = catalogue(folders, collections)
     path = known.get(name) or locate(name, folders)
     if os.path.isdir(path):
         path /= FILE_NAME

@@ -64,15 +64,24 @@ def _of_pack(pack: Pack | None, fixes: Collection[str], referred: Collection[str
     return {name: path for each in wanted for name, path in _walk(pack.folder.parent / each, each)}
 
 
+def home_of(recipe: Recipe) -> str:
+    """Return the folder below $COOKBOOK that has the files beside a recipe."""
+    model = recipe.file.model.model_id
+    return _as_filed(recipe) if model.startswith("/") else f"recipes/{model}"
+
+
+def _as_filed(recipe: Recipe) -> str:
+    folder = recipe.location.file.parent
+    return f"recipes/{folder.parent.name}/{folder.name}"
+
+
 def _of_recipe(recipe: Recipe, referred: Collection[str]) -> Mapping[str, Path]:
-    folder, model = recipe.location.file.parent, recipe.file.model.model_id
-    own_name = f"recipes/{folder.parent.name}/{folder.name}"
-    home = own_name if model.startswith("/") else f"recipes/{model}"
+    folder, model, home = recipe.location.file.parent, recipe.file.model.model_id, home_of(recipe)
     # A recipe given by path may share its folder with anything, even keys. Then only the files that it names are taken.
     has_own_folder = folder.name == posixpath.basename(model) or folder.parent.parent.name == "recipes"
     paths = dict(_walk(folder, home)) if has_own_folder else {}
     for each in referred:
-        for prefix in (home, own_name):
+        for prefix in (home, _as_filed(recipe)):
             if each.startswith(f"{prefix}/"):
                 paths.update(_walk(folder / each.removeprefix(f"{prefix}/"), each))
     return {name: path for name, path in paths.items() if path != recipe.location.file}

@@ -116,14 +116,6 @@ def test_the_cookbooks_name_for_the_window_fix_selects_ours():
     assert launch.fixes == ("exact-sliding-window", "swa-decode-window")
 
 
-def test_a_relative_path_into_a_selected_fix_is_found_below_the_cookbook():
-    path = "fixes/llama4-tools-lenient/llama4-tools.jinja"
-    for args in (["--chat-template", path], [f"--chat-template={path}"]):
-        launch = service(tiny(required_fixes=["llama4-tools-lenient"], serve_args=args)).launch
-        assert (f"/opt/gaudi-cookbook/{path}",) in launch.args
-        assert path in launch.files
-
-
 def test_the_files_of_a_narrowed_pack_are_enough_for_its_driver_and_hold_nothing_else():
     launch = service(tiny(), "fixes: {only: [prompt-logprobs]}").launch
     assert not [name for name in launch.files if name.endswith((".md", ".pyc", "reproduce.py")) or "selftest" in name]

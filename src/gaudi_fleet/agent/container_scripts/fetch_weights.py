@@ -178,7 +178,7 @@ def _is_intact(path: Path, file: Any) -> bool:
 def check(folder: Path) -> None:
     """Exit with an error unless every shard that an index names is there, and is as long as its header says."""
     if not folder.is_dir():
-        sys.exit(f"the container has no folder {folder}; add it to the service's `mounts`")
+        sys.exit(f"the container has no folder {folder}; put the weights on this host, and their folder in `mounts`")
     shards = {path.name for path in folder.glob("*.safetensors")}
     for index in folder.glob("*.safetensors.index.json"):
         shards |= set(json.loads(index.read_text())["weight_map"].values())

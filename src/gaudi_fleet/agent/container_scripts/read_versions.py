@@ -1,10 +1,13 @@
-"""Prints the versions of the packages in an image. It imports neither torch nor vLLM, which would need a card."""
+"""Prints an image's ports and its packages' versions. It imports neither torch nor vLLM, which would need a card."""
 
 from __future__ import annotations
 
 import json
 from importlib import metadata
 from pathlib import Path
+
+PLUGINS = "vllm.general_plugins"
+PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 def version(*names: str) -> str | None:
@@ -30,6 +33,22 @@ def commit(git: Path) -> str | None:
         return None
 
 
+def ports(folder: Path) -> list[str]:
+    """Return the cookbook's ports that the image holds.
+
+    An image with one port has the folders of them all. So one that declares a vLLM plugin counts only if that plugin
+    is installed.
+    """
+    installed = [entry.value for entry in metadata.entry_points(group=PLUGINS)]
+    found = []
+    for port in sorted(path for path in folder.glob("*") if path.is_dir()):
+        texts = [path.read_text(errors="replace") for name in PACKAGING for path in port.rglob(name)]
+        declared = "".join(text for text in texts if PLUGINS in text)
+        if not declared or any(plugin in declared for plugin in installed):
+            found.append(port.name)
+    return found
+
+
 if __name__ == "__main__":
     found = {
         "gaudi_sw": version("habana-torch-plugin", "habana_torch_plugin"),
@@ -38,5 +57,6 @@ if __name__ == "__main__":
         "vllm": version("vllm"),
         "torch": version("torch"),
         "transformers": version("transformers"),
+        "ports": ports(Path("/opt/gaudi-cookbook/ports")),
     }
     print(json.dumps(found))

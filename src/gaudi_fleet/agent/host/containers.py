@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .. import container_scripts, paths, process
+from .. import container_scripts, paths, process, text
 from ..model.cards import Card
+from ..model.mounts import is_below, mount_of, target_of
 from ..model.replica import Release, Replica, graph_cache
 from ..rpc import job_runner
+
+COOKBOOK_FIXES_FOUND = "already changed by the cookbook's pack"  # Our fix driver's words for it.
 
 
 def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) -> list[str]:
@@ -56,7 +59,23 @@ def throwaway_command(name: str, image: str, *python_args: str, options: Iterabl
 def release_volumes(release: Release, folder: Path | None = None) -> list[str]:
     """Return the mounts of a release's fixes, weights and `mounts`. `folder` is its draft, while it is being staged."""
     weights = [f"{release.weights}:{paths.IN_MODEL}:ro"] if release.weights else []
-    return [f"{(folder or paths.RELEASES / release.id) / 'cookbook'}:{paths.IN_COOKBOOK}:ro", *weights, *release.mounts]
+    own = _cookbook_volumes((folder or paths.RELEASES / release.id) / "cookbook", release.mounts)
+    return [*own, *weights, *release.mounts]
+
+
+def _cookbook_volumes(cookbook: Path, mounts: Sequence[str]) -> Iterator[str]:
+    """Yield the mounts that put a release's files below $COOKBOOK, except where the service mounts something there.
+
+    A port is installed in the image's own $COOKBOOK, which one mount of the whole folder would hide. So each of the
+    release's folders is mounted alone, and below ports/ each file.
+    """
+    theirs = [mount for mount in mounts if is_below(target_of(mount), paths.IN_COOKBOOK)]
+    folders = (path for path in cookbook.glob("*") if path.name != "ports")
+    port_files = (path for path in cookbook.glob("ports/**/*") if path.is_file())
+    for path in sorted((*folders, *port_files)):
+        target = f"{paths.IN_COOKBOOK}/{path.relative_to(cookbook)}"
+        if not mount_of(target, theirs):
+            yield f"{path}:{target}:ro"
 
 
 def habana_logs(replica: Replica) -> Path:
@@ -83,6 +102,17 @@ def python(
     if done.returncode:
         process.attempt("docker", "rm", "--force", name)
     return done
+
+
+def misfit(done: subprocess.CompletedProcess[str]) -> str:
+    """Say why the fix driver failed in a container, and what to do."""
+    if COOKBOOK_FIXES_FOUND in done.stdout:
+        return (
+            "it has the cookbook's own fixes built in; "
+            "give the service `fixes: {pack: PATH}`, with the checkout that it was built from"
+        )
+    why = text.last_lines(done.stderr or done.stdout, 6) or "no output"
+    return f"{why}; use an image or a pack that they were made for"
 
 
 def script(name: str) -> tuple[str, str]:

@@ -51,7 +51,7 @@ def read(ref: str, login: Login | None, timeout: float) -> Contents:
 
 @query
 def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...]) -> str:
-    """Apply the fixes in a temporary container, and return why they do not fit, or "" if they do.
+    """Apply the fixes in a temporary container, and return why they do not fit and what to do, or "" if they do.
 
     The files go on stdin, in base64, because the daemon may be on another machine.
     """
@@ -62,7 +62,7 @@ def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...
         options=["--net=none"],
         stdin=json.dumps(cookbook),
     )
-    return (text.last_lines(done.stderr or done.stdout, 6) or "no output") if done.returncode else ""
+    return containers.misfit(done) if done.returncode else ""
 
 
 @query

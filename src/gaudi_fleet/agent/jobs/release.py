@@ -6,6 +6,7 @@ import base64
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import paths, store, text
@@ -17,10 +18,22 @@ from ..rpc import job_runner
 from ..rpc.calls import job
 
 BOS_STEP = "gemma4-bos-tokenizer"
+LIST_ABSENT = "import os, sys; print(*(path for path in sys.argv[1:] if not os.path.exists(path)), sep=', ')"
+
+
+@dataclass(frozen=True)
+class Provided:
+    """What a release needs in its container that we do not put there."""
+
+    weights: str | None = None  # A folder of weights that were prepared by hand.
+    port_files: tuple[str, ...] = ()  # Paths below $COOKBOOK, which the image of a port has.
+
+
+NOTHING = Provided()
 
 
 @job
-def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
+def stage(release: Release, launch: str, cookbook: Mapping[str, str], provided: Provided = NOTHING) -> None:
     """Write and check a release. `launch` is its launch.sh, and `cookbook` has the files under $COOKBOOK, in base64."""
     folder, draft = paths.RELEASES / release.id, paths.RELEASES / f".draft-{release.id}"
     if not any(releases.damage(release.id)):
@@ -33,7 +46,7 @@ def stage(release: Release, launch: str, cookbook: Mapping[str, str]) -> None:
             store.write(draft / "cookbook" / name, content, 0o755 if content.startswith(b"#!") else 0o644)
         store.write(draft / "launch.sh", launch.encode())
         releases.save(draft, release)
-        _check(release, draft)
+        _check(release, draft, provided)
         _put_in_place(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -52,32 +65,41 @@ def _put_in_place(draft: Path, folder: Path) -> None:
         path.replace(place)
 
 
-def _check(release: Release, draft: Path) -> None:
-    """Check the mounts, the weights and the fixes in containers with no cards, before any replica is stopped."""
+def _check(release: Release, draft: Path, provided: Provided) -> None:
+    """Check the mounts, weights, files and fixes in containers with no cards, before any replica is stopped."""
     sources = [mount.partition(":")[0] for mount in release.mounts]
     # Docker would silently create an empty folder for a mount whose source is missing.
     if missing := [source for source in sources if not Path(source).exists()]:
         raise HostError(f"{', '.join(missing)}: not on this host; create it, or change `mounts`")
     options = ["--net=none", *(f"--volume={volume}" for volume in containers.release_volumes(release, draft))]
 
-    weights_are_there = release.weights or not release.setup  # Otherwise a `setup` line may be what creates them.
-    if weights_are_there:
+    # If neither the hub nor the operator provides the weights, a `setup` line may be what creates them.
+    weights = provided.weights or (release.folder if release.weights or not release.setup else None)
+    if weights:
         job_runner.report("checking the weights")
-        request = json.dumps({"folder": release.folder})
+        request = json.dumps({"folder": weights})
         done = containers.python(release.image, *containers.script("fetch_weights"), options=options, stdin=request)
         if done.returncode:
             again = f"; delete {release.weights}/{COMPLETE} to have them fetched again" if release.weights else ""
             raise HostError(text.last_lines(done.stderr, 1) + again)
+
+    if provided.port_files:
+        job_runner.report("looking for the port's files")
+        wanted = (f"{paths.IN_COOKBOOK}/{path}" for path in provided.port_files)
+        done = containers.python(release.image, "-c", LIST_ABSENT, *wanted, options=options)
+        if done.returncode:
+            raise HostError(f"the image's python3 does not run: {text.last_lines(done.stderr)}")
+        if absent := done.stdout.strip():
+            raise HostError(f"the image has no {absent}; build its port from the checkout that the recipe is from")
 
     if release.driver_args:
         job_runner.report("trying the fixes")
         driver = f"{paths.IN_COOKBOOK}/fixes/apply_all.py"
         done = containers.python(release.image, driver, *release.driver_args, options=options)
         if done.returncode:
-            why = text.last_lines(done.stderr or done.stdout, 6)
-            raise HostError(f"the fixes do not fit this image: {why}; use an image or a pack that they were made for")
+            raise HostError(f"the fixes do not fit this image: {containers.misfit(done)}")
 
-    if BOS_STEP in release.fixes and weights_are_there:
+    if BOS_STEP in release.fixes and weights == release.folder:
         step = f"{paths.IN_COOKBOOK}/fixes/{BOS_STEP}/apply.py"
         done = containers.python(release.image, step, release.folder, "/tmp/trial-tokenizer", options=options)
         if done.returncode:

@@ -18,6 +18,7 @@ class Contents:
     torch: str | None = None
     pulled: bool = False  # Whether we pulled it, and so `prune` may remove it.
     transformers: str | None = UNREAD
+    ports: tuple[str, ...] | None = None  # The cookbook's ports that it holds. Earlier versions did not look.
 
     @property
     def is_complete(self) -> bool:

@@ -16,6 +16,8 @@ from gaudi_fleet.spec.versions import gaudi_release
 LAST_FOR_PLUGIN_0_26 = (5, 16)
 LAST_FOR_GEMMA_4_ON_VLLM_0_26 = (5, 14)
 TESTED_TRANSFORMERS = "5.14.1"
+# Commits of vllm-gaudi and of vLLM from which a release branch was built before either had that release's tag.
+BRANCH_COMMITS = {"058f107": "v0.30.0", "ced6857a": "v0.30.0"}
 
 
 def check(facts: HostFacts) -> Iterator[Fault]:
@@ -53,7 +55,9 @@ def check_candidates(facts: HostFacts) -> Iterator[Fault]:
 def must_be_read(target: Target, known: Mapping[str, Contents]) -> bool:
     """Whether a host has to pull or read the target's image before it can be checked. A rollback's is not checked."""
     contents = known.get(target.release.image)
-    return contents is None or not (contents.is_complete or target.rollback)
+    if contents is None or target.rollback:
+        return contents is None
+    return not contents.is_complete or (contents.ports is None and target.service.launch.port is not None)
 
 
 def target_faults(target: Target, contents: Contents, driver: str) -> Iterator[Fault]:
@@ -77,6 +81,7 @@ def faults(
     yield from _gaudi_software(image, verified, contents, driver)
     yield from _version(image, verified, contents)
     yield from _transformers(contents, launch)
+    yield from _port(image, contents, launch.port if launch else None)
     if env.get("PT_HPU_LAZY_MODE") == "1" and not has_lazy_mode(contents):
         yield Fault(
             f"has upstream PyTorch {contents.torch}, but the recipe sets PT_HPU_LAZY_MODE=1, which needs Intel's fork",
@@ -90,7 +95,15 @@ def has_lazy_mode(contents: Contents) -> bool:
 
 
 def version_of(contents: Contents) -> str | None:
-    """Return the vllm-gaudi version to declare an image as. A branch build takes that of the vLLM beside it."""
+    """Return the vllm-gaudi version to declare an image as.
+
+    A branch build takes that of its commit if we know it, and else that of the vLLM beside it.
+    """
+    if ".dev" in (contents.vllm_gaudi or ""):
+        commits = [*_commits(contents), *_commit_in(contents.vllm)]
+        for known, version in BRANCH_COMMITS.items():
+            if any(_same_commit(commit, known) for commit in commits):
+                return version
     release = gaudi_release(contents.vllm if ".dev" in (contents.vllm_gaudi or "") else contents.vllm_gaudi)
     return f"v{release}" if release else None
 
@@ -122,14 +135,22 @@ def _version(image: Image, verified: Verified, contents: Contents) -> Iterator[F
         yield Fault("has no vllm_gaudi", "use a vllm-gaudi image")
         return
     allowed = {version.removeprefix("v") for version in (image.version, *image.allow_version)}
-    commits = [contents.commit or "", *re.findall(r"\+g([0-9a-f]{7,})", reported)]
+    commits = _commits(contents)
     recipes_commit = verified.version == image.version and any(_same_commit(c, verified.commit) for c in commits)
     # For a recipe that was verified on another version, the vLLM beside a branch build says which release it is for.
-    base = gaudi_release(contents.vllm) if ".dev" in reported else None
-    if not recipes_commit and allowed.isdisjoint({reported, gaudi_release(reported), base}):
+    bases = (gaudi_release(contents.vllm), (version_of(contents) or "")[1:]) if ".dev" in reported else ()
+    if not recipes_commit and allowed.isdisjoint({reported, gaudi_release(reported), *bases}):
         yield Fault(
             f"is declared as {image.version}, but holds vllm-gaudi {reported}",
             f'correct its `version`, or accept it with `allow_version: ["{reported}"]`',
+        )
+
+
+def _port(image: Image, contents: Contents, port: str | None) -> Iterator[Fault]:
+    if port and contents.ports is not None and port not in (*contents.ports, *image.allow_port):
+        yield Fault(
+            f"does not hold the port {port}, which the recipe needs",
+            f'build one with the cookbook\'s ports/{port}/install.sh, or vouch for it with `allow_port: ["{port}"]`',
         )
 
 
@@ -165,6 +186,15 @@ def _is_gemma_4(launch: Launch) -> bool:
     arguments = (launch.source or (), *launch.args)
     texts = [launch.model, *(part for word in arguments for part in word if isinstance(part, str))]
     return any(re.search(r"gemma[-_]?4(?![0-9b])", text, re.IGNORECASE) for text in texts)
+
+
+def _commits(contents: Contents) -> list[str]:
+    """Return the commit of vllm-gaudi, as its checkout and as its version give it."""
+    return [contents.commit or "", *_commit_in(contents.vllm_gaudi)]
+
+
+def _commit_in(version: str | None) -> list[str]:
+    return re.findall(r"\+g([0-9a-f]{7,})", version or "")
 
 
 def _same_commit(one: str, other: str | None) -> bool:

@@ -60,6 +60,7 @@ def test_every_signature_has_an_example():
     ("cause", "consequence"),
     [
         ("MODULE:PT_DEVMEM Allocation failed", "WorkerProc hit an exception."),
+        ("PT_DEVMEM Allocation failed", "ValidateSyncInputTensors tensor_data is empty"),
         ("No progress", "synStatus 31"),
         ("page allocation failure: order:9", "synStatus=8 [Device not found] Device acquire failed"),
         ("RPC call to sample_tokens timed out", "('decode', 4, 128) was not warmed-up!"),
