@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from gaudi_fleet.agent.model.probes import Suite
 from gaudi_fleet.errors import InputError, Problem
@@ -13,8 +15,43 @@ from gaudi_fleet.spec.launch import Engine, resolve
 from gaudi_fleet.spec.locations import Report, quoted
 from gaudi_fleet.spec.model import Word
 from gaudi_fleet.spec.overrides import overlay
+from gaudi_fleet.spec.packs import Pack
 from gaudi_fleet.spec.recipes import Recipe
 from gaudi_fleet.spec.validation import InvalidValue
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a command takes its fixes from, and the folders of recipes that it reads before all others."""
+
+    pack: Pack | None = field(default_factory=packs.builtin)
+    collections: tuple[Path, ...] = ()
+
+    @classmethod
+    def of(cls, pack: str, folders: Sequence[str]) -> Sources:
+        """Read the values of --pack and --from."""
+        here = [Path.cwd()]
+        collections = tuple(_at("--from", lambda typed: recipes.collection(typed, here), each) for each in folders)
+        return cls(_at("--pack", lambda typed: packs.named(typed, here), pack), collections)
+
+    def find(self, name: str) -> Path:
+        return self.listed().get(name) or recipes.find(name, [Path.cwd()], self.collections)
+
+    def listed(self) -> dict[str, Path]:
+        """Return the recipes of the collections by id. With no collection, return the user's and the shipped ones."""
+        if not self.collections:
+            return recipes.catalogue([Path.cwd()])
+        return {name: path for each in reversed(self.collections) for name, path in recipes.recipes_in(each).items()}
+
+
+def _at(flag: str, read: Callable[[str], T], typed: str) -> T:
+    """Read what the user typed, and report a mistake in it under the flag's name."""
+    try:
+        return read(typed)
+    except InvalidValue as error:
+        raise InputError(Problem(flag, *error.args)) from None
 
 
 @dataclass(frozen=True)
@@ -42,19 +79,19 @@ class Preview:
         ]
 
 
-def preview(name: str, image_version: str | None = None, *, must_run: bool = False) -> Preview:
+def preview(
+    name: str, image_version: str | None = None, *, must_run: bool = False, sources: Sources | None = None
+) -> Preview:
     """Resolve a recipe, by default for the version on which it was verified.
 
-    Fixes and files that the builtin pack lacks are errors only with `must_run`.
+    Fixes and files that the pack lacks are errors only with `must_run`.
     """
     version = versions.parse(image_version or "")
     if image_version is not None and not version:
         wrong = f"{quoted(image_version)} is not a vllm-gaudi version"
         raise InputError(Problem("--image-version", wrong, "write it like v0.30.0"))
-    try:
-        path, pack = recipes.find(name, [Path.cwd()]), packs.builtin()
-    except InvalidValue as error:
-        raise InputError(Problem("", *error.args)) from None
+    sources = sources or Sources()
+    path = _at("", sources.find, name)
 
     report = Report()
     recipe = recipes.read(path, report)
@@ -62,7 +99,7 @@ def preview(name: str, image_version: str | None = None, *, must_run: bool = Fal
         raise report.error()
     version = version or recipe.verified.version or flags.VERSIONS[-1]
     merged = overlay(recipe, Overrides.model_construct(), None, version, report)
-    engine = resolve(merged, pack, report, pack_report=report if must_run else Report())
+    engine = resolve(merged, sources.pack, report, pack_report=report if must_run else Report())
     if report.problems:
         raise report.error()
     return Preview(recipe, version, engine, tuple(report.notes))

@@ -14,7 +14,19 @@ from gaudi_fleet.cli.main import main
 from gaudi_fleet.spec import load_fleet
 from gaudi_fleet.spec.schema import schema
 from support import REPOSITORY
-from support.spec_project import GEMMA, LAGUNA, REF, TINY, fleet_text, in_project, load, service, tiny, write
+from support.spec_project import (
+    GEMMA,
+    LAGUNA,
+    REF,
+    TINY,
+    fleet_text,
+    in_project,
+    load,
+    service,
+    their_pack,
+    tiny,
+    write,
+)
 
 __all__ = ["in_project"]
 
@@ -70,6 +82,54 @@ def test_recipe_list_shows_the_users_and_ours_and_survives_a_broken_one(run):
         (LAGUNA, 4, True, True),
     ]
     assert "has errors: gaudi-fleet recipe check acme/broken" in run("recipe list")
+
+
+def test_recipe_list_says_of_each_recipe_in_a_checkout_whether_it_can_be_deployed(run):
+    their_pack("theirs")
+    kinds = {
+        "lacking": {"required_fixes": ["theirs"]},
+        "plain": {"image": {"vllm_gaudi": "v0.26.0"}},
+        "ported": {"image": {"vllm_gaudi": "releases/v0.30.0"}, "port": "p", "serve_model": "/models/a"},
+    }
+    for name, gaudi in kinds.items():
+        tiny(path=f"cookbook/recipes/a/{name}/recipe.yaml", **gaudi)
+    _, lacking, why, plain, ported = (
+        " ".join(line.split()) for line in run("recipe list --from cookbook").splitlines()
+    )
+    assert (lacking, plain) == ("a/lacking 1 any no", "a/plain 1 v0.26.0 yes")
+    assert "needs theirs, which the builtin pack lacks; give --pack PATH" in why
+    assert ported == "a/ported 1 v0.30.0 + port p yes, with an image of its port and weights that you prepare"
+    rows = json.loads(run("recipe list --from cookbook/recipes --pack cookbook --json"))["recipes"]
+    assert [(row["deployable"], row["port"], row["prepared_weights"]) for row in rows] == [
+        *[(True, None, None)] * 2,
+        (True, "p", "/models/a"),
+    ]
+    assert run("recipe list --from absent", 2).startswith("--from: there is no folder absent")
+
+
+def test_the_examples_of_a_cookbook_checkout_load():
+    their_pack("theirs")
+    Path("cookbook").rename("gaudi-cookbook")
+    tiny(path="gaudi-cookbook/recipes/Qwen/Qwen3-Coder-Next/recipe.yaml")
+    tiny(path="gaudi-cookbook/recipes/amd/GLM-5.2-MXFP4/recipe.yaml", port="glm-5-mxfp4", serve_model="/models/glm")
+    fleets = [load(text.replace("DIGEST", "0" * 64)) for text in examples("cookbook.md")]
+    assert [each.launch.prepared for fleet in fleets for each in fleet.services.values()] == [None, "/models/glm"]
+
+
+def test_recipe_check_and_show_take_a_pack(run):
+    their_pack("theirs")
+    tiny(path=f"cookbook/recipes/{TINY}/recipe.yaml", required_fixes=["theirs"])
+    assert "no problems" in run(f"recipe check {TINY} --from cookbook --pack cookbook")
+    for pack, fixes in (("cookbook", ["theirs"]), ("none", [])):
+        assert json.loads(run(f"recipe show cookbook/recipes/{TINY} --pack {pack} --json"))["fixes"] == fixes
+    assert run(f"recipe check {GEMMA} --pack absent", 2).startswith("--pack: there is no absent/fixes/apply_all.py")
+
+
+def test_recipe_show_keeps_every_argument_round_a_relative_path(run):
+    write(f"recipes/{TINY}/a.jinja", "")
+    tiny(serve_args=["--chat-template=a.jinja", "--seed", "1"])
+    shown = json.loads(run(f"recipe show {TINY} --json"))["args"]
+    assert shown == [f"--chat-template=/opt/gaudi-cookbook/recipes/{TINY}/a.jinja", "--seed", "1"]
 
 
 def test_recipe_show_gives_lagunas_published_launch(run):

@@ -15,11 +15,12 @@ from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.cli.connect import json_option
 from gaudi_fleet.cli.docker import DockerTarget, open_docker
 from gaudi_fleet.cli.output import print_json
+from gaudi_fleet.cli.recipe_options import from_option, pack_option
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.plan.checks.image import faults, has_lazy_mode, version_of
 from gaudi_fleet.spec.image_names import check_image_name
 from gaudi_fleet.spec.model import Image, Verified
-from gaudi_fleet.spec.preview import preview
+from gaudi_fleet.spec.preview import Sources, preview
 from gaudi_fleet.spec.validation import InvalidValue
 
 REFERENCE = r"[A-Za-z0-9][A-Za-z0-9._:/-]*(@sha256:[0-9a-f]{64})?"
@@ -67,20 +68,33 @@ def pin(ref: str, host: str | None, inventory: str | None, as_json: bool) -> Non
 @command.command()
 @click.argument("name", metavar="IMAGE", callback=_reference)
 @click.option("--recipe", "recipes", multiple=True, metavar="RECIPE", help="Check that the image can run this.")
+@from_option
+@pack_option
 @host_option
 @inventory_option
 @json_option
-def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: str | None, as_json: bool) -> None:
+def inspect(
+    name: str,
+    recipes: tuple[str, ...],
+    folders: tuple[str, ...],
+    pack: str,
+    host: str | None,
+    inventory: str | None,
+    as_json: bool,
+) -> None:
     """Show what an image holds, pulling it if need be. IMAGE is a reference, or a label of the fleet file."""
+    sources = Sources.of(pack, folders)
     for recipe in recipes:
-        preview(recipe)  # Report a mistake in a recipe before the long pull.
+        preview(recipe, sources=sources)  # Report a mistake in a recipe before the long pull.
     with open_docker(host, inventory) as docker:
         declared = docker.fleet.images.get(name) if docker.fleet else None
         contents = _read(docker, declared.ref if declared else name)
         image = declared or Image(name, contents.ref, version_of(contents) or "")
         driver = docker.call(cards.loaded_driver) if host else ""
         general = [fault.at(name) for fault in faults(image, Verified(), {}, contents, driver)]
-        verdicts = {recipe: list(_recipe_problems(docker, image, contents, driver, recipe)) for recipe in recipes}
+        verdicts = {
+            recipe: list(_recipe_problems(docker, image, contents, driver, recipe, sources)) for recipe in recipes
+        }
     problems = [problem for found in verdicts.values() for problem in found] if recipes else general
     facts = {**asdict(contents), "version": version_of(contents), "lazy_mode": has_lazy_mode(contents)}
     del facts["pulled"]
@@ -88,7 +102,7 @@ def inspect(name: str, recipes: tuple[str, ...], host: str | None, inventory: st
         runs = {recipe: not found for recipe, found in verdicts.items()}
         print_json({**facts, "driver": driver or None, "recipes": runs, "problems": problems})
     else:
-        for key, value in facts.items():
+        for key, value in {**facts, "ports": ", ".join(contents.ports or ()) or None}.items():
             click.echo(f"{key:12} {({True: 'yes', False: 'no', None: '-'}).get(value, value)}")
         for recipe, found in verdicts.items():
             click.echo(f"{recipe} {'cannot' if found else 'can'} run on it")
@@ -115,11 +129,11 @@ def _read(docker: DockerTarget, ref: str) -> Contents:
 
 
 def _recipe_problems(
-    docker: DockerTarget, image: Image, contents: Contents, driver: str, recipe: str
+    docker: DockerTarget, image: Image, contents: Contents, driver: str, recipe: str, sources: Sources
 ) -> Iterator[Problem]:
     """Yield the reasons why a recipe cannot run on the image."""
     try:
-        found = preview(recipe, image.version or None, must_run=True)
+        found = preview(recipe, image.version or None, must_run=True, sources=sources)
     except InputError as error:
         yield from error.problems
         return
@@ -129,4 +143,4 @@ def _recipe_problems(
     if launch.driver_args and contents.vllm_gaudi:
         cookbook = {path: base64.b64encode(content).decode() for path, content in launch.files.items()}
         if why := docker.call(images.try_fixes, contents.ref, cookbook, launch.driver_args):
-            yield Problem(recipe, f"its fixes do not fit the image: {why}", "use an image that they were made for")
+            yield Problem(recipe, f"its fixes do not fit the image: {why}")

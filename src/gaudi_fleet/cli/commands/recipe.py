@@ -6,16 +6,19 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gaudi_fleet.cli.recipe_options import from_option, pack_option
+from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.spec import recipes, variables
 from gaudi_fleet.spec.locations import Report, display_path
 from gaudi_fleet.spec.model import Word, expand
 from gaudi_fleet.spec.packs import BOS_STEP
-from gaudi_fleet.spec.preview import Preview, preview
+from gaudi_fleet.spec.preview import Preview, Sources, preview
 
 
 def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -35,28 +38,25 @@ def command() -> None:
 
 
 @command.command("list")
+@from_option
+@pack_option
 @json_option
-def list_recipes(as_json: bool) -> None:
-    """List the recipes in ./recipes and those that come with gaudi-fleet."""
-    rows = [_row(name, path) for name, path in recipes.catalogue([Path.cwd()]).items()]
-    if as_json:
-        click.echo(json.dumps({"recipes": rows}, indent=2))
-        return
-    width = max(len(row["id"]) for row in rows)
-    click.echo(f"{'RECIPE':{width}}  CARDS  VERIFIED ON  FROM")
-    for row in rows:
-        origin = "gaudi-fleet" if row["shipped"] else row["path"]
-        remark = "" if row["readable"] else f"  (has errors: gaudi-fleet recipe check {row['id']})"
-        click.echo(f"{row['id']:{width}}  {row['cards'] or '-':<5}  {row['verified_on'] or '-':11}  {origin}{remark}")
+def list_recipes(folders: tuple[str, ...], pack: str, as_json: bool) -> None:
+    """List recipes, and whether each can be deployed: those in --from, or else those in ./recipes and ours."""
+    sources = Sources.of(pack, folders)
+    rows = [_row(name, path, sources) for name, path in sorted(sources.listed().items())]
+    click.echo(json.dumps({"recipes": rows}, indent=2) if as_json else "\n".join(_table(rows)))
 
 
 @command.command()
 @recipe_argument
 @version_option
+@from_option
+@pack_option
 @json_option
-def check(recipe: str, image_version: str | None, as_json: bool) -> None:
+def check(recipe: str, image_version: str | None, folders: tuple[str, ...], pack: str, as_json: bool) -> None:
     """Check a recipe's flags, rules, probes and fixes, with no network."""
-    found = preview(recipe, image_version, must_run=True)
+    found = preview(recipe, image_version, must_run=True, sources=Sources.of(pack, folders))
     if as_json:
         click.echo(json.dumps({"image_version": found.version, "problems": [], "notes": found.notes}, indent=2))
         return
@@ -68,16 +68,24 @@ def check(recipe: str, image_version: str | None, as_json: bool) -> None:
 @command.command()
 @recipe_argument
 @version_option
+@from_option
+@pack_option
 @json_option
-def show(recipe: str, image_version: str | None, as_json: bool) -> None:
+def show(recipe: str, image_version: str | None, folders: tuple[str, ...], pack: str, as_json: bool) -> None:
     """Print the launch: environment, setup, fixes and flags."""
-    found = preview(recipe, image_version)
+    found = preview(recipe, image_version, sources=Sources.of(pack, folders))
     click.echo(json.dumps(_as_json(found), indent=2) if as_json else "\n".join(_script(found)))
 
 
-def _row(name: str, path: Path) -> dict[str, Any]:
+def _row(name: str, path: Path, sources: Sources) -> dict[str, Any]:
     report = Report()
     recipe = recipes.read(path, report)
+    launch, problems = None, []
+    try:
+        launch = preview(name, sources=sources).engine.launch
+        preview(name, must_run=True, sources=sources)
+    except InputError as error:
+        problems = [asdict(problem) for problem in error.problems]
     return {
         "id": name,
         "path": display_path(path),
@@ -85,7 +93,30 @@ def _row(name: str, path: Path) -> dict[str, Any]:
         "readable": not report.problems,
         "cards": recipe.file.gaudi.cards.total if recipe else None,
         "verified_on": recipe.verified.version if recipe else None,
+        "port": recipe.file.gaudi.port if recipe else None,
+        "prepared_weights": launch.prepared if launch else None,
+        "deployable": not problems,
+        "problems": problems,
     }
+
+
+def _table(rows: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield a line for each recipe, and below one that cannot be deployed, a line for each reason."""
+    images = [" + port ".join(filter(None, (row["verified_on"] or "any", row["port"]))) for row in rows]
+    width, image_width = max(len(row["id"]) for row in rows), max(map(len, ("IMAGE", *images)))
+    yield f"{'RECIPE':{width}}  CARDS  {'IMAGE':{image_width}}  DEPLOYABLE"
+    for row, image in zip(rows, images, strict=True):
+        start = f"{row['id']:{width}}  {row['cards'] or '-':<5}  {image if row['cards'] else '-':{image_width}}"
+        yield f"{start}  {_verdict(row)}{' (comes with gaudi-fleet)' if row['shipped'] else ''}"
+        yield from (f"    {Problem('', each['what'], each['next_step'])}" for each in row["problems"])
+
+
+def _verdict(row: dict[str, Any]) -> str:
+    if not row["deployable"]:
+        return "no" if row["readable"] else f"no, it has errors: gaudi-fleet recipe check {row['id']}"
+    needs = {"an image of its port": row["port"], "weights that you prepare": row["prepared_weights"]}
+    wanted = " and ".join(need for need, applies in needs.items() if applies)
+    return f"yes, with {wanted}" if wanted else "yes"
 
 
 def _as_json(found: Preview) -> dict[str, Any]:
@@ -96,6 +127,8 @@ def _as_json(found: Preview) -> dict[str, Any]:
         "served_names": launch.served_names,
         "cards": launch.cards,
         "image_version": found.version,
+        "port": launch.port,
+        "prepared_weights": launch.prepared,
         "env": launch.env,
         "setup": launch.setup,
         "args": [expand(word, launch.env) for word in found.args],
@@ -119,8 +152,12 @@ def _script(found: Preview) -> Iterator[str]:
     model = written(launch.source or (launch.model,))
     yield f"# {launch.model}: {launch.cards} of a host's cards, vllm-gaudi {found.version}"
     yield f"# probes: {', '.join(f'{each.name} ({each.mode.value})' for each in found.engine.suite.choices)}"
+    if launch.port:
+        yield f"# needs an image with the cookbook's port {launch.port!r}"
+    if launch.prepared:
+        yield f"# needs weights that you prepare, at {launch.prepared!r}"
     if found.engine.missing_fixes:
-        yield f"# needs fixes that the builtin pack lacks: {', '.join(found.engine.missing_fixes)}"
+        yield f"# needs fixes that the pack lacks: {', '.join(found.engine.missing_fixes)}"
     yield from (f"export {name}={shlex.quote(value)}" for name, value in launch.env.items())
     yield from launch.setup
     if launch.driver_args:
