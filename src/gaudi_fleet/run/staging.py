@@ -20,7 +20,8 @@ def check_host_storage(run: Run, host: str) -> None:
     """Check the host's store and free disk space again, now that its images have been pulled."""
     survey, plan = run.hosts.survey(host), run.proposal.plan
     # A store that has lost its mount looks like damage, whose repair is a download that the plan has no step for.
-    staged = {each.release.id: each for each in (*run.proposal.weights[host], *plan.targets.get(host, ()))}.values()
+    wanted = (*run.proposal.weights.get(host, ()), *plan.targets.get(host, ()))
+    staged = {each.release.id: each for each in wanted}.values()
     targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in staged]
     facts = HostFacts(host, run.fleet, run.observed.with_survey(host, survey), targets, plan.steps_on(host))
     if problems := check_storage(facts):
