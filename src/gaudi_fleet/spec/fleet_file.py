@@ -252,6 +252,10 @@ class Overrides(Section):
         default=(), description="HOST:CONTAINER[:ro]"
     )
     served_names: tuple[ServedName, ...] = Field(default=(), description="Names to serve besides the model's id.")
+    # With less, the probes could not get their answers.
+    max_output_tokens: Annotated[int, PlainValidator(whole_number(256, 99_999_999)), NUMBER] | None = Field(
+        default=None, description="The most tokens in an answer, whatever a request asks. By default, the context."
+    )
     fixes: FixesEntry = FixesEntry.model_construct()
     probes: Probes = Field(default={}, description="For each probe: block, warn, off, or its settings.")
 

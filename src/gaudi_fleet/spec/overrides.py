@@ -11,6 +11,7 @@ from gaudi_fleet.spec.flags import FlagTable, nearest_table
 from gaudi_fleet.spec.fleet_file import Overrides
 from gaudi_fleet.spec.locations import Location, Report, quoted
 from gaudi_fleet.spec.options import Options
+from gaudi_fleet.spec.output_limit import with_output_limit
 from gaudi_fleet.spec.recipes import Recipe
 
 
@@ -40,7 +41,7 @@ class MergedRecipe:
 def overlay(
     recipe: Recipe, overrides: Overrides, service: Location | None, version: str, report: Report
 ) -> MergedRecipe:
-    """Apply the service's `env`, `drop_args` and `args` to the recipe's own."""
+    """Apply the service's `env`, `drop_args`, `args` and `max_output_tokens` to the recipe's own."""
     gaudi, in_recipe, in_service = recipe.file.gaudi, recipe.location / "gaudi", service or recipe.location
     table = nearest_table(version)
     env = {name: value for name, value in {**gaudi.env, **overrides.env}.items() if value is not None}
@@ -63,6 +64,8 @@ def overlay(
         report.refuse(names.location, f"{names.name} needs names that do not start with -", "correct or remove it")
     added = options.parse([(text,) for text in overrides.args], env, table, in_service / "args")
     merged = kept.without("--served-model-name").overridden(added)
+    if overrides.max_output_tokens:
+        merged = with_output_limit(merged, overrides.max_output_tokens, in_service / "max_output_tokens", report)
     return MergedRecipe(
         recipe, overrides, service, version, table, env, env_locations, merged, names.values if names else ()
     )

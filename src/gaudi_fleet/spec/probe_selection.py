@@ -108,6 +108,7 @@ def _subject(merged: MergedRecipe, launch: Launch) -> Subject:
         hybrid=not HYBRID_FIXES.isdisjoint(merged.recipe.file.gaudi.required_fixes or ()),
         unsupported=tuple(_unsupported(options)),
         step_seconds=int(step_timeout) if step_timeout.isdecimal() else 0,
+        max_output=merged.overrides.max_output_tokens,
     )
 
 

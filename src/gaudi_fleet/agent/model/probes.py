@@ -40,6 +40,7 @@ class Subject:
     hybrid: bool = False  # Whether it mixes attention with recurrent layers.
     unsupported: tuple[str, ...] = ()  # The parameters of a request that its flags make vLLM refuse or ignore.
     step_seconds: float = 0  # How long its recipe allows one step to compile, or 0 if it does not say.
+    max_output: int | None = None  # The most tokens in an answer, whatever a request asks for.
 
     @property
     def generates(self) -> bool:

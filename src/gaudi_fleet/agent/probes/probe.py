@@ -58,8 +58,9 @@ class ProbeClient:
 
     @property
     def max_tokens(self) -> int:
-        """The most tokens that an answer may take: the probe's setting or a default, and at most half the context."""
+        """The most tokens that an answer may take: the probe's setting or a default, within the engine's limits."""
         wanted: int = self.settings["max_tokens"] or (8192 if self.subject.reasoning else 1024)
+        wanted = min(wanted, self.subject.max_output or wanted)
         return min(wanted, self.subject.context // 2) if self.subject.context else wanted
 
     def post(self, path: str, **body: Any) -> dict[str, Any]:

@@ -29,6 +29,7 @@ TYPES: dict[str, Callable[[str], Any]] = {
     "--max-model-len": size,
     "--max-num-batched-tokens": size,
     "--limit-mm-per-prompt": json.loads,
+    "--override-generation-config": json.loads,
     "--default-chat-template-kwargs": json.loads,
 }
 

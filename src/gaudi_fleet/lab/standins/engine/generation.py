@@ -33,6 +33,7 @@ class Generation:
             prompt = replace(prompt, tokens=kept, text="".join(kept))
         asked = body.get("max_completion_tokens") or body.get("max_tokens", None if chat else 16)
         room = prompts.room(core, prompt, asked)
+        room = min(room, (core.launch.flags.override_generation_config or {}).get("max_new_tokens") or room)
         self.prompt = prompt
         self._die_if_unfixed()
         self.cached, self.added = core.prefill(prompt.tokens, body.get("cache_salt"))
