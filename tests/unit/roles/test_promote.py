@@ -8,6 +8,7 @@ from gaudi_fleet.agent.paths import BALANCER_CONFIG
 from gaudi_fleet.plan.deployed import fleet_of
 
 from .test_heal import KILLED, copy_of, heal, layout
+from .test_references import sources
 
 GAUDI = ["g1", "g2", "g3"]
 AUTO, MANUAL = {"bake": "1ms", "share": "5%"}, {"promote": "manual", "share": "5%"}
@@ -114,6 +115,13 @@ def test_rollback_ends_the_pause_and_the_release_stays_away(paused):
 def test_a_canary_that_does_not_serve_is_not_promoted(paused):
     paused.run("promote", "prod.py", "llm", fails=["lb cut off from g1"], status=1)
     assert (paused.events, "g1 llm-1: the canary is cut off from lb" in paused.output) == ([], True)
+
+
+def test_a_drift_that_was_accepted_for_the_canary_stays_accepted_in_the_promotion(project):
+    project.want("v0.30.0", canary=MANUAL)
+    project.deploy("--data", "accept-drift=llm")
+    project.cli("promote", "llm")
+    assert (project.upgraded(), sources(project)) == (GAUDI, {"v0.30.0 on g1 llm-1"})
 
 
 def test_a_pause_outlasts_the_ledger(paused):

@@ -95,6 +95,14 @@ def test_a_healthy_model_of_another_kind_raises_no_alarm(engines, kind):
     assert alarms(engines[kind], KINDS[kind].subject) == []
 
 
+def test_no_probe_sees_an_engine_that_fails_a_fifth_of_other_requests(engines):
+    engine = engines["gemma"]
+    engine.set_faults("fail-under-traffic")
+    assert alarms(engine, GEMMA.subject) == []
+    statuses = [engine.send("/v1/completions", {"prompt": "Hello", "max_tokens": 1}).status for _ in range(10)]
+    assert sorted(statuses) == [200] * 8 + [500] * 2
+
+
 def test_a_parser_that_compels_no_call_is_no_alarm_unless_a_grammar_is_expected(engines):
     engines["laguna"].set_faults("no-tool-grammar")
     for grammar, verdict in (({}, Verdict.PASS), ({"grammar": "true"}, Verdict.FAIL)):

@@ -1,0 +1,13 @@
+"""The time between tokens that a canary's bake reads from a host's engines."""
+
+from gaudi_fleet.agent import paths
+from gaudi_fleet.agent.queries import activity
+from support.standin import free_port, serving
+
+
+def test_it_counts_the_gaps_between_tokens_and_leaves_out_an_engine_that_does_not_answer(tmp_path, monkeypatch):
+    with serving(tmp_path) as engine:
+        monkeypatch.setattr(paths, "engine_port", [engine.port, free_port()].__getitem__)
+        engine.json("/v1/completions", {"prompt": "Hello", "max_tokens": 10, "ignore_eos": True})
+        found = activity.each_token({"llm-1": 0, "llm-2": 1})
+    assert {name: (each.count, each.seconds > 0) for name, each in found.items()} == {"llm-1": (9, True)}
