@@ -25,7 +25,7 @@ ERROR_ALLOWANCE = 0.01  # This share of requests may fail on top of that.
 # The chances below which a difference is believed. Errors are tested again and again, and so need the smallest.
 CERTAIN, CLEAR, SUSPICIOUS = 1e-4, 1e-3, 1e-2
 MUST_NOTICE = 0.2  # There was enough traffic if it rules out that the canary fails this share of further requests.
-MOST_BAKES = 3  # A bake that ends in doubt goes on, up to this many times its length.
+MOST_LENGTHS = 3  # A bake that ends in doubt goes on for its length again, up to this many lengths in all.
 STRETCHES = 40  # Tokens are far from independent, so speed is compared once in each of this many parts of the bake.
 LIKE_LOAD = 0.8  # A busier engine is slower, so it is compared only with those that made this share of its tokens.
 
@@ -44,6 +44,9 @@ class Finding:
     verdict: Verdict
     text: str
     gaps: tuple[str, ...] = ()  # what could not be judged, and why
+
+
+LOST = Finding(Verdict.CUT_SHORT, "it can no longer be read")
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Evidence:
     """Sums what the balancers and the engines have counted from one reading to the next."""
 
     def __init__(self, bake: Bake) -> None:
-        self._bake = bake
+        self._bake, self._lengths = bake, 1
         self._own = self._old = Answers()
         self._tokens: defaultdict[int, dict[ReplicaKey, Latency]] = defaultdict(dict)  # by stretch
         self._last_answers: Mapping[tuple[str, ReplicaKey], Answers] = {}  # by balancer too
@@ -103,11 +106,9 @@ class Evidence:
 
     def judge(self, elapsed: float, observed: Observed, tokens: Mapping[ReplicaKey, Latency]) -> Finding | None:
         """Take in a reading, with each serving engine's count of tokens. Return None while the bake must go on."""
-        replicas = observed.by_service.get(self._bake.service, ())
-        canary = next((each for each in replicas if each.key == self._bake.canary), None)
-        if canary is None or canary.host not in observed.surveys:
-            return Finding(Verdict.CUT_SHORT, "it can no longer be read")
-        old = canaries.old_replicas(replicas)
+        if (canary := canaries.readable(self._bake.canary, observed)) is None:
+            return LOST
+        old = canaries.old_replicas(observed.by_service[self._bake.service])
         self._add_answers(observed, (canary, *old))
         self._add_tokens(elapsed, {each.key: tokens[each.key] for each in (canary, *old) if each.key in tokens})
 
@@ -116,7 +117,10 @@ class Evidence:
             return Finding(Verdict.WORSE, f"{fault}; {self.figures}")
         if verdict is Verdict.WORSE:
             return Finding(verdict, self.figures)
-        if elapsed < self._bake.seconds * (MOST_BAKES if verdict is Verdict.IN_DOUBT else 1):
+        if elapsed < self._lengths * self._bake.seconds:
+            return None
+        if verdict is Verdict.IN_DOUBT and self._lengths < MOST_LENGTHS:
+            self._lengths += 1  # If it could pass at any reading, a bad canary would pass at its luckiest.
             return None
         if not canary.serving:
             return Finding(Verdict.CUT_SHORT, f"it is {canary.condition}")

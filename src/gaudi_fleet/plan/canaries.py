@@ -12,7 +12,7 @@ from dataclasses import replace
 from gaudi_fleet.agent.model.replica import CanaryMark, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.plan.model import ReplicaStep
-from gaudi_fleet.plan.observed import Observed, ObservedReplica
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
 
 def old_replicas(replicas: Iterable[ObservedReplica]) -> list[ObservedReplica]:
@@ -32,6 +32,11 @@ def among(replicas: Sequence[ObservedReplica]) -> list[ObservedReplica]:
     latest = max(map(_age_rank, old_replicas(replicas)), default=0)
     found = (e for e in marked if _age_rank(e) >= latest and not is_promoted(e.replica.current.release, replicas))
     return sorted(found, key=_age_rank, reverse=True)
+
+
+def readable(key: ReplicaKey, observed: Observed) -> ObservedReplica | None:
+    """Return a canary as its own host reports it, or None if it has gone or its host does not answer."""
+    return next((each for each in observed.replicas if each.key == key and each.host in observed.surveys), None)
 
 
 def mark_of(existing: ObservedReplica) -> CanaryMark:

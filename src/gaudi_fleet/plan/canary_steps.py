@@ -77,7 +77,8 @@ class _Arranger:
         return self._around(canary.key, mark, first, others, later, bakes)
 
     def _begin_with(self, step: ReplicaStep) -> ServicePlan:
-        assert step.new is not None
+        new = step.new
+        assert new is not None
         others = [each for each in self.service.steps if each is not step]
         earlier = step.old.current.canary if step.old else None
         if step.kind is StepKind.SURGE and not earlier:  # The old replica stays, to compare with and to go back to.
@@ -86,7 +87,7 @@ class _Arranger:
             others.insert(0, replace(removal, after=frozenset({step.name})))
         added = step.kind is StepKind.ADD or bool(earlier and earlier.added)
         mark = CanaryMark(self.rules.pauses and not self.rules.bake, self.rules.share, added)
-        first = replace(step, new=(new := canaries.with_mark(step.new or step.replica, mark)))
+        first = replace(step, new=canaries.with_mark(new, mark))
         # A removal that waits for nothing shrinks the service, and may be freeing the canary's cards.
         later = [each for each in others if self._starts_release(each) or each.after]
         return self._around(ReplicaKey(step.host, new.name), mark, first, others, later, bakes=not mark.paused)
@@ -126,7 +127,11 @@ def _replaces_a_canary(step: ReplicaStep) -> bool:
 
 
 def _without_dependants(services: Sequence[ServicePlan], inventory: str) -> tuple[list[ServicePlan], list[Problem]]:
-    """Make each step impossible that waits for the cards of one which is left out."""
+    """Make each step impossible that waits for the cards of one which is left out.
+
+    It is made to wait for the paused service's name, which no step has. The name of the step that is left out would not
+    do, since a repair of the same replica has that too.
+    """
     paused = {step.name: each.name for each in services if each.canary for step in each.canary.left_out}
     found, problems = [], []
     for service in services:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import gevent
 
@@ -12,14 +11,13 @@ from gaudi_fleet.agent.host import systemd
 from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import UNFINISHED
-from gaudi_fleet.agent.model.replica import CanaryMark
 from gaudi_fleet.agent.queries import activity
 from gaudi_fleet.agent.text import duration
 from gaudi_fleet.errors import FleetError
-from gaudi_fleet.plan import canaries
-from gaudi_fleet.plan.bake import STRETCHES, Evidence, Finding, Verdict
+from gaudi_fleet.plan import after_bake, canaries
+from gaudi_fleet.plan.bake import LOST, STRETCHES, Evidence, Finding, Verdict
 from gaudi_fleet.plan.model import Bake, ReplicaStep
-from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
+from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.plan.schedule import BakeResult, StepResult
 from gaudi_fleet.remote import zipapp
 from gaudi_fleet.report import canary as wording
@@ -49,30 +47,26 @@ def watch(run: Run, bake: Bake) -> Finding:
 def conclude(run: Run, bake: Bake, finding: Finding) -> BakeResult:
     """Report a finding, and promote the canary, pause it, or say how it goes back."""
     run.refresh()
-    canary = next((each for each in run.observed.replicas if each.key == bake.canary), None)
-    if canary is None or canary.host not in run.observed.surveys:
-        finding = Finding(Verdict.CUT_SHORT, "it can no longer be read")
-    run.changes.append(f"{bake.service}: its canary {bake.canary.name} {wording.summary(finding)}")
-    run.fail(wording.problems(bake, finding, run.topology.name))
-    if canary is None or finding.verdict is Verdict.CUT_SHORT:
-        return BakeResult(bake)
-    if finding.verdict is Verdict.WORSE:
-        return BakeResult(bake, way_back=canaries.way_back(canary, run.observed, run.proposal.plan.steps))
-
-    is_good = finding.verdict is Verdict.NO_WORSE
-    run.display.say(f"{bake.canary}  {wording.summary(finding)}", "green" if is_good else "yellow")
+    if canaries.readable(bake.canary, run.observed) is None:
+        finding = LOST
+    summary = wording.summary(finding)
+    run.changes.append(f"{bake.service}: its canary {bake.canary.name} {summary}")
+    if problems := list(wording.problems(bake, finding, run.topology.name)):
+        run.fail(problems)
+    else:
+        run.display.say(f"{bake.canary}  {summary}", "green" if finding.verdict is Verdict.NO_WORSE else "yellow")
     for gap in finding.gaps:
         run.warn(f"{bake.canary}: {gap}")
-    promotes = is_good and not bake.pauses
-    paused = replace(
-        canaries.mark_of(canary), paused=True, finding="; ".join((wording.summary(finding), *finding.gaps))
-    )
-    try:
-        _mark(run, canary, None if promotes else paused)
-    except FleetError as error:
-        run.fail(error.problems, canary.host)
-        return BakeResult(bake)
-    return BakeResult(bake, promoted=promotes)
+
+    kept = "; ".join((summary, *finding.gaps))
+    result, records = after_bake.decide(bake, finding.verdict, kept, run.observed, run.proposal.plan.steps)
+    for key, record in records.items():
+        try:
+            run.hosts[key.host].call(systemd.converge, zipapp.build().name, (), (record,))
+        except FleetError as error:
+            run.fail(error.problems, key.host)
+            return BakeResult(bake)
+    return result
 
 
 def is_gone(result: StepResult) -> bool:
@@ -87,10 +81,6 @@ def publish(run: Run, pending: Sequence[ReplicaStep]) -> None:
     balancers.configure(run, pending)
     ledger.note_applied(run)
     ledger.write(run, UNFINISHED, pending)
-
-
-def _mark(run: Run, canary: ObservedReplica, mark: CanaryMark | None) -> None:
-    run.hosts[canary.host].call(systemd.converge, zipapp.build().name, (), (canaries.with_mark(canary.replica, mark),))
 
 
 def _read_tokens(run: Run, observed: Observed, service: str) -> Mapping[ReplicaKey, Latency]:

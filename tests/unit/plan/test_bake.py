@@ -9,9 +9,11 @@ import pytest
 from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.traffic import Answers
-from gaudi_fleet.plan import odds
+from gaudi_fleet.plan import after_bake, odds
 from gaudi_fleet.plan.bake import Errors, Verdict, is_enough, is_slower, judge_errors
+from gaudi_fleet.spec.model import Canary
 from support.baking import SECONDS, Engine, Oven
+from support.simulated import fleet_of, service
 
 LITTLE = "too little traffic to judge its errors"
 
@@ -103,21 +105,47 @@ def test_with_no_traffic_the_bake_ends_on_time_and_says_so():
     assert finding.gaps == (LITTLE, "too few tokens to judge its time for each token")
 
 
-def test_a_bake_in_doubt_goes_on_for_three_times_its_length():
+@pytest.fixture
+def in_doubt():
     oven, engines = Oven(), [Engine(), Engine()]
     oven.read(0, engines)
     engines[0].answers, engines[1].answers = Answers(8, status_5xx=2), Answers(10)
-    assert oven.read(3 * SECONDS - 1, engines) is None
+    assert oven.read(SECONDS, engines) is None
+    return oven, engines
+
+
+def test_a_bake_in_doubt_goes_on_for_three_times_its_length(in_doubt):
+    oven, engines = in_doubt
+    assert [oven.read(elapsed, engines) for elapsed in (2 * SECONDS, 3 * SECONDS - 1)] == [None, None]
     assert oven.read(3 * SECONDS, engines).verdict is Verdict.IN_DOUBT
 
 
+def test_a_doubt_is_lifted_only_at_the_end_of_a_whole_length(in_doubt):
+    oven, engines = in_doubt
+    engines[0].answers += Answers(500)
+    assert oven.read(2 * SECONDS - 1, engines) is None
+    assert oven.read(2 * SECONDS, engines).verdict is Verdict.NO_WORSE
+
+
+def test_a_promotion_also_unmarks_an_earlier_canary_that_was_held_during_its_bake():
+    oven = Oven(replicas=3)
+    oven.world.hold("g1", "a-1")
+    plan = oven.world.plan(fleet_of(service("a", 3, cards=8, version="v0.30.0", canary=Canary(), max_unavailable=2)))
+    list(oven.world.carry_out(plan.steps[0]))
+    result, records = after_bake.decide(plan.bakes[0], Verdict.NO_WORSE, "", oven.world.observe(), plan.steps)
+    assert result.promoted
+    assert {each.name: each.current.canary for each in records.values()} == {"a-1": None, "a-2": None}
+
+
 def outcomes(bakes, replicas, requests, share, old_fails, fails, slowness):
+    """Count the verdicts. A canary that passes with a warning that its fault could not be judged is "warned"."""
     oven, counts = Oven(replicas), Counter()
     for seed in range(bakes):
         engines = [Engine(old_fails + fails * (1 - old_fails), slowness)]
         engines += [Engine(old_fails) for _ in range(replicas - 1)]
         finding, _ = oven.run(random.Random(seed), engines, requests, share)
-        counts["little" if finding.verdict is Verdict.NO_WORSE and LITTLE in finding.gaps else finding.verdict] += 1
+        warned = any(("each token" if slowness > 1 else "errors") in gap for gap in finding.gaps)
+        counts["warned" if finding.verdict is Verdict.NO_WORSE and warned else finding.verdict] += 1
     return counts
 
 
@@ -131,7 +159,7 @@ def test_a_simulated_canary_passes_unless_it_fails_a_fifth_or_is_slower(fails, s
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("replicas", "requests", "share", "old_fails"),
-    [(2, 60, None, 0), (2, 600, None, 0), (2, 600, None, 0.05), (4, 2000, 0.05, 0.01), (4, 1200, 0.5, 0.01)],
+    [(2, 60, None, 0), (2, 600, None, 0.05), (4, 1200, None, 0.01), (4, 2000, 0.05, 0.01), (4, 1200, 0.5, 0.01)],
 )
 def test_how_often_a_bake_is_wrong(replicas, requests, share, old_fails):
     """With `-s`, this prints the figures of docs/canary.md."""
