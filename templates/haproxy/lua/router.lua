@@ -41,20 +41,22 @@ local function candidates(txn)
   return nil, port.models[model] and digest == "" and "no_key" or "unknown_model"
 end
 
--- `nbsrv` is quick, but leaves out a canary that has a share, since that is a backup.
-local function is_full(txn, name, room)
+-- `nbsrv` is quick, but counts too few: no canary that has a share, since that is a backup, and no replica at all in a
+-- worker that a reload is stopping. So only this count may lead to a refusal.
+local function serving(name)
   local counts = core.backends[name]:get_stats()
-  return txn.f:be_conn(name) >= (counts.act + counts.bck) * room
+  return counts.act + counts.bck
 end
 
 core.register_action("route", {"http-req"}, function(txn)
   local services, refusal = candidates(txn)
   if not services then return replies.refuse(txn, refusal) end
   for _, name in ipairs(services) do
-    local replicas, room = txn.f:nbsrv(name), rules.services[name].room
-    if replicas > 0 then
+    local at_least, room = txn.f:nbsrv(name), rules.services[name].room
+    if at_least > 0 or serving(name) > 0 then
       txn:set_var("txn.service", name)
-      if room and txn.f:be_conn(name) >= replicas * room and is_full(txn, name, room) then return replies.refuse(txn, "queue_full") end
+      local open = room and txn.f:be_conn(name)
+      if room and open >= at_least * room and open >= serving(name) * room then return replies.refuse(txn, "queue_full") end
       return txn:set_var("txn.admitted", true)
     end
   end

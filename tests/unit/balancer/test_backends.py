@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import itertools
+import json
+import socket
 import uuid
 
 import pytest
@@ -147,3 +149,18 @@ def test_an_ejected_replica_returns_when_it_is_the_last(service):
     service.tick(0)
     until(lambda: service.statuses() == ["UP", "MAINT"])
     assert service.ask() == "gemma-1"
+
+
+def test_a_request_that_the_router_has_begun_to_read_before_a_reload_is_served(deploy):
+    balancer = deploy({"services": services()})
+    body = json.dumps(chat())
+    with socket.socket(socket.AF_UNIX) as hop:
+        hop.settimeout(30)
+        hop.connect(str(balancer.folder / f"{balancer.port('gemma')}.sock"))
+        hop.sendall(f"POST {CHAT} HTTP/1.1\r\nhost: lb\r\n".encode())
+        until(balancer.open_requests)
+        balancer.reload()
+        hop.sendall(f"content-length: {len(body)}\r\n\r\n{body}".encode())
+        with http.client.HTTPResponse(hop) as response:
+            response.begin()
+            assert response.status == 200
