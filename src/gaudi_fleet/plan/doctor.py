@@ -24,26 +24,30 @@ class CheckResult:
 
 
 def fleet_results(
-    observed: Observed, hosts: Iterable[HostFacts], unreachable: Mapping[str, str], deploy_problems: Iterable[Problem]
+    observed: Observed,
+    hosts: Iterable[HostFacts],
+    unreachable: Mapping[str, str],
+    deploy_problems: Iterable[Problem],
+    holds_excuse: bool = True,
 ) -> list[CheckResult]:
     """List the unreachable hosts, the faults of the others, and those of a deploy's problems that no check reports."""
     results = [
         CheckResult("ssh", host, why, "check the host, and its SSH and sudo settings", host in observed.held_hosts)
         for host, why in unreachable.items()
     ]
-    results += [result for facts in hosts for result in host_results(facts)]
+    results += [result for facts in hosts for result in host_results(facts, holds_excuse)]
     results += [CheckResult("behind", each.where, each.what, each.next_step) for each in behind.problems(observed)]
     reported = {(result.where, result.what) for result in results}
     others = (problem for problem in deploy_problems if (problem.where, problem.what) not in reported)
     return [*results, *(CheckResult("deploy", each.where, each.what, each.next_step) for each in others)]
 
 
-def host_results(facts: HostFacts) -> Iterator[CheckResult]:
+def host_results(facts: HostFacts, holds_excuse: bool = True) -> Iterator[CheckResult]:
     """Run every check of the host's groups.
 
-    A held host is out of service on purpose, so its checks only warn.
+    A held host is out of service on purpose, so with `holds_excuse` its checks only warn.
     """
-    topology, held = facts.observed.topology, facts.host in facts.observed.held_hosts
+    topology, held = facts.observed.topology, holds_excuse and facts.host in facts.observed.held_hosts
     members = {Group.GAUDI: topology.gaudi, Group.BALANCER: topology.balancers}
     for check in (check for check in CHECKS if facts.host in members[check.on]):
         for fault in dict.fromkeys(check.run(facts)):

@@ -29,7 +29,8 @@ def held_candidate(connect: Connect, name: str) -> Iterator[Candidate]:
 
         def run_doctor() -> Outcome:
             with connect() as hosts:
-                results = interruptibly(lambda: examine(Run(hosts, Display(stderr=True), RunKind.DOCTOR)))
+                run = Run(hosts, Display(stderr=True), RunKind.DOCTOR)
+                results = interruptibly(lambda: examine(run, holds_excuse=False))  # A suspect host is often held.
             return host.doctor(found.existing.host, found.survey.cards, results)
 
         host_checks: dict[str, Check] = {

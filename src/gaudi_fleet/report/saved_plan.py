@@ -39,6 +39,8 @@ def facts(proposal: Proposal, describers: Sequence[Describer], agent: str, witho
         found[f"the canary of {service.name}"] = canary.in_plan(service.canary) if service.canary else ""
         if not without_secrets:
             found[f"the access to {service.name}"] = "; ".join(map(" ".join, service.access))
+    for name, planned in proposal.references.items():  # `--data accept-drift` changes nothing else that is compared.
+        found[f"the reason why the drift of {name} is only reported"] = planned.head.excuse
     work = replace(proposal, balancers=frozenset(), ledgers=frozenset()) if without_secrets else proposal
     for host in proposal.tasks:
         found[f"the work on {host}"] = "; ".join(task for describe in describers for task in describe(work, host))

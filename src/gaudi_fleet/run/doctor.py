@@ -14,7 +14,7 @@ from gaudi_fleet.run import planning
 from gaudi_fleet.run.state import Run
 
 
-def examine(run: Run) -> list[doctor.CheckResult]:
+def examine(run: Run, holds_excuse: bool = True) -> list[doctor.CheckResult]:
     """Return every problem and warning of the fleet. Nothing is changed, and no lock is taken."""
     deploy_problems = _plan_a_deploy(run)
     observed, endpoints = run.observed, tuple(reach.endpoints(run.observed))
@@ -32,7 +32,7 @@ def examine(run: Run) -> list[doctor.CheckResult]:
 
     facts_by_host, errors = run.hosts.each(observed.surveys, read_facts)
     unreachable = {**observed.unreachable, **{host: error.problems[0].what for host, error in errors.items()}}
-    return doctor.fleet_results(observed, facts_by_host.values(), unreachable, deploy_problems)
+    return doctor.fleet_results(observed, facts_by_host.values(), unreachable, deploy_problems, holds_excuse)
 
 
 def _plan_a_deploy(run: Run) -> tuple[Problem, ...]:

@@ -1,14 +1,16 @@
 """`gaudi-fleet reference`, and the two ways to use its file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from gaudi_fleet.agent.model.probes import Mode
 from gaudi_fleet.errors import InputError
+from gaudi_fleet.qualify.url import candidate_at
 from support.cli import gaudi_fleet
-from support.spec_project import fleet_text, in_project, load, write  # noqa: F401
+from support.spec_project import fleet_text, in_project, load, tiny, write  # noqa: F401
 from support.standin import GEMMA, LAGUNA, free_port, serving
 
 RECIPE = GEMMA.subject.model
@@ -40,6 +42,14 @@ def test_a_recorded_file_tells_a_drifted_server_from_a_healthy_one(engine, recor
     engine.set_faults()
     assert (drifted.returncode, probe(engine, recorded).returncode) == (1, 0)
     assert f"the tokens of {recorded}" in drifted.stdout
+
+
+@pytest.mark.full
+def test_qualify_compares_a_server_with_the_reference_that_its_recipe_names(engine, recorded):
+    tiny(model=RECIPE, path=Path("recipe.yaml"), fleet={"probes": {"drift": {"reference": str(recorded)}}})
+    candidate = candidate_at(engine.url, "./recipe.yaml", None, None)
+    (result,) = candidate.probe(replace(candidate.suite, choices=(candidate.suite.running("drift"),)))
+    assert "gemma.json" in result.measured
 
 
 @pytest.mark.full

@@ -36,14 +36,17 @@ def fleet():
     return fleet_of(top="allow_from: []\n")
 
 
-def examine(fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, retraining=(), **kernel_changes):
+def examine(
+    fleet, survey=None, users=(ENGINE,), holds=(), ports_down=None, retraining=(), excuse=True, **kernel_changes
+):
     observed = observe(
         g1=gaudi(**{"replicas": (Status(replica(fleet, 1), Phase.SERVING),), **(survey or {})}), holds=holds
     )
     revisions = {"llm": replace(observed.ledger.revisions["llm"], size=60 * 10**9)}
     targets = tuple(deploy_targets(fleet, TOPOLOGY, revisions).values())
     examination = Examination(replace(KERNEL, **kernel_changes), users, ports_down or {}, retraining)
-    return list(doctor.host_results(HostFacts("g1", fleet, observed, candidates=targets, examination=examination)))
+    facts = HostFacts("g1", fleet, observed, candidates=targets, examination=examination)
+    return list(doctor.host_results(facts, excuse))
 
 
 def cards(**changes):
@@ -161,9 +164,11 @@ def test_crash_loop_is_named_with_its_cause_and_the_program_on_its_port(fleet):
     assert found[1].what == "llm-1 exited 3 times in a row: a port was taken"
 
 
-def test_held_host_only_warns(fleet):
-    (found,) = examine(fleet, holds=[Hold("g1", None, "repair", "me", 0)], **cards(iommu=TRANSLATED))
-    assert found.warning
+@pytest.mark.parametrize("excuse", [True, False])
+def test_held_host_only_warns_unless_it_is_being_qualified(fleet, excuse):
+    held = {"holds": [Hold("g1", None, "repair", "me", 0)], "excuse": excuse}
+    (found,) = examine(fleet, **held, **cards(iommu=TRANSLATED))
+    assert found.warning == excuse
 
 
 @pytest.mark.parametrize(

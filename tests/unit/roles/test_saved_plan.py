@@ -47,6 +47,12 @@ def test_a_saved_plan_is_refused_if_the_file_or_the_fleet_has_changed(project):
     assert {event.split()[1] for event in project.events} == {"lock"}
 
 
+def test_a_saved_plan_is_refused_with_a_word_that_would_admit_other_numbers(project):
+    project.cli("plan", "--out", "plan.json")
+    project.deploy("--data", "plan=plan.json", "--data", "accept-drift=llm", status=1)
+    assert ("the drift of llm is only reported" in project.output, project.events) == (True, [])
+
+
 @pytest.mark.full
 def test_a_saved_plan_carries_its_consent_and_notices_another_key(keyed):
     keyed.want(api_keys=[KEY])
