@@ -9,6 +9,7 @@ RUN = Path("/run/gaudi-fleet")  # This is emptied by a reboot, so no probe verdi
 CONFIG = Path("/etc/gaudi-fleet")
 UNITS = Path("/etc/systemd/system")
 
+# `uninstall` deletes each of the paths in STATE that are named here, and no other.
 AGENT = STATE / "agent.pyz"  # A symbolic link to the current version in AGENTS.
 AGENTS = STATE / "agents"
 BLUEPRINTS = STATE / "blueprints"  # On a state host.
@@ -18,7 +19,9 @@ GRAPHS = STATE / "graphs"
 HOLDS = STATE / "holds.json"
 IMAGES = STATE / "images"
 LEDGER = STATE / "ledger.json"
+LEDGER_DAMAGED = STATE / "ledger.damaged"
 FLEET_NAME = STATE / "fleet"  # The name of the fleet that this host belongs to.
+REFERENCES = STATE / "references"
 RELEASES = STATE / "releases"
 REPLICAS = STATE / "replicas"
 RUNS = STATE / "runs"  # Probe receipts and engine logs, which are kept after a replica is removed.
@@ -54,6 +57,7 @@ DRIVER_JOB = "driver"
 FIREWALL_UNIT = "gaudi-firewall.service"
 FIREWALL_RULES = CONFIG / "firewall.nft"
 FIREWALL_RECORD = CONFIG / "firewall.json"
+DRIVER_MODULES = Path("/etc/modules-load.d/gaudi-fleet.conf")
 HUGEPAGES = Path("/proc/sys/vm/nr_hugepages")
 HUGEPAGES_UNIT = "gaudi-hugepages.service"
 NEEDRESTART = Path("/etc/needrestart/conf.d/gaudi-fleet.conf")

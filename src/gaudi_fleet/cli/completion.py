@@ -12,6 +12,7 @@ from click.shell_completion import CompletionItem
 from gaudi_fleet.errors import FleetError
 
 KINDS = {"RECIPE", "RECIPES", "SERVICE", "REPLICA", "HOST"}
+FOR_BALANCERS_TOO = ("hold", "unhold", "uninstall")  # For other commands, a HOST is a Gaudi host.
 
 
 def attach(command: click.Command) -> click.Command:
@@ -53,9 +54,10 @@ def _in_fleet(context: click.Context, kinds: list[str]) -> list[str]:
             services = hosts.fleet.services
     except FleetError:
         return []
+    balancers = [host for host in hosts.topology.balancers if host not in hosts.topology.gaudi]
     names = {
         "SERVICE": list(services),
         "REPLICA": [f"{name}-{n + 1}" for name, service in services.items() for n in range(service.replicas)],
-        "HOST": list(hosts.topology.gaudi),
+        "HOST": list(hosts.topology.gaudi) + (balancers if context.command.name in FOR_BALANCERS_TOO else []),
     }
     return [name for kind in kinds for name in names[kind]]

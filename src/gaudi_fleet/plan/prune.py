@@ -60,7 +60,7 @@ def plan_prune(fleet: Fleet, observed: Observed, artifacts: Mapping[str, Sequenc
             # While shared weights are kept, so are releases, whose records mark those weights as this fleet's.
             if needs.include(item) or (keep_shared and item.kind is ArtifactKind.RELEASE):
                 continue
-            if fleet.weights.shared and item.kind is ArtifactKind.WEIGHTS and _in_store(item, fleet):
+            if is_shared(item, fleet):
                 if keep_shared or item.name in handled:
                     continue
                 handled.add(item.name)
@@ -91,14 +91,16 @@ def needed_artifacts(fleet: Fleet, observed: Observed) -> NeededArtifacts:
     )
 
 
+def is_shared(item: Artifact, fleet: Fleet) -> bool:
+    """Whether these are weights in a store that other hosts use too."""
+    in_store = PurePosixPath(item.name).is_relative_to(fleet.weights.path)
+    return fleet.weights.shared and item.kind is ArtifactKind.WEIGHTS and in_store
+
+
 def _folders(release: Release) -> Iterator[str]:
     yield from (mount.partition(":")[0] for mount in release.mounts)
     if release.weights:
         yield release.weights
-
-
-def _in_store(item: Artifact, fleet: Fleet) -> bool:
-    return PurePosixPath(item.name).is_relative_to(fleet.weights.path)
 
 
 def _why_skipped(host: str, observed: Observed, needs: NeededArtifacts) -> str:

@@ -77,7 +77,7 @@ class Hosts:
     def observe(self) -> Observed:
         """Survey every host, with one call each. Fail if any belongs to another fleet or has newer state."""
         self._resolve_aliases()
-        surveys, errors = self.each(self._links, self.survey)
+        surveys, errors = self.each(self.topology.hosts, self.survey)
         if too_new := [error for error in errors.values() if isinstance(error, StateTooNew)]:
             raise FleetError(problem for error in too_new for problem in error.problems)
         owners = {name: found.fleet for name, found in surveys.items()}

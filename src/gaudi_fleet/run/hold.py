@@ -24,7 +24,7 @@ from gaudi_fleet.run.state import Run
 
 def hold(run: Run, name: str, reason: str) -> None:
     """Hold the host or replica of this name, and wait until its requests in flight have ended."""
-    _lock_and_read(run)
+    lock_and_read(run)
     new = holds.new_hold(run.observed, Hold(*holds.find(run.observed, name), reason, run.owner, time.time()))
     covered = holds.covered(run.observed, new)
     holds.check_floor(run.fleet, run.observed, new)
@@ -46,7 +46,7 @@ def hold(run: Run, name: str, reason: str) -> None:
 
 def unhold(run: Run, name: str) -> None:
     """End the hold on the host or replica of this name, and wait until its replicas are serving again."""
-    _lock_and_read(run)
+    lock_and_read(run)
     where = holds.find(run.observed, name)
     if not (ending := _holds_on(run, *where)):
         host_held = where[0] in run.observed.held_hosts
@@ -68,7 +68,8 @@ def unhold(run: Run, name: str) -> None:
     _finish(run, f"{name} is no longer held")
 
 
-def _lock_and_read(run: Run) -> None:
+def lock_and_read(run: Run) -> None:
+    """Begin a command that changes the fleet and shows no plan first."""
     run.hosts.lock(run.owner, run.command)
     planning.read_fleet(run, wait=True)
     # A host that was away when it was held must get its holds before a balancer lists it or a hold is lifted.

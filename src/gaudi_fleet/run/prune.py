@@ -26,7 +26,7 @@ def prune(run: Run, dry: bool) -> Removals:
     def clear(host: str) -> None:
         # Plain calls are used because a job would outlive the lock, and could delete what the next deploy is staging.
         for item in planned.items[host]:
-            run.display.say(f"{host}  {'would remove' if dry else 'removing'} {_described(item)}")
+            run.display.say(f"{host}  {'would remove' if dry else 'removing'} {described(item)}")
             if not dry:
                 run.hosts[host].within(REMOVAL_TIMEOUT).call(remove, item)
                 removed[host].append(item)
@@ -58,5 +58,5 @@ def _plan(run: Run) -> Removals:
     return plan_prune(run.fleet, observed, found)
 
 
-def _described(item: Artifact) -> str:
+def described(item: Artifact) -> str:
     return f"{item.kind.value} {item.name} ({size(item.bytes)})"

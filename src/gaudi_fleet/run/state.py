@@ -36,6 +36,8 @@ class RunKind(enum.Enum):
     PLAN = "plan"
     ROLLBACK = "rollback"
     PROMOTE = "promote"
+    RESTART = "restart"
+    UNINSTALL = "uninstall"
     HOLD = "hold"
     UNHOLD = "unhold"
     HEAL = "heal"

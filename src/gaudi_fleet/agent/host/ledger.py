@@ -26,7 +26,7 @@ def write(ledger: Ledger) -> None:
 
 
 def set_aside() -> None:
-    paths.LEDGER.replace(paths.LEDGER.with_suffix(".damaged"))
+    paths.LEDGER.replace(paths.LEDGER_DAMAGED)
 
 
 @change

@@ -21,7 +21,7 @@ def survey() -> Mapping[str, ExpectationHead]:
 
 
 def files() -> list[Path]:
-    return list(paths.STATE.glob("references/*/*.json"))
+    return list(paths.REFERENCES.glob("*/*.json"))
 
 
 @query
@@ -64,7 +64,7 @@ def verdict_of(replica: str) -> str:
 
 
 def _path(service: str, release: str) -> Path:
-    return paths.STATE / "references" / f"{key_of(service, release)}.json"
+    return paths.REFERENCES / f"{key_of(service, release)}.json"
 
 
 def _offer_path(replica: str) -> Path:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import calendar
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import time
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from .. import codec, paths, store
 from ..errors import HostError
+from ..model.file import short_hash
 from ..model.usage import (
     BY_HOUR_FOR,
     BY_SECOND_FOR,
@@ -30,7 +32,7 @@ from ..model.usage import (
     Used,
     summed,
 )
-from ..rpc.calls import query
+from ..rpc.calls import change, query
 from . import disks
 
 DATE = "[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]"
@@ -39,17 +41,38 @@ JOURNALS, DAYS = f"{DATE}T[0-2][0-9]-*.jsonl", f"{DATE}.json"
 
 @query(timeout_factor=4)
 def read(since: int, until: int | None) -> HostUsage:
-    damage: list[str] = []
-    end = until or float("inf")
-    services = {}
+    found = _read(since, until or float("inf"), step=None)
+    if found.services and disks.unwritable([str(paths.USAGE)]):
+        waiting = f"the disk of {paths.USAGE} is full or read-only, so new counts wait in memory"
+        return HostUsage(found.services, (*found.damage, waiting))
+    return found
+
+
+@query
+def export() -> HostUsage:
+    """Return all the counts, as finely as they are kept."""
+    return _read(0, float("inf"), step=1)
+
+
+@change
+def adopt(origin: str, counts: HostUsage) -> None:
+    """Take over another host's counts, as journals. Their names follow from their content, so a repeat adds nothing."""
+    for service, used in counts.services.items():
+        for hour, lines in itertools.groupby(used, lambda each: time.strftime("%Y-%m-%dT%H", time.gmtime(each.at))):
+            text = "".join(f"{codec.dumps(line)}\n" for line in lines)
+            store.write(paths.USAGE / service / f"{hour}-{short_hash([origin, text])}.jsonl", text.encode())
+
+
+@change
+def discard(keep_files: bool) -> str | None:
+    """Stop reporting the counts, which another host has now. With `keep_files`, return the folder where they stay."""
+    import shutil  # It is slow to import, and every gate imports this module.
+
+    if keep_files:
+        return str(paths.USAGE.rename(paths.USAGE.with_name(f"usage.damaged-{int(time.time())}")))
     for folder in _folders():
-        try:
-            services[folder.name] = summed(_used(folder, since, end, damage), None)
-        except OSError as error:
-            damage.append(f"{error.filename or folder} cannot be read: {error.strerror}")
-    if services and disks.unwritable([str(paths.USAGE)]):
-        damage.append(f"the disk of {paths.USAGE} is full or read-only, so new counts wait in memory")
-    return HostUsage(services, tuple(damage))
+        shutil.rmtree(folder)
+    return None
 
 
 def sum_up_forever() -> None:
@@ -88,13 +111,24 @@ def _sum_up_day(path: Path, journals: list[Path], age: float) -> None:
         finished.unlink()
 
 
-def _used(folder: Path, since: int, until: float, damage: list[str]) -> Iterator[Used]:
+def _read(since: int, until: float, step: int | None) -> HostUsage:
+    damage: list[str] = []
+    services = {}
+    for folder in _folders():
+        try:
+            services[folder.name] = summed(_used(folder, since, until, step, damage), step)
+        except OSError as error:
+            damage.append(f"{error.filename or folder} cannot be read: {error.strerror}")
+    return HostUsage(services, tuple(damage))
+
+
+def _used(folder: Path, since: int, until: float, step: int | None, damage: list[str]) -> Iterator[Used]:
     def overlapping(pattern: str, length: int) -> list[Path]:
         return [path for path in sorted(folder.glob(pattern)) if since - length < _start(path) < until]
 
     # The journals are read first. One that is summed up meanwhile is then in its day, which names it.
     journals = {
-        path.name: summed((line for line in _lines(path, damage) if since <= line.at < until), None)
+        path.name: summed((line for line in _lines(path, damage) if since <= line.at < until), step)
         for path in overlapping(JOURNALS, HOUR)
     }
     for path in overlapping(DAYS, DAY):

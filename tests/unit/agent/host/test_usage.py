@@ -36,6 +36,22 @@ def requests(since=0, until=None):
     return sum(each.requests for each in usage.read(since, until).services["llm"])
 
 
+def test_counts_that_another_host_hands_over_count_once_and_keep_their_times(tmp_path):
+    for age in (5, 2 * HOUR, 3 * DAY, 40 * DAY):
+        record(NOW - age)
+    usage.sum_up(NOW)
+    exported = usage.export()
+    usage.discard.function(keep_files=False)
+    assert usage.export().services == {}
+
+    record(NOW - 5)
+    for _ in range(2):  # The first run may have been cut off before it could discard them.
+        usage.adopt.function("g1", exported)
+    for _ in range(2):
+        assert [requests(since) for since in (0, NOW - 4 * DAY, NOW - 10)] == [5, 4, 2]
+        usage.sum_up(NOW)
+
+
 AGES = st.one_of(*(st.integers(0, limit) for limit in (3 * HOUR, 3 * DAY, 40 * DAY, 400 * DAY)))
 
 
