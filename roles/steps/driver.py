@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NoReturn
 
+import gevent.pool
+
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.host import cards, provision
 from gaudi_fleet.agent.jobs import driver as host_driver
@@ -18,12 +20,14 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import drivers
 from gaudi_fleet.plan.checks.check import Fault
 from gaudi_fleet.plan.drivers import DriverChange
+from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import ObservedReplica
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.roles.step import once
+from gaudi_fleet.run import trials
 from gaudi_fleet.run.provision import apt_access, read_again
-from gaudi_fleet.run.replicas import admit, for_each
+from gaudi_fleet.run.replicas import admit, carry_out, for_each, order_for, report
 from gaudi_fleet.run.state import Run
 from gaudi_fleet.spec.versions import gaudi_release
 
@@ -42,12 +46,15 @@ def change_drivers(run: Run) -> None:
 
     A host that has not got its driver is failed, because the rollout was planned for the new one.
     """
+    swaps = run.proposal.plan.driver_swaps
+    for step in (step for step in swaps if step.service in trials.not_passed(run)):
+        run.fail([Problem(step.host, f"the driver stays as it is: {step.service} has failed its trial")], step.host)
     waiting = [host for host in run.proposal.setup.drivers if host not in run.failed]
     errors: dict[str, FleetError] = {}
     proven = False  # True once a host has changed its driver and its replicas have passed their probes again.
     while waiting and not errors:
         run.refresh()
-        if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven)):
+        if not (batch := drivers.next_batch(run.fleet, run.observed, waiting, proven, swaps)):
             break
         proven |= any(existing.host in batch and existing.gate_open for existing in run.observed.replicas)
         waiting = [host for host in waiting if host not in batch]
@@ -63,8 +70,9 @@ def _change(run: Run, host: str) -> None:
     """Take one host through the change, until the replicas that were serving on it are serving again."""
     change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(provision.boot_id)
     serving = [existing for existing in run.observed.replicas if existing.host == host and existing.gate_open]
+    swaps = [step for step in run.proposal.plan.driver_swaps if step.host == host]
     try:
-        _install(run, host, change)
+        _install(run, host, change, swaps)
     except Lost:
         pass  # The host goes on by itself, and may be rebooting already.
     except FleetError as error:
@@ -78,16 +86,17 @@ def _change(run: Run, host: str) -> None:
     loaded = run.observed.surveys[host].cards.driver
     if gaudi_release(loaded) != gaudi_release(change.release):
         raise FleetError(Problem(host, f"it has loaded the driver {loaded}, not {change.release}", "see `dkms status`"))
-    _admit_all(run, serving)
+    _bring_back(run, host, [each for each in serving if each.replica.name not in change.unsuited], swaps)
     again = f", and {', '.join(each.replica.name for each in serving)} probed and serving again" if serving else ""
     run.display.say(f"{host}  driver {change.release}{again}", "green")
 
 
-def _install(run: Run, host: str, change: DriverChange) -> None:
+def _install(run: Run, host: str, change: DriverChange, swaps: Sequence[ReplicaStep]) -> None:
     """Have the host drain its replicas, install the driver and begin to reboot."""
-    source = apt_access(run, change.release)
+    orders = tuple(order_for(run, step, run.proposal.plan.retires(step)) for step in swaps)
+    arguments = change.packages, apt_access(run, change.release), orders
     with run.display.progress(host) as watch:
-        if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.install_and_reboot, change.packages, source):
+        if cut := run.hosts[host].job(paths.DRIVER_JOB, watch, host_driver.install_and_reboot, *arguments):
             run.warn(f"{host}: {count(cut, 'stream')} cut at the drain_timeout")
 
 
@@ -141,6 +150,18 @@ def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], second
             watch(JobState(paths.DRIVER_JOB, phase, timeout=seconds))
             time.sleep(1)
     return met
+
+
+def _bring_back(run: Run, host: str, unchanged: Sequence[ObservedReplica], swaps: Sequence[ReplicaStep]) -> None:
+    """Follow the swaps that the boot has begun, and wait for the replicas that keep their release."""
+    results = gevent.pool.Group().map(lambda step: carry_out(run, step, run.proposal.plan.retires(step)), swaps)
+    run.driver_swaps += results
+    for result in results:
+        report(run, result)
+    _admit_all(run, unchanged)
+    if not all(result.succeeded for result in results):
+        what = "it has the new driver, but not all the new releases"
+        raise FleetError(Problem(host, what, "name another image, or the old one with the old driver, and deploy"))
 
 
 def _admit_all(run: Run, replicas: Sequence[ObservedReplica]) -> None:

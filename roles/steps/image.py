@@ -9,6 +9,7 @@ from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.plan.proposal import Proposal
+from gaudi_fleet.plan.targets import pinned_driver
 from gaudi_fleet.roles.step import on_each_host
 from gaudi_fleet.run.staging import check_host_storage, job_name
 from gaudi_fleet.run.state import Run
@@ -25,6 +26,7 @@ def pull_images(run: Run, host: str) -> None:
     targets, problems = run.proposal.images[host], []
     change = run.proposal.setup.drivers.get(host)
     driver = change.release if change else run.observed.surveys[host].cards.driver
+    pinned = pinned_driver(run.fleet, run.topology, host) is not None
     for ref, label in {target.release.image: target.assignment.label for target in targets}.items():
         users = [target for target in targets if target.release.image == ref]
         with run.downloads:
@@ -33,7 +35,7 @@ def pull_images(run: Run, host: str) -> None:
                 # We joined a job of an older agent, which reads less.
                 contents = _stage_image(run, host, ref, label)
         for target in users:
-            faults = image_check.target_faults(target, contents, driver)
+            faults = image_check.target_faults(target, contents, driver, pinned)
             problems += [fault.at(host) for fault in faults]
     if problems:
         raise FleetError(problems)

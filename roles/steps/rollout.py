@@ -25,6 +25,9 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 def roll_out(run: Run) -> None:
     plan, background = run.proposal.plan, BackgroundSteps(run)
     progress = schedule.RolloutProgress(running={step.name for step in run.in_flight.values()})  # an early canary
+    for result in run.driver_swaps:
+        progress.running.add(result.step.name)
+        progress.record(plan, result)
     progress.halted |= trials.not_passed(run)
     progress.give_up_on(plan, run.failed)
     for step in schedule.roll_out(plan, progress, background):

@@ -180,6 +180,23 @@ def test_a_host_finishes_its_change_of_driver_without_the_controller(fleet):
 
 
 @pytest.mark.full
+def test_driver_and_image_move_together_and_back_with_no_override_and_lose_no_request(fleet):
+    pin(fleet, "1.24.1")
+    fleet.deploy("--data", "reboot=gaudi")
+    with fleet.editing() as file:
+        file["images"]["v0.26.0"] = file["images"]["v0.26.0"]["ref"]
+    for driver, image in (("1.24.2", "newer-gaudi-sw"), ("1.24.1", "v0.26.0")):
+        provision(fleet, drivers={"gaudi": driver})
+        fleet.set("gemma", image=image)
+        with Traffic(fleet) as traffic:
+            fleet.deploy("--data", "reboot=gaudi")
+            traffic.goes_on()
+        traffic.assert_lossless()
+        assert (on_gaudi(fleet, DRIVER), fleet.labels("gemma")) == ([f"{driver}-b336d5e"] * 2, [image] * 2)
+        assert (traffic.lowest, fleet.json("plan")["changes"]) == (1, False)
+
+
+@pytest.mark.full
 def test_a_host_with_no_driver_reaches_serving_behind_a_firewall_beside_the_operators_haproxy(tmp_path):
     lab = Lab(tmp_path)
     lab.up(gaudi_hosts=1, balancers=1, bare=True)

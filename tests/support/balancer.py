@@ -50,14 +50,16 @@ class Gate(socketserver.ThreadingTCPServer):
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             with contextlib.suppress(OSError):
-                if self.request.recv(4096).startswith(b"agent"):
-                    self.request.sendall(b"ready\n" if self.server.open else b"maint\n")
+                words, service = self.request.recv(4096).decode().split(), self.server.service
+                is_open = self.server.open and words[1:2] in ([service], [f"/ready/{service}"])
+                if words[:1] == ["agent"]:
+                    self.request.sendall(b"ready\n" if is_open else b"maint\n")
                 else:
-                    self.request.sendall(b"HTTP/1.0 %d \r\n\r\nserving" % (200 if self.server.open else 503))
+                    self.request.sendall(b"HTTP/1.0 %d \r\n\r\nserving" % (200 if is_open else 503))
 
-    def __init__(self):
+    def __init__(self, replica):
         super().__init__(("127.0.0.1", 0), self.Handler)
-        self.open = True
+        self.open, self.service = True, replica.rpartition("-")[0]
 
 
 @dataclass
@@ -79,7 +81,8 @@ class Balancer:
         self.program, self.engines, self._stack = program, engines, stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # A socket's path must be short.
         self.marks = {}  # of canaries, by name
-        self.gates = {name: stack.enter_context(in_background(Gate())) for name in engines}
+        self.gates = {name: stack.enter_context(in_background(Gate(name))) for name in engines}
+        self.heirs = {}  # The service that has inherited a replica, by the replica's name.
         self._log = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         self._log.bind(("127.0.0.1", 0))
         self._log.setblocking(False)
@@ -105,7 +108,8 @@ class Balancer:
 
     def reload(self):
         worker = self.worker
-        (self.folder / "server-state").write_text(states_to_load(self._ask("show servers state")))
+        states = states_to_load(self._ask("show servers state"), (self.folder / "haproxy.cfg").read_text())
+        (self.folder / "server-state").write_text(states)
         self.processes["haproxy.cfg"].send_signal(signal.SIGUSR2)
         until(lambda: self.worker not in (worker, None))
 
@@ -176,7 +180,8 @@ class Balancer:
             "ACCESS_LOG_PORT": self._log.getsockname()[1],
         }
         runs = {name: SimpleNamespace(canary=self.marks.get(name), since=1) for name in self.engines}
-        replicas = [SimpleNamespace(name=n, service=n.rpartition("-")[0], slot=n, current=runs[n]) for n in runs]
+        services = {name: self.heirs.get(name, name.rpartition("-")[0]) for name in self.engines}
+        replicas = [SimpleNamespace(name=n, service=services[n], slot=n, current=runs[n]) for n in runs]
         with mock.patch.multiple(paths, create=True, **ports):
             placed = [Placed("here", "127.0.0.1", replica) for replica in replicas]
             return haproxy.configuration(self.fleet, placed, Secrets(self.fleet).credentials)

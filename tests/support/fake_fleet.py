@@ -29,7 +29,9 @@ from pyinfra.connectors.util import CommandOutput
 
 import gaudi_fleet.roles  # noqa: F401 (imported once, for all forks)
 from gaudi_fleet.agent.host import (
+    balancer_hold,
     blueprints,
+    cards,
     firewall,
     haproxy,
     images,
@@ -37,11 +39,14 @@ from gaudi_fleet.agent.host import (
     ledger,
     network,
     provision,
+    prune,
     references,
     systemd,
+    uninstall,
+    usage,
     weights,
 )
-from gaudi_fleet.agent.jobs import hold, release, swap, trial
+from gaudi_fleet.agent.jobs import driver, hold, release, swap, trial
 from gaudi_fleet.agent.model.absence import Hearing
 from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
@@ -52,6 +57,7 @@ from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
 from gaudi_fleet.agent.model.traffic import Answers
+from gaudi_fleet.agent.model.usage import HostUsage
 from gaudi_fleet.agent.paths import BALANCER_CONFIG
 from gaudi_fleet.agent.queries import activity, file_drift, hearing, probe, reach, replicas, status, survey
 from gaudi_fleet.agent.rpc import lock
@@ -114,6 +120,7 @@ class FakeLink:
             install.put_agent: lambda fleet, name, _: self._change("agent", fleet=fleet, agent=name),
             provision.configure: lambda files, _: self._change("provision", files),
             firewall.apply: self._firewall,
+            firewall.remove: lambda: self._change("firewall", firewall=Firewall()),
             images.stage: self._image,
             weights.stage: lambda new, *_: self._change("weights", weights=(*self._now.weights, new.weights)),
             release.stage: lambda new, *_: self._change("release", releases={**self._now.releases, new.id: new}),
@@ -127,6 +134,19 @@ class FakeLink:
             references.offer_of: lambda name: Reference("model", "", (), ()),
             references.verdict_of: lambda name: "the figures",
             probe.record: self._record,
+            driver.download: lambda *_: self._change("download"),
+            driver.install_and_reboot: self._reboot,
+            driver.has_booted: lambda: True,
+            provision.boot_id: lambda: self._now.cards.driver,
+            cards.survey: lambda: self._now.cards,
+            balancer_hold.clients: lambda ports: (),
+            prune.read: lambda weights_path: (),
+            usage.export: self._usage,
+            usage.adopt: self._adopt,
+            usage.discard: lambda keep_files: self._change("discard"),
+            uninstall.remove_units: lambda: self._change("stop", balancer=self._now.balancer and Balancer("2.6")),
+            uninstall.remove_files: lambda _: self._change("uninstall", fleet=None, agent=None, ledger=None, holds=()),
+            uninstall.leftovers: lambda _: ("the packages",),
         }
         return handlers[call](*args, **kwargs)
 
@@ -195,6 +215,18 @@ class FakeLink:
         self._change("record")
         return Reference(subject.model, "", (), ())
 
+    def _reboot(self, packages, access, swaps):
+        machine = replace(self._now.machine, intel=dict.fromkeys(packages, access.source.release))
+        self._change("driver", cards=replace(self._now.cards, driver=access.source.release), machine=machine)
+
+    def _usage(self):
+        path = Path(f"{self.name}.usage")
+        return pickle.loads(path.read_bytes()) if path.exists() else HostUsage({}, ())
+
+    def _adopt(self, origin, counts):
+        self._change("adopt")
+        Path(f"{self.name}.usage").write_bytes(pickle.dumps(counts))
+
     def _blueprints(self, new, needed):
         for blueprint in new:
             Path(f"{blueprint.release.id}.blueprint").write_bytes(pickle.dumps(blueprint))
@@ -211,6 +243,8 @@ class FakeLink:
 
     def _image(self, ref, *_):
         found = next(contents(version) for version in ("v0.26.0", "v0.30.0") if image(version).ref == ref)
+        if is_a_fault(f"v{found.vllm} is built on 1.24.2"):
+            found = replace(found, gaudi_sw="1.24.2.481")
         self._change("image", images={**self._now.images, ref: found})
         return found
 

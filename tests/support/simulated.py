@@ -11,11 +11,12 @@ from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
 from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
-from gaudi_fleet.plan import canaries, ledger, planner, targets
+from gaudi_fleet.plan import canaries, deployed, ledger, planner, renames, targets
 from gaudi_fleet.plan.bake import Verdict
 from gaudi_fleet.plan.model import Bake, Consent
 from gaudi_fleet.plan.observed import Observed, Topology
-from gaudi_fleet.plan.schedule import BakeResult, RolloutProgress, StepResult, first_steps, roll_out
+from gaudi_fleet.plan.schedule import STOPS_FIRST, BakeResult, RolloutProgress, StepResult, first_steps, roll_out
+from gaudi_fleet.render.haproxy import Configuration
 from gaudi_fleet.spec.model import Fleet, Image, Launch, Service, Verified
 
 ADDRESSES = tuple(f"0000:{bus:02x}:00.0" for bus in range(8))
@@ -62,6 +63,7 @@ class World:
     releases: dict = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
     limit: frozenset | None = None
+    renamed: dict = field(default_factory=dict)  # by the last plan
     results: list = field(default_factory=list)  # of the steps of the last rollout that have ended
     baked: list = field(default_factory=list)  # the results of its bakes
     clock: itertools.count = field(default_factory=lambda: itertools.count(1))
@@ -80,17 +82,23 @@ class World:
                 self.surveys.get(host, IDLE), replicas=tuple(replicas.values()), releases=self.releases
             )
         surveys = {host: survey for host, survey in surveys.items() if host not in self.down}
-        return Observed(
-            topology, surveys, dict.fromkeys(self.down, "cannot be reached"), self.ledger if "lb" in self.down else None
-        )
+        unreachable = dict.fromkeys(self.down, "cannot be reached")
+        return Observed(topology, surveys, unreachable, self.ledger if "lb" in self.down else None, self.renamed)
 
     def plan(self, fleet, **consent):
+        consent, self.renamed = Consent(**{key: frozenset(names) for key, names in consent.items()}), {}
+        if self.ledger.applied:  # A test that never calls `record` has no renames, since it would not remember them.
+            self.renamed = renames.find(fleet, self.observe(), consent)
         observed = self.observe()
         revisions = {name: Revision("org/model", "main", "c" * 40) for name in fleet.services}
         wanted = targets.deploy_targets(fleet, observed.topology, revisions)
-        return planner.plan(
-            fleet, observed, wanted, Consent(**{key: frozenset(names) for key, names in consent.items()})
-        )
+        return planner.plan(fleet, observed, wanted, consent)
+
+    def record(self, fleet):
+        """Note in the ledger how far a deploy of this fleet has come."""
+        asked = deployed.asked_for(fleet, self.observe(), Configuration((), "", ()))
+        self.ledger = replace(self.ledger, applied=deployed.achieved(asked, self.observe()))
+        self.renamed = {}
 
     def rollback_plan(self, fleet, name):
         """Plans a rollback, with every release still staged on every host."""
@@ -172,15 +180,17 @@ class World:
     def carry_out(self, step, fails=False, restores=True):
         """As the host does it, pausing wherever the controller might look. Ends by yielding the outcome."""
         replicas, old, new = self.hosts[step.host], step.old, step.new
-        if step.kind in (StepKind.SWAP, StepKind.REMOVE):
+        if step.kind in STOPS_FIRST:
             replicas[old.name] = Status(old, Phase.DRAINING)
             yield
+        if step.renames:
+            del replicas[old.name]
         if new:
             replicas[new.name] = Status(new, Phase.STARTING)
             yield
             if fails:
                 del replicas[new.name]
-                stays_down = step.repair or not restores
+                stays_down = step.repair or not restores or step.kind is StepKind.RESTART
                 if old and step.kind is not StepKind.SURGE:
                     replicas[old.name] = Status(old, Phase.FAILED if stays_down else Phase.SERVING)
                 yield SwapOutcome("wrong answer", "no start" if stays_down and step.kind is StepKind.SWAP else "")

@@ -68,8 +68,8 @@ def held(observed: Observed, host: str, now: float) -> Absence:
     """Return the absence of a host that is being held now, with the replicas that its services are to have again."""
     counted = [each for each in observed.replicas if each.hold is None or (each.host == host and each.hold.by_heal)]
     replicas = {
-        service: tuple(each.replica.name for each in counted if each.replica.service == service)
-        for service in dict.fromkeys(each.replica.service for each in counted if each.host == host)
+        service: tuple(each.replica.name for each in counted if each.service == service)
+        for service in dict.fromkeys(each.service for each in counted if each.host == host)
     }
     return Absence(host, Standing.BACK if host in observed.surveys else Standing.LOST, now, replicas)
 

@@ -13,7 +13,10 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -> tuple[Placed, ...]:
-    """Return the existing replicas and those that the pending steps add, except any that must get no traffic."""
+    """Return the existing replicas and those that the pending steps add, except any that must get no traffic.
+
+    Each names the service that it serves now, which after a rename is not the one in its host's record.
+    """
     below_count = {
         name for name, each in fleet.services.items() if len(observed.by_service.get(name, ())) < each.replicas
     }
@@ -24,13 +27,15 @@ def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -
         if not (survey and survey.holds_last) and observed.hold_on(placed.host, placed.replica.name):
             return False  # Its host has not stored the hold, and would open the gate when it comes back or reboots.
         # A host that has left the inventory goes on serving until its replicas have been replaced elsewhere.
-        return (placed.host, placed.replica.name) not in departed or placed.replica.service in below_count
+        return (placed.host, placed.replica.name) not in departed or observed.service_of(placed.replica) in below_count
 
     # A canary has its share from its first request, so one that starts in place must be listed as such beforehand.
     marked = {
         ReplicaKey(step.host, step.new.name): step.new for step in pending if step.new and step.new.current.canary
     }
-    return tuple(
-        replace(each, replica=marked.get(ReplicaKey(each.host, each.replica.name), each.replica))
-        for each in filter(wanted, placement(observed, pending))
-    )
+
+    def as_listed(placed: Placed) -> Placed:
+        replica = marked.get(ReplicaKey(placed.host, placed.replica.name), placed.replica)
+        return replace(placed, replica=replace(replica, service=observed.service_of(replica)))
+
+    return tuple(map(as_listed, filter(wanted, placement(observed, pending))))

@@ -21,8 +21,12 @@ from gaudi_fleet.spec.model import Canary
 def arrange(
     services: Sequence[ServicePlan], observed: Observed, failed_hosts: Container[str]
 ) -> tuple[list[ServicePlan], list[Problem]]:
-    """Return the services with their canaries, and a problem for each that needs cards which a pause holds."""
-    due = {each.name: (each.target, rules) for each in services if each.target and (rules := _due(each, observed))}
+    """Return the services with their canaries, and a problem for each that needs cards which a pause holds.
+
+    A release that comes with a new driver gets no canary, since nothing could take that back.
+    """
+    plain = (each for each in services if not each.driver_hosts)
+    due = {each.name: (each.target, rules) for each in plain if each.target and (rules := _due(each, observed))}
     if not due:
         return list(services), []
     possible, _ = forecast.possible_steps(services, observed, failed_hosts)
@@ -32,6 +36,15 @@ def arrange(
         for each in services
     ]
     return _without_dependants(arranged, observed.topology.name)
+
+
+def bypassed(services: Sequence[ServicePlan], observed: Observed) -> Iterator[Problem]:
+    """Yield a problem for each service whose `canary` a change of driver would pass by, on more than a first host."""
+    for service in services:
+        if service.target and len(hosts := service.driver_hosts) > 1 and _due(service, observed):
+            what = f"{service.name} has `canary`, but an image that comes with a new driver cannot be taken back"
+            next_step = f"move one host with `--data reboot={hosts[0]} --limit {hosts[0]}`, look, and then the others"
+            yield Problem(service.target.service.where, what, next_step)
 
 
 def _due(service: ServicePlan, observed: Observed) -> Canary | None:

@@ -43,6 +43,7 @@ def asked_for(fleet: Fleet, observed: Observed, configuration: Configuration) ->
             for name, each in services.items()
             if each.canary
         },
+        inherited={each.replica.name: each.heir for each in (*observed.replicas, *observed.departed) if each.heir},
     )
 
 
@@ -61,7 +62,9 @@ def achieved(asked: Applied, observed: Observed) -> Applied:
             "replicas": _size(earlier["replicas"], service["replicas"], replicas),
             "hosts": _hosts(earlier["hosts"], service["hosts"], replicas),
         }
-    return _with_running(replace(asked, fleet={**asked.fleet, "services": services}), observed)
+    left = {each.replica.name for each in (*observed.replicas, *observed.departed)}
+    inherited = {replica: heir for replica, heir in asked.inherited.items() if replica in left}
+    return _with_running(replace(asked, fleet={**asked.fleet, "services": services}, inherited=inherited), observed)
 
 
 def _size(earlier: int, asked: int, replicas: Sequence[ObservedReplica]) -> int:

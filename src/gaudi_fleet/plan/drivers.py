@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.survey import RUNTIME_PACKAGE, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.checks import iommu
 from gaudi_fleet.plan.checks.check import Fault, HostFacts
-from gaudi_fleet.plan.model import Budget, Consent, Plan, ServicePlan
-from gaudi_fleet.plan.observed import Observed, Topology
+from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan
+from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.targets import pinned_driver
 from gaudi_fleet.spec.model import Fleet
 from gaudi_fleet.spec.versions import gaudi_release
 
@@ -28,6 +30,7 @@ class DriverChange:
     release: str
     packages: tuple[str, ...]
     drains: tuple[str, ...]  # the names of the replicas to drain
+    unsuited: tuple[str, ...] = ()  # those of them whose image does not suit the new driver, and is replaced with it
 
 
 def plan(
@@ -37,12 +40,13 @@ def plan(
     topology, changes, problems, not_permitted = observed.topology, {}, [], []
     allowed = consent.reboot.union(*(topology.groups.get(name, ()) for name in consent.reboot))
     for host in hosts:
-        survey, release = observed.surveys[host], pinned(fleet, topology, host)
+        survey, release = observed.surveys[host], pinned_driver(fleet, topology, host)
         if release is None or driver_is_current(survey, release):
             continue
+        unsuited = _unsuited_images(fleet, survey, release)
         faults = [
             *iommu.faults_after_reboot(HostFacts(host, fleet, observed)),
-            *_unsuited_images(fleet, survey, release),
+            *_kept_images(fleet, observed, host, unsuited, release),
         ]
         if faults := [*faults, *obstacles(fleet, observed, [host])]:
             problems += [Problem(host, f"the driver stays as it is: {each.what}", each.next_step) for each in faults]
@@ -50,21 +54,14 @@ def plan(
             not_permitted.append(host)
         else:
             drains = tuple(status.replica.name for status in survey.replicas)
-            changes[host] = DriverChange(
-                gaudi_release(survey.cards.driver), release, packages_to_change(survey, release), drains
-            )
+            old, packages = gaudi_release(survey.cards.driver), packages_to_change(survey, release)
+            changes[host] = DriverChange(old, release, packages, drains, tuple(unsuited))
     if not_permitted:
         what = f"the pinned driver takes a reboot of {', '.join(not_permitted)}, which needs your permission"
         problems.append(
             Problem("provision.drivers", what, f"add `--data reboot={','.join(not_permitted)}`, or name a group")
         )
     return changes, tuple(problems)
-
-
-def pinned(fleet: Fleet, topology: Topology, host: str) -> str | None:
-    """Return the release that the fleet file pins for a host. Of the host's groups, the last one listed wins."""
-    releases = [release for group, release in fleet.provision.drivers.items() if host in topology.groups.get(group, ())]
-    return releases[-1] if releases else None
 
 
 def driver_is_current(survey: Survey, release: str) -> bool:
@@ -79,14 +76,21 @@ def packages_to_change(survey: Survey, release: str) -> tuple[str, ...]:
     return tuple(name for name, at in versions.items() if name != FLASH and release not in (at, gaudi_release(at)))
 
 
-def next_batch(fleet: Fleet, observed: Observed, waiting: Iterable[str], proven: bool) -> list[str]:
+def next_batch(
+    fleet: Fleet, observed: Observed, waiting: Iterable[str], proven: bool, swaps: Sequence[ReplicaStep] = ()
+) -> list[str]:
     """Choose waiting hosts that may reboot together.
 
     Until the new driver is `proven` by a replica that passed its probes on it, a batch has at most one serving host.
+    Likewise, a release that the `swaps` bring with the driver goes to one host until it has been admitted.
     """
+    admitted = {existing.replica.current.release for existing in observed.replicas if existing.replica.current.since}
+    untried = {(step.host, step.new.current.release) for step in swaps if step.new}
+    untried = {(host, release) for host, release in untried if release not in admitted}
     serving_hosts, batch = {existing.host for existing in observed.replicas if existing.gate_open}, list[str]()
     for host in waiting:
         second_canary = not proven and host in serving_hosts and not serving_hosts.isdisjoint(batch)
+        second_canary |= any((host, release) in untried for other, release in untried if other in batch)
         if not second_canary and not any(obstacles(fleet, observed, [*batch, host])):
             batch.append(host)
     return batch
@@ -107,6 +111,21 @@ def with_reboots(fleet: Fleet, observed: Observed, plan: Plan, hosts: Collection
         return replace(service, reboots=sum(out), lowest=min(service.lowest, len(serving) - max(out)))
 
     return replace(plan, services=tuple(map(counted, plan.services))) if batches else plan
+
+
+def with_notes(fleet: Fleet, observed: Observed, plan: Plan) -> Plan:
+    """Say under each service what a pinned driver means for its new replicas."""
+
+    def notes(service: ServicePlan) -> Iterator[str]:
+        if service.driver_hosts:
+            yield "its image changes with the driver, so `rollback` cannot undo this; a deploy of the old pair can"
+        hosts = (step.host for step in service.steps if step.new and not step.new.current.since)
+        pins = {gaudi_release(pinned_driver(fleet, observed.topology, host)) for host in hosts}
+        verified = gaudi_release(service.target.service.verified.gaudi_sw) if service.target else None
+        if verified and pins - {None, verified}:
+            yield f"the recipe was verified on Gaudi software {verified}; the probes decide"
+
+    return replace(plan, services=tuple(replace(each, notes=(*each.notes, *notes(each))) for each in plan.services))
 
 
 def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterator[Fault]:
@@ -130,18 +149,29 @@ def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterato
             )
 
 
-def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> Iterator[Fault]:
-    """Yield a fault for each running image that does not suit the new driver.
+def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> dict[str, Contents]:
+    """Return the running images that do not suit the new driver, by the name of the replica."""
+    found = {}
+    for replica in (status.replica for status in survey.replicas):
+        running = survey.releases.get(replica.current.release)
+        if running and (contents := survey.images.get(running.image)):
+            images = [image for image in fleet.images.values() if image.ref == running.image]
+            accepted = [each for image in images for each in image.allow_gaudi_sw]
+            if gaudi_release(contents.gaudi_sw) not in (None, gaudi_release(release), *accepted):
+                found[replica.name] = contents
+    return found
 
-    The running images matter, not the fleet file's, because replicas come back unchanged before any rollout begins.
-    """
-    running = {status.replica.current.release: status.replica.current.label for status in survey.replicas}
-    labels = {survey.releases[id].image: label for id, label in running.items() if id in survey.releases}
-    for ref, label in labels.items():
-        inside = gaudi_release(survey.images[ref].gaudi_sw) if ref in survey.images else None
-        accepted = {each for image in fleet.images.values() if image.ref == ref for each in image.allow_gaudi_sw}
-        if inside not in (None, gaudi_release(release), *accepted):
-            yield Fault(
-                f"its replicas run {label}, which is built on Gaudi software {inside}, not {gaudi_release(release)}",
-                f'if that runs on the new driver, give the image `allow_gaudi_sw: ["{inside}"]`',
-            )
+
+def _kept_images(
+    fleet: Fleet, observed: Observed, host: str, unsuited: Mapping[str, Contents], release: str
+) -> list[Fault]:
+    """Return a fault for each unsuited image that the fleet file does not replace, and that would come back."""
+    faults = []
+    for existing in (each for each in observed.replicas if each.host == host and each.replica.name in unsuited):
+        contents, service = unsuited[existing.replica.name], fleet.services.get(existing.service)
+        if service and service.image.ref == contents.ref:
+            label, inside, new = existing.replica.current.label, *map(gaudi_release, (contents.gaudi_sw, release))
+            what = f"its replicas run {label}, which is built on Gaudi software {inside}, not {new}"
+            otherwise = f'if {label} runs on the new driver, give it `allow_gaudi_sw: ["{inside}"]`'
+            faults.append(Fault(what, f"give {service.name} an image for {new} in the same edit; or, {otherwise}"))
+    return list(dict.fromkeys(faults))

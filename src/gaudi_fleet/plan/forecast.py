@@ -29,13 +29,15 @@ def possible_steps(
     cut_off = {existing.key for existing in observed.replicas if existing.cut_off}
     budgets = {each.name: each.budget for each in services}
     pending = [step for each in services for step in each.steps if step.host not in failed_hosts]
+    owners = {step.name: each.name for each in services for step in each.steps}
     done = {each.canary.bake.name for each in services if each.canary and each.canary.bake}
 
     def attempt(step: ReplicaStep) -> bool:
-        key, name = step.key, step.service
-        if not step.after <= done or (step.kind in REPLACES and key in cut_off):
+        key, name = step.key, owners[step.name]
+        # The reboot for a driver has been checked against the budget, and its swaps stop nothing more.
+        if not step.after <= done or (step.kind in REPLACES and key in cut_off and not step.with_driver):
             return False
-        stops = step.kind in STOPS_FIRST and key in in_use
+        stops = step.kind in STOPS_FIRST and key in in_use and not step.with_driver
         if stops and len(serving[name]) - (key in serving[name]) < budgets[name].floor(len(counted[name])):
             return False
         for keys in (counted[name], serving[name]):
@@ -46,7 +48,7 @@ def possible_steps(
     # Swaps go last, which is their worst case: removals may run first, and use up the budget.
     while [s for s in pending if s.kind is not StepKind.SWAP and attempt(s)] or [s for s in pending if attempt(s)]:
         pending = [step for step in pending if step.name not in done]
-    return done, {step.service for step in pending if step.after <= done}
+    return done, {owners[step.name] for step in pending if step.after <= done}
 
 
 def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
@@ -82,7 +84,7 @@ def _lowest(service: ServicePlan, observed: Observed) -> int:
     replicas = [existing for existing in observed.by_service.get(service.name, []) if existing.hold is None]
     serving = {existing.key for existing in replicas if existing.serving}
     stopping = [s for s in service.steps if s.kind in STOPS_FIRST and s.key in serving]
-    swaps = sum(step.kind is StepKind.SWAP for step in stopping)
+    swaps = sum(step.kind in REPLACES for step in stopping)
     added = {step.name for step in service.steps if step.kind is StepKind.ADD}
     removals = sum(step.kind is StepKind.REMOVE and not step.after & added for step in stopping)
     without_floor = len(serving) - removals - min(swaps, service.budget.max_unavailable)

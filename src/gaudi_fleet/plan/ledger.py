@@ -47,7 +47,7 @@ def updated_ledger(
 
     Nothing is stamped yet, so that the result can be compared with a host's copy.
     """
-    ledger, services = observed.ledger, {each.replica.service for each in placed}
+    ledger, services = observed.ledger, {observed.service_of(each.replica) for each in placed}
     return replace(
         ledger,
         placed=placed,

@@ -9,7 +9,7 @@ from functools import cached_property
 from gaudi_fleet.agent.model.replica import Assignment, CanaryMark, Release, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.observed import Observed, ReplicaKey
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.spec.model import Service
 
 
@@ -46,6 +46,10 @@ class Target:
     weights_size: int = 0  # in bytes; 0 if unknown
     rollback: bool = False
 
+    def is_met_by(self, existing: ObservedReplica) -> bool:
+        """Whether a replica has this release and its service's present name. A rollback is only about the release."""
+        return existing.replica.current.release == self.release.id and (self.rollback or not existing.is_inherited)
+
 
 @dataclass(frozen=True)
 class ReplicaStep:
@@ -57,6 +61,7 @@ class ReplicaStep:
     new: Replica | None
     after: frozenset[str] = frozenset()  # the names of the steps that must succeed first
     repair: bool = False  # True if the replica is not serving, so that the step costs no capacity
+    with_driver: bool = False  # True for a swap that is made during the reboot for a new driver, before the rollout
 
     @property
     def replica(self) -> Replica:
@@ -75,7 +80,13 @@ class ReplicaStep:
 
     @property
     def service(self) -> str:
-        return self.replica.service
+        """The service in the record of the replica that it starts, or else of the one that it removes."""
+        return (self.new or self.replica).service
+
+    @property
+    def renames(self) -> bool:
+        """Whether it is a swap whose replica comes back under another name, as its service has."""
+        return self.kind is StepKind.SWAP and self.new is not None and self.new.name != self.replica.name
 
 
 @dataclass(frozen=True)
@@ -133,7 +144,7 @@ class ServicePlan:
     """One service's steps, and what the plan tells the operator about them."""
 
     name: str
-    target: Target | None  # None for a service that is being removed
+    target: Target | None  # None for a service that is being removed or restarted
     budget: Budget
     steps: tuple[ReplicaStep, ...]
     replicas: int  # how many exist before the run
@@ -152,6 +163,16 @@ class ServicePlan:
     def whole_rollout(self) -> tuple[ReplicaStep, ...]:
         """Its steps, and those that follow a pause. All of them are staged now."""
         return (*self.steps, *(self.canary.left_out if self.canary else ()))
+
+    @property
+    def driver_hosts(self) -> tuple[str, ...]:
+        """The hosts on which it gets its release together with a new driver."""
+        return tuple(dict.fromkeys(step.host for step in self.steps if step.with_driver))
+
+    @property
+    def restarts(self) -> bool:
+        """Whether its steps are those of `gaudi-fleet restart`."""
+        return any(step.kind is StepKind.RESTART for step in self.steps)
 
 
 @dataclass(frozen=True)
@@ -174,15 +195,19 @@ class Plan:
         return tuple(each.canary.bake for each in self.services if each.canary and each.canary.bake)
 
     @cached_property
+    def driver_swaps(self) -> tuple[ReplicaStep, ...]:
+        """The steps that are made during the reboots for a new driver."""
+        return tuple(step for step in self.steps if step.with_driver)
+
+    @cached_property
     def on_trial(self) -> Mapping[ReplicaKey, Replica]:
         """The records of all services that await a trial."""
         return {key: new for each in self.services if each.trial for key, new in each.trial.records.items()}
 
     def retires(self, step: ReplicaStep) -> bool:
         """Whether the step starts a replica on new ports, so that another replica can then be removed."""
-        return step.kind is StepKind.SURGE or (
-            step.kind is StepKind.ADD and any(step.name in each.after for each in self.steps)
-        )
+        frees_another = step.kind is StepKind.ADD and any(step.name in each.after for each in self.steps)
+        return step.kind is StepKind.SURGE or step.renames or frees_another
 
     def usable_hosts(self, observed: Observed) -> list[str]:
         """Return the Gaudi hosts that this run may change and that have passed their checks."""

@@ -59,10 +59,21 @@ class ObservedReplica:
     hold: Hold | None = None
     # What each balancer does with it. One whose HAProxy is not running has no clients, and is left out.
     routes: Mapping[str, Route] = field(default_factory=dict)
+    heir: str = ""  # The new name of its service, if that has been renamed.
 
     @property
     def replica(self) -> Replica:
         return self.status.replica
+
+    @property
+    def service(self) -> str:
+        """The service whose clients it serves."""
+        return self.heir or self.replica.service
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it still has the name that its service had before a rename."""
+        return self.service != self.replica.service
 
     @property
     def key(self) -> ReplicaKey:
@@ -109,6 +120,7 @@ class Observed:
     surveys: Mapping[str, Survey]
     unreachable: Mapping[str, str] = field(default_factory=dict)  # the error of each host that has no survey
     remembered: Ledger | None = None  # the ledger as this run last wrote it
+    renamed: Mapping[str, str] = field(default_factory=dict)  # the new name of each service that this run renames
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -168,12 +180,11 @@ class Observed:
                 status,
                 self.hold_on(host, status.replica.name),
                 self._routes(Placed(host, address[host], status.replica)),
+                self._heir(status.replica),
             )
             for host, status in found
         )
-        return tuple(
-            sorted(replicas, key=lambda each: (each.replica.service, replica_number(each.replica.name), each.host))
-        )
+        return tuple(sorted(replicas, key=lambda each: (each.service, replica_number(each.replica.name), each.host)))
 
     @cached_property
     def departed(self) -> tuple[ObservedReplica, ...]:
@@ -185,6 +196,7 @@ class Observed:
                 each.address,
                 Status(each.replica, Phase.UNREACHABLE),
                 self.hold_on(each.host, each.replica.name),
+                heir=self._heir(each.replica),
             )
             for each in self.ledger.placed
             if each.host not in gaudi
@@ -194,8 +206,14 @@ class Observed:
     def by_service(self) -> Mapping[str, list[ObservedReplica]]:
         found: dict[str, list[ObservedReplica]] = {}
         for existing in self.replicas:
-            found.setdefault(existing.replica.service, []).append(existing)
+            found.setdefault(existing.service, []).append(existing)
         return found
+
+    @cached_property
+    def replica_names(self) -> frozenset[str]:
+        """The names that a new replica must not get. The ledger would take it for an inherited one of that name."""
+        existing = (each.replica.name for each in (*self.replicas, *self.departed))
+        return frozenset((*existing, *(self.ledger.applied.inherited if self.ledger.applied else ())))
 
     @cached_property
     def releases(self) -> Mapping[str, Release]:
@@ -216,6 +234,15 @@ class Observed:
 
     def hold_on(self, host: str, replica: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)
+
+    def service_of(self, replica: Replica) -> str:
+        """Return the service whose clients a replica serves. Its own record keeps the name from before a rename."""
+        applied = self.ledger.applied
+        deployed = applied.inherited.get(replica.name, replica.service) if applied else replica.service
+        return self.renamed.get(deployed, deployed)
+
+    def _heir(self, replica: Replica) -> str:
+        return "" if (service := self.service_of(replica)) == replica.service else service
 
     def _routes(self, placed: Placed) -> dict[str, Route]:
         silent = {host: Route.UNKNOWN for host in self.topology.balancers if host not in self.surveys}

@@ -26,6 +26,7 @@ WIDEST_PREFIX = 7
 def reviewed(fleet: Fleet, observed: Observed, plan: Plan, wanted: Protections, consent: Consent) -> Plan:
     """Add each change of protection to a deploy's plan. Raise InputError if a service is opened without consent."""
     before = in_force(observed)
+    before |= {new: before[old] for old, new in observed.renamed.items() if old in before and new not in before}
     lost = _losses(fleet, observed, before, wanted, consent)
     _refuse_without_consent(fleet, lost, consent)
 
@@ -66,7 +67,7 @@ def in_force(observed: Observed) -> dict[str, Protection]:
     found = dict(deployed.protections) if deployed else {}
     for host in observed.topology.balancers:
         if survey := observed.surveys.get(host):
-            for name, there in _on_balancer(survey, {*found, *observed.by_service}).items():
+            for name, there in _on_balancer(survey, {*found, *observed.by_service, *observed.renamed}).items():
                 known = found.get(name, there)
                 found[name] = replace(known, keys=known.keys or there.keys, tls=known.tls or there.tls)
     if deployed is None and _had_allow_from(observed, found):

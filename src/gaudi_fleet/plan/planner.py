@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.model.replica import Replica
@@ -21,14 +21,20 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def plan(
-    fleet: Fleet, observed: Observed, targets: Mapping[str, Target], consent: Consent, removing: bool = True
+    fleet: Fleet,
+    observed: Observed,
+    targets: Mapping[str, Target],
+    consent: Consent,
+    removing: bool = True,
+    unsuited: Collection[ReplicaKey] = (),
 ) -> Plan:
     """Plan all services together, since they share the hosts' cards. A service with no target is left as it is.
 
-    With `removing`, services that are no longer in the fleet file are removed. Raises InputError for what only an edit
-    of that file or the operator's consent can settle.
+    With `removing`, services that are no longer in the fleet file are removed. The `unsuited` replicas cannot run on
+    the driver that their hosts are to get. Raises InputError for what only an edit of the fleet file or the operator's
+    consent can settle.
     """
-    _refuse_to_guess(observed)
+    refuse_to_guess(observed)
     failures = {
         host: found
         for host, found in preflight.check_hosts(fleet, observed).items()
@@ -43,9 +49,9 @@ def plan(
 
     gone = [name for name in observed.by_service if name not in fleet.services] if removing else []
     services = [_removal(name, observed, capacities) for name in gone]
-    planners = _plan_services(
-        [target for name, target in targets.items() if name not in withheld], observed, capacities, fleet.timers
-    )
+    withheld |= {name: problem for name in targets if (problem := _rename_must_wait(name, observed))}
+    permitted = [target for name, target in targets.items() if name not in withheld]
+    planners = _plan_services(permitted, observed, capacities, fleet.timers, unsuited)
     services += [_service_plan(planner) for planner in planners]
 
     short = [planner for planner in planners if planner.missing > planner.displaced and not planner.limited]
@@ -57,9 +63,11 @@ def plan(
         name for name in gone if name not in consent.remove and not all(each.hold for each in observed.by_service[name])
     ]
     refusals += trials.hasty_checks(fleet, observed)
+    refusals += canary_steps.bypassed(services, observed)
     if refusals := [*(_removal_not_permitted(fleet, name, observed) for name in not_permitted), *refusals]:
         raise InputError(refusals)
 
+    failures = _stranded(unsuited, Plan(tuple(services))) | failures
     failures |= preflight.check_staging(fleet, observed, Plan(tuple(services)))
     services, kept_waiting = canary_steps.arrange(services, observed, failures)
     possible, blocked = forecast.possible_steps(services, observed, failures)
@@ -98,7 +106,7 @@ def plan(
     )
 
 
-def _refuse_to_guess(observed: Observed) -> None:
+def refuse_to_guess(observed: Observed) -> None:
     """Refuse to plan if a host is unreachable and there is no ledger to say how many replicas are down with it."""
     unknown = [
         host for host in observed.topology.gaudi if host not in observed.surveys and host not in observed.held_hosts
@@ -111,12 +119,16 @@ def _refuse_to_guess(observed: Observed) -> None:
 
 
 def _plan_services(
-    targets: Iterable[Target], observed: Observed, capacities: Mapping[str, HostCapacity], timers: Timers
+    targets: Iterable[Target],
+    observed: Observed,
+    capacities: Mapping[str, HostCapacity],
+    timers: Timers,
+    unsuited: Collection[ReplicaKey],
 ) -> list[ServicePlanner]:
     """Run each phase of planning for all services before the next, so that cards which one frees can go to another."""
     # Large replicas go first, then those with few hosts to choose from, since small ones fit into whatever is left.
     ranked = sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts)))
-    planners = [ServicePlanner(target, observed, capacities, timers) for target in ranked]
+    planners = [ServicePlanner(target, observed, capacities, timers, unsuited) for target in ranked]
     # Services grow twice: before upgrades take the spare cards, and after they have freed some.
     for phase in (
         ServicePlanner.shrink,
@@ -153,6 +165,16 @@ def _removal(name: str, observed: Observed, capacities: Mapping[str, HostCapacit
     for step in steps:
         capacities[step.host].release(step.replica.current.modules, step.name)
     return ServicePlan(name, None, Budget(0, len(replicas), allow_downtime=True), tuple(steps), len(replicas))
+
+
+def _stranded(unsuited: Collection[ReplicaKey], planned: Plan) -> dict[str, list[Problem]]:
+    """Return the hosts on which a replica would come back from the reboot with an image that does not suit."""
+    found: dict[str, list[Problem]] = {}
+    for host, name in sorted(set(unsuited).difference(step.key for step in planned.steps if step.with_driver)):
+        what = f"the driver stays as it is: the image of {name} does not suit the new one, and is not replaced in place"
+        next_step = "end its hold, or deploy its removal, move or change of size before the change of driver"
+        found.setdefault(host, []).append(Problem(host, what, next_step))
+    return found
 
 
 def _only(service: ServicePlan, possible: set[str]) -> ServicePlan:
@@ -199,6 +221,15 @@ def _rolled_back(target: Target, observed: Observed, consent: Consent) -> Proble
     )
 
 
+def _rename_must_wait(name: str, observed: Observed) -> Problem | None:
+    """Return a problem if a balancer that cannot be told would lose the replicas that a rename replaces."""
+    silent = sorted(set(observed.topology.balancers) - observed.surveys.keys() - observed.held_hosts)
+    if not (silent and any(existing.is_inherited for existing in observed.by_service.get(name, ()))):
+        return None
+    what = f"is left as it is, since {', '.join(silent)} would know none of its renamed replicas"
+    return Problem(name, what, "repair that balancer, or hold it")
+
+
 def _too_few_cards(planner: ServicePlanner) -> Problem:
     if planner.target.rollback:
         names = ", ".join(str(existing.key) for existing in planner.moving)
@@ -225,7 +256,7 @@ def _cannot_resize(planner: ServicePlanner, replica: ReplicaKey) -> Problem:
 
 def _removal_not_permitted(fleet: Fleet, name: str, observed: Observed) -> Problem:
     what = f"the service {name} is no longer in this file, and has {count(len(observed.by_service[name]), 'replica')}"
-    return Problem(str(fleet.path), what, f"put it back, or remove it with `--data remove={name}`")
+    return Problem(str(fleet.path), what, f"put it back, or remove or rename it with `--data remove={name}`")
 
 
 def _unreachable(host: str, why: str) -> Problem:

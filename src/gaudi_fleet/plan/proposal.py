@@ -23,6 +23,7 @@ from gaudi_fleet.plan import (
     openings,
     planner,
     provision,
+    renames,
     routes,
     schedule,
     targets,
@@ -111,14 +112,15 @@ def propose(
         wanted = targets.deploy_targets(fleet, observed.topology, targets.with_usable_sizes(fleet, revisions))
         setup = provision.plan(fleet, observed, consent)
         observed = setup.expected(observed)
-    plan = planner.plan(fleet, observed, wanted, consent, removing=not only)
-    plan = replace(plan, problems=(*plan.problems, *problems))
+    plan = planner.plan(fleet, observed, wanted, consent, removing=not only, unsuited=setup.unsuited if setup else ())
+    plan = renames.with_notes(fleet, observed, replace(plan, problems=(*plan.problems, *problems)))
     proposal = with_host_work(
         fleet, observed, plan, consent, revisions=revisions, credentials=credentials, agent=agent, setup=setup
     )
     if proposal.deployed:
         reviewed = openings.reviewed(fleet, observed, proposal.plan, proposal.deployed.protections, consent)
-        proposal = replace(proposal, plan=drivers.with_reboots(fleet, observed, reviewed, proposal.setup.drivers))
+        reviewed = drivers.with_reboots(fleet, observed, reviewed, proposal.setup.drivers)
+        proposal = replace(proposal, plan=drivers.with_notes(fleet, observed, reviewed))
         if credentials.kept and any(service.access for service in reviewed.services):  # Their files cannot show it.
             answering = frozenset(observed.topology.balancers).intersection(observed.surveys)
             proposal = replace(proposal, balancers=answering)

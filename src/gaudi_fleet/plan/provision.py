@@ -12,7 +12,8 @@ from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import drivers, firewall
 from gaudi_fleet.plan.drivers import RUNTIME, DriverChange
 from gaudi_fleet.plan.model import Consent
-from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.observed import Observed, ReplicaKey
+from gaudi_fleet.plan.targets import pinned_driver
 from gaudi_fleet.spec.model import Fleet
 from gaudi_fleet.spec.versions import gaudi_release
 
@@ -46,6 +47,11 @@ class Setup:
             surveys[host] = replace(surveys[host], cards=_after_driver_change(surveys[host].cards, change.release))
         return replace(observed, surveys=surveys)
 
+    @property
+    def unsuited(self) -> frozenset[ReplicaKey]:
+        """The replicas that must get their new release during the reboot of their host."""
+        return frozenset(ReplicaKey(host, name) for host, change in self.drivers.items() for name in change.unsuited)
+
     def without(self, hosts: frozenset[str]) -> Setup:
         return replace(
             self,
@@ -67,7 +73,7 @@ def plan(fleet: Fleet, observed: Observed, consent: Consent) -> Setup:
         wanted = [*(["haproxy"] if host in topology.balancers else ()), *(["nftables"] if host in guarded else ())]
         found = HostNeeds(tuple(package for package in wanted if package in survey.machine.missing))
         if host in topology.gaudi:
-            found = _with_gaudi_needs(found, survey, drivers.pinned(fleet, topology, host), changes.get(host))
+            found = _with_gaudi_needs(found, survey, pinned_driver(fleet, topology, host), changes.get(host))
         if found != HostNeeds():
             needs[host] = found
     return Setup(needs, changes, problems)

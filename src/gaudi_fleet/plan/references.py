@@ -23,6 +23,7 @@ NO_REFERENCE = "there is no earlier reference"
 class Stored:
     """A reference that these hosts have for a release."""
 
+    service: str  # before a rename, its old name
     release: str
     hosts: tuple[str, ...]
     head: ExpectationHead
@@ -169,11 +170,14 @@ def _still_holds(target: Target, replicas: Sequence[ObservedReplica]) -> bool:
 
 
 def _stored(observed: Observed, target: Target, release: str) -> Stored | None:
-    """Return the newest expectation that any host has for a release of the target's service."""
-    key = key_of(target.service.name, release)
-    heads = {host: survey.references[key] for host, survey in observed.surveys.items() if key in survey.references}
-    newest = max(heads.values(), key=lambda head: (head.serial, not head.excuse, head.pinned), default=None)
-    return Stored(release, tuple(host for host in heads if heads[host] == newest), newest) if newest else None
+    """Return the newest expectation that any host has for a release of the target's service, by any of its names."""
+    name = target.service.name
+    for service in dict.fromkeys((name, *(each.replica.service for each in observed.by_service.get(name, ())))):
+        key = key_of(service, release)
+        heads = {host: survey.references[key] for host, survey in observed.surveys.items() if key in survey.references}
+        if newest := max(heads.values(), key=lambda head: (head.serial, not head.excuse, head.pinned), default=None):
+            return Stored(service, release, tuple(host for host in heads if heads[host] == newest), newest)
+    return None
 
 
 def _witness(observed: Observed, replicas: Sequence[ObservedReplica]) -> ObservedReplica | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.plan import canaries, trials
 from gaudi_fleet.plan.model import ReplicaStep, Target
-from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.plan.placement import HostCapacity, Place, places
 
 
@@ -25,14 +25,21 @@ class ServicePlanner:
     """
 
     def __init__(
-        self, target: Target, observed: Observed, capacities: Mapping[str, HostCapacity], timers: Timers
+        self,
+        target: Target,
+        observed: Observed,
+        capacities: Mapping[str, HostCapacity],
+        timers: Timers,
+        unsuited: Collection[ReplicaKey] = (),
     ) -> None:
+        """The `unsuited` replicas cannot run on their host's new driver, and are swapped while it reboots."""
         self.target, self.capacities = target, capacities
         self.timers = replace(timers, stall_restart=target.service.stall_restart or timers.stall_restart)
         self.steps: list[ReplicaStep] = []
         self.stuck: list[ObservedReplica] = []  # outdated replicas whose host has no cards for their new size
         name, wanted, allowed = target.service.name, target.service.replicas, set(target.hosts)
         self.replicas = observed.by_service.get(name, [])
+        self._unsuited = {existing.replica.name for existing in self.replicas if existing.key in unsuited}
         unheld = [existing for existing in self.replicas if existing.hold is None]
 
         self.kept, surplus = self._choose([existing for existing in unheld if existing.host in allowed], wanted)
@@ -48,12 +55,8 @@ class ServicePlanner:
 
         # An unreachable balancer may still be serving clients, and would lose every replica that moved to new ports.
         self._keep_ports = wanted > 1 and any(host not in observed.surveys for host in observed.topology.balancers)
-        taken = {
-            replica_number(existing.replica.name)
-            for existing in (*self.replicas, *observed.departed)
-            if existing.replica.service == name
-        }
-        self._names = (f"{name}-{n}" for n in itertools.count(1) if n not in taken)
+        taken = observed.replica_names
+        self._names = (each for each in (f"{name}-{n}" for n in itertools.count(1)) if each not in taken)
         # New replicas are compared with the outdated ones, but a rollback need not match the release that it replaces.
         self._outdated = (
             [] if target.rollback else [existing for existing in self.replicas if not self._is_current(existing)]
@@ -102,7 +105,8 @@ class ServicePlanner:
             if existing.host not in self.capacities or not existing.gate_open or self._is_current(existing):
                 continue
             cards, capacity = self.target.release.cards, self.capacities[existing.host]
-            if self._keep_ports and len(existing.replica.current.modules) == cards:
+            in_place = self._keep_ports or existing.replica.name in self._unsuited
+            if in_place and len(existing.replica.current.modules) == cards:
                 self._swap(existing)
             elif place := capacity.find(cards):
                 capacity.take(place)
@@ -174,7 +178,10 @@ class ServicePlanner:
             )
 
     def _swap(self, existing: ObservedReplica) -> None:
-        """Replace a replica in place: stop it, and start the target under the same name and ports."""
+        """Replace a replica in place: stop it, and start the target under the same name and ports.
+
+        One that is inherited gets a new name, and so new ports.
+        """
         old, cards, capacity = self.record(existing.replica), self.target.release.cards, self.capacities[existing.host]
         own = old.current.modules
         place = Place(existing.host, own, frozenset()) if len(own) == cards else capacity.find(cards, own)
@@ -186,9 +193,10 @@ class ServicePlanner:
         new = replace(
             old, current=current, previous=self._fallback(old), start_timeout=self.target.service.start_timeout
         )
-        new = self._with_admission_rules(new)
+        new = self._new(place, new.previous) if existing.is_inherited else self._with_admission_rules(new)
+        with_driver = old.name in self._unsuited and place.modules == own
         self._add_and_free_cards(
-            ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, repair=not existing.in_use)
+            ReplicaStep(StepKind.SWAP, existing.host, old, new, place.after, not existing.in_use, with_driver)
         )
 
     def _add_and_free_cards(self, step: ReplicaStep) -> None:
@@ -234,13 +242,16 @@ class ServicePlanner:
     def _fallback(self, replica: Replica) -> Assignment | None:
         """Return the replica's last release before the target that passed its probes, to restore if the target fails.
 
-        A rollback has no fallback, because the release that it takes away is the bad one.
+        A rollback has no fallback, because the release that it takes away is the bad one. Nor has a replica whose
+        earlier releases were for another driver.
         """
+        if self.target.rollback or replica.name in self._unsuited:
+            return None
         good = (each for each in (replica.current, replica.previous) if each and each.since and not each.canary)
-        return None if self.target.rollback else next((a for a in good if a.release != self.target.release.id), None)
+        return next((each for each in good if each.release != self.target.release.id), None)
 
     def _allowed_capacities(self) -> list[HostCapacity]:
         return [self.capacities[host] for host in self.target.hosts if host in self.capacities]
 
     def _is_current(self, existing: ObservedReplica) -> bool:
-        return existing.replica.current.release == self.target.release.id
+        return self.target.is_met_by(existing)

@@ -15,8 +15,8 @@ from gaudi_fleet.plan.model import Bake, Plan, ReplicaStep, ServicePlan
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
 # A swap stops a replica and starts the new release on its cards. A surge starts it on free cards first.
-STOPS_FIRST = (StepKind.SWAP, StepKind.REMOVE)  # These steps lower the number of serving replicas.
-REPLACES = (StepKind.SWAP, StepKind.SURGE)  # At most `max_unavailable` of these run at a time.
+STOPS_FIRST = (StepKind.SWAP, StepKind.RESTART, StepKind.REMOVE)  # These steps lower the number of serving replicas.
+REPLACES = (StepKind.SWAP, StepKind.RESTART, StepKind.SURGE)  # At most `max_unavailable` of these run at a time.
 
 
 @dataclass(frozen=True)
@@ -155,6 +155,8 @@ def why_blocked(service: ServicePlan, replicas: Sequence[ObservedReplica], inven
     out = [existing for existing in replicas if existing.hold is None and not existing.serving]
     if not out:
         otherwise = "free some cards for its successor, or " if service.budget.wanted else ""
+        if service.restarts:
+            otherwise = "first deploy one of these edits: raise `replicas`, or "
         return Problem(
             service.name, "this would stop its last serving replica", f"{otherwise}set `allow_downtime: true`"
         )
@@ -188,13 +190,15 @@ def _next_bakes(plan: Plan, progress: RolloutProgress) -> Iterator[Bake]:
 def _halted_by(plan: Plan, result: StepResult) -> set[str]:
     """The services that may start no more steps after this result."""
     step = result.step
-    if result.succeeded or result.lost or step.kind is StepKind.RESUME:
+    was_out = step.kind is StepKind.RESUME or (step.kind is StepKind.RESTART and step.repair)
+    if result.succeeded or result.lost or was_out:
         # None of these speaks against the new release. A replica that stays out counts against the budget.
         return set()
-    if result.outcome.restore_failure and not step.repair:
+    outcome = result.outcome
+    if (outcome.failure if step.kind is StepKind.RESTART else outcome.restore_failure) and not step.repair:
         # A release that was serving no longer starts, so the same may happen to any replica that is stopped.
         return {service.name for service in plan.services}
-    return {step.service}
+    return {service.name for service in plan.services if any(each.name == step.name for each in service.steps)}
 
 
 def _must_wait(service: ServicePlan, step: ReplicaStep, running: Sequence[ReplicaStep], needs_canary: bool) -> bool:

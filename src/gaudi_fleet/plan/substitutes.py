@@ -125,7 +125,7 @@ def outdated(fleet: Fleet, observed: Observed, host: str) -> list[ReplicaStep]:
     """Return the removals that must come before a host's hold ends, because deploys have moved on without it."""
 
     def is_wanted(existing: ObservedReplica) -> bool:
-        name = existing.replica.service
+        name = existing.service
         if name not in fleet.services or host not in hosts_of(fleet.services[name], observed.topology):
             return False
         in_use = [running(observed, name), *(each.replica.current for each in _unheld(observed, name))]
@@ -238,7 +238,8 @@ def _as_sibling(observed: Observed, step: ReplicaStep) -> ReplicaStep:
     if model := max(siblings, key=lambda each: (each.hold is None, each.replica.current.since), default=None):
         # A rollback takes away the release of the newest replica, so where there are two, a substitute is no newer.
         current = replace(new.current, since=model.replica.current.since if len(siblings) < len(replicas) else 0)
-        new = replace(model.replica, name=new.name, slot=new.slot, current=current, must_pass=(), baseline=None)
+        settings = replace(model.replica, current=current, must_pass=(), baseline=None)
+        new = replace(settings, name=new.name, service=new.service, slot=new.slot)
     return replace(step, new=new)
 
 

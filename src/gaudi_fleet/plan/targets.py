@@ -25,6 +25,12 @@ def hosts_of(service: Service, topology: Topology) -> tuple[str, ...]:
     return tuple(host for host in topology.gaudi if host in named)
 
 
+def pinned_driver(fleet: Fleet, topology: Topology, host: str) -> str | None:
+    """Return the driver that the fleet file pins for a host. Of the host's groups, the last one listed wins."""
+    releases = [release for group, release in fleet.provision.drivers.items() if host in topology.groups.get(group, ())]
+    return releases[-1] if releases else None
+
+
 def known_revision(service: Service, observed: Observed) -> Revision | None:
     """Return the commit that a service's revision already resolved to, or None if the hub must be asked.
 
@@ -84,13 +90,13 @@ def rollback_target(service: Service, observed: Observed) -> Target:
         )
     allowed = {*hosts_of(service, observed.topology), *(existing.host for existing in replicas)}
     hosts = tuple(
-        host for host in observed.topology.gaudi if host in allowed and not _lacks_release(observed, host, good.release)
+        host for host in observed.topology.gaudi if host in allowed and not lacks_release(observed, host, good.release)
     )
     count = sum(existing.host not in observed.held_hosts and not canaries.is_extra(existing) for existing in replicas)
     return Target(replace(service, replicas=count), release, replace(good, modules=(), since=0), hosts, rollback=True)
 
 
-def _lacks_release(observed: Observed, host: str, release_id: str) -> bool:
+def lacks_release(observed: Observed, host: str, release_id: str) -> bool:
     """Whether a host is known to lack a release, its image or its weights."""
     if (survey := observed.surveys.get(host)) is None:
         return False

@@ -76,7 +76,7 @@ def too_risky(trial: Trial, existing: ObservedReplica, order: TrialOrder) -> Pro
     if order.aside or not (names := _hazards(existing.replica, trial.records[existing.key])):
         return None
     return Problem(
-        existing.replica.service,
+        existing.service,
         f"it keeps its old probes: {', '.join(names)} can crash an engine, and no replica can leave traffic to try it",
         "first add or repair a replica, or set `allow_downtime: true`; or make this edit together with a new release",
     )

@@ -90,7 +90,7 @@ def incomplete(observed: Observed, plan: Plan) -> list[str]:
         for name, target in _targets(plan).items()
         if name not in excused
         if len(replicas := observed.by_service.get(name, ())) < target.service.replicas
-        or any(each.hold is None and each.replica.current.release != target.release.id for each in replicas)
+        or any(each.hold is None and not target.is_met_by(each) for each in replicas)
     ]
 
 

@@ -175,7 +175,8 @@ class Hosts:
             return replace(before.surveys[name], replicas=self[name].call(replicas.read), balancer=balancer)
 
         surveys, errors = self.each(before.surveys, read)
-        return Observed(self.topology, surveys, {**before.unreachable, **_reasons(errors)}, before.ledger)
+        unreachable = {**before.unreachable, **_reasons(errors)}
+        return Observed(self.topology, surveys, unreachable, before.ledger, before.renamed)
 
     def _settled(self, observed: Observed) -> Observed:
         """Give the balancers time to catch up with the gates, so that one which lags is not taken to be cut off."""

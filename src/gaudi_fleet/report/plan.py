@@ -54,6 +54,9 @@ def headline(service: ServicePlan) -> str:
         return "paused at its canary" if service.canary.mark.paused else "its canary has yet to bake"
     if not service.steps:
         return "replicas unchanged" if service.access or service.trial else "unchanged"
+    if service.restarts:
+        pace = f"{service.budget.max_unavailable} at a time, never fewer than {service.lowest} serving"
+        return f"restarted   {count(len(service.steps), 'replica')}, {pace}"
     if service.target is None:
         return f"removed   {count(len(service.steps), 'replica')}"
     label, wanted = service.target.assignment.label, service.budget.wanted
@@ -76,6 +79,7 @@ def headline(service: ServicePlan) -> str:
 
 def _describe_step(step: ReplicaStep) -> str:
     modules = f"modules {','.join(map(str, step.new.current.modules))}" if step.new else ""
+    modules += f" as {step.new.name}" if step.new and step.renames else ""
     how = {
         StepKind.ADD: f"on {modules}, port {engine_port(step.replica.slot)}",
         StepKind.SWAP: f"is not serving, and starts on {modules}"
@@ -84,7 +88,9 @@ def _describe_step(step: ReplicaStep) -> str:
         StepKind.SURGE: f"drains once {step.new.name if step.new else ''} serves on {modules}",
         StepKind.REMOVE: "drains, and is removed",
         StepKind.RESUME: "is not serving: it is started if necessary, and probed",
+        StepKind.RESTART: "is not serving, and starts again" if step.repair else "drains, and starts again",
     }[step.kind]
+    how = f"drains, and starts on {modules} after the reboot" if step.with_driver else how
     after = f", after {' and '.join(sorted(step.after))}" if step.after else ""
     return f"{step.name} {how}{after}"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
+from gaudi_fleet.agent.model.swap import KEEP_THE_RELEASE, StepKind, SwapOutcome
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import ReplicaStep, ServicePlan
@@ -15,7 +15,7 @@ from gaudi_fleet.plan.schedule import RolloutProgress, StepResult, why_blocked
 def success(step: ReplicaStep) -> str:
     """Return the line for a step that succeeded."""
     result = f"serving {step.new.current.label}" if step.new else "removed"
-    gone = f", and {step.replica.name} is gone" if step.kind is StepKind.SURGE else ""
+    gone = f", and {step.replica.name} is gone" if step.kind is StepKind.SURGE or step.renames else ""
     return f"{_host_and_replica(step)}  {result}{gone}"
 
 
@@ -30,11 +30,12 @@ def warnings(result: StepResult) -> Iterator[str]:
 def failure(result: StepResult, inventory: str) -> list[Problem]:
     """Explain why a step failed, what state its replica is in now, and what the operator can do next."""
     step, subject = result.step, _host_and_replica(result.step)
+    again = "run this again" if step.kind is StepKind.RESTART else "deploy again"
     if result.lost:
-        return [Problem(subject, result.error, "the host finishes or restores by itself; deploy again later")]
+        return [Problem(subject, result.error, f"the host finishes or restores by itself; {again} later")]
     if result.error:
-        return [Problem(subject, result.error, "deploy again")]
-    previous = "" if step.kind is StepKind.RESUME else " --previous"
+        return [Problem(subject, result.error, again)]
+    previous = "" if step.kind in KEEP_THE_RELEASE else " --previous"
     logs = f"next: gaudi-fleet logs {inventory} {(step.new or step.replica).name}{previous}"
     failures = [Problem(subject, f"FAILED {line}") for line in result.outcome.failure.splitlines()]
     return [*failures, Problem(subject, _state_after_failure(step, result.outcome), logs)]
@@ -66,6 +67,7 @@ def _state_after_failure(step: ReplicaStep, outcome: SwapOutcome) -> str:
         StepKind.SWAP: f"never admitted; {old} restored and probed again",
         StepKind.SURGE: f"never admitted, and removed; {step.replica.name} goes on serving {old}",
         StepKind.ADD: "never admitted, and removed",
+        StepKind.RESTART: "not serving since its restart; its host goes on trying",
     }.get(step.kind, "still not serving")
 
 

@@ -113,7 +113,7 @@ def _row(existing: ObservedReplica, observed: Observed, receipt: Receipt | None)
     counted = {host: each.answers.get(existing.server) for host, each in observed.routing_balancers.items()}
     return ReplicaRow(
         name=replica.name,
-        service=replica.service,
+        service=existing.service,
         host=existing.host,
         modules=replica.current.modules,
         port=engine_port(replica.slot),

@@ -11,6 +11,7 @@ from gaudi_fleet.agent.host import systemd
 from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import UNFINISHED
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.queries import activity
 from gaudi_fleet.agent.text import duration
 from gaudi_fleet.errors import FleetError
@@ -72,7 +73,7 @@ def conclude(run: Run, bake: Bake, finding: Finding) -> BakeResult:
 def is_gone(result: StepResult) -> bool:
     """Whether a step has ended a canary, or failed to start one. An old replica in its place needs its traffic back."""
     loser = result.step.old if result.succeeded else result.step.new
-    return bool(loser and loser.current.canary)
+    return bool(loser and loser.current.canary) and result.step.kind is not StepKind.RESTART
 
 
 def publish(run: Run, pending: Sequence[ReplicaStep]) -> None:

@@ -11,7 +11,7 @@ from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import promotion, targets
+from gaudi_fleet.plan import promotion, renames, targets
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.proposal import propose
 from gaudi_fleet.plan.weights import choice_of
@@ -45,6 +45,8 @@ def read_fleet(run: Run, wait: bool) -> None:
 def make_plan(run: Run) -> None:
     """Set `run.proposal` from the fleet as it was last read."""
     only = _only_target(run)
+    if not only:
+        run.update(replace(run.observed, renamed=renames.find(run.fleet, run.observed, run.consent)))
     unresolved = [] if only else _resolve_revisions(run)
     if run.kind is RunKind.PLAN and run.secrets.credentials_unread:  # They are taken to be as they were deployed.
         run.secrets.credentials = replace(run.secrets.credentials, kept=run.observed.ledger.applied)

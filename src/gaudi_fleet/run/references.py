@@ -81,7 +81,7 @@ def _fetch(run: Run, service: str, stored: Stored) -> Reference | None:
     error = FleetError(Problem("", "it has gone"))
     for host in stored.hosts:
         try:
-            if expectation := run.hosts[host].call(references.read, service, stored.release):
+            if expectation := run.hosts[host].call(references.read, stored.service, stored.release):
                 return expectation.reference
         except FleetError as failure:
             error = failure

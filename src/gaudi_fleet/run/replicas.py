@@ -63,28 +63,35 @@ class BackgroundSteps:
         for follower in [each for each in self._run.in_flight if each.ready()]:
             del self._run.in_flight[follower]
             results.append(follower.get())
-            self._report(results[-1])
+            report(self._run, results[-1])
         return results
 
-    def _report(self, result: StepResult) -> None:
-        run = self._run
-        for warning in wording.warnings(result):
-            run.warn(warning)
-        if result.succeeded:
-            references.report(run, result.step)
-            run.display.say(wording.success(result.step), "green")
-        else:
-            run.fail(wording.failure(result, run.topology.name), result.step.host)
+
+def report(run: Run, result: StepResult) -> None:
+    """Say how a step has ended, and fail its host if the step has."""
+    for warning in wording.warnings(result):
+        run.warn(warning)
+    if result.succeeded:
+        references.report(run, result.step)
+        run.display.say(wording.success(result.step), "green")
+    else:
+        run.fail(wording.failure(result, run.topology.name), result.step.host)
 
 
-def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
-    """Start the step as a job on its host, and wait for it. `retires` says that an old replica is removed after it."""
+def order_for(run: Run, step: ReplicaStep, retires: bool = False) -> SwapOrder:
+    """Return a host's instructions for a step. `retires` says that an old replica goes for the new one."""
     # The host waits until this many balancers send traffic to the new replica. If an old one is to be removed, that is
     # at least one, even if no balancer answers us. It then includes held ones, which a gate cannot tell from the rest.
     awaited = run.observed.running_balancers if retires else run.observed.routing_balancers
     balancer_count = len(awaited) or int(retires and bool(run.topology.balancers))
-    units = replica_units(step.new) if step.new else ()
-    order = SwapOrder(step.kind, step.old, step.new, units, balancer_count, retires=retires)
+    units = replica_units(step.new) if step.new and step.kind is not StepKind.RESTART else ()
+    old_units = replica_units(step.replica) if step.renames else ()
+    return SwapOrder(step.kind, step.old, step.new, units, balancer_count, retires=retires, old_units=old_units)
+
+
+def carry_out(run: Run, step: ReplicaStep, retires: bool = False) -> StepResult:
+    """Start the step as a job on its host, and wait for it."""
+    order = order_for(run, step, retires)
     try:
         with run.display.progress(step.host, (step.new or step.replica).name) as watch:
             watching = references.answering_offers(run, step, watch)

@@ -84,6 +84,7 @@ class Run:
         self.completed: set[tuple[str, str | None]] = set()  # a step's title, and its host or None for the fleet
         self.in_flight: dict[Greenlet[..., StepResult], ReplicaStep] = {}  # by the greenlet that follows each
         self.baking: dict[Greenlet[..., Finding], Bake] = {}  # likewise
+        self.driver_swaps: list[StepResult] = []  # how those have ended that came before the rollout, with a driver
         self.awaiting_offers: dict[str, ReferencePlan] = {}  # by service, until a replica has recorded its reference
         self.reporters: set[ReplicaKey] = set()  # the replicas that recorded one, and compared it with the one before
         self.downloads = Semaphore(self.fleet.downloads.parallel)

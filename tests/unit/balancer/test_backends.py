@@ -6,13 +6,14 @@ import itertools
 import json
 import socket
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.ejector.daemon import TICK, Ejector
 from gaudi_fleet.agent.host import haproxy, haproxy_admin
-from support.balancer import in_background
+from support.balancer import finish, in_background
 from support.standin import until
 
 from .conftest import CHAT, Echo, chat, in_front_of, services
@@ -76,7 +77,7 @@ def service(request, program, monkeypatch):
         monkeypatch.setattr(haproxy_admin, "ADMIN_SOCKET", balancer.folder / "admin.sock")
         monkeypatch.setattr(haproxy, "SERVER_STATE", balancer.folder / "server-state")
         monkeypatch.setattr(haproxy.written, "damage", list)
-        for name in ("EJECTED_MAP", "AUDITS_MAP"):
+        for name in ("EJECTED_MAP", "AUDITS_MAP", "BALANCER_CONFIG"):
             monkeypatch.setattr(paths, name, balancer.folder / getattr(paths, name).name)
         yield Service(balancer, list(engines.values()))
 
@@ -164,3 +165,23 @@ def test_a_request_that_the_router_has_begun_to_read_before_a_reload_is_served(d
         with http.client.HTTPResponse(hop) as response:
             response.begin()
             assert response.status == 200
+
+
+def test_a_renamed_service_answers_from_its_old_replicas_throughout_the_reload(deploy):
+    before = services()
+    balancer = deploy({"services": before})
+    balancer.heirs = dict.fromkeys(("gemma-1", "gemma-2"), "chat")
+
+    def ask():
+        connection = http.client.HTTPConnection("127.0.0.1", before["gemma"]["port"], timeout=30)
+        connection.request("POST", CHAT, json.dumps(chat()))
+        return finish(connection).status
+
+    with ThreadPoolExecutor(1) as pool:
+        reload, statuses = pool.submit(deploy, {"services": {"chat": before["gemma"], "laguna": before["laguna"]}}), []
+        while not reload.done():
+            statuses.append(ask())
+    reload.result()
+    with balancer.without("gemma-1"):  # The checks have run by now, and have asked each gate by its own service.
+        assert balancer.send(CHAT, chat(), service="chat").json["replica"] == "gemma-2"
+    assert set(statuses) == {200}

@@ -163,6 +163,7 @@ def test_cards_never_overlap_the_floor_holds_it_ends_and_a_second_plan_is_empty(
             except AssertionError as error:
                 raise AssertionError(f"seed {seed}: {error}") from error
             services = edited
-    assert min(counts[key] for key in (*StepKind, "converged", "window", "other service")) >= 5, (
+    kinds = set(StepKind) - {StepKind.RESTART}  # A deploy plans none.
+    assert min(counts[key] for key in (*kinds, "converged", "window", "other service")) >= 5, (
         f"the fleets are too tame: {counts}"
     )

@@ -16,6 +16,7 @@ from gaudi_fleet.plan import drivers, host_settings, preflight
 from gaudi_fleet.plan.inventory_checks import check_inventory
 from gaudi_fleet.plan.model import Consent, Plan
 from gaudi_fleet.plan.provision import HostNeeds, Setup, plan
+from gaudi_fleet.plan.targets import pinned_driver
 from support.provision_fleet import BALANCER, BUS, CARDS, READY, fleet_with, observe
 from support.spec_project import fleet_text, in_project, problems  # noqa: F401
 
@@ -124,7 +125,7 @@ def test_only_the_hosts_that_have_permission_reboot():
 def test_the_group_written_last_chooses_a_hosts_release():
     fleet = fleet_with("provision: {drivers: {gaudi: 1.24.1, canary: 1.24.2-481}}")
     topology = observe(fleet, groups={"canary": ("g2",)}).topology
-    assert [drivers.pinned(fleet, topology, host) for host in ("g1", "g2")] == ["1.24.1", "1.24.2-481"]
+    assert [pinned_driver(fleet, topology, host) for host in ("g1", "g2")] == ["1.24.1", "1.24.2-481"]
     with pytest.raises(InputError, match=r"no group canary .* did you mean canaries"):
         check_inventory(fleet, observe(fleet, groups={"canaries": ("g2",)}).topology)
     assert "is not a release" in problems(fleet_text() + "provision: {drivers: {gaudi: latest}}")[0]

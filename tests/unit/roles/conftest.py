@@ -81,6 +81,9 @@ class Project:
         surveys = self.surveys
         (self.folder / "hosts.pickle").write_bytes(pickle.dumps({**surveys, host: replace(surveys[host], **fields)}))
 
+    def keep(self, name, value):
+        (self.folder / name).write_bytes(pickle.dumps(value))
+
     def hold(self, host):
         self.change_host(host, holds=(Hold(host, None, "a fan", "ops", 0),))
 

@@ -20,7 +20,7 @@ from . import access_log_units, balancer_hold, haproxy_admin, network, reader, r
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map", "*.lua", paths.READER_CONFIG.name)
 NO_STATE = b"1\n"  # A state file with only its format version.
-SERVER_NAME, OPERATIONAL_STATE, ADMIN_STATE = 3, 5, 6  # Columns of that file.
+BACKEND_NAME, SERVER_NAME, OPERATIONAL_STATE, ADMIN_STATE = 1, 3, 5, 6  # Columns of that file.
 STOPPED, FORCED_MAINTENANCE = "0", 1
 
 
@@ -92,10 +92,11 @@ def save_state() -> None:
     Before a start no HAProxy answers, and all servers begin as down. A reload is refused if one of HAProxy's files is
     damaged or the states cannot be saved, so that it goes on as it is.
     """
-    states = states_to_load(haproxy_admin.command("show servers state")).encode()
-    for each in written.damage() if states else ():
+    running = haproxy_admin.command("show servers state")
+    for each in written.damage() if running else ():
         if Path(each.path).parent == paths.CONFIG and each.path != str(paths.FIREWALL_RULES):
             raise HostError(f"{each}; a deploy mends it")
+    states = states_to_load(running, paths.BALANCER_CONFIG.read_text()).encode() if running else b""
     ejected = haproxy_admin.read_map(paths.EJECTED_MAP)
     try:
         store.write(paths.EJECTED_MAP, "".join(f"{name} {reason}\n" for name, reason in ejected.items()).encode())
@@ -106,15 +107,24 @@ def save_state() -> None:
             raise
 
 
-def states_to_load(states: str) -> str:
+def states_to_load(states: str, configuration: str) -> str:
     """Return the reply to `show servers state`, with each replica that is down put into maintenance.
 
     Every server is `disabled` in the configuration. HAProxy lifts that for all that were not in maintenance, and takes
     them to be up until a check fails. Behind a frozen gate, there may by then be an engine that has not been probed.
+
+    Each server is filed under its backend in the new `configuration`, so that a service stays up as it is renamed.
     """
+    backends, backend = {}, ""
+    for kind, name in re.findall(r"(?m)^ *(backend|server) (\S+)", configuration):
+        if kind == "backend":
+            backend = name
+        else:
+            backends[name] = backend
     rows = [line.split(" ") for line in states.split("\n")]
-    for row in rows:
-        if len(row) > ADMIN_STATE and ":" in row[SERVER_NAME] and row[OPERATIONAL_STATE] == STOPPED:
+    for row in (row for row in rows if len(row) > ADMIN_STATE and ":" in row[SERVER_NAME]):
+        row[BACKEND_NAME] = backends.get(row[SERVER_NAME], row[BACKEND_NAME])
+        if row[OPERATIONAL_STATE] == STOPPED:
             row[ADMIN_STATE] = str(int(row[ADMIN_STATE]) | FORCED_MAINTENANCE)
     return "\n".join(map(" ".join, rows))
 

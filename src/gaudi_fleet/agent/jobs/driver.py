@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 import re
 import time
@@ -12,10 +13,11 @@ from .. import paths, process, store
 from ..drain import report_streams
 from ..errors import HostError
 from ..host import apt, replica_files, systemd
+from ..model.swap import SwapOrder
 from ..rpc import job_runner
 from ..rpc.calls import job, query
+from . import swap
 
-MODULES_FILE = Path("/etc/modules-load.d/gaudi-fleet.conf")
 # The order matters: habanalabs_ib fails with unknown symbols unless ib_uverbs is loaded before it.
 MODULES = ("ib_uverbs", "habanalabs_compat", "habanalabs", "habanalabs_cn", "habanalabs_en", "habanalabs_ib")
 
@@ -27,8 +29,11 @@ def download(packages: tuple[str, ...], access: apt.Access) -> None:
 
 
 @job
-def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
-    """Drain the replicas, install the packages and schedule a reboot. Return how many streams were cut."""
+def install_and_reboot(packages: tuple[str, ...], access: apt.Access, swaps: tuple[SwapOrder, ...]) -> int:
+    """Drain the replicas, install the packages and schedule a reboot. Return how many streams were cut.
+
+    The `swaps` bring the images that suit the new driver. The boot carries them out, with or without the controller.
+    """
     known = (files for files in replica_files.all_replicas() if files.find())
     running = [files for files in known if systemd.is_running(paths.engine_unit(files.name))]
     engines = [paths.engine_unit(files.name) for files in running]
@@ -38,15 +43,21 @@ def install_and_reboot(packages: tuple[str, ...], access: apt.Access) -> int:
         apt.install([*_headers(), *packages], access)
         for kernel in _kernels():  # The package builds only for the running kernel, but the newest one will boot.
             _build(kernel, access.timeout)
-        store.write(MODULES_FILE, "".join(f"{module}\n" for module in MODULES).encode())
+        store.write(paths.DRIVER_MODULES, "".join(f"{module}\n" for module in MODULES).encode())
+        cut = sum(start.cut for files in running if (start := files.start()))
+        for order in swaps:
+            swap.leave_to_the_boot(order)
         # The reboot is delayed a little, so that the controller can still read the result of this job.
         process.run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
     except (HostError, OSError):
+        for order in swaps:
+            with contextlib.suppress(HostError, OSError):
+                swap.take_from_the_boot(order)
         if engines:  # The old driver is still loaded, so they can serve again.
             process.attempt("systemctl", "start", "--no-block", *engines)
         raise
     paths.DRIVER_UNFINISHED.unlink(missing_ok=True)
-    return sum(start.cut for files in running if (start := files.start()))
+    return cut
 
 
 @query

@@ -18,7 +18,7 @@ from ..host.gate_client import read_view
 from ..host.replica_files import ReplicaFiles
 from ..host.start_progress import StartProgress
 from ..model.replica import Phase, Replica
-from ..model.swap import StepKind, SwapOrder, SwapOutcome
+from ..model.swap import KEEP_THE_RELEASE, StepKind, SwapOrder, SwapOutcome
 from ..rpc import job_runner
 from ..rpc.calls import change, job
 from ..text import count
@@ -34,7 +34,9 @@ def job_name(replica: str) -> str:
 def run(order: SwapOrder) -> SwapOutcome:
     """Carry out one step. A release that fails is reported in the outcome, and not raised."""
     # Save the order so that a reboot resumes it. A removal skips this, because it must work on a full disk.
-    if order.kind is not StepKind.REMOVE:
+    if order.kind is StepKind.RESTART:  # After a reboot, all that is left of it is to wait for the probes.
+        store.save(_order_path(order), replace(order, kind=StepKind.RESUME))
+    elif order.kind is not StepKind.REMOVE:
         store.save(_order_path(order), order)
     try:
         return _carry_out(order)
@@ -48,6 +50,21 @@ def resume_all() -> None:
     archive = str(Path(__file__).parents[2])  # This may be the copy, if the agent itself is damaged.
     for order in store.load_all(SwapOrder, paths.SWAPS):
         job_runner.launch(job_name(order.name), archive, run.request(order))
+
+
+def leave_to_the_boot(order: SwapOrder) -> None:
+    """Switch a replica that is stopped to its new release, and have the next boot do the rest of the swap."""
+    assert order.new is not None
+    store.save(_order_path(order), order)
+    _make_way(order, order.new)
+    systemd.install_replica(order.new, order.units)
+
+
+def take_from_the_boot(order: SwapOrder) -> None:
+    """Undo `leave_to_the_boot`, however far it has come."""
+    if _order_path(order).exists():
+        _order_path(order).unlink()
+        _put_back(order)
 
 
 @change
@@ -67,12 +84,7 @@ def _carry_out(order: SwapOrder) -> SwapOutcome:
     files, failure = ReplicaFiles(new.name), order.failure
     if not failure:
         try:
-            if order.kind is StepKind.SWAP and files.load().current.release != new.current.release:
-                cut = _stop(new.name)
-            elif order.kind is StepKind.RESUME:
-                _end_back_off(files)
-                if files.start() is None:  # An engine that runs with no record of its start can never be admitted.
-                    cut = _stop(new.name)
+            cut = _make_way(order, new)
             systemd.install_replica(new, order.units)
             _start(new)
             _await_balancers(new, order.balancers, order.retires)
@@ -88,6 +100,20 @@ def _carry_out(order: SwapOrder) -> SwapOutcome:
     return SwapOutcome(cut=cut, warnings=files.phase()[1])
 
 
+def _make_way(order: SwapOrder, new: Replica) -> int:
+    """Stop the engine that a step replaces, if there is one, and return how many streams were cut."""
+    files = ReplicaFiles(new.name)
+    if order.kind is StepKind.SWAP and order.name != new.name:  # Its service has been renamed.
+        return _remove(order.name)
+    if order.kind is StepKind.SWAP:
+        return _stop(new.name) if files.load().current.release != new.current.release else 0
+    if order.kind not in KEEP_THE_RELEASE:
+        return 0
+    _end_back_off(files)
+    # An engine that runs with no record of its start can never be admitted.
+    return _stop(new.name) if order.kind is StepKind.RESTART or files.start() is None else 0
+
+
 def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
     """Undo a failed step: restore the old release after a swap, or remove a replica that was new."""
     if _shutting_down():
@@ -96,7 +122,7 @@ def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
         with contextlib.suppress(OSError):  # The new probes may be all that keeps it out.
             ReplicaFiles(new.name).save(order.old)
             ReplicaFiles(new.name).probe_again()
-    if order.kind is StepKind.RESUME or (order.kind is StepKind.SWAP and order.old and order.old.is_lost):
+    if order.kind in KEEP_THE_RELEASE or (order.kind is StepKind.SWAP and order.old and order.old.is_lost):
         return SwapOutcome(order.failure)
     reason = order.failure.partition("\n")[0]
     job_runner.report("taking back", reason, replica=new.name)
@@ -108,15 +134,26 @@ def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
         _remove(new.name, reason)
         return SwapOutcome(order.failure)
     try:
-        if ReplicaFiles(new.name).load().current.release != order.old.current.release:
-            _stop(new.name, reason)
-            ReplicaFiles(new.name).save(order.old)
+        _put_back(order, reason)
         _start(order.old, prefix="restoring: ")
     except (HostError, OSError) as error:
         return SwapOutcome(order.failure, restore_failure=describe(error)[0])
     with contextlib.suppress(HostError):  # The old release is back, whether or not a balancer asks for it.
         _await_balancers(order.old, order.balancers)
     return SwapOutcome(order.failure)
+
+
+def _put_back(order: SwapOrder, failure: str = "") -> None:
+    """Stop the new engine of a swap, and install the old replica in its place."""
+    old, new = order.old, order.new
+    assert old is not None
+    assert new is not None
+    if new.name != old.name:
+        _remove(new.name, failure)
+        systemd.install_replica(old, order.old_units)
+    elif ReplicaFiles(new.name).load().current.release != old.current.release:
+        _stop(new.name, failure)
+        ReplicaFiles(new.name).save(old)
 
 
 def _start(replica: Replica, prefix: str = "") -> None:

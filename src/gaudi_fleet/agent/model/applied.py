@@ -25,6 +25,8 @@ class Applied:
     running: Mapping[str, Assignment] = field(default_factory=dict)
     # The `replicas` and `hosts` that each service with a `canary` asked for. A pause keeps them out of `fleet`.
     asked: Mapping[str, Any] = field(default_factory=dict)
+    # The service that each replica now serves whose own has been renamed, by the replica's name.
+    inherited: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,10 @@ class StepKind(str, enum.Enum):
     SURGE = "surge"  # Start the new replica on spare cards, then remove the old one.
     REMOVE = "remove"
     RESUME = "resume"  # Start or probe again a replica that has the right release but is not serving.
+    RESTART = "restart"  # Stop the engine, and start it again as it was.
+
+
+KEEP_THE_RELEASE = (StepKind.RESUME, StepKind.RESTART)  # If one of these fails, there is nothing to go back to.
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class SwapOrder:
     balancers: int = 0  # How many balancers should admit the new replica before the step is over.
     failure: str = ""  # This is stored once the new release has failed, so that a reboot continues the restore.
     retires: bool = False  # An old replica is removed afterwards, so the step fails unless all of `balancers` admit.
+    old_units: tuple[File, ...] = ()  # For a swap that changes the replica's name, to restore the old one.
 
     @property
     def name(self) -> str:

@@ -96,7 +96,7 @@ def _probe_fleet(
         replicas = {
             " ".join(existing.key): existing
             for existing in hosts.observe().replicas
-            if service in (None, existing.replica.service)
+            if service in (None, existing.service)
         }
         if not replicas:
             raise FleetError(Problem(service or inventory, "has no replica to probe", "deploy first"))

@@ -12,6 +12,7 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.model import ReplicaStep, Target
 from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.targets import pinned_driver
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -55,6 +56,10 @@ class HostFacts:
     @property
     def survey(self) -> Survey:
         return self.observed.surveys[self.host]
+
+    @property
+    def driver_is_pinned(self) -> bool:
+        return pinned_driver(self.fleet, self.observed.topology, self.host) is not None
 
     @property
     def new_engines(self) -> list[Target]:

@@ -24,7 +24,7 @@ def check(facts: HostFacts) -> Iterator[Fault]:
     """Check the staged images that the host has already read. The others are checked right after their pull."""
     for target in facts.staged:
         if contents := facts.survey.images.get(target.release.image):
-            yield from target_faults(target, contents, facts.survey.cards.driver)
+            yield from target_faults(target, contents, facts.survey.cards.driver, facts.driver_is_pinned)
 
 
 def check_candidates(facts: HostFacts) -> Iterator[Fault]:
@@ -34,9 +34,9 @@ def check_candidates(facts: HostFacts) -> Iterator[Fault]:
     driver = gaudi_release(facts.survey.cards.driver)
     for target in facts.candidates:
         service = target.service
-        verified = gaudi_release(service.verified.gaudi_sw)
+        verified = None if facts.driver_is_pinned else gaudi_release(service.verified.gaudi_sw)
         if contents := known.get(service.image.ref):
-            yield from target_faults(target, contents, facts.survey.cards.driver)
+            yield from target_faults(target, contents, facts.survey.cards.driver, facts.driver_is_pinned)
             if not contents.is_complete:
                 yield Fault(
                     f"{service.name}: an earlier gaudi-fleet read the image {service.image.label}, "
@@ -60,12 +60,16 @@ def must_be_read(target: Target, known: Mapping[str, Contents]) -> bool:
     return not contents.is_complete or (contents.ports is None and target.service.launch.port is not None)
 
 
-def target_faults(target: Target, contents: Contents, driver: str) -> Iterator[Fault]:
-    """Yield what is wrong with a service's image on a host that has this driver."""
+def target_faults(target: Target, contents: Contents, driver: str, pinned: bool = False) -> Iterator[Fault]:
+    """Yield what is wrong with a service's image on a host that has this driver.
+
+    A driver that is `pinned` is the operator's choice of Gaudi software, and overrules the recipe's.
+    """
     if target.rollback:
         return  # That image has already served on this host, and the fleet file describes another one.
     service = target.service
-    for fault in faults(service.image, service.verified, service.launch.env, contents, driver, service.launch):
+    verified = replace(service.verified, gaudi_sw=None) if pinned else service.verified
+    for fault in faults(service.image, verified, service.launch.env, contents, driver, service.launch):
         yield replace(fault, what=f"{service.name}: the image {service.image.label} {fault.what}")
 
 
