@@ -11,6 +11,8 @@ GUARANTEES = {
         "test_front_door.py::test_an_upgrade_under_load_through_the_endpoint_loses_no_request",
         "test_front_door.py::test_keys_limits_aliases_and_names_change_with_no_restart_and_no_cut_stream",
         "test_admission.py::test_a_restart_and_a_reboot_by_hand_lose_no_request",
+        "test_verbs.py::test_a_restart_loses_no_request_and_applies_no_edit",
+        "test_verbs.py::test_a_rename_on_full_hosts_loses_no_request",
         "test_admission.py::test_a_disturbance_that_leaves_the_engine_alive_cuts_no_stream",
         "test_rollout.py::test_a_stream_that_outlasts_the_drain_timeout_is_reported",
         "test_exposure.py::test_a_client_that_prefers_http_2_gets_http_1",

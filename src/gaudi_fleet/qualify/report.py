@@ -15,7 +15,7 @@ from gaudi_fleet.qualify.model import Grade, Report
 
 LEFT_TO_A_PERSON = (
     "Evaluate the model on a task of your own.",
-    "Restart the engine, to see how long its cards reset and whether the graph cache shortens the start.",
+    "Run `gaudi-fleet restart`, to see how long the cards reset and whether the graph cache shortens the start.",
     "Reboot the host, and run the check `cards` again.",
     "Run `apply_all.py --self-test` in the image.",
     "Upgrade under load, and change the driver on one host.",

@@ -45,7 +45,9 @@ def project(in_project):  # noqa: F811
     ("typed", "expected"),
     [
         ("ini", ["init"]),
-        ("hold inventory/prod.py ''", ["llm-1", "llm-2", "g1.example.com", "g2.example.com"]),
+        ("hold inventory/prod.py ''", ["llm-1", "llm-2", "g1.example.com", "g2.example.com", "lb.example.com"]),
+        ("restart inventory/prod.py ''", ["llm", "llm-1", "llm-2", "g1.example.com", "g2.example.com"]),
+        ("uninstall inventory/prod.py l", ["lb.example.com"]),
         ("image inspect x --recipe goo", [GEMMA]),
     ],
 )
