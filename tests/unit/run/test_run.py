@@ -17,6 +17,7 @@ from support.spec_project import in_project  # noqa: F401
 @pytest.mark.parametrize(("step", "work"), [(pull_images, "images"), (fetch_weights, "weights")])
 def test_no_more_hosts_download_at_once_than_the_fleet_file_allows(monkeypatch, step, work):
     monkeypatch.setattr(image_check, "target_faults", lambda *_: [])
+    monkeypatch.setattr("gaudi_fleet.roles.steps.weights.check_host_storage", lambda *_: None)
     names, downloading, at_once = [f"g{number}" for number in range(1, 6)], [], []
 
     def download(*_):
