@@ -291,7 +291,9 @@ class Rig:
     def snapshot(self):
         """Return a value that changes when anything of gaudi-fleet's is written or restarted on any host."""
         line = (
-            f"find {STATE} /etc/gaudi-fleet /etc/systemd/system /run/gaudi-fleet -printf '%p %T@ %s\\n' 2>&1 | sort;"
+            f"find {STATE} /etc/gaudi-fleet /etc/systemd/system /run/gaudi-fleet"
+            # A gate notes its engine's pace by itself, which also changes the time of that folder.
+            " ! -regex '/run/gaudi-fleet/replicas/[^/]*\\(/pace\\)?' -printf '%p %T@ %s\\n' 2>&1 | sort;"
             "systemctl show 'gaudi-*' -p Id -p InvocationID | sort; pgrep -x haproxy;"
             "docker images -q 2>&1 | sort; true"
         )

@@ -16,7 +16,7 @@ from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.traffic import Answers, Route
 from gaudi_fleet.agent.text import count
-from gaudi_fleet.plan import canaries, odds
+from gaudi_fleet.plan import canaries, odds, token_times
 from gaudi_fleet.plan.model import Bake
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
@@ -27,7 +27,6 @@ CERTAIN, CLEAR, SUSPICIOUS = 1e-4, 1e-3, 1e-2
 MUST_NOTICE = 0.2  # There was enough traffic if it rules out that the canary fails this share of further requests.
 MOST_LENGTHS = 3  # A bake that ends in doubt goes on for its length again, up to this many lengths in all.
 STRETCHES = 40  # Tokens are far from independent, so speed is compared once in each of this many parts of the bake.
-LIKE_LOAD = 0.8  # A busier engine is slower, so it is compared only with those that made this share of its tokens.
 
 
 class Verdict(enum.Enum):
@@ -80,19 +79,6 @@ def is_enough(own: Errors, old: Errors) -> bool:
     return odds.at_most(own.failed, own.requests, old.share + MUST_NOTICE * (1 - old.share)) <= CLEAR
 
 
-def is_slower(stretches: Sequence[tuple[Latency, Sequence[Latency]]]) -> bool | None:
-    """Say whether the canary is clearly slower, given its tokens and each old replica's in each stretch of time.
-
-    It must be so over the whole bake, and by a sign test over the stretches of like load. None means that those are too
-    few for any result to be clear.
-    """
-    pairs = [(own, _total(each for each in old if each.count >= LIKE_LOAD * own.count)) for own, old in stretches]
-    slower = [_exceeds(own, old) for own, old in pairs if own.count and old.count]
-    if odds.at_most(0, len(slower), 0.5) > CLEAR:
-        return None
-    return _exceeds(*_totals(stretches)) and odds.at_most(slower.count(False), len(slower), 0.5) <= CLEAR
-
-
 class Evidence:
     """Sums what the balancers and the engines have counted from one reading to the next."""
 
@@ -124,7 +110,7 @@ class Evidence:
             return None
         if not canary.serving:
             return Finding(Verdict.CUT_SHORT, f"it is {canary.condition}")
-        if slower := is_slower(self._stretches):
+        if slower := token_times.is_slower(self._stretches, MARGIN):
             return Finding(Verdict.WORSE, f"it is slower; {self.figures}")
         return Finding(verdict, self.figures, tuple(self._gaps(observed, canary, speed_is_known=slower is not None)))
 
@@ -133,7 +119,7 @@ class Evidence:
         own, old = Errors.of(self._own), Errors.of(self._old)
         text = f"it failed {own.failed} of {count(own.requests, 'request')}, "
         text += f"and the old replicas {old.failed} of {old.requests}"
-        tokens = _totals(self._stretches)
+        tokens = token_times.totals(self._stretches)
         if all(each.count for each in tokens):
             its, theirs = (1000 * each.seconds / each.count for each in tokens)
             text += f"; it took {its:.1f} ms for each token, and they {theirs:.1f}"
@@ -168,7 +154,7 @@ class Evidence:
             before = self._last_tokens.get(key, latency)
             if latency.count > before.count:  # An engine that has started again counts from zero.
                 new = Latency(latency.seconds - before.seconds, latency.count - before.count)
-                self._tokens[index][key] = _total((self._tokens[index].get(key, Latency()), new))
+                self._tokens[index][key] = token_times.total((self._tokens[index].get(key, Latency()), new))
         self._last_tokens = now
 
     def _fault(self, observed: Observed, canary: ObservedReplica, old: Sequence[ObservedReplica]) -> str:
@@ -198,16 +184,3 @@ class Evidence:
             busy = sum(bool(its.count) for its, _ in self._stretches) > STRETCHES / 2
             lack = "no old replica was as busy, so there is no way" if busy else "too few tokens"
             yield f"{lack} to judge its time for each token"
-
-
-def _total(latencies: Iterable[Latency]) -> Latency:
-    found = list(latencies)
-    return Latency(sum(each.seconds for each in found), sum(each.count for each in found))
-
-
-def _totals(stretches: Sequence[tuple[Latency, Sequence[Latency]]]) -> tuple[Latency, Latency]:
-    return _total(own for own, _ in stretches), _total(each for _, old in stretches for each in old)
-
-
-def _exceeds(own: Latency, old: Latency) -> bool:
-    return own.seconds * old.count > MARGIN * old.seconds * own.count

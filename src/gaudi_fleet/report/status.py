@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.traffic import Answers, Route
 from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, canaries, damage, deployed, verdict
+from gaudi_fleet.plan import behind, canaries, damage, deployed, stragglers, verdict
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.report import canary
 from gaudi_fleet.spec.model import Fleet
@@ -67,7 +67,7 @@ class FleetStatus:
     holds: tuple[Hold, ...]
     lock: Holder | None
     problems: tuple[Problem, ...]
-    warnings: tuple[Problem, ...] = ()  # What is wrong on hosts that are held, which does not count as a problem.
+    warnings: tuple[Problem, ...] = ()  # What is wrong, but leaves all that was deployed serving.
     canaries: tuple[canary.CanaryRow, ...] = ()
 
 
@@ -80,6 +80,7 @@ def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey,
     services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
     warnings = tuple(damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys())))
+    warnings += tuple(stragglers.among(observed, observed.replicas))
     problems = tuple(_problems(_without_new_roles(observed), services))
     marked = (canary.row(name, each) for name, found in observed.by_service.items() for each in canaries.among(found))
     return FleetStatus(fleet.name, services, rows, observed.holds, holder, problems, warnings, tuple(marked))

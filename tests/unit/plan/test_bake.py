@@ -10,7 +10,8 @@ from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.traffic import Answers
 from gaudi_fleet.plan import after_bake, odds
-from gaudi_fleet.plan.bake import Errors, Verdict, is_enough, is_slower, judge_errors
+from gaudi_fleet.plan.bake import MARGIN, Errors, Verdict, is_enough, judge_errors
+from gaudi_fleet.plan.token_times import is_slower
 from gaudi_fleet.spec.model import Canary
 from support.baking import SECONDS, Engine, Oven
 from support.simulated import fleet_of, service
@@ -63,7 +64,7 @@ def stretch(own_ms, old_ms=20, own_tokens=100, old_tokens=100):
     ],
 )
 def test_a_canary_is_slower_only_if_it_is_so_all_along_at_like_load(stretches, slower):
-    assert is_slower(stretches) is slower
+    assert is_slower(stretches, MARGIN) is slower
 
 
 def test_only_what_happens_during_the_bake_counts_and_a_reload_loses_none_of_it():

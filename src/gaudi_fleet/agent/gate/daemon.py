@@ -15,6 +15,7 @@ from ..host import cards, network, usage
 from ..host.replica_files import ReplicaFiles, host_receipts
 from ..model.probes import Choice, Mode, Result, Suite, Verdict
 from ..model.replica import EngineStart, GateState, Phase, Receipt, Replica, Scope
+from .pace import PaceMeter
 from .reference import Comparison
 from .scope import conditions_of, proven_probes, shortened
 from .server import GateServer
@@ -151,6 +152,7 @@ class EngineMonitor:
     def _watch(self) -> None:
         """Run the watchdog until the engine needs probing again, or its settings change."""
         replica, warnings = self.files.load(), self._state().detail
+        meter = PaceMeter(self.start.invocation, replica.timers.watch_interval)
         with contextlib.closing(Watchdog(self.url, replica.current.suite, replica.timers)) as watchdog:
             if self._state().phase is Phase.STALLED:  # This gate has restarted, or its settings have changed.
                 watchdog.resume_stall()
@@ -158,6 +160,8 @@ class EngineMonitor:
                 before, verdict = self._state(), watchdog.check()
                 if self._state() != before:  # Somebody has asked for new probes meanwhile.
                     return
+                if pace := meter.note(time.time(), watchdog.reading.each_token):
+                    self.files.keep_pace(pace)
                 if verdict.state is Health.HUNG:
                     self._kill(verdict.detail)
                 phase = phase_after(before.phase, verdict.state)

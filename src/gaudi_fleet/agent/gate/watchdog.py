@@ -111,6 +111,11 @@ class Watchdog:
         self._outcomes: queue.SimpleQueue[RecheckResult] = queue.SimpleQueue()
         self._asking = False
 
+    @property
+    def reading(self) -> EngineCounters:
+        """The counters as the latest check found them."""
+        return self._watch.reading
+
     def resume_stall(self) -> None:
         """Take over a stall that an earlier watchdog found. The engine counts as stalled until it makes progress."""
         stalled_for = self._timers.stall_timeout

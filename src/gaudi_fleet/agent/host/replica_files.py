@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .. import paths, process, store
 from ..errors import HostError
+from ..model.activity import Pace, Stretch
 from ..model.probes import Subject, Suite
 from ..model.replica import Assignment, EngineStart, GateState, Hold, Holds, Phase, Receipt, Replica, phase_of
 from ..model.timers import Timers
@@ -88,6 +89,15 @@ class ReplicaFiles:
 
     def save_gate_state(self, state: GateState) -> None:
         self._gate_state.save(state, or_erase=state.phase is not Phase.SERVING)
+
+    def recent_stretches(self) -> tuple[Stretch, ...]:
+        """Return the time for each token that the gate has lately noted for the engine's latest start."""
+        pace = store.find(Pace, self._run / "pace")
+        return pace.stretches if pace and (start := self.start()) and start.invocation == pace.invocation else ()
+
+    def keep_pace(self, pace: Pace) -> None:
+        with contextlib.suppress(OSError):  # It is only reported, so it must never close a gate.
+            store.save(self._run / "pace", pace)
 
     def probe_again(self) -> None:
         """Close the gate until the probes have passed again."""

@@ -1,4 +1,4 @@
-"""How busy a host's engines and cards are at one moment, for `gaudi-fleet top`."""
+"""How busy a host's engines and cards are at one moment, and how fast its engines have lately been."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,22 @@ class Latency:
 
     seconds: float = 0
     count: float = 0
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The tokens that an engine made in one stretch of time, which is a minute with the default timers."""
+
+    number: int  # Stretches are counted from the epoch, so that those of different hosts can be compared.
+    each_token: Latency
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The recent stretches in which one start of an engine made any tokens. Only its gate writes this."""
+
+    invocation: str
+    stretches: tuple[Stretch, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .activity import Stretch
 from .cards import HostCards
 from .damage import Damage, Unwritable
 from .firewall import Firewall
@@ -126,3 +127,4 @@ class Survey:
     reclaimable_weights: Mapping[str, int] = field(default_factory=dict)
     blueprints: tuple[str, ...] = ()  # The ids of the releases that have one here.
     references: Mapping[str, ExpectationHead] = field(default_factory=dict)  # By "SERVICE/RELEASE".
+    stretches: Mapping[str, tuple[Stretch, ...]] = field(default_factory=dict)  # The recent ones, by replica.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 
 from .. import paths
-from ..model.activity import Activity, Latency
-from .counters import values
+from ..model.activity import Activity
+from .counters import latency, values
 from .failures import InvalidReply
 from .http import Transport
 
@@ -29,9 +29,6 @@ def parse(page: str, at: float) -> Activity | None:
     def total(name: str) -> float:
         return sum(values(page, name))
 
-    def latency(name: str) -> Latency:
-        return Latency(total(f"{name}_seconds_sum"), total(f"{name}_seconds_count"))
-
     if not (caches := values(page, "kv_cache_usage_perc")):
         return None
     return Activity(
@@ -42,8 +39,8 @@ def parse(page: str, at: float) -> Activity | None:
         output_tokens=total("generation_tokens_total"),
         prompt_tokens=total("prompt_tokens_total"),
         preemptions=total("num_preemptions_total"),
-        first_token=latency("time_to_first_token"),
-        each_token=latency("inter_token_latency"),
-        queue=latency("request_queue_time"),
+        first_token=latency(page, "time_to_first_token"),
+        each_token=latency(page, "inter_token_latency"),
+        queue=latency(page, "request_queue_time"),
         cores=len(caches),
     )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ..model.activity import Latency
 from .failures import HttpError, InvalidReply, ReplyTimeout
 from .http import Transport
 
@@ -26,12 +27,18 @@ class EngineCounters:
     cache: float = 0  # The share of the KV cache in use.
     problem: str = ""
     silent: bool = False  # True if the API server itself did not answer in time.
+    each_token: Latency = field(default_factory=Latency)
 
 
 def values(page: str, name: str) -> list[float]:
     """Return the value of each series of one of vLLM's metrics."""
     found = re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d+(?:\.\d+)?(?:e[+-]?\d\d?)?)(?: |$)", page, re.MULTILINE)
     return [float(value) for value in found]
+
+
+def latency(page: str, name: str) -> Latency:
+    """Return the sum and the count of one of vLLM's histograms, over all its series."""
+    return Latency(sum(values(page, f"{name}_seconds_sum")), sum(values(page, f"{name}_seconds_count")))
 
 
 def parse_metrics(text: str) -> EngineCounters:
@@ -41,7 +48,10 @@ def parse_metrics(text: str) -> EngineCounters:
             problem="/metrics has no step counter, so a stall would go unseen; drop --disable-log-stats"
         )
     return EngineCounters(
-        sum(steps), int(sum(values(text, "num_requests_(?:running|waiting)"))), sum(values(text, "kv_cache_usage_perc"))
+        sum(steps),
+        int(sum(values(text, "num_requests_(?:running|waiting)"))),
+        sum(values(text, "kv_cache_usage_perc")),
+        each_token=latency(text, "inter_token_latency"),
     )
 
 

@@ -44,6 +44,7 @@ def quick_survey(is_balancer: bool) -> Survey:
         listening=tuple(sorted(sockets.listening)),
         balancer=_balancer() if is_balancer else None,
         replicas=statuses,
+        stretches={files.name: files.recent_stretches() for files in replica_files.all_replicas()},
         holds=holds.holds,
         ended_holds=holds.ended,
         holds_last=replica_files.holds_last(),

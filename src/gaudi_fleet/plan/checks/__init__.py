@@ -32,6 +32,7 @@ MODULES = (
     "shared_store",
     "ports",
     "replicas",
+    "pace",
     "exposure",
     "driver_change",
     "haproxy",

@@ -1,0 +1,45 @@
+"""Finds the replicas that have lately been much slower than their siblings, while answering rightly.
+
+An engine can turn ten times slower after weeks, as when it keeps evicting and capturing graphs. Its probes measured it
+only at its start, and it makes too much progress for the watchdog.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from gaudi_fleet.agent.model.activity import Latency
+from gaudi_fleet.errors import Problem
+from gaudi_fleet.plan import token_times
+from gaudi_fleet.plan.observed import Observed, ObservedReplica
+
+MARGIN = 3  # Long conversations, which stay on one replica, can well make it twice as slow as another.
+
+
+def among(observed: Observed, replicas: Iterable[ObservedReplica]) -> Iterator[Problem]:
+    """Yield a warning for each of these replicas that is much slower than the others of its service and release."""
+    for existing in (each for each in replicas if each.gate_open):
+        if not (own_times := _by_stretch(observed, existing)):
+            continue
+        siblings = [
+            _by_stretch(observed, each)
+            for each in observed.by_service[existing.replica.service]
+            if each.gate_open and each is not existing
+            if each.replica.current.release == existing.replica.current.release
+        ]
+        stretches = [
+            (own, [sibling[number] for sibling in siblings if number in sibling]) for number, own in own_times.items()
+        ]
+        if token_times.is_slower(stretches, MARGIN):
+            its, theirs = (1000 * each.seconds / each.count for each in token_times.totals(stretches))
+            name = existing.replica.name
+            yield Problem(
+                existing.host,
+                f"{name} has lately taken {its:.0f} ms for each token, and its siblings {theirs:.0f}",
+                f"`gaudi-fleet restart {observed.topology.name} {name}`; if it stays slow, suspect its cards",
+            )
+
+
+def _by_stretch(observed: Observed, existing: ObservedReplica) -> dict[int, Latency]:
+    stretches = observed.surveys[existing.host].stretches.get(existing.replica.name, ())
+    return {each.number: each.each_token for each in stretches}

@@ -1,0 +1,40 @@
+"""Compares one engine's time for each token with that of others, over stretches of time that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gaudi_fleet.agent.model.activity import Latency
+from gaudi_fleet.plan import odds
+
+LIKE_LOAD = 0.8  # A busier engine is slower, so it is compared only with those that made this share of its tokens.
+CLEAR = 1e-3  # The chance below which a difference is believed.
+
+Stretches = Sequence[tuple[Latency, Sequence[Latency]]]  # for each stretch, the engine's tokens and each other's
+
+
+def is_slower(stretches: Stretches, margin: float) -> bool | None:
+    """Say whether an engine clearly takes more than `margin` times as long as the others.
+
+    It must do so over the whole time, and by a sign test over the stretches of like load. None means that those are too
+    few for any result to be clear.
+    """
+
+    def exceeds(own: Latency, others: Latency) -> bool:
+        return own.seconds * others.count > margin * others.seconds * own.count
+
+    pairs = [(own, total(each for each in others if each.count >= LIKE_LOAD * own.count)) for own, others in stretches]
+    slower = [exceeds(own, others) for own, others in pairs if own.count and others.count]
+    if odds.at_most(0, len(slower), 0.5) > CLEAR:
+        return None
+    return exceeds(*totals(stretches)) and odds.at_most(slower.count(False), len(slower), 0.5) <= CLEAR
+
+
+def total(latencies: Iterable[Latency]) -> Latency:
+    found = list(latencies)
+    return Latency(sum(each.seconds for each in found), sum(each.count for each in found))
+
+
+def totals(stretches: Stretches) -> tuple[Latency, Latency]:
+    """Return the engine's tokens over the whole time, and those of all the others."""
+    return total(own for own, _ in stretches), total(each for _, others in stretches for each in others)

@@ -1,0 +1,61 @@
+"""A replica that is much slower than its siblings is reported, and one that is only busier or unlucky is not."""
+
+from dataclasses import replace
+
+import pytest
+
+from gaudi_fleet.agent.model.activity import Latency, Stretch
+from gaudi_fleet.agent.model.replica import Phase
+from gaudi_fleet.plan import doctor
+from gaudi_fleet.plan.checks.check import HostFacts
+from gaudi_fleet.report.status import fleet_status
+from support.simulated import IDLE, World, fleet_of, service
+
+FLEET = fleet_of(service("a", 3, cards=8))
+
+
+def minutes(*milliseconds, tokens=1000, first=0):
+    return tuple(Stretch(n, Latency(each * tokens / 1000, tokens)) for n, each in enumerate(milliseconds, first))
+
+
+def world_with(own):
+    world = World.of(3)
+    world.deploy(FLEET)
+    for name, (host, _) in world.layout().items():
+        world.surveys[host] = replace(IDLE, stretches={name: own if name == "a-1" else minutes(*[80] * 20)})
+    return world
+
+
+def warnings(world):
+    return [each.what for each in fleet_status(FLEET, world.observe(), {}).warnings]
+
+
+def test_slow_replica_is_named_with_both_figures():
+    world = world_with(minutes(*[800] * 20, tokens=100))
+    assert warnings(world) == ["a-1 has lately taken 800 ms for each token, and its siblings 80"]
+    found = [each for host in world.hosts for each in doctor.host_results(HostFacts(host, FLEET, world.observe()))]
+    assert [(each.where, each.warning) for each in found if each.check == "pace"] == [("g1", True)]
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        pytest.param(minutes(*[200] * 20), id="somewhat slower"),
+        pytest.param(minutes(*[80] * 15, *[5000] * 5), id="a long prefill"),
+        pytest.param(minutes(*[800] * 20, tokens=5000), id="busier"),
+        pytest.param(minutes(*[800] * 9), id="too short a time"),
+        pytest.param(minutes(*[800] * 20, first=20), id="at another time"),
+    ],
+)
+def test_difference_that_may_have_another_cause_is_not_reported(own):
+    assert warnings(world_with(own)) == []
+
+
+def test_replica_is_not_compared_with_another_release_or_while_it_is_out():
+    world = world_with(minutes(*[800] * 20))
+    status = world.hosts["g1"]["a-1"]
+    world.set_phase("a-1", Phase.DRAINING)
+    assert warnings(world) == []
+    other = replace(status.replica, current=replace(status.replica.current, release="other"))
+    world.hosts["g1"]["a-1"] = replace(status, replica=other)
+    assert warnings(world) == []
