@@ -169,6 +169,8 @@ class Rig:
         self.restore_files()
         for host in self.lab.hosts:
             self.lab.reconnect(host)
+            for deaths in self._glob(host, f"{STATE}/runs/*/deaths"):  # Many tests' kills would add up to a move.
+                deaths.unlink()
         self.run("depot", "systemctl start docker-registry standin-hub")
         changed = self._changed_services()
         if not changed and self._file_times() == self._files_at_reset and self._all_serving():

@@ -100,3 +100,16 @@ def test_engine_outlasts_fragmented_memory_and_runs_with_its_own_limits(rig):
         assert rig.run(gemma.host, f"cat {COMPACT}").stdout == "1\n"
     assert (failed["exits"], failed["excused"], "fragmented" in failed["cause"]) == (1, 1, True)
     rig.await_up("gemma")
+
+
+def test_replica_that_keeps_dying_moves_to_spare_cards(rig):
+    dying, sibling = rig.replicas("gemma")
+    start = f"/run/gaudi-fleet/replicas/{dying.name}/start.json"
+    for _ in range(5):
+        (before,) = rig.read_all(dying.host, start)
+        wait_for(lambda: not rig.run(dying.host, f"docker kill {dying.container}", check=False).returncode, "a start")
+        wait_for(lambda was=before["restarts"]: rig.read_all(dying.host, start)[0]["restarts"] > was, "its death")
+    assert f"{dying.name} is to move" in rig.deploy()
+    assert {each.host for each in rig.replicas("gemma")} == {sibling.host, "gaudi03"}
+    assert set(rig.json("status")["card_deaths"][dying.host].values()) == {5}
+    assert "Nothing to do" in rig.deploy()

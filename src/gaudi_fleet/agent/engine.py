@@ -16,9 +16,10 @@ from . import paths, process
 from .diagnosis.cause import cause_of_death
 from .drain import drain
 from .errors import HostError
-from .host import cards, containers, firewall, habana_logs, memory, network, releases
+from .host import cards, containers, deaths, firewall, habana_logs, memory, network, releases
 from .host.replica_files import ReplicaFiles
 from .model.cards import Card
+from .model.death import Death
 from .model.replica import EngineStart, Phase, Replica
 from .model.timers import SHUTDOWN_TIMEOUT
 from .text import count
@@ -90,6 +91,8 @@ def clean_up(name: str) -> None:
     if memory.fragmentation_caused(log, since=record.at):
         # This is the host's fault, so it must not count against the release. It still lengthens the back-off.
         excused, log = excused + 1, f"{log}\n{memory.NO_CONTEXT}"
+    elif not record.waiting:  # A start that was never launched has not touched its cards.
+        deaths.record(name, Death(time.time(), record.release, files.load().current.modules))
     cause = cause_of_death(log, os.environ.get("EXIT_STATUS", "unknown"), gate_state.killed)
     if gate_state.phase is Phase.FAILED and gate_state.detail:  # The probe during which it died is part of the cause.
         cause += f"; its gate found {gate_state.detail.splitlines()[0]}"

@@ -10,7 +10,7 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.plan import canary_steps, forecast, preflight, trials
+from gaudi_fleet.plan import canary_steps, forecast, preflight, suspect_cards, trials
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target, Trial
 from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.plan.placement import HostCapacity
@@ -40,9 +40,7 @@ def plan(
         for host, found in preflight.check_hosts(fleet, observed).items()
         if observed.topology.in_limit(host)
     }
-    capacities = {
-        host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in failures
-    }
+    capacities = suspect_cards.capacities(observed, without=failures)
     withheld = {
         name: problem for name, target in targets.items() if (problem := _rolled_back(target, observed, consent))
     }
@@ -129,12 +127,14 @@ def _plan_services(
     # Large replicas go first, then those with few hosts to choose from, since small ones fit into whatever is left.
     ranked = sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts)))
     planners = [ServicePlanner(target, observed, capacities, timers, unsuited) for target in ranked]
-    # Services grow twice: before upgrades take the spare cards, and after they have freed some.
+    # Services grow before upgrades take the spare cards, and again after each phase that may have freed some.
     for phase in (
         ServicePlanner.shrink,
         ServicePlanner.repair,
         ServicePlanner.grow,
         ServicePlanner.upgrade,
+        ServicePlanner.grow,
+        ServicePlanner.rescue,
         ServicePlanner.grow,
     ):
         for planner in planners:
@@ -143,7 +143,7 @@ def _plan_services(
 
 
 def _service_plan(planner: ServicePlanner) -> ServicePlan:
-    service, notes = planner.target.service, []
+    service, notes = planner.target.service, [*planner.notes]
     if planner.missing and planner.limited:
         notes.append(f"{planner.missing} more are left for hosts outside --limit")
     elif 0 < planner.missing <= planner.displaced:

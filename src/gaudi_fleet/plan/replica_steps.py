@@ -11,14 +11,14 @@ from functools import cached_property
 from gaudi_fleet.agent.model.replica import Assignment, CanaryMark, Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.model.timers import Timers
-from gaudi_fleet.plan import canaries, trials
+from gaudi_fleet.plan import canaries, suspect_cards, trials
 from gaudi_fleet.plan.model import ReplicaStep, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.plan.placement import HostCapacity, Place, places
 
 
 class ServicePlanner:
-    """Collects one service's steps, in four phases: `shrink`, `repair`, `grow` and `upgrade`.
+    """Collects one service's steps, in five phases: `shrink`, `repair`, `grow`, `upgrade` and `rescue`.
 
     Services share the hosts' cards, so the caller runs each phase for all services before the next one. `capacities`
     has only the hosts that may be changed. A step waits only for steps planned before it, so there is no deadlock.
@@ -37,6 +37,7 @@ class ServicePlanner:
         self.timers = replace(timers, stall_restart=target.service.stall_restart or timers.stall_restart)
         self.steps: list[ReplicaStep] = []
         self.stuck: list[ObservedReplica] = []  # outdated replicas whose host has no cards for their new size
+        self.notes: list[str] = []
         name, wanted, allowed = target.service.name, target.service.replicas, set(target.hosts)
         self.replicas = observed.by_service.get(name, [])
         self._unsuited = {existing.replica.name for existing in self.replicas if existing.key in unsuited}
@@ -55,6 +56,12 @@ class ServicePlanner:
 
         # An unreachable balancer may still be serving clients, and would lose every replica that moved to new ports.
         self._keep_ports = wanted > 1 and any(host not in observed.surveys for host in observed.topology.balancers)
+        # These wait for `rescue`, and so are neither repaired nor upgraded on the cards that they have.
+        self._dying = {
+            each.key: suspect
+            for each in self.kept
+            if self._may_move(each) and (suspect := suspect_cards.keeps_dying(observed, each))
+        }
         taken = observed.replica_names
         self._names = (each for each in (f"{name}-{n}" for n in itertools.count(1)) if each not in taken)
         # New replicas are compared with the outdated ones, but a rollback need not match the release that it replaces.
@@ -78,13 +85,8 @@ class ServicePlanner:
     def repair(self) -> None:
         """Restart each replica whose gate is closed, on the target release if it is outdated."""
         for existing in self.kept:
-            if existing.host in self.capacities and not existing.gate_open:
-                if self._is_current(existing):
-                    record = self.record(existing.replica)
-                    before = trials.cautious(existing.replica, record)  # It is restored if the new probes fail.
-                    self.steps.append(ReplicaStep(StepKind.RESUME, existing.host, before, record, repair=True))
-                else:
-                    self._swap(existing)
+            if existing.key not in self._dying:
+                self._repair(existing)
 
     def grow(self) -> None:
         """Add the missing replicas, as far as cards are free. One that must move goes once its successor serves."""
@@ -102,24 +104,22 @@ class ServicePlanner:
         The canary of an abandoned release goes first, so that the next canary takes its place.
         """
         for existing in sorted(self.kept, key=lambda each: not each.replica.current.canary):
-            if existing.host not in self.capacities or not existing.gate_open or self._is_current(existing):
-                continue
-            cards, capacity = self.target.release.cards, self.capacities[existing.host]
-            in_place = self._keep_ports or existing.replica.name in self._unsuited
-            if in_place and len(existing.replica.current.modules) == cards:
-                self._swap(existing)
-            elif place := capacity.find(cards):
-                capacity.take(place)
-                new = self._new(place, self._fallback(existing.replica))
-                self._add_and_free_cards(
-                    ReplicaStep(StepKind.SURGE, existing.host, self.record(existing.replica), new, place.after)
-                )
-            elif self.target.service.replicas == 1 and (
-                place := next(places(self._allowed_capacities(), cards, set()), None)
-            ):
+            if existing.key not in self._dying:
+                self._upgrade(existing)
+
+    def rescue(self) -> None:
+        """Move each replica that keeps dying on its cards to sound ones, if any are left after all other needs."""
+        for existing in (each for each in self.kept if each.key in self._dying):
+            occupied = {each.host for each in self.kept if each.key not in self._dying}
+            occupied |= {step.host for step in self.steps if step.kind is StepKind.ADD}
+            spare = places(self._allowed_capacities(), self.target.release.cards, occupied, only_sound=True)
+            if place := next(spare, None):
                 self._add(place, existing)
             else:
-                self._swap(existing)
+                self._repair(existing)
+                self._upgrade(existing)
+            fate = "is to move" if place else "has no spare cards to move to"
+            self.notes.append(f"{existing.replica.name} {fate}: {self._dying[existing.key]} of {existing.host}")
 
     def record(self, replica: Replica) -> Replica:
         """Return a replica's record with the target's settings that need no restart.
@@ -163,6 +163,41 @@ class ServicePlanner:
             if other := next(others, None):
                 surplus[surplus.index(other)], kept[-1] = kept[-1], other
         return kept, surplus
+
+    def _may_move(self, existing: ObservedReplica) -> bool:
+        """Whether a replica may get other cards and ports. A canary that dies speaks against its release instead."""
+        is_tied = self._keep_ports or existing.replica.name in self._unsuited or existing.replica.current.canary
+        return existing.host in self.capacities and not is_tied
+
+    def _repair(self, existing: ObservedReplica) -> None:
+        if existing.host not in self.capacities or existing.gate_open:
+            return
+        if self._is_current(existing):
+            record = self.record(existing.replica)
+            before = trials.cautious(existing.replica, record)  # It is restored if the new probes fail.
+            self.steps.append(ReplicaStep(StepKind.RESUME, existing.host, before, record, repair=True))
+        else:
+            self._swap(existing)
+
+    def _upgrade(self, existing: ObservedReplica) -> None:
+        if existing.host not in self.capacities or not existing.gate_open or self._is_current(existing):
+            return
+        cards, capacity = self.target.release.cards, self.capacities[existing.host]
+        in_place = self._keep_ports or existing.replica.name in self._unsuited
+        if in_place and len(existing.replica.current.modules) == cards:
+            self._swap(existing)
+        elif place := capacity.find(cards, sound=True):
+            capacity.take(place)
+            new = self._new(place, self._fallback(existing.replica))
+            self._add_and_free_cards(
+                ReplicaStep(StepKind.SURGE, existing.host, self.record(existing.replica), new, place.after)
+            )
+        elif self.target.service.replicas == 1 and (
+            place := next(places(self._allowed_capacities(), cards, set()), None)
+        ):
+            self._add(place, existing)
+        else:
+            self._swap(existing)
 
     def _add(self, place: Place, replaces: ObservedReplica | None) -> None:
         previous = self._fallback(replaces.replica) if replaces else self._previous

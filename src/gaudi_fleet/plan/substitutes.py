@@ -16,13 +16,12 @@ from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, canaries, deployed, preflight
+from gaudi_fleet.plan import behind, canaries, deployed, preflight, suspect_cards
 from gaudi_fleet.plan.absences import under_way
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import missing_holds
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
-from gaudi_fleet.plan.placement import HostCapacity
 from gaudi_fleet.plan.proposal import Proposal, with_host_work
 from gaudi_fleet.plan.replica_steps import ServicePlanner
 from gaudi_fleet.plan.standby import is_staged
@@ -208,7 +207,7 @@ def _target(fleet: Fleet, observed: Observed, name: str, blueprints: Mapping[str
 
 def _with_substitutes(fleet: Fleet, observed: Observed, targets: Sequence[Target], unfit: Collection[str]) -> Plan:
     """Place the substitutes as a deploy places new replicas, but first on hosts that have nothing to download."""
-    capacities = {host: HostCapacity(host, observed.surveys[host]) for host in observed.changeable if host not in unfit}
+    capacities = suspect_cards.capacities(observed, without=unfit)
     planners = []
     for target in sorted(targets, key=lambda target: (-target.release.cards, len(target.hosts))):
         planners.append(ServicePlanner(target, observed, {}, fleet.timers))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.probes import Verdict
@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.traffic import Answers, Route
 from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, canaries, damage, deployed, stragglers, verdict
+from gaudi_fleet.plan import behind, canaries, damage, deployed, stragglers, suspect_cards, verdict
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.report import canary
 from gaudi_fleet.spec.model import Fleet
@@ -69,6 +69,7 @@ class FleetStatus:
     problems: tuple[Problem, ...]
     warnings: tuple[Problem, ...] = ()  # What is wrong, but leaves all that was deployed serving.
     canaries: tuple[canary.CanaryRow, ...] = ()
+    card_deaths: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # The last day's, by host and module.
 
 
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey, Receipt]) -> FleetStatus:
@@ -80,10 +81,11 @@ def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey,
     services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
     warnings = tuple(damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys())))
-    warnings += tuple(stragglers.among(observed, observed.replicas))
+    warnings += (*stragglers.among(observed, observed.replicas), *suspect_cards.warnings(observed))
+    deaths = {host: suspect_cards.deaths_by_card(each) for host, each in observed.surveys.items() if each.deaths}
     problems = tuple(_problems(_without_new_roles(observed), services))
     marked = (canary.row(name, each) for name, found in observed.by_service.items() for each in canaries.among(found))
-    return FleetStatus(fleet.name, services, rows, observed.holds, holder, problems, warnings, tuple(marked))
+    return FleetStatus(fleet.name, services, rows, observed.holds, holder, problems, warnings, tuple(marked), deaths)
 
 
 def row_note(row: ReplicaRow, age: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from .activity import Stretch
 from .cards import HostCards
 from .damage import Damage, Unwritable
+from .death import Death
 from .firewall import Firewall
 from .image import Contents
 from .job import Holder, JobState
@@ -128,3 +129,4 @@ class Survey:
     blueprints: tuple[str, ...] = ()  # The ids of the releases that have one here.
     references: Mapping[str, ExpectationHead] = field(default_factory=dict)  # By "SERVICE/RELEASE".
     stretches: Mapping[str, tuple[Stretch, ...]] = field(default_factory=dict)  # The recent ones, by replica.
+    deaths: tuple[Death, ...] = ()  # Those of the last day.

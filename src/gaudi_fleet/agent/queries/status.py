@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..host import damage, disks, identity, ledger, network, replica_files
+from ..host import damage, deaths, disks, identity, ledger, network, replica_files
 from ..model.replica import Receipt
 from ..model.survey import Balancer, Survey
 from ..rpc import job_runner, lock
@@ -45,6 +45,7 @@ def quick_survey(is_balancer: bool) -> Survey:
         balancer=_balancer() if is_balancer else None,
         replicas=statuses,
         stretches={files.name: files.recent_stretches() for files in replica_files.all_replicas()},
+        deaths=deaths.recent(),
         holds=holds.holds,
         ended_holds=holds.ended,
         holds_last=replica_files.holds_last(),

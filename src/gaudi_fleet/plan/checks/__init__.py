@@ -19,6 +19,7 @@ MODULES = (
     "verbs",
     "links",
     "card_users",
+    "card_deaths",
     "modules",
     "dkms",
     "iommu",

@@ -15,6 +15,7 @@ from gaudi_fleet.agent.host import (
     apt,
     cards,
     containers,
+    deaths,
     disks,
     docker,
     https,
@@ -27,6 +28,7 @@ from gaudi_fleet.agent.host import (
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.cards import Interface
+from gaudi_fleet.agent.model.death import Death
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Phase
 from gaudi_fleet.lab.standins.cards import sysfs
 from gaudi_fleet.render.units import replica_units
@@ -282,3 +284,19 @@ def test_habanas_errors_explain_a_death_and_are_kept_with_the_log(host, program)
     engine.clean_up("llm-1")
     assert "the card's watchdog ended a step" in host.files.start().cause
     assert "\nHABANA_LOGS/synapse_runtime.log: " in max(host.files.runs.glob("*.log")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("start", "log", "counted"),
+    [({}, "", 2), ({"asked": True}, "", 0), ({"waiting": "for its cards"}, "", 0), ({}, f"{NO_CARD} {NO_CONTEXT}", 0)],
+)
+def test_death_counts_against_its_cards_for_a_day_and_outlasts_the_replica(host, program, start, log, counted):
+    program("journalctl", f"echo '{log}'")
+    release = host.files.load().current.release
+    deaths.record("llm-2", Death(1000, release, (4, 5, 6, 7)))
+    write(host.files.runs / deaths.FILE, "{cut sh")
+    for _ in range(2):
+        host.files.save_start(EngineStart("one", release, 1000, closed=1001, **start))
+        engine.clean_up("llm-1")
+    host.files.delete()
+    assert [(each.release, each.modules) for each in deaths.recent()] == [(release, (0, 1, 2, 3))] * counted

@@ -1,0 +1,21 @@
+"""The deaths of engines, with the cards on which each was running."""
+
+from dataclasses import dataclass
+
+REMEMBERED_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Death:
+    """An exit of an engine that nobody asked for."""
+
+    at: float
+    release: str
+    modules: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Deaths:
+    """The recent deaths under one replica's name. They outlast a reboot, and the replica itself."""
+
+    deaths: tuple[Death, ...] = ()
