@@ -142,9 +142,12 @@ def _choose(
 def _inherited(
     observed: Observed, target: Target, replicas: Sequence[ObservedReplica], head: ExpectationHead
 ) -> ReferencePlan:
-    """Compare a new release with the newest one that it replaces. A rollback need not match what it takes away."""
+    """Compare a new release with the newest one that it replaces. A rollback need not match what it takes away.
+
+    A canary that was never promoted comes last, since its numbers are not the service's.
+    """
     outdated = [each for each in replicas if each.replica.current.release != target.release.id and not target.rollback]
-    for existing in sorted(outdated, key=lambda each: -each.replica.current.since):
+    for existing in sorted(outdated, key=lambda each: (bool(each.replica.current.canary), -each.replica.current.since)):
         current = existing.replica.current
         old, stored = observed.releases.get(current.release), _stored(observed, target, current.release)
         if not current.since or (old and old.model != target.release.model):

@@ -11,7 +11,7 @@ from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan import planner
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.references import ACCEPTED, NO_REFERENCE, Live, Pinned, Stored, plan_references, with_notes
-from gaudi_fleet.spec.model import PinnedReference
+from gaudi_fleet.spec.model import Canary, PinnedReference
 from support.simulated import World, fleet_of, launch, service
 
 ON, OFF = (Suite(Subject("org/model"), (Choice("drift", mode),)) for mode in (Mode.BLOCK, Mode.OFF))
@@ -164,3 +164,10 @@ def test_a_file_is_tried_on_a_serving_replica_is_sent_once_and_binds_through_new
     assert (planned.source, planned.head.excuse) == (Pinned(FILE.path, None), "")
     assert hosts.deploy(fleet("v0.30.0", reference=FILE), accept=True).head.excuse == ACCEPTED
     assert hosts.plan(fleet("v0.30.0", reference=FILE)) is None
+
+
+def test_a_canary_that_was_never_promoted_is_no_yardstick_for_the_next_release(hosts):
+    manual = Canary(bake=0, pauses=True)
+    hosts.deploy(fleet(fixes=("prompt-logprobs", "an-experiment"), canary=manual))
+    planned = hosts.plan(fleet("v0.30.0", canary=manual))
+    assert (planned.source.release, planned.head.excuse) == (hosts.first.target.release.id, "")
