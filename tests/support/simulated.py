@@ -11,7 +11,7 @@ from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
 from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
-from gaudi_fleet.plan import canaries, deployed, ledger, planner, renames, targets
+from gaudi_fleet.plan import after_bake, deployed, ledger, planner, renames, targets
 from gaudi_fleet.plan.bake import Verdict
 from gaudi_fleet.plan.model import Bake, Consent
 from gaudi_fleet.plan.observed import Observed, Topology
@@ -164,18 +164,10 @@ class World:
     def bake(self, bake, plan, verdict):
         """As the controller does it. Ends by yielding the result."""
         yield
-        observed = self.observe()
-        canary = next(each for each in observed.replicas if each.key == bake.canary)
-        if canary.host in self.down or verdict is Verdict.CUT_SHORT:
-            yield BakeResult(bake)
-        elif verdict is Verdict.WORSE:
-            yield BakeResult(bake, way_back=canaries.way_back(canary, observed, plan.steps))
-        else:
-            promoted = verdict is Verdict.NO_WORSE and not bake.pauses
-            mark = None if promoted else replace(canaries.mark_of(canary), paused=True)
-            status = replace(canary.status, replica=canaries.with_mark(canary.replica, mark))
-            self.hosts[canary.host][canary.replica.name] = status
-            yield BakeResult(bake, promoted)
+        result, records = after_bake.decide(bake, verdict, "", self.observe(), plan.steps)
+        for (host, name), record in records.items():
+            self.hosts[host][name] = replace(self.hosts[host][name], replica=record)
+        yield result
 
     def carry_out(self, step, fails=False, restores=True):
         """As the host does it, pausing wherever the controller might look. Ends by yielding the outcome."""

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from gaudi_fleet.agent.model.replica import Replica
+from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.plan import canaries
 from gaudi_fleet.plan.bake import Verdict
 from gaudi_fleet.plan.model import Bake, ReplicaStep
-from gaudi_fleet.plan.observed import Observed, ReplicaKey
+from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.plan.schedule import BakeResult
 
 
@@ -21,7 +22,7 @@ def decide(
     if canary is None or verdict is Verdict.CUT_SHORT:
         return BakeResult(bake), {}
     if verdict is Verdict.WORSE:
-        return BakeResult(bake, way_back=canaries.way_back(canary, observed, planned)), {}
+        return BakeResult(bake, way_back=_way_back(canary, observed, planned)), {}
     if verdict is Verdict.IN_DOUBT or bake.pauses:
         paused = replace(canaries.mark_of(canary), paused=True, finding=summary)
         return BakeResult(bake), {canary.key: canaries.with_mark(canary.replica, paused)}
@@ -32,3 +33,21 @@ def decide(
         if each.replica.current.canary and each.replica.current.release == canary.replica.current.release
         if each.key == canary.key or each.host in observed.changeable
     }
+
+
+def _way_back(canary: ObservedReplica, observed: Observed, planned: Iterable[ReplicaStep]) -> ReplicaStep:
+    """Return the step that puts the old release in a canary's place. If it cannot run there, the canary just goes."""
+    host, replica, previous = canary.host, canary.replica, canary.replica.previous
+    removal = ReplicaStep(StepKind.REMOVE, host, replica, None)
+    if canaries.is_extra(canary) or previous is None or previous.release not in observed.surveys[host].releases:
+        return removal
+    if len(previous.modules) == len(replica.current.modules):
+        previous = replace(previous, modules=replica.current.modules)
+    neighbours = [each.replica for each in observed.replicas if each.host == host and each.key != canary.key]
+    neighbours += [step.new for step in planned if step.new and step.host == host and step.service != replica.service]
+    if any(set(previous.modules).intersection(each.current.modules) for each in neighbours):
+        return removal
+    # It becomes like its siblings again, so that a rollback never leads to the canary's release.
+    siblings = (each.replica for each in observed.by_service[replica.service])
+    before = next((each.previous for each in siblings if each.current.release == previous.release), None)
+    return ReplicaStep(StepKind.SWAP, host, replica, replace(replica, current=previous, previous=before))

@@ -1,4 +1,4 @@
-"""Reads from a service's replicas how its canary stands, and finds the step that takes a canary back.
+"""Reads from a service's replicas how its canary stands.
 
 A canary's own record has a mark until it is promoted. That is all the state there is, so any run on any machine knows
 of a bake or a pause, and the ledger's copy of the record stands in while the canary's host is away.
@@ -10,8 +10,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gaudi_fleet.agent.model.replica import CanaryMark, Replica
-from gaudi_fleet.agent.model.swap import StepKind
-from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
 
@@ -65,24 +63,6 @@ def with_marks_of(records: Mapping[str, Sequence[Replica]], observed: Observed) 
         if statuses != survey.replicas:
             observed = observed.with_survey(host, replace(survey, replicas=statuses))
     return observed
-
-
-def way_back(canary: ObservedReplica, observed: Observed, planned: Iterable[ReplicaStep]) -> ReplicaStep:
-    """Return the step that puts the old release in a canary's place. If it cannot run there, the canary just goes."""
-    host, replica, previous = canary.host, canary.replica, canary.replica.previous
-    removal = ReplicaStep(StepKind.REMOVE, host, replica, None)
-    if is_extra(canary) or previous is None or previous.release not in observed.surveys[host].releases:
-        return removal
-    if len(previous.modules) == len(replica.current.modules):
-        previous = replace(previous, modules=replica.current.modules)
-    neighbours = [each.replica for each in observed.replicas if each.host == host and each.key != canary.key]
-    neighbours += [step.new for step in planned if step.new and step.host == host and step.service != replica.service]
-    if any(set(previous.modules).intersection(each.current.modules) for each in neighbours):
-        return removal
-    # It becomes like its siblings again, so that a rollback never leads to the canary's release.
-    siblings = (each.replica for each in observed.by_service[replica.service])
-    before = next((each.previous for each in siblings if each.current.release == previous.release), None)
-    return ReplicaStep(StepKind.SWAP, host, replica, replace(replica, current=previous, previous=before))
 
 
 def _age_rank(existing: ObservedReplica) -> float:

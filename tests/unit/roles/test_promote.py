@@ -74,6 +74,7 @@ def test_a_pause_has_staged_every_host_is_shown_and_is_kept(paused):
     assert "llm is paused at its canary, llm-1 on g1, which has v0.30.0 and 5% of the conversations" in paused.output
     paused.deploy()
     assert (paused.events, "gaudi-fleet promote" in paused.output) == ([], True)
+    assert "Nothing to do." in paused.output
     paused.want("v0.30.0", canary={"share": "50%"}, api_keys=[{"file": "key"}])
     paused.deploy()
     assert (paused.hosts_with("swap"), paused.hosts_with("balancer")) == ([], ["lb"])
