@@ -177,7 +177,7 @@ class Rig:
             self._wipe(WIPE_GEMMA if changed == {"gemma"} else WIPE)
         output = self.deploy("--data", f"expose={','.join(PORTS)}")  # The last test may have added keys.
         self.first_deploy = self.first_deploy or output
-        wait_for(self._all_serving, "every replica to be in every balancer")
+        self.await_all_serving()
         self._layout_at_reset, self._files_at_reset = self._layout(), self._file_times()
 
     def _wipe(self, on_gaudi_hosts):
@@ -282,6 +282,9 @@ class Rig:
 
     def await_up(self, service, count=2):
         wait_for(lambda: len(self.up(service)) == count, f"{count} replicas of {service} in the balancer")
+
+    def await_all_serving(self):
+        wait_for(self._all_serving, "every replica to be in every balancer")
 
     def swaps(self):
         """Return the phase of each swap that is under way, by replica."""

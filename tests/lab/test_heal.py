@@ -149,9 +149,9 @@ def test_single_runs_heal_from_a_broken_checkout_and_a_host_returns_to_a_fleet_t
     rig.set("gemma", image="v0.30.0")
     rig.deploy()
     with Traffic(rig) as traffic:
-        rig.lab.reconnect("gaudi02")
+        reconnect(rig, "gaudi02")
         assert heal(rig, "1h")["holds"]
-        assert heal(rig)["holds"] == []
+        assert heal(rig, "0")["holds"] == []  # Any other wait doubles for each loss of this host in an earlier test.
     traffic.assert_lossless()
     assert traffic.labels() == {"v0.30.0"}
     assert rig.labels("gemma") == ["v0.30.0"] * 2
@@ -188,3 +188,6 @@ def test_heal_does_nothing_when_most_hosts_seem_lost(rig):
     assert "most hosts seem lost" in rig.cli("heal", "--after", "0", status=1)
     assert rig.read_all("lb1", f"{STATE}/ledger.json") == before
     assert not rig.read_all("gaudi03", f"{STATE}/replicas/*/*.json")
+    for host in ("gaudi01", "gaudi02"):
+        rig.lab.reconnect(host)
+    rig.await_all_serving()

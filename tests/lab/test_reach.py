@@ -42,10 +42,6 @@ def get(rig, path, balancer="lb1", port=8001):
     return call(rig.lab, ask)
 
 
-def await_both_services(rig, balancer):
-    wait_for(lambda: len(rig.up("laguna", balancer)) == len(rig.up("gemma", balancer)) == 2, f"all in {balancer}")
-
-
 def told(report):
     return "\n".join(f"{problem['where']}: {problem['what']}" for problem in report["problems"])
 
@@ -71,7 +67,7 @@ def test_a_replica_that_a_balancer_cannot_reach_counts_as_out(rig, balancers, po
         assert report["services"]["gemma"]["serving"] == 1
         assert "lb2: sends nothing to gemma-2, laguna-2 on gaudi02" in told(report)
     traffic.assert_lossless()
-    await_both_services(rig, "lb2")
+    rig.await_all_serving()
 
 
 @full
@@ -86,7 +82,7 @@ def test_a_partition_that_begins_in_mid_rollout_stops_it(rig):
             assert "its last serving replica" in rig.cli("hold", "gaudi02", "--reason", "a fan", status=1)
         assert rig.containers("gemma-2") == untouched
     traffic.assert_lossless()
-    await_both_services(rig, "lb2")
+    rig.await_all_serving()
     rig.set("gemma", replicas=3)
     rig.json("status")  # Neither the unfinished rollout nor the edit that waits fails it.
 
@@ -110,7 +106,8 @@ def test_health_and_a_deploy_with_nothing_to_do_fail_while_no_engine_can_be_reac
         wait_for(lambda: get(rig, "/health")[0] == 503, "/health to fail", 15)
         assert get(rig, "/health", "lb2")[0] == 200
         assert "gemma: 0 of 2 serving" in rig.deploy(status=1)
-    wait_for(lambda: get(rig, "/health")[0] == 200, "/health to pass")
+    rig.await_all_serving()
+    assert get(rig, "/health")[0] == 200
 
 
 class Clients:
