@@ -140,7 +140,7 @@ def test_a_hold_that_no_disk_of_its_host_could_take_outlasts_a_reboot(rig):
         for _, plant, _ in (read_only("gaudi01", STATE), read_only("gaudi01", "/etc")):  # The reboot undoes them.
             rig.run("gaudi01", plant)
         try:
-            assert "the balancers leave out what is held" in rig.cli("hold", "gaudi01", "--reason", "its disk")
+            assert "the balancers leave it out" in rig.cli("hold", "gaudi01", "--reason", "its disk")
             held_from = len(traffic.requests)
         finally:
             rig.lab.reboot("gaudi01")

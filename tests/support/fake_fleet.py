@@ -78,7 +78,7 @@ class FakeLink:
 
     def __init__(self, host, timeout):
         self.host, self.name, self.lost = host, host.name, None
-        SURVEYS.setdefault(self.name, Survey(balancer=Balancer("2.6")) if self.name == "lb" else IDLE)
+        SURVEYS.setdefault(self.name, Survey(balancer=Balancer("2.6")) if self.name.startswith("lb") else IDLE)
 
     def call(self, call, *args, **kwargs):
         if self.lost or is_a_fault(f"{self.name} is dead"):
@@ -103,6 +103,8 @@ class FakeLink:
             ledger.write: lambda new: self._change("ledger", ledger=new),
             ledger.remove: lambda: self._change("ledger", ledger=None),
             hold.put: self._holds,
+            hold.requests_in_flight: lambda _: 0,
+            hold.await_balancers_leave: lambda _: None,
             blueprints.write: self._blueprints,
             install.put_agent: lambda fleet, name, _: self._change("agent", fleet=fleet, agent=name),
             provision.configure: lambda files, _: self._change("provision", files),
@@ -117,6 +119,9 @@ class FakeLink:
             swap.run: self._swap,
         }
         return handlers[call](*args, **kwargs)
+
+    def within(self, seconds):
+        return self
 
     def job(self, name, watch, job, *args):
         return self.call(job, *args)
@@ -241,8 +246,8 @@ if __name__ == "__main__":
     zipapp.build()
     inspect.stack()
     importlib.import_module("gaudi_fleet.agent.probes.selection")
-    importlib.import_module("gaudi_fleet.cli.commands.heal")
-    importlib.import_module("gaudi_fleet.cli.commands.plan")
+    for command in ("heal", "hold", "plan", "status"):
+        importlib.import_module(f"gaudi_fleet.cli.commands.{command}")
     gc.freeze()
     for line in sys.stdin:
         if (child := os.fork()) == 0:

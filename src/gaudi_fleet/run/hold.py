@@ -10,6 +10,7 @@ from functools import partial
 from gaudi_fleet.agent.jobs.hold import await_balancers_leave, put, requests_in_flight
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.replica import Hold, Holds
+from gaudi_fleet.agent.model.traffic import Route
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.plan import holds
@@ -31,16 +32,15 @@ def hold(run: Run, name: str, reason: str) -> None:
     run.changes.append(f"{name}: held ({reason})")
     change_holds(run, new.host, made=[new], ended=_holds_on(run, new.host, new.replica))
     if survey := run.observed.surveys.get(new.host):
-        if not survey.holds_last:
-            balancers.configure(run, pending=())
+        if covered and not survey.holds_last:
+            _leave_out(run, new, f"{name} may lose its hold in a reboot")
         run.fail(for_each(run, covered, partial(_drain, run)))
         if new.replica is None:
             balancer_hold.drain(run, new.host)
     elif new.host not in run.topology.gaudi and not covered:
         run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and it learns of it at the next run")
     else:
-        balancers.configure(run, pending=())
-        run.display.say(f"{new.host} cannot be reached: the ledger has the hold, and the balancers leave it out")
+        _leave_out(run, new, f"{new.host} cannot be reached")
     _finish(run, f"{name} is held")
 
 
@@ -76,6 +76,18 @@ def _lock_and_read(run: Run) -> None:
         deliver(run, host, missed)
 
 
+def _leave_out(run: Run, new: Hold, why: str) -> None:
+    """Take what is held out of the balancers, since its host cannot be relied on, and say how far that has worked."""
+    balancers.configure(run, pending=())
+    routes = (each for existing in holds.covered(run.observed, new) for each in existing.routes.items())
+    listing = sorted({balancer for balancer, route in routes if route is not Route.ABSENT})
+    if listing or not run.topology.balancers:
+        who = ", ".join(listing) or "your own balancer"
+        run.warn(f"{why}: the ledger has the hold, but {who} may still send it requests")
+    else:
+        run.display.say(f"{why}: the ledger has the hold, and the balancers leave it out")
+
+
 def deliver(run: Run, host: str, own: Holds) -> None:
     """Give a host its holds. If it cannot keep them through a reboot, the balancers are to leave its replicas out."""
     why = "it could store them only in memory"
@@ -87,7 +99,7 @@ def deliver(run: Run, host: str, own: Holds) -> None:
         why = error.problems[0].what
         run.update_survey(host, replace(run.observed.surveys[host], holds_last=False))
     if not run.observed.surveys[host].holds_last:
-        instead = "the balancers leave out what is held" if run.topology.balancers else "deploy before it reboots"
+        instead = "they depend on the balancers" if run.topology.balancers else "deploy before it reboots"
         run.warn(f"{host} cannot keep its holds ({why}); {instead}")
 
 
