@@ -31,11 +31,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 @contextlib.contextmanager
-def connect(inventory: str) -> Iterator[Hosts]:
-    """Load the inventory and its fleet file, and yield the hosts. Each is connected to only when it is first used."""
+def connect(inventory: str, must_fit: bool = True) -> Iterator[Hosts]:
+    """Load the inventory and its fleet file, and yield the hosts. Each is connected to only when it is first used.
+
+    Without `must_fit`, the services may ask for hosts or cards that the inventory lacks.
+    """
     read = read_inventory(inventory)
     fleet = pyinfra_setup.required(inventory).fleet
-    hosts = Hosts(fleet, read, topology_of(fleet, read, inventory))
+    hosts = Hosts(fleet, read, topology_of(fleet, read, inventory, must_fit=must_fit))
     try:
         yield hosts
     finally:

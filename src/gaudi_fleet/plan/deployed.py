@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.file import PRIVATE
 from gaudi_fleet.agent.model.ledger import Ledger
 from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.plan.model import Plan, Target
-from gaudi_fleet.plan.observed import Observed, ObservedReplica, Topology
+from gaudi_fleet.plan.observed import NOT_LISTED, Observed, ObservedReplica, Topology
 from gaudi_fleet.plan.targets import hosts_of
 from gaudi_fleet.render.haproxy import Configuration
 from gaudi_fleet.spec import snapshot
@@ -119,6 +119,26 @@ def fleet_of(ledger: Ledger) -> Fleet | None:
 def topology_of(applied: Applied, inventory: str) -> Topology:
     """Return the hosts as they were last deployed. `inventory` is its path, for messages."""
     return Topology(applied.gaudi, applied.balancers, applied.state_hosts, applied.addresses, name=inventory)
+
+
+def without_edits(observed: Observed) -> Observed:
+    """Return a reading of the inventory's hosts as one of the hosts that were deployed, in their roles of then.
+
+    A new host stays if it already has replicas or runs HAProxy, as it may after a deploy that was cut off.
+    """
+    if (applied := observed.ledger.applied) is None:
+        return observed
+    now = observed.topology
+    topology = replace(
+        now,
+        gaudi=tuple(dict.fromkeys((*applied.gaudi, *(existing.host for existing in observed.replicas)))),
+        balancers=tuple(dict.fromkeys((*applied.balancers, *observed.running_balancers))),
+        state_hosts=applied.state_hosts,
+        addresses={**now.addresses, **applied.addresses},
+    )
+    surveys = {host: observed.surveys[host] for host in topology.hosts if host in observed.surveys}
+    away = {host: observed.unreachable.get(host, NOT_LISTED) for host in sorted(topology.hosts) if host not in surveys}
+    return Observed(topology, surveys, away, observed.ledger)
 
 
 def missing_blueprints(observed: Observed, plan: Plan) -> dict[str, tuple[Blueprint, ...]]:

@@ -14,6 +14,9 @@ from gaudi_fleet.agent.model.traffic import Route
 from gaudi_fleet.plan.merge import merge, merge_holds
 from gaudi_fleet.render.haproxy import server_name
 
+# This is the reason in `Observed.unreachable` for a host that we have not asked, as an edit has taken it out.
+NOT_LISTED = "was deployed to, but is no longer listed"
+
 
 @dataclass(frozen=True)
 class Topology:
@@ -157,7 +160,7 @@ class Observed:
         gaudi, address = set(self.topology.gaudi), self.topology.addresses
         found = [(host, status) for host, survey in self.surveys.items() if host in gaudi for status in survey.replicas]
         found += [
-            (placed.host, Status(placed.replica, Phase.UNREACHABLE))
+            (placed.host, Status(placed.replica, self._phase_from_afar(placed)))
             for placed in self.ledger.placed
             if placed.host in gaudi and placed.host not in self.surveys
         ]
@@ -216,6 +219,13 @@ class Observed:
 
     def hold_on(self, host: str, replica: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.host == host and hold.covers(replica)), None)
+
+    def _phase_from_afar(self, placed: Placed) -> Phase:
+        """Return the phase of a replica whose host has no survey. If it was not asked, the balancers' word counts."""
+        if self.unreachable.get(placed.host) != NOT_LISTED:
+            return Phase.UNREACHABLE
+        heard_open = not {Route.UP, Route.EJECTED}.isdisjoint(self._routes(placed).values())
+        return Phase.SERVING if heard_open else Phase.UNREACHABLE
 
     def _routes(self, placed: Placed) -> dict[str, Route]:
         silent = {host: Route.UNKNOWN for host in self.topology.balancers if host not in self.surveys}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pyinfra.api.host import Host
 from pyinfra.api.inventory import Inventory
@@ -17,7 +18,9 @@ from gaudi_fleet.remote.ssh_config import Hop
 from gaudi_fleet.spec.model import Fleet
 
 
-def topology_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | None = None) -> Topology:
+def topology_of(
+    fleet: Fleet, inventory: Inventory, name: str, limit: list[Host] | None = None, must_fit: bool = True
+) -> Topology:
     """Work out the groups and each host's address. `name` is the inventory's path, for messages."""
     groups = {group: tuple(host.name for host in hosts) for group, hosts in inventory.groups.items()}
     gaudi, balancers = groups.get("gaudi", ()), groups.get("balancers", ())
@@ -53,7 +56,7 @@ def topology_of(fleet: Fleet, inventory: Inventory, name: str, limit: list[Host]
             if host.name in balancers
         },
     )
-    check_inventory(fleet, topology)
+    check_inventory(fleet if must_fit else replace(fleet, services={}), topology)
     return topology
 
 

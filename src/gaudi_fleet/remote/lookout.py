@@ -15,12 +15,11 @@ from gaudi_fleet.agent.model.ledger import Ledger
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import deployed
-from gaudi_fleet.plan.observed import Observed
+from gaudi_fleet.plan.observed import NOT_LISTED, Observed
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.remote.link import Link
 from gaudi_fleet.spec.model import Fleet
 
-NOT_LISTED = "was deployed to, and is no longer in the inventory"
 WAIT_SECONDS = 8  # For a host, after the others have answered. `status` waits less, but acts on nothing.
 READINGS = 3  # A record may name state hosts that have a later one, which may name others.
 

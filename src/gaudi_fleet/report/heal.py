@@ -36,6 +36,7 @@ def heal_report(
         failures, notes = [], [f"{status.lock.owner} is running `{status.lock.command}`, and heal gives way"]
     if not status.problems:
         failures, notes = [], [*notes, *map(str, failures)]
+    notes += map(str, status.warnings)
     problems = tuple(dict.fromkeys((*status.problems, *failures)))
     return HealReport(tuple(changes), status.services, status.holds, tuple(notes), problems)
 

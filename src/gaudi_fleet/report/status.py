@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.probes import Verdict
@@ -13,7 +13,7 @@ from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import behind, damage, deployed, verdict
-from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
+from gaudi_fleet.plan.observed import NOT_LISTED, Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.spec.model import Fleet
 
 
@@ -66,19 +66,19 @@ class FleetStatus:
     holds: tuple[Hold, ...]
     lock: Holder | None
     problems: tuple[Problem, ...]
-    warnings: tuple[Problem, ...] = ()  # What is wrong on hosts that are held, which does not count as a problem.
+    warnings: tuple[Problem, ...] = ()  # These are about hosts that are held or no longer listed, and fail nothing.
 
 
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey, Receipt]) -> FleetStatus:
     """Build the report. `receipts` has each replica's latest probe results, by host and replica name."""
+    # An edit that waits, in the fleet file or in the inventory, is not yet wanted.
+    fleet, observed = deployed.fleet_of(observed.ledger) or fleet, deployed.without_edits(observed)
     rows = tuple(
         _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.departed)
     )
-    fleet = deployed.fleet_of(observed.ledger) or fleet  # An edit that waits is not yet wanted.
     services = {name: _count_replicas(fleet, name, observed) for name in (*fleet.services, *observed.by_service)}
     holder = next((survey.holder for survey in observed.surveys.values() if survey.holder), None)
-    warnings = tuple(damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys())))
-    problems = tuple(_problems(_without_new_roles(observed), services))
+    problems, warnings = tuple(_problems(observed, services)), tuple(_warnings(observed))
     return FleetStatus(fleet.name, services, rows, observed.holds, holder, problems, warnings)
 
 
@@ -101,7 +101,7 @@ def row_note(row: ReplicaRow, age: str) -> str:
 def _row(existing: ObservedReplica, observed: Observed, receipt: Receipt | None) -> ReplicaRow:
     status, replica, reachable = existing.status, existing.replica, existing.host in observed.surveys
     detail = status.detail
-    if existing.host not in observed.topology.gaudi:
+    if existing.host not in observed.topology.gaudi or observed.unreachable.get(existing.host) == NOT_LISTED:
         reachable, detail = False, "its host has left the inventory"
     elif not reachable:
         detail = "last known state, from the ledger"
@@ -147,22 +147,16 @@ def _count_replicas(fleet: Fleet, service: str, observed: Observed) -> ReplicaCo
     )
 
 
-def _without_new_roles(observed: Observed) -> Observed:
-    """Leave out the balancers and state hosts that an edit has added, and that no deploy has set up yet."""
-    applied, topology = observed.ledger.applied, observed.topology
-    if applied is None:
-        return observed
-    balancers = tuple(host for host in topology.balancers if host in (*applied.balancers, *observed.running_balancers))
-    state_hosts = tuple(host for host in topology.state_hosts if host in applied.state_hosts)
-    # With none left, nothing would show whether clients reach the replicas.
-    return replace(
-        observed, topology=replace(topology, balancers=balancers or topology.balancers, state_hosts=state_hosts)
-    )
+def _warnings(observed: Observed) -> Iterator[Problem]:
+    for host, why in observed.unreachable.items():
+        if why == NOT_LISTED:
+            yield Problem(host, why, "it is not checked; list it again, or deploy that edit")
+    yield from damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys()))
 
 
 def _problems(observed: Observed, services: Mapping[str, ReplicaCounts]) -> Iterator[Problem]:
     for host, why in observed.unreachable.items():
-        if host not in observed.held_hosts:
+        if host not in observed.held_hosts and why != NOT_LISTED:
             yield Problem(host, why, "repair it, or hold it" if host in observed.topology.gaudi else "repair it")
     wanted = {name: counts.wanted for name, counts in services.items()}
     # Nobody has agreed to do without the replicas that `heal` has held.

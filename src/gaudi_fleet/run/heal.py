@@ -22,9 +22,9 @@ from gaudi_fleet.plan import absences, holds, preflight, substitutes
 from gaudi_fleet.plan.absences import Decision
 from gaudi_fleet.plan.host_files import missing_holds
 from gaudi_fleet.plan.model import Plan
+from gaudi_fleet.plan.observed import NOT_LISTED
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.remote import zipapp
-from gaudi_fleet.remote.lookout import NOT_LISTED
 from gaudi_fleet.report import rollout
 from gaudi_fleet.report.heal import history_line
 from gaudi_fleet.run import balancers, ledger, planning

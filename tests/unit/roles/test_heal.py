@@ -117,6 +117,16 @@ def test_an_edit_whose_deploy_has_failed_is_not_applied(fleet, edit, fails):
     assert layout(fleet) == MADE_UP
 
 
+@pytest.mark.full
+def test_a_host_is_let_back_while_another_that_serves_is_no_longer_listed(fleet):
+    heal(fleet, G2_IS_DEAD)
+    inventory = fleet.folder / "prod.py"
+    inventory.write_text(inventory.read_text().replace('"g1", ', ""))
+    heal(fleet, after="0")
+    assert (layout(fleet), holds(fleet)) == (AT_HOME, [])
+    assert not [event for event in fleet.events if event.startswith("g1")]
+
+
 def test_a_standby_host_needs_no_download(fleet):
     fleet.want(**DEPLOYED, standby=1)
     fleet.deploy()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
 
 import click
 
@@ -27,17 +26,17 @@ from gaudi_fleet.report.status import FleetStatus, ReplicaRow, fleet_status, row
 )
 @json_option
 def command(inventory: str, wait: int, as_json: bool) -> None:
-    """Show each replica and service. Exits 1 unless all that was deployed serves, and every host answers."""
-    with connect(inventory) as hosts:
+    """Show each replica and service. Exits 1 unless all that was deployed serves, and its hosts answer."""
+    with connect(inventory, must_fit=False) as hosts:
         found = fleet_status(hosts.fleet, *hosts.status(wait))
     if as_json:
         print_json(found)
     else:
-        _show(found, hosts.topology.balancers)
+        _show(found)
     sys.exit(1 if found.problems else 0)
 
 
-def _show(found: FleetStatus, balancers: Sequence[str]) -> None:
+def _show(found: FleetStatus) -> None:
     if found.replicas:
         heading = (
             "REPLICA",
@@ -46,7 +45,7 @@ def _show(found: FleetStatus, balancers: Sequence[str]) -> None:
             "IMAGE",
             "RELEASE",
             "PHASE",
-            *balancers,
+            *found.replicas[0].balancers,
             "REQUESTS",
             "RESTARTS",
             "LAST",
