@@ -109,13 +109,19 @@ def test_an_upgrade_under_load_through_the_endpoint_loses_no_request(door):
     assert traffic.labels() == {"v0.26.0", "v0.30.0"}
 
 
-def test_the_reader_goes_with_the_endpoint(door):
+def test_the_reader_stays_while_there_are_keys_and_goes_with_them(door):
     with door.editing() as fleet:
         del fleet["endpoint"]
         fleet["services"]["gemma"]["port"], fleet["services"]["embedder"]["port"] = ENDPOINT, 8002
     engines = door.containers()
     door.deploy()
     assert call(door.lab, lambda: stream(clients_of(door).openai(), "gemma", 1)).outcome == "good"
+    assert begin_large(door, 1).read().endswith(b"data: [DONE]\n\n")
+    assert door.containers() == engines
+
+    with door.editing() as fleet:
+        del fleet["keys"]
+    door.deploy("--data", "expose=gemma,embedder")
     wait_for(lambda: door.run("lb1", "pgrep -f 'reader[.]cfg'", check=False).returncode, "the reader to exit")
     assert "reader" not in door.run("lb1", "ls /etc/gaudi-fleet /etc/systemd/system").stdout
-    assert (door.containers(), door.json("status")["problems"]) == (engines, [])
+    assert door.json("status")["problems"] == []

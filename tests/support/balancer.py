@@ -113,6 +113,10 @@ class Balancer:
         found = re.search(r"^Pid: (\d+)", self._ask("show info"), re.MULTILINE)
         return found and int(found[1])
 
+    def stop_reader(self):
+        self.processes["reader.cfg"].terminate()
+        self.processes.pop("reader.cfg").wait()
+
     def memory(self):
         """Return the worker's resident memory in bytes."""
         return int(Path(f"/proc/{self.worker}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -135,6 +139,9 @@ class Balancer:
 
     def sessions(self, backend):
         return next(int(row["scur"]) for row in self._statistics() if row["pxname"] == backend)
+
+    def server_sessions(self, server):
+        return sum(int(row["scur"]) for row in self._statistics() if row["svname"] == server)
 
     def log(self):
         """Return the lines of the access log so far."""
@@ -192,7 +199,7 @@ class Balancer:
         assert (checked.returncode, "WARNING" in checked.stderr) == (0, False), checked.stderr
         self.processes[name] = process = subprocess.Popen([*command, "-W", "-db"], start_new_session=True)
         self._stack.callback(process.wait)
-        self._stack.callback(os.killpg, process.pid, signal.SIGKILL)
+        self._stack.callback(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
         until((self.folder / ("reader.sock" if name == "reader.cfg" else "admin.sock")).exists)
 
     def _servers(self):

@@ -27,6 +27,7 @@ ROUTES = (
     "/tokenize",
     "/detokenize",
 )
+OWN_PORT_ROUTES = ("/version",)  # These name no model, so the endpoint could not choose a service.
 LARGEST_BODY = 32 << 20  # on the endpoint, in bytes
 MODULES = ("access", "entrance", "forms", "models", "replies", "router")  # in templates/haproxy/lua/
 
@@ -48,7 +49,7 @@ def files(fleet: Fleet) -> list[File]:
 
 def reader_files(fleet: Fleet, silence: float) -> list[File]:
     """Return the configuration and unit of the reader. They name no key, port or replica, so deploys leave it alone."""
-    if not fleet.endpoint:
+    if not fleet.front_door:
         return []
     return [
         File(str(paths.READER_CONFIG), render("haproxy/reader.cfg", silence=silence, largest_body=LARGEST_BODY)),
@@ -111,7 +112,6 @@ def _rules(fleet: Fleet) -> dict[str, object]:
         "named_keys": bool(fleet.keys),
         "largest_body": LARGEST_BODY,
         "held_file": str(paths.BALANCER_HELD),
-        "routes": dict.fromkeys(ROUTES, True),
         "ports": {port: _port(fleet, service, models) for port, service in fleet.ports.items()},
         "services": {name: _service(fleet, service) for name, service in fleet.services.items()},
     }
@@ -126,6 +126,7 @@ def _port(fleet: Fleet, service: Service | None, models: Mapping[str, tuple[str,
     return {
         "is_endpoint": service is None,
         "services": [service.name] if service else sorted(fleet.services),
+        "routes": dict.fromkeys(ROUTES + OWN_PORT_ROUTES if service else ROUTES, True),
         "origins": None if allowed is None else dict.fromkeys(allowed, True),
         "names": list(models),  # A Lua table does not keep the order of its keys.
         "models": models,

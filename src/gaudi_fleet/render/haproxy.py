@@ -94,7 +94,7 @@ def configuration(fleet: Fleet, backends: Sequence[Placed], credentials: Credent
         *secret,
         *public,
         File(str(paths.BALANCER_CONFIG), f"{text}\nglobal\n  description {description}\n"),
-        File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service", has_reader=bool(fleet.endpoint))),
+        File(str(paths.UNITS / paths.BALANCER_UNIT), render("balancer.service", has_reader=fleet.front_door)),
         File(str(paths.UNITS / paths.EJECTOR_UNIT), render("ejector.service")),
         *observability.access_log_units(fleet),
     )

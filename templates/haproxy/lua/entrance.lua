@@ -7,6 +7,8 @@ local replies = require("replies")
 local rules = require("rules")
 
 local MINUTE = 60
+local PLACE_PATIENCE_MS, PLACE_POLL_MS = 250, 10
+local MOST_BODIES_IN_READER, READER_POLL_MS = 64, 100
 
 -- For each key, a ring with the times of its last `requests_per_minute` requests.
 local recent = {}
@@ -22,11 +24,18 @@ local function wait_for_rate(key)
   recent[key] = ring
 end
 
+-- A client has its answer a moment before its place is free, so its next request may have to wait for that place.
+local function finds_place(txn, key)
+  for _ = 1, PLACE_PATIENCE_MS // PLACE_POLL_MS do
+    if txn.c:table_conn_cur(key.name, "door:keys") < key.concurrent then return true end
+    core.msleep(PLACE_POLL_MS)
+  end
+  return false
+end
+
 local function admit_within_limits(txn, key)
   if key.concurrent then
-    if txn.c:table_conn_cur(key.name, "door:keys") >= key.concurrent then
-      return replies.refuse(txn, "concurrency_limit")
-    end
+    if not finds_place(txn, key) then return replies.refuse(txn, "concurrency_limit") end
     txn:set_var("txn.concurrent", key.concurrent)
   end
   local wait = key.requests_per_minute and wait_for_rate(key)
@@ -37,7 +46,7 @@ end
 core.register_action("admit", {"http-req"}, function(txn)
   local port, method, path = rules.ports[txn:get_var("txn.port")], txn.f:method(), txn.f:path() or ""
   local model = path:match("^/v1/models/(.+)")
-  local route = model and "/v1/models/ID" or rules.routes[path] and path
+  local route = model and "/v1/models/ID" or port.routes[path] and path
   if route then txn:set_var("txn.route", route) end
 
   -- Where a port has no `origins`, the engine answers browsers.
@@ -65,6 +74,12 @@ end)
 core.register_action("refuse_surplus", {"http-req"}, function(txn)
   txn:unset_var("txn.admitted")
   replies.refuse(txn, "concurrency_limit")
+end)
+
+-- Bodies fill the reader's memory and answers do not, so only the requests that it has not yet returned count.
+core.register_action("await_reader", {"http-req"}, function(txn)
+  local function open(stage) return txn.c:table_conn_cur(stage, "door:reader") end
+  while open("sent") - open("returned") >= MOST_BODIES_IN_READER do core.msleep(READER_POLL_MS) end
 end)
 
 -- Only /health asks this. The file is in memory, so opening it never blocks.

@@ -23,6 +23,10 @@ local REFUSALS = {
     status = 503, type = "service_unavailable_error", anthropic = "overloaded_error", retry_after = 5,
     message = "No replica of this model is serving.",
   },
+  no_reader = {
+    status = 503, type = "service_unavailable_error", anthropic = "overloaded_error", retry_after = 5,
+    message = "The balancer cannot read large requests at the moment.",
+  },
 }
 local OPENAI_ERROR = '{"error":{"message":"%s","type":"%s","param":null,"code":%d}}'
 local ANTHROPIC_ERROR = '{"type":"error","error":{"type":"%s","message":"%s"}}'

@@ -28,8 +28,10 @@ end
 -- Return the services that may answer, in order of preference, or else nil and the name of a refusal.
 local function candidates(txn)
   local port, model = rules.ports[txn:get_var("txn.port")], unescaped(txn:get_var("txn.model") or "")
+  if not port then return nil, "no_replica" end -- A deploy removed the port while the reader had the request.
+  if not port.is_endpoint then txn:set_var("txn.service", port.services[1]) end
+  if txn:get_var("txn.unread") then return nil, "no_reader" end
   if not port.is_endpoint then
-    txn:set_var("txn.service", port.services[1])
     if model ~= "" and not port.models[model] then return nil, "unknown_model" end
     return port.services
   end

@@ -91,9 +91,14 @@ def test_a_long_name_is_judged_when_the_body_fills_the_buffer(door):
     assert served_by(door, {"model": "x" * 9000, "input": "x" * 2_000_000}) == 404
 
 
-def test_a_body_in_chunks_is_routed_up_to_the_limit(door):
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [(b'{"input": "', b'", "model": "laguna"}'), (b'{"model": "laguna", "input": "', b'"}')],
+    ids=["model last", "model first"],
+)
+def test_a_body_in_chunks_is_routed_up_to_the_limit(door, start, end):
     def chunks(megabytes):
-        return iter([b'{"input": "', *[b"x" * 2**20] * megabytes, b'", "model": "laguna"}'])
+        return iter([start, *[b"x" * 2**20] * megabytes, end])
 
     assert [served_by(door, chunks(megabytes)) for megabytes in (0, 3, 40)] == ["laguna", "laguna", 413]
 
@@ -162,14 +167,29 @@ def test_a_key_opens_the_same_services_on_every_port(door):
     assert served_by(door, chat(), key="unused", headers={"x-api-key": "search-secret"}) == "gemma"
 
 
-def test_a_services_own_port_takes_its_names_or_none(door):
-    bodies = (chat("small"), chat("default"), {"prompt": "no model"}, chat(LAGUNA), chat("absent"))
+@pytest.mark.parametrize("size", [10, 2_000_000, pytest.param(LARGEST_BODY - 100, marks=pytest.mark.full)])
+def test_a_services_own_port_takes_its_names_or_none(door, size):
+    text = "x" * size
+    bodies = (chat("small", text), chat("default", text), {"prompt": text}, chat(LAGUNA, text), chat("absent", text))
     assert [served_by(door, body, service="gemma") for body in bodies] == ["gemma"] * 3 + [404] * 2
+
+
+@pytest.mark.full
+def test_a_services_own_port_has_no_limit_on_size(door):
+    body = json.dumps(chat(text="x" * 40_000_000)).encode()
+    assert door.send(CHAT, body, key="all-secret", service="gemma").json["size"] == len(body)
+
+
+def test_only_a_services_own_port_tells_the_engines_version(door):
+    assert served_by(door, None, "/version", service="gemma") == "gemma"
+    assert served_by(door, None, "/version", service="gemma", key=None) == 401
+    assert served_by(door, None, "/version") == 404
 
 
 def test_the_engine_gets_the_keys_name_and_no_header_that_a_client_forged(door):
     forged = {"X-Gaudi-Key": "all", "x-gaudi-digest": key("all-secret")["sha256"].upper(), "x-gaudi-size": "9" * 12}
     forged |= {"x-gaudi-model": "bGFndW5h", "x-api-key": "search-secret", "Connection": "x-gaudi-key"}
+    forged |= {"x-gaudi-port": door.port("laguna"), "x-gaudi-unread": "1"}
     for service in (None, "gemma"):
         headers = door.send(CHAT, chat(), key="search-secret", service=service, headers=forged).json["headers"]
         assert headers["x-gaudi-key"] == "search"

@@ -1,5 +1,6 @@
 """The limits of keys and queues, and what fleets that use only a part of the front door get."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,6 +59,28 @@ def test_a_key_has_no_more_requests_at_once_than_it_may(deploy, engines, release
     until(lambda: door.open_requests() == 1)
     assert [finish(each).status for each in [door.begin(CHAT, chat(), key="few") for _ in range(3)]] == [200] * 3
     refused.close()
+
+
+def test_a_client_that_asks_one_request_after_another_always_finds_its_place(deploy, release):
+    door = with_keys(deploy, one=key("one", concurrent=1))
+    for _ in range(20):
+        # Like the official clients at a stream's last event, this one hangs up without waiting for the end.
+        stream = door.begin(CHAT, chat(), key="one", headers=STREAM)
+        with stream.getresponse() as response:
+            assert response.status == 200
+        assert door.send(CHAT, chat(), key="one").status == 200
+
+
+def test_a_request_that_has_waited_for_its_place_may_take_its_time_over_its_body(deploy, engines, release):
+    door, body = with_keys(deploy, one=key("one", concurrent=1)), json.dumps(chat()).encode()
+    first = door.begin(CHAT, chat(), key="one", headers=STAY)
+    until(lambda: running(engines))
+    second = door.begin(CHAT, b"", key="one", headers={"Content-Length": len(body), "Expect": "100-continue"})
+    until(lambda: door.sessions(f"endpoint:{door.port()}") == 2)
+    first.close()
+    assert second.sock.recv(4096).startswith(b"HTTP/1.1 100")
+    second.send(body)
+    assert finish(second).status == 200
 
 
 def test_a_bounded_queue_follows_the_replicas_that_serve(deploy, engines, release):

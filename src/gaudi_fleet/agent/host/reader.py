@@ -1,4 +1,4 @@
-"""Starts, reloads and retires the reader: the second HAProxy, which only a fleet with an endpoint has."""
+"""Starts, reloads and retires the reader: the second HAProxy, which only a fleet with `endpoint` or `keys` has."""
 
 from __future__ import annotations
 
