@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import socket
 import uuid
 
 import pytest
@@ -85,6 +86,24 @@ def test_an_open_gate_is_not_enough_and_a_check_sends_the_engine_no_request(serv
         engine.socket.close()
         until(lambda: service.statuses() == statuses)  # noqa: B023
         assert (service.balancer.send("/health", service="gemma").status, engine.paths) == (health, [])
+
+
+@pytest.mark.full
+def test_a_replica_has_traffic_before_its_gate_answers_the_first_health_check(service):
+    """A swap ends as soon as the gate has answered such a check."""
+    gate, statuses = service.balancer.gates["gemma-1"], []
+
+    class Watched(gate.Handler):
+        def setup(self):
+            if gate.open and self.request.recv(3, socket.MSG_PEEK) == b"GET":
+                statuses.append(service.statuses()[0])
+
+    with service.balancer.without("gemma-1"):
+        until(lambda: service.statuses()[0] == "MAINT")
+        until(lambda: "*" not in haproxy.server_rows()[0]["check_status"])  # A check that was under way has ended.
+        gate.RequestHandlerClass = Watched
+    until(lambda: statuses)
+    assert statuses[0].startswith("UP")
 
 
 @pytest.mark.parametrize(

@@ -174,14 +174,16 @@ def _await_balancers(replica: Replica, expected: int, needs_all: bool = False) -
         job_runner.report("joining", detail, replica=replica.name)
         return admitted
 
+    opened = time.monotonic()
     joined = process.wait_for(lambda: admitters() >= expected, 2 * replica.timers.gate_expiry)
     if not joined and (not (admitted := admitters()) or needs_all):
         who = f"only {admitted} of {count(expected, 'balancer')}" if admitted else "no balancer"
         ports = f"{paths.engine_port(replica.slot)} and {paths.gate_port(replica.slot)}"
         raise HostError(f"it passed its probes, but {who} can reach it; open the ports {ports} to them")
-    # Our balancers send traffic after one good check (`rise 1`), and this lets them act on it. With none of ours,
-    # nothing is counted, so wait the longest time.
-    time.sleep(replica.timers.check_interval if expected else replica.timers.gate_expiry)
+    # A balancer that is counted sends traffic already: its health checks begin only once the gate's `ready` has let the
+    # replica in. Any other gets the time for one check. With none of ours, nothing is counted, so wait the longest.
+    least = replica.timers.check_interval if expected else replica.timers.gate_expiry
+    time.sleep(max(opened + least - time.monotonic(), 0))
 
 
 def _stop(name: str, failure: str = "") -> int:

@@ -44,3 +44,13 @@ def test_a_replica_that_replaces_another_needs_every_balancer(monkeypatch, check
         replica.timers = Hasty(check_interval=0)
         with pytest.raises(HostError, match=failure) if failure else contextlib.nullcontext():
             swap._await_balancers(replica, 2, needs_all)
+
+
+@pytest.mark.parametrize(("expected", "admitted_after", "lasts"), [(1, 0.0, 0.5), (1, 0.75, 0.75), (0, 0.0, 12)])
+def test_the_time_for_uncounted_balancers_runs_from_the_gates_opening(monkeypatch, expected, admitted_after, lasts):
+    slept = []
+    clock = SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append)
+    monkeypatch.setattr(swap, "time", clock)
+    monkeypatch.setattr(swap.process, "wait_for", lambda *_: clock.sleep(admitted_after) or True)
+    swap._await_balancers(SimpleNamespace(timers=Timers()), expected)
+    assert sum(slept) == lasts
