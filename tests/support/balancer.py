@@ -105,6 +105,7 @@ class Balancer:
     def reload(self):
         worker = self.worker
         (self.folder / "server-state").write_text(states_to_load(self._ask("show servers state")))
+        until(lambda: self._ask("show proc", "haproxy.cfg.master"))  # A master that is still starting drops signals.
         self.processes["haproxy.cfg"].send_signal(signal.SIGUSR2)
         until(lambda: self.worker not in (worker, None))
 
@@ -197,7 +198,8 @@ class Balancer:
         command = [self.program, "-n", "2000", "-f", self.folder / name]  # Room for every descriptor is slow to make.
         checked = subprocess.run([*command, "-c"], capture_output=True, text=True)
         assert (checked.returncode, "WARNING" in checked.stderr) == (0, False), checked.stderr
-        self.processes[name] = process = subprocess.Popen([*command, "-W", "-db"], start_new_session=True)
+        command += ["-W", "-db", "-S", self.folder / f"{name}.master"]
+        self.processes[name] = process = subprocess.Popen(command, start_new_session=True)
         self._stack.callback(process.wait)
         self._stack.callback(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
         until((self.folder / ("reader.sock" if name == "reader.cfg" else "admin.sock")).exists)
@@ -208,11 +210,12 @@ class Balancer:
     def _statistics(self):
         return list(csv.DictReader(self._ask("show stat").removeprefix("# ").splitlines()))
 
-    def _ask(self, command):
+    def _ask(self, command, at="admin.sock"):
         try:
             with socket.socket(socket.AF_UNIX) as admin:
-                admin.connect(str(self.folder / "admin.sock"))
+                admin.connect(str(self.folder / at))
                 admin.sendall(f"{command}\n".encode())
+                admin.shutdown(socket.SHUT_WR)
                 with admin.makefile() as reply:
                     return reply.read()
         except OSError:

@@ -29,7 +29,7 @@ ROUTES = (
 )
 OWN_PORT_ROUTES = ("/version",)  # These name no model, so the endpoint could not choose a service.
 LARGEST_BODY = 32 << 20  # on the endpoint, in bytes
-MODULES = ("access", "entrance", "forms", "models", "replies", "router")  # in templates/haproxy/lua/
+MODULES = ("access", "entrance", "forms", "models", "replicas", "replies", "router")  # in templates/haproxy/lua/
 
 # HAProxy's json_query gives up at 20 brackets and on escapes, so this matches the raw text. It steps over strings and
 # over whole arrays and objects, so it finds only the `model` of the outermost object.

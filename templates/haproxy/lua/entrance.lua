@@ -3,6 +3,7 @@
 
 local access = require("access")
 local models = require("models")
+local replicas = require("replicas")
 local replies = require("replies")
 local rules = require("rules")
 
@@ -82,9 +83,17 @@ core.register_action("await_reader", {"http-req"}, function(txn)
   while open("sent") - open("returned") >= MOST_BODIES_IN_READER do core.msleep(READER_POLL_MS) end
 end)
 
--- Only /health asks this. The file is in memory, so opening it never blocks.
-core.register_fetches("held", function()
+-- The file is in memory, so opening it never blocks.
+local function is_held()
   local file = io.open(rules.held_file)
   if file then file:close() end
   return file ~= nil
+end
+
+-- The answer to /health: whether a replica serves on this port, and the balancer is not held.
+core.register_fetches("healthy", function(txn, port)
+  for _, service in ipairs(rules.ports[tonumber(port)].services) do
+    if replicas.more_than(txn, service, 0) then return not is_held() end
+  end
+  return false
 end)

@@ -1,6 +1,7 @@
 -- Written by gaudi-fleet. Chooses the service for a request that an entrance has admitted, or refuses it.
 
 local access = require("access")
+local replicas = require("replicas")
 local replies = require("replies")
 local rules = require("rules")
 
@@ -47,10 +48,11 @@ core.register_action("route", {"http-req"}, function(txn)
   local services, refusal = candidates(txn)
   if not services then return replies.refuse(txn, refusal) end
   for _, name in ipairs(services) do
-    local replicas, room = txn.f:nbsrv(name), rules.services[name].room
-    if replicas > 0 then
+    if replicas.more_than(txn, name, 0) then
       txn:set_var("txn.service", name)
-      if room and txn.f:be_conn(name) >= replicas * room then return replies.refuse(txn, "queue_full") end
+      local room = rules.services[name].room
+      local filled = room and txn.f:be_conn(name) // room
+      if room and not replicas.more_than(txn, name, filled) then return replies.refuse(txn, "queue_full") end
       return txn:set_var("txn.admitted", true)
     end
   end

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import json
 import socket
 import uuid
 
@@ -166,3 +167,23 @@ def test_an_ejected_replica_returns_when_it_is_the_last(service):
     service.tick(0)
     until(lambda: service.statuses() == ["UP", "MAINT"])
     assert service.ask() == "gemma-1"
+
+
+@pytest.mark.parametrize("at", ["router", "port"])
+def test_a_request_that_a_worker_has_begun_to_read_before_a_reload_is_served(deploy, at):
+    balancer, body = deploy({"services": services()}), json.dumps(chat())
+    port = balancer.port("gemma")
+    family, address, start, rest = {
+        "router": (socket.AF_UNIX, f"{balancer.folder}/{port}.sock", f"POST {CHAT}", f"content-length: {len(body)}"),
+        "port": (socket.AF_INET, ("127.0.0.1", port), "GET /health", "accept: */*"),
+    }[at]
+    with socket.socket(family) as client:
+        client.settimeout(30)
+        client.connect(address)
+        client.sendall(f"{start} HTTP/1.1\r\nhost: lb\r\n".encode())
+        until(balancer.open_requests)
+        balancer.reload()
+        client.sendall(f"{rest}\r\n\r\n{body if at == 'router' else ''}".encode())
+        with http.client.HTTPResponse(client) as response:
+            response.begin()
+            assert response.status == 200
