@@ -93,7 +93,7 @@ end
 -- The answer to /health: whether a replica serves on this port, and the balancer is not held.
 core.register_fetches("healthy", function(txn, port)
   for _, service in ipairs(rules.ports[tonumber(port)].services) do
-    if replicas.more_than(txn, service, 0) then return not is_held() end
+    if replicas.count(txn, service) > 0 then return not is_held() end
   end
   return false
 end)

@@ -2,9 +2,14 @@
 
 local replicas = {}
 
--- `nbsrv` is quick, but gives 0 in a worker that a reload is stopping. So only the backend's own count may say no.
-function replicas.more_than(txn, service, count)
-  return txn.f:nbsrv(service) > count or core.backends[service]:get_stats().act > count
+function replicas.count(txn, service)
+  local count = txn.f:nbsrv(service)
+  if count > 0 or txn.sf:stopping() == "0" then return count end
+  -- A worker that a reload is stopping has an `nbsrv` of 0. `get_stats` would know better, but fails on HAProxy 2.8.0.
+  for server in pairs(core.backends[service].servers) do
+    if txn.sf:srv_is_up(service .. "/" .. server) == "1" then count = count + 1 end
+  end
+  return count
 end
 
 return replicas

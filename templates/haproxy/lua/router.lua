@@ -48,11 +48,10 @@ core.register_action("route", {"http-req"}, function(txn)
   local services, refusal = candidates(txn)
   if not services then return replies.refuse(txn, refusal) end
   for _, name in ipairs(services) do
-    if replicas.more_than(txn, name, 0) then
+    local serving, room = replicas.count(txn, name), rules.services[name].room
+    if serving > 0 then
       txn:set_var("txn.service", name)
-      local room = rules.services[name].room
-      local filled = room and txn.f:be_conn(name) // room
-      if room and not replicas.more_than(txn, name, filled) then return replies.refuse(txn, "queue_full") end
+      if room and txn.f:be_conn(name) >= serving * room then return replies.refuse(txn, "queue_full") end
       return txn:set_var("txn.admitted", true)
     end
   end
