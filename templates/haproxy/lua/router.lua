@@ -1,6 +1,7 @@
 -- Written by gaudi-fleet. Chooses the service for a request that an entrance has admitted, or refuses it.
 
 local access = require("access")
+local replicas = require("replicas")
 local replies = require("replies")
 local rules = require("rules")
 
@@ -28,8 +29,10 @@ end
 -- Return the services that may answer, in order of preference, or else nil and the name of a refusal.
 local function candidates(txn)
   local port, model = rules.ports[txn:get_var("txn.port")], unescaped(txn:get_var("txn.model") or "")
+  if not port then return nil, "no_replica" end -- A deploy removed the port while the reader had the request.
+  if not port.is_endpoint then txn:set_var("txn.service", port.services[1]) end
+  if txn:get_var("txn.unread") then return nil, "no_reader" end
   if not port.is_endpoint then
-    txn:set_var("txn.service", port.services[1])
     if model ~= "" and not port.models[model] then return nil, "unknown_model" end
     return port.services
   end
@@ -41,22 +44,15 @@ local function candidates(txn)
   return nil, port.models[model] and digest == "" and "no_key" or "unknown_model"
 end
 
--- `nbsrv` is quick, but counts too few: no canary that has a share, since that is a backup, and no replica at all in a
--- worker that a reload is stopping. So only this count may lead to a refusal.
-local function serving(name)
-  local counts = core.backends[name]:get_stats()
-  return counts.act + counts.bck
-end
-
 core.register_action("route", {"http-req"}, function(txn)
   local services, refusal = candidates(txn)
   if not services then return replies.refuse(txn, refusal) end
   for _, name in ipairs(services) do
-    local at_least, room = txn.f:nbsrv(name), rules.services[name].room
-    if at_least > 0 or serving(name) > 0 then
+    if replicas.more_than(txn, name, 0) then
       txn:set_var("txn.service", name)
-      local open = room and txn.f:be_conn(name)
-      if room and open >= at_least * room and open >= serving(name) * room then return replies.refuse(txn, "queue_full") end
+      local room = rules.services[name].room
+      local filled = room and txn.f:be_conn(name) // room
+      if room and not replicas.more_than(txn, name, filled) then return replies.refuse(txn, "queue_full") end
       return txn:set_var("txn.admitted", true)
     end
   end

@@ -90,6 +90,24 @@ def test_an_open_gate_is_not_enough_and_a_check_sends_the_engine_no_request(serv
         assert (service.balancer.send("/health", service="gemma").status, engine.paths) == (health, [])
 
 
+@pytest.mark.full
+def test_a_replica_has_traffic_before_its_gate_answers_the_first_health_check(service):
+    """A swap ends as soon as the gate has answered such a check."""
+    gate, statuses = service.balancer.gates["gemma-1"], []
+
+    class Watched(gate.Handler):
+        def setup(self):
+            if gate.open and self.request.recv(3, socket.MSG_PEEK) == b"GET":
+                statuses.append(service.statuses()[0])
+
+    with service.balancer.without("gemma-1"):
+        until(lambda: service.statuses()[0] == "MAINT")
+        until(lambda: "*" not in haproxy.server_rows()[0]["check_status"])  # A check that was under way has ended.
+        gate.RequestHandlerClass = Watched
+    until(lambda: statuses)
+    assert statuses[0].startswith("UP")
+
+
 @pytest.mark.parametrize(
     ("service", "failure"),
     [
@@ -152,17 +170,22 @@ def test_an_ejected_replica_returns_when_it_is_the_last(service):
     assert service.ask() == "gemma-1"
 
 
-def test_a_request_that_the_router_has_begun_to_read_before_a_reload_is_served(deploy):
-    balancer = deploy({"services": services()})
-    body = json.dumps(chat())
-    with socket.socket(socket.AF_UNIX) as hop:
-        hop.settimeout(30)
-        hop.connect(str(balancer.folder / f"{balancer.port('gemma')}.sock"))
-        hop.sendall(f"POST {CHAT} HTTP/1.1\r\nhost: lb\r\n".encode())
+@pytest.mark.parametrize("at", ["router", "port"])
+def test_a_request_that_a_worker_has_begun_to_read_before_a_reload_is_served(deploy, at):
+    balancer, body = deploy({"services": services()}), json.dumps(chat())
+    port = balancer.port("gemma")
+    family, address, start, rest = {
+        "router": (socket.AF_UNIX, f"{balancer.folder}/{port}.sock", f"POST {CHAT}", f"content-length: {len(body)}"),
+        "port": (socket.AF_INET, ("127.0.0.1", port), "GET /health", "accept: */*"),
+    }[at]
+    with socket.socket(family) as client:
+        client.settimeout(30)
+        client.connect(address)
+        client.sendall(f"{start} HTTP/1.1\r\nhost: lb\r\n".encode())
         until(balancer.open_requests)
         balancer.reload()
-        hop.sendall(f"content-length: {len(body)}\r\n\r\n{body}".encode())
-        with http.client.HTTPResponse(hop) as response:
+        client.sendall(f"{rest}\r\n\r\n{body if at == 'router' else ''}".encode())
+        with http.client.HTTPResponse(client) as response:
             response.begin()
             assert response.status == 200
 
