@@ -105,8 +105,8 @@ class Balancer:
     def reload(self):
         worker = self.worker
         (self.folder / "server-state").write_text(states_to_load(self._ask("show servers state")))
-        until(lambda: self._ask("show proc", "haproxy.cfg.master"))  # A master that is still starting drops signals.
-        self.processes["haproxy.cfg"].send_signal(signal.SIGUSR2)
+        until(lambda: self._ask("show proc", "haproxy.cfg.master"))  # A master that is still starting ignores orders.
+        self._ask("reload", "haproxy.cfg.master")
         until(lambda: self.worker not in (worker, None))
 
     @property
