@@ -110,8 +110,8 @@ class Balancer:
         worker = self.worker
         states = states_to_load(self._ask("show servers state"), (self.folder / "haproxy.cfg").read_text())
         (self.folder / "server-state").write_text(states)
-        until(lambda: self._ask("show proc", "haproxy.cfg.master"))  # A master that is still starting drops signals.
-        self.processes["haproxy.cfg"].send_signal(signal.SIGUSR2)
+        until(lambda: self._ask("show proc", "haproxy.cfg.master"))  # A master that is still starting ignores orders.
+        self._ask("reload", "haproxy.cfg.master")
         until(lambda: self.worker not in (worker, None))
 
     @property
