@@ -27,7 +27,7 @@ NEW = Replica("llm-1", "llm", 0, Assignment("r1", "image", "main", (0,), SUITE),
 
 @pytest.fixture(autouse=True)
 def state(tmp_path, monkeypatch):
-    for name in ("STATE", "RUN", "LOCK"):
+    for name in ("STATE", "REFERENCES", "RUN", "LOCK"):
         monkeypatch.setattr(paths, name, tmp_path / name)
 
 
