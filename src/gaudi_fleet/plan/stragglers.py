@@ -41,5 +41,6 @@ def among(observed: Observed, replicas: Iterable[ObservedReplica]) -> Iterator[P
 
 
 def _by_stretch(observed: Observed, existing: ObservedReplica) -> dict[int, Latency]:
-    stretches = observed.surveys[existing.host].stretches.get(existing.replica.name, ())
+    survey = observed.surveys.get(existing.host)  # A host that an edit has taken out serves on, and is not asked.
+    stretches = survey.stretches.get(existing.replica.name, ()) if survey else ()
     return {each.number: each.each_token for each in stretches}
