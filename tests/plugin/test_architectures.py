@@ -37,6 +37,7 @@ def assert_exact_alone_and_together(server, judge):
     assert server.metric("prefix_cache_hits_total") > 0
 
 
+@pytest.mark.unproven
 @pytest.mark.parametrize(
     "model", [each for each in ARCHITECTURES if each not in (QWEN_NEXT, QWEN_EMBEDDER, LLAMA_4, GEMMA_E)]
 )
