@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import tiny_models
 from fix_trees import PACK, opt_in
-from reference import transformers
+from reference import torch, transformers
 from tiny_models import COMMON, ID
 
 QWEN_NEXT, QWEN_3_5, QWEN_EMBEDDER = "Qwen3-Next", "Qwen3.5", "Qwen3-VL"
@@ -107,15 +107,26 @@ def _qwen_embedder():
     return transformers.Qwen3VLForConditionalGeneration(config)
 
 
+def _gemma_e():
+    model = tiny_models.gemma_e()
+    for layer in model.model.language_model.layers:
+        # vLLM demands this weight even of a layer that computes no keys, for which transformers has none.
+        if not hasattr(layer.self_attn, "k_norm"):
+            layer.self_attn.k_norm = torch.nn.RMSNorm(layer.self_attn.head_dim)
+    return model
+
+
 def _glm():
     experts = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
     text = ATTENTION | experts | _rope(partial_rotary_factor=0.5, mrope_section=[2, 3, 3])
+    text["use_qk_norm"] = False  # vLLM reads it from the real config.json, and transformers does not know it.
     config = transformers.Glm4vMoeConfig(text_config=text, vision_config=QWEN_VISION)
     return _with_random(transformers.Glm4vMoeForConditionalGeneration(config), bias=0.1)
 
 
 def _gpt_oss():
-    config = transformers.GptOssConfig(**ATTENTION, num_local_experts=8, num_experts_per_tok=2)
+    """It is wider than a chunk is long, since vLLM cuts each row of the plugin's batch to `hidden_size` tokens."""
+    config = transformers.GptOssConfig(**ATTENTION | {"hidden_size": 1024}, num_local_experts=8, num_experts_per_tok=2)
     return _with_random(transformers.GptOssForCausalLM(config), sinks=3, bias=0.1)
 
 
@@ -174,7 +185,7 @@ ARCHITECTURES = {
         QWEN_TOKENS,
     ),
     GEMMA_E: Architecture(
-        tiny_models.gemma_e,
+        _gemma_e,
         (TEXT_ONLY, "--kv-sharing-fast-prefill"),
         {"VLLM_PROMPT_BS_BUCKET_MAX": "4"},
         tiny_models.PROCESSOR,
@@ -185,6 +196,8 @@ ARCHITECTURES = {
         _llama_4,
         (
             *(TEXT_ONLY, "--enable-auto-tool-choice", "--tool-call-parser=llama4_lenient"),
+            # vLLM ignores the model's own setting, and by default scales no query unless the context is over 32,768.
+            '--override-generation-config={"attn_temperature_tuning": true}',
             f"--tool-parser-plugin={LLAMA_TOOLS}/llama4_tools_lenient.py",
             f"--chat-template={LLAMA_TOOLS}/llama4-tools.jinja",
         ),
