@@ -86,8 +86,7 @@ def typed(value: Any, schema: Any) -> Any:
     if not isinstance(schema, dict):
         return value
     types = set(extract_types_from_schema(schema)) if schema.keys() & {"type", "enum", "anyOf", "oneOf"} else set()
-    # vLLM also answers "string" for a schema that it cannot see into, so only a plain declaration is trusted.
-    if schema.get("type") == "string" and not isinstance(value, str | None):
+    if "string" in types and _allows_only_string_or_null(schema) and not isinstance(value, str | None):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, str) and types and "string" not in types:
         value = coerce_to_schema_type(value, list(types))
@@ -96,3 +95,15 @@ def typed(value: Any, schema: Any) -> Any:
     if isinstance(value, list):
         return [typed(each, schema.get("items")) for each in value]
     return value
+
+
+def _allows_only_string_or_null(schema: Any) -> bool:
+    """vLLM's list of types cannot tell: it also has "string" for a schema that it cannot see into, such as a `$ref`."""
+    if not isinstance(schema, dict):
+        return False
+    if declared := schema.get("type"):
+        return all(name in ("string", "null") for name in (declared if isinstance(declared, list) else [declared]))
+    if isinstance(values := schema.get("enum"), list) and values:
+        return all(isinstance(each, str | None) for each in values)
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    return isinstance(choices, list) and bool(choices) and all(map(_allows_only_string_or_null, choices))

@@ -20,9 +20,9 @@ TOOLS = [
 READ = ("read", {"path": "a"})
 
 
-def read_every_way(text):
-    whole = Reply.whole(llama(), text, tools=TOOLS)
-    assert [Reply.streamed(llama(), text, size, tools=TOOLS) for size in (1, 2, 7, 1000)] == [whole] * 4
+def read_every_way(text, tools=TOOLS):
+    whole = Reply.whole(llama(), text, tools=tools)
+    assert [Reply.streamed(llama(), text, size, tools=tools) for size in (1, 2, 7, 1000)] == [whole] * 4
     return whole
 
 
@@ -53,6 +53,34 @@ def read_every_way(text):
 )
 def test_each_form_of_call_is_read_and_typed(text, content, calls):
     assert read_every_way(text) == Reply("", content, calls)
+
+
+STRING, NULL = {"type": "string"}, {"type": "null"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "expected"),
+    [
+        ({"type": ["string", "null"]}, "7", "7"),
+        ({"type": ["string", "null"]}, "None", None),
+        ({"anyOf": [STRING, NULL]}, "1.5", "1.5"),
+        ({"anyOf": [STRING, NULL]}, "None", None),
+        ({"oneOf": [{"anyOf": [STRING]}, NULL]}, "7", "7"),
+        ({"enum": ["7", None]}, "7", "7"),
+        ({"type": "array", "items": {"type": ["string", "null"]}}, "[7, None]", ["7", None]),
+        ({"type": ["string", "integer"]}, "7", 7),
+        ({"anyOf": [STRING, {"type": "integer"}]}, "7", 7),
+        ({"enum": ["all", 7]}, "7", 7),
+        ({"anyOf": [STRING, {}]}, "7", 7),
+        ({"anyOf": [{"$ref": "#/$defs/Range"}, NULL]}, "{'from': 7}", {"from": 7}),
+        ({"anyOf": []}, "7", 7),
+        (NULL, "7", 7),
+    ],
+)
+def test_a_value_becomes_a_string_only_where_the_schema_allows_nothing_else_but_null(schema, written, expected):
+    parameters = {"type": "object", "properties": {"path": schema}}
+    tools = [{"type": "function", "function": {"name": "read", "parameters": parameters}}]
+    assert read_every_way(f"[read(path={written})]", tools).calls == [("read", {"path": expected})]
 
 
 @pytest.mark.parametrize(
