@@ -12,6 +12,8 @@ PARSER = f"{HARMONY}:HarmonyParser"
 
 FIX = Fix(
     order=194,
+    # The parser does not use it. The cookbook's recipe for gpt-oss cannot name it, and no other requires this fix.
+    needs=("gptoss-moe-3d-input",),
     relies_on=(
         Has(PARSER, "_parser _num_processed_messages _current_message_tokens"),
         Has(f"{HARMONY}:ChunkResult", "segments reasoning_token_count"),

@@ -32,6 +32,7 @@ IN_VLLM_ALONE = {
     "glm45v-box-tokens",
     "gptoss-harmony-parse-recovery",
     "glm4-moe-3d-input",
+    "gptoss-moe-3d-input",
     "vllm-long-prefill-share",
     "llama4-tools-lenient",
 }

@@ -125,8 +125,7 @@ def _glm():
 
 
 def _gpt_oss():
-    """It is wider than a chunk is long, since vLLM cuts each row of the plugin's batch to `hidden_size` tokens."""
-    config = transformers.GptOssConfig(**ATTENTION | {"hidden_size": 1024}, num_local_experts=8, num_experts_per_tok=2)
+    config = transformers.GptOssConfig(**ATTENTION, num_local_experts=8, num_experts_per_tok=2)
     return _with_random(transformers.GptOssForCausalLM(config), sinks=3, bias=0.1)
 
 

@@ -116,6 +116,15 @@ def test_the_cookbooks_name_for_the_window_fix_selects_ours():
     assert launch.fixes == ("exact-sliding-window", "swa-decode-window")
 
 
+def test_the_fixes_that_gpt_oss_requires_bring_in_that_of_its_experts_which_other_models_do_not_get():
+    experts, shared = "gptoss-moe-3d-input", ["sink-once", "swa-decode-window"]
+    for image in ("v0.26.0", "v0.30.0"):
+        gpt_oss = tiny(required_fixes=[*shared, "gptoss-harmony-parse-recovery"])
+        assert experts in service(gpt_oss, image=image).launch.fixes
+        assert experts not in service(tiny(required_fixes=shared), image=image).launch.fixes
+    assert experts not in (*service(GEMMA).launch.fixes, *service(LAGUNA).launch.fixes)
+
+
 def test_the_files_of_a_narrowed_pack_are_enough_for_its_driver_and_hold_nothing_else():
     launch = service(tiny(), "fixes: {only: [prompt-logprobs]}").launch
     assert not [name for name in launch.files if name.endswith((".md", ".pyc", "reproduce.py")) or "selftest" in name]

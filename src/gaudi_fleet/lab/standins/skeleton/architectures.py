@@ -51,6 +51,7 @@ def _media() -> dict[str, Outline]:
 def _experts(is_old: bool) -> dict[str, Outline]:
     return {
         "vllm.model_executor.models.glm4_moe": {"Glm4MoE": {"forward(self, hidden_states)": ""}},
+        "vllm.model_executor.models.gpt_oss": {"MLPBlock": {"forward(self, x)": ""}},
         "vllm_gaudi.extension.ops": {
             "VllmMixtureOfExpertsOpFP8PerChannel": {"forward(self, x)": "mixture_of_experts w13_input_scale"}
         },
