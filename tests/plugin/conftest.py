@@ -1,12 +1,11 @@
 """Trees of the real engine, tiny models, and one server at a time."""
 
 import functools
-import os
 from pathlib import Path
 
 import pytest
 import tiny_models
-from architectures import ARCHITECTURES, GPT_OSS
+from architectures import ARCHITECTURES
 from reference import Reference
 from server import Server, Setup, write_tree
 
@@ -53,8 +52,6 @@ def serve(tree, model_folder, tmp_path_factory):
     running = []
 
     def get(setup: Setup, folder=None):
-        if setup.model == GPT_OSS and not os.environ.get("TIKTOKEN_ENCODINGS_BASE"):
-            pytest.skip("vLLM needs Harmony's vocabulary: set TIKTOKEN_ENCODINGS_BASE, as docs/fixes.md says")
         folder = folder or model_folder(setup.model)
         if not (running and (running[0].setup, running[0].folder) == (setup, folder) and running[0].is_alive()):
             stop()
