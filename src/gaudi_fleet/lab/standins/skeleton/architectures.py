@@ -28,7 +28,8 @@ def _hybrids() -> dict[str, Outline]:
                 "prepare_mamba_state_idxs(self)": "_compact_gdn_group_offset _num_gdn_groups",
                 "_form_prefill_batch(self, contents)": "use_prefix_caching",
                 EXECUTE: "",
-            }
+            },
+            "apply_model_specific_patches(model_runner)": "apply_hpu_qwen3_residual_fix",
         },
     }
 
