@@ -1,7 +1,4 @@
-"""With the whole pack, the real plugin gives transformers' answers on the cookbook's other kinds of model.
-
-Only TestQwenNext has been run so far, so the others run only when `-m unproven` asks for them.
-"""
+"""With the whole pack, the real plugin gives transformers' answers on the cookbook's other kinds of model."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +9,7 @@ from architectures import ARCHITECTURES, GEMMA_E, GPT_OSS, HYBRID_BLOCK, LLAMA_4
 from client import random_image, random_prompt
 from reference import TOLERANCE, torch, transformers
 from server import Setup
-from symptoms import TOOLS, after_a_cache_hit, in_a_prompt_of, under_load
+from symptoms import TOOLS, after_a_cache_hit, in_a_prompt_of, in_padded_batches_of
 
 # Answers to these cross a block's edge, a window's and a chunk's.
 LENGTHS = [1, 120, 250, 505, 1100]
@@ -37,7 +34,6 @@ def assert_exact_alone_and_together(server, judge):
     assert server.metric("prefix_cache_hits_total") > 0
 
 
-@pytest.mark.unproven
 @pytest.mark.parametrize(
     "model", [each for each in ARCHITECTURES if each not in (QWEN_NEXT, QWEN_EMBEDDER, LLAMA_4, GEMMA_E)]
 )
@@ -67,13 +63,15 @@ class TestQwenNext:
         assert server.metric("num_preemptions_total") > before
         assert_exact(reference(QWEN_NEXT), answers)
 
+    def test_padding_damages_no_block(self, serve, reference):
+        assert in_padded_batches_of(HYBRID_BLOCK - 40)(serve(Setup(QWEN_NEXT)), reference(QWEN_NEXT)) is None
+
     def test_a_mixed_load_has_no_wrong_answer(self, serve, reference):
         tally = mixed_load.run(serve(Setup(QWEN_NEXT)), reference(QWEN_NEXT), 36, output=12)
         print(tally)
         assert (tally.faults, tally.survived) == ([], True)
 
 
-@pytest.mark.unproven
 class TestGemmaWithFastPrefill:
     def test_answers_equal_the_reference(self, serve, reference):
         assert_exact_alone_and_together(serve(Setup(GEMMA_E)), reference(GEMMA_E))
@@ -83,7 +81,6 @@ class TestGemmaWithFastPrefill:
             serve(Setup(GEMMA_E)).complete(random_prompt(5), prompt_logprobs=0)
 
 
-@pytest.mark.unproven
 class TestLlama:
     def test_answers_equal_the_reference(self, serve, reference):
         assert_exact_alone_and_together(serve(Setup(LLAMA_4)), reference(LLAMA_4))
@@ -104,7 +101,6 @@ class TestLlama:
             assert calls == [{"name": "weather", "arguments": '{"unit": "c"}'}]
 
 
-@pytest.mark.unproven
 def test_embeddings_of_texts_and_images_equal_the_reference(serve, reference, model_folder):
     """The last message has more patches than the encoder's budget."""
     server, model = serve(Setup(QWEN_EMBEDDER)), reference(QWEN_EMBEDDER).model.model
@@ -123,11 +119,10 @@ def test_embeddings_of_texts_and_images_equal_the_reference(serve, reference, mo
         assert error < TOLERANCE
 
 
-@pytest.mark.unproven
 @pytest.mark.parametrize(
     ("fix", "model", "symptom"),
     [
-        ("hybrid-decode-pad", QWEN_NEXT, under_load("plain", rounds=4)),
+        ("hybrid-decode-pad", QWEN_NEXT, in_padded_batches_of(HYBRID_BLOCK - 40)),
         ("gdn-prefix-cache", QWEN_NEXT, after_a_cache_hit),
         ("moe-router-weight-on-input", LLAMA_4, in_a_prompt_of(100)),
         ("sink-once", GPT_OSS, in_a_prompt_of(300)),

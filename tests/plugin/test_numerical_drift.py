@@ -1,6 +1,6 @@
 """The drift probe on the real plugin: it passes the whole pack, and refuses the defects that only change numbers.
 
-Run these with `make test-plugin PLUGIN=FOLDER PYTEST_ARGS='-m drift'`.
+Run these alone with `make test-plugin PLUGIN=FOLDER PYTEST_ARGS='-m drift'`.
 """
 
 from dataclasses import replace
