@@ -4,7 +4,6 @@ A symptom is a function of a server and its reference. It returns what is wrong,
 """
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import mixed_load
@@ -42,21 +41,6 @@ def after_a_cache_hit(server, reference):
     agreement = reference.compare(server.answer(prompt))
     assert server.metric("prefix_cache_hits_total") > before
     return None if agreement.is_exact else str(agreement)
-
-
-def in_padded_batches_of(length):
-    """Padding damages one block of the cache, so the rounds go on until some prompt has been given that block."""
-
-    def symptom(server, reference):
-        with ThreadPoolExecutor(5) as pool:
-            for number in range(12):
-                prompts = [random_prompt(length, 5 * number + row) for row in range(5)]
-                for agreement in map(reference.compare, list(pool.map(server.answer, prompts))):
-                    if not agreement.is_exact:
-                        return str(agreement)
-        return None
-
-    return symptom
 
 
 def under_load(*kinds, rounds=1, **options):

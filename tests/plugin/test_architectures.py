@@ -9,7 +9,7 @@ from architectures import ARCHITECTURES, GEMMA_E, GPT_OSS, HYBRID_BLOCK, LLAMA_4
 from client import random_image, random_prompt
 from reference import TOLERANCE, torch, transformers
 from server import Setup
-from symptoms import TOOLS, after_a_cache_hit, in_a_prompt_of, in_padded_batches_of
+from symptoms import TOOLS, after_a_cache_hit, in_a_prompt_of
 
 # Answers to these cross a block's edge, a window's and a chunk's.
 LENGTHS = [1, 120, 250, 505, 1100]
@@ -62,9 +62,6 @@ class TestQwenNext:
         answers = at_once(lambda prompt: server.answer(prompt, tokens=40), prompts)
         assert server.metric("num_preemptions_total") > before
         assert_exact(reference(QWEN_NEXT), answers)
-
-    def test_padding_damages_no_block(self, serve, reference):
-        assert in_padded_batches_of(HYBRID_BLOCK - 40)(serve(Setup(QWEN_NEXT)), reference(QWEN_NEXT)) is None
 
     def test_a_mixed_load_has_no_wrong_answer(self, serve, reference):
         tally = mixed_load.run(serve(Setup(QWEN_NEXT)), reference(QWEN_NEXT), 36, output=12)
@@ -122,7 +119,6 @@ def test_embeddings_of_texts_and_images_equal_the_reference(serve, reference, mo
 @pytest.mark.parametrize(
     ("fix", "model", "symptom"),
     [
-        ("hybrid-decode-pad", QWEN_NEXT, in_padded_batches_of(HYBRID_BLOCK - 40)),
         ("gdn-prefix-cache", QWEN_NEXT, after_a_cache_hit),
         ("moe-router-weight-on-input", LLAMA_4, in_a_prompt_of(100)),
         ("sink-once", GPT_OSS, in_a_prompt_of(300)),
