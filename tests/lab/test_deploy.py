@@ -101,7 +101,8 @@ def test_a_second_run_and_a_dry_run_change_nothing_and_settings_restart_nothing(
         assert "the recipe was verified on v0.26.0" in output
         assert "VLLM_GRAPH_RESERVED_MEM '0.3' -> '0.35'" in output
         assert "--max-num-seqs '16' -> '8'" in output
-        assert "no longer applied: async-discard-counter, rope-cpu-cache" in output
+        dropped = "async-discard-counter, minimax-m2-expert-mapping, rope-cpu-cache, xgrammar-generation-eos-stop"
+        assert f"no longer applied: {dropped}" in output
     assert [step["action"] for step in rig.json("plan")["services"]["gemma"]["steps"]] == ["swap", "swap"]
     for flag in ("--serial", "--no-wait"):
         assert f"{flag} would" in rig.deploy(flag, status=2)
