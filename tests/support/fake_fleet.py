@@ -48,6 +48,7 @@ from gaudi_fleet.agent.host import (
 )
 from gaudi_fleet.agent.jobs import driver, hold, release, swap, trial
 from gaudi_fleet.agent.model.absence import Hearing
+from gaudi_fleet.agent.model.doctor import Examination
 from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.job import JobState
@@ -59,7 +60,7 @@ from gaudi_fleet.agent.model.swap import SwapOutcome
 from gaudi_fleet.agent.model.traffic import Answers
 from gaudi_fleet.agent.model.usage import HostUsage
 from gaudi_fleet.agent.paths import BALANCER_CONFIG
-from gaudi_fleet.agent.queries import activity, file_drift, hearing, probe, reach, replicas, status, survey
+from gaudi_fleet.agent.queries import activity, doctor, file_drift, hearing, history, probe, reach, replicas, status, survey
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
@@ -136,6 +137,8 @@ class FakeLink:
             references.offer_of: lambda name: Reference("model", "", (), ()),
             references.verdict_of: lambda name: "the figures",
             probe.record: self._record,
+            doctor.examine: self._examine,
+            history.read: lambda name: history.EngineHistory("a start"),
             driver.download: lambda *_: self._change("download"),
             driver.install_and_reboot: self._reboot,
             driver.has_booted: lambda: True,
@@ -216,6 +219,14 @@ class FakeLink:
     def _record(self, slot, subject):
         self._change("record")
         return Reference(subject.model, "", (), ())
+
+    def _examine(self):
+        """With "the reader dies", the output becomes a broken pipe, as that of `2>&1 | tee` does at Ctrl-C."""
+        if is_a_fault("the reader dies"):
+            reader, writer = os.pipe()
+            for descriptor in (reader, 1, 2):  # gevent's os.close would close the reader only later.
+                os.dup2(writer, descriptor)
+        return Examination()
 
     def _reboot(self, packages, access, swaps):
         machine = replace(self._now.machine, intel=dict.fromkeys(packages, access.source.release))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -104,7 +105,7 @@ def _unhold(connect: Connect, display: Display, name: str, reason: str, inventor
         with connect() as hosts:
             run = Run(hosts, display, RunKind.UNHOLD, f"{name}, after {kind.value}")
             if _wait_for_lock(run, name, reason):
-                display.say(f"letting {name} back")
+                _say_or_fall_silent(display, f"letting {name} back")
                 hold.unhold(run, name)
     except FleetError as error:
         raise FleetError([*error.problems, Problem(name, "was not let back", next_step)]) from None
@@ -125,9 +126,18 @@ def _wait_for_lock(run: Run, name: str, reason: str) -> bool:
             return True
         if not announced:
             interrupts.discard()
-            run.display.say(f"waiting for the fleet's lock, to let {name} back; Ctrl-C leaves it held")
+            _say_or_fall_silent(run.display, f"waiting for the fleet's lock, to let {name} back; Ctrl-C leaves it held")
             announced = True
         interruptibly(lambda: time.sleep(LOCK_RETRY))
+
+
+def _say_or_fall_silent(display: Display, text: str) -> None:
+    """A hang-up takes the terminal away, and Ctrl-C ends a `tee` too. Neither must keep the replica held."""
+    try:
+        display.say(text)
+    except OSError:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def interruptibly(work: Callable[[], R]) -> R:
