@@ -19,6 +19,7 @@ from gaudi_fleet.qualify.model import FORMAT, Candidate, Check, Finding, Grade, 
 BEFORE_THE_LOAD, AFTER_THE_LOAD = ("cards", "doctor"), ("stability", "starts")  # These need a host.
 GENERATING = ("tool-calls", "logprob-lists", "sampler", "pauses", "soak", "seeds", "seeded-speed", "published-speed")
 NAMES = (*BEFORE_THE_LOAD, "probes", *GENERATING, *AFTER_THE_LOAD)
+PARAMETER_OF = {"pauses": "logit_bias", "seeds": "seed", "seeded-speed": "seed"}  # what each of these checks tests
 SLICE_SECONDS = 30  # A soak is run in slices, so that it shows its progress and an interruption loses little.
 GRADES = {True: Grade.PASS, False: Grade.FAIL, None: Grade.INFO}
 
@@ -61,6 +62,8 @@ class Checklist:
             yield name, "the model serves embeddings or scores"
         elif name == "tool-calls" and not subject.tools:
             yield name, "no tool parser is known"
+        elif PARAMETER_OF.get(name) in subject.unsupported:
+            yield name, f"with these flags, vLLM has no {PARAMETER_OF[name]}"
         elif name == "published-speed":
             yield name, partial(speed.beside_published, candidate, self._say)
         else:

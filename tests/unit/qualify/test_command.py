@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -134,6 +135,15 @@ def test_a_slow_engine_is_only_reported(engine):
     report = qualified(engine.url, "published-speed")
     assert (report.passed, report.checks[0].verdict) == (True, "info")
     assert report.checks[0].figures["streams_1"] < 35
+
+
+def test_checks_of_parameters_that_speculative_decoding_lacks_are_skipped(tmp_path):
+    with serving(tmp_path, GEMMA, "--speculative-config", '{"method": "mtp"}') as engine:
+        found = candidate_at(engine.url, None, None, None)
+        subject = replace(found.suite.subject, unsupported=("logit_bias", "seed"))
+        checklist = Checklist(replace(found, suite=replace(found.suite, subject=subject)), 0, print, lambda _: None)
+        checklist.run(("pauses", "seeds", "seeded-speed"))
+    assert [each.verdict for each in checklist.report.checks] == ["skipped"] * 3
 
 
 def test_an_embedder_gets_its_probes_and_nothing_that_generates(tmp_path):
