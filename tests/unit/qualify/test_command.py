@@ -146,6 +146,11 @@ def test_checks_of_parameters_that_speculative_decoding_lacks_are_skipped(tmp_pa
     assert [each.verdict for each in checklist.report.checks] == ["skipped"] * 3
 
 
+def test_a_folder_as_out_gets_a_report_of_the_usual_name(engine, tmp_path):
+    done = gaudi_fleet("qualify", "--url", engine.url, "--only", "starts", "--out", f"{tmp_path}/")
+    assert (done.returncode, [path.name[:8] for path in tmp_path.iterdir()]) == (0, ["qualify-"] * 2)
+
+
 def test_an_embedder_gets_its_probes_and_nothing_that_generates(tmp_path):
     recipe = {"meta": {"tasks": ["embedding"]}, "model": {"model_id": EMBEDDER.subject.model}}
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe | {"gaudi": {"cards": {"total": 1}}}))

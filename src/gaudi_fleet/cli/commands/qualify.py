@@ -56,7 +56,8 @@ def command(
         raise InputError(Problem("--only", f"{name!r} is not a check", suggest(name, NAMES)) for name in unknown)
     if not 0 < minutes < math.inf:
         raise InputError(Problem("--minutes", f"{minutes:g} is no length for a soak", "give a number above 0"))
-    out = out or time.strftime("qualify-%Y%m%d-%H%M%S")
+    if not out or out.endswith("/"):
+        out = (out or "") + time.strftime("qualify-%Y%m%d-%H%M%S")
     check_free(report.paths(out))
     with interrupts.deferred():
         if url and not inventory:
