@@ -10,7 +10,7 @@ from gaudi_fleet.agent.host import weights
 from gaudi_fleet.agent.jobs import swap
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.ledger import Revision
-from gaudi_fleet.errors import FleetError, Problem
+from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.plan import promotion, renames, targets
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.plan.proposal import propose
@@ -20,6 +20,7 @@ from gaudi_fleet.remote.hosts import locked_by
 from gaudi_fleet.report.plan import lines
 from gaudi_fleet.run import checkout, ledger, saved_plan
 from gaudi_fleet.run.state import Run, RunKind
+from gaudi_fleet.spec.locations import quoted
 from gaudi_fleet.spec.model import Service
 
 HOSTS_TO_ASK = 3  # how many hosts try to resolve a revision before the hub itself is taken to be at fault
@@ -44,6 +45,7 @@ def read_fleet(run: Run, wait: bool) -> None:
 
 def make_plan(run: Run) -> None:
     """Set `run.proposal` from the fleet as it was last read."""
+    _check_accepted_drifts(run)
     only = _only_target(run)
     if not only:
         run.update(replace(run.observed, renamed=renames.find(run.fleet, run.observed, run.consent)))
@@ -67,6 +69,15 @@ def make_plan(run: Run) -> None:
         plan, older = run.proposal.plan, checkout.notes(run.fleet.path, run.observed.ledger)
         run.proposal = replace(run.proposal, plan=replace(plan, notes=(*plan.notes, *older, *not_compared(run))))
     saved_plan.check(run)
+
+
+def _check_accepted_drifts(run: Run) -> None:
+    """The planner misses any other word that is misspelt. This one would be missed only once a replica has stopped."""
+    if unknown := sorted(run.consent.accept_drift.difference(run.fleet.services, [""])):
+        raise InputError(
+            Problem("--data accept-drift", f"{quoted(name)} is not a service", suggest(name, run.fleet.services))
+            for name in unknown
+        )
 
 
 def _only_target(run: Run) -> Target | None:

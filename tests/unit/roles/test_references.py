@@ -42,3 +42,8 @@ def test_a_reference_is_recorded_before_anything_stops_and_its_failure_stops_not
 def test_a_host_that_cannot_store_the_reference_does_not_start_the_release(project):
     project.deploy(fails=["g2 reference"], status=1)
     assert project.upgraded() == ["g1", "g3"]
+
+
+def test_accept_drift_for_no_service_is_refused_before_a_replica_stops_in_vain(project):
+    project.deploy("--data", "accept-drift=llm,lm", status=2)
+    assert ("accept-drift: lm is not a service; did you mean llm?" in project.output, project.events) == (True, [])
