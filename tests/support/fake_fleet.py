@@ -53,14 +53,25 @@ from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import Revision
-from gaudi_fleet.agent.model.reference import OFFERING, ExpectationHead, Reference, key_of
+from gaudi_fleet.agent.model.reference import OFFERING, Distance, ExpectationHead, Passage, Reference, key_of
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
 from gaudi_fleet.agent.model.traffic import Answers
 from gaudi_fleet.agent.model.usage import HostUsage
 from gaudi_fleet.agent.paths import BALANCER_CONFIG
-from gaudi_fleet.agent.queries import activity, doctor, file_drift, hearing, history, probe, reach, replicas, status, survey
+from gaudi_fleet.agent.queries import (
+    activity,
+    doctor,
+    file_drift,
+    hearing,
+    history,
+    probe,
+    reach,
+    replicas,
+    status,
+    survey,
+)
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
@@ -137,6 +148,7 @@ class FakeLink:
             references.offer_of: lambda name: Reference("model", "", (), ()),
             references.verdict_of: lambda name: "the figures",
             probe.record: self._record,
+            probe.run: self._probe,
             doctor.examine: self._examine,
             history.read: lambda name: history.EngineHistory("a start"),
             driver.download: lambda *_: self._change("download"),
@@ -218,7 +230,14 @@ class FakeLink:
 
     def _record(self, slot, subject):
         self._change("record")
-        return Reference(subject.model, "", (), ())
+        noisy = Passage("prose", (1,), (2,), (-1.0,), Distance(1, 1, 0.5, 0.5))
+        return Reference(subject.model, "", (), (noisy,) if is_a_fault(f"{self.name} is unsteady") else ())
+
+    def _probe(self, slot, suite, live, reference):
+        for choice in suite.choices:
+            if suite.running(choice.name):
+                self._change(f"probe-{choice.name}")
+        return ()
 
     def _examine(self):
         """With "the reader dies", the output becomes a broken pipe, as that of `2>&1 | tee` does at Ctrl-C."""

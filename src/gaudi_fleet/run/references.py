@@ -10,6 +10,7 @@ from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.probes import Suite
 from gaudi_fleet.agent.model.reference import OFFERING, Expectation, Reference
 from gaudi_fleet.agent.model.replica import Phase, Replica
+from gaudi_fleet.agent.probes.builtin import drift
 from gaudi_fleet.agent.queries import probe
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import ReplicaStep
@@ -98,6 +99,11 @@ def _record(run: Run, planned: ReferencePlan, existing: ObservedReplica) -> Refe
             found = link.within(replica.start_timeout).call(probe.record, replica.slot, subject)
     except FleetError as error:
         raise _no_reference(target.service.name, str(existing.key), error) from None
+    if not drift.is_steady(found):  # Refusing it would stop every rollout of a model that is merely noisy.
+        run.warn(
+            f"{existing.key} disagrees with itself ({drift.summary(found)}), so its reference will catch little; "
+            f"suspect decoding, and deploy the repair with `--data accept-drift={target.service.name}`"
+        )
     return _of(found, existing.host, replica)
 
 

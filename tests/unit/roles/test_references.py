@@ -47,3 +47,9 @@ def test_a_host_that_cannot_store_the_reference_does_not_start_the_release(proje
 def test_accept_drift_for_no_service_is_refused_before_a_replica_stops_in_vain(project):
     project.deploy("--data", "accept-drift=llm,lm", status=2)
     assert ("accept-drift: lm is not a service; did you mean llm?" in project.output, project.events) == (True, [])
+
+
+def test_a_serving_replica_that_disagrees_with_itself_gives_its_reference_with_a_warning(project):
+    forget(project)
+    project.deploy(fails=["g1 is unsteady"])
+    assert "warning: g1 llm-1 disagrees with itself" in project.output

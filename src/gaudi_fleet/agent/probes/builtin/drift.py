@@ -35,7 +35,7 @@ def check(client: ProbeClient) -> str:
         return _compare(engine, reference, own, tolerance, yardstick.advice)
 
     recorded = engine.record()
-    if agreed := yardstick.offer(recorded if _is_steady(recorded) else None):
+    if agreed := yardstick.offer(recorded if is_steady(recorded) else None):
         return _compare(engine, agreed, recorded.passages, tolerance, yardstick.advice)
     require_steady(recorded)
     if not reference:
@@ -63,12 +63,12 @@ def summary(reference: Reference) -> str:
 
 def require_steady(recorded: Reference) -> None:
     """Warn of an engine that disagrees even with itself."""
-    if not _is_steady(recorded):
+    if not is_steady(recorded):
         wanted, suspect = f"a margin under {LOUDEST_MARGIN}", "decoding, or a coarse KV cache"
         raise MinorFailure("its own tokens, fed back", wanted, summary(recorded), suspect)
 
 
-def _is_steady(recorded: Reference) -> bool:
+def is_steady(recorded: Reference) -> bool:
     return pooled(passage.noise for passage in recorded.passages).margin <= LOUDEST_MARGIN
 
 
