@@ -110,6 +110,14 @@ def excuse_for(old: Release, target: Target) -> str:
     return "the set of fixes has changed" if {*old.fixes}.symmetric_difference(new.fixes).difference(built_in) else ""
 
 
+def bears_prompt_logprobs(observed: Observed, existing: ObservedReplica) -> bool:
+    """Whether a replica can safely be asked for prompt_logprobs: it has the fix, or has survived them."""
+    release = observed.releases.get(existing.replica.current.release)
+    if release is None or "--kv-sharing-fast-prefill" in release.args:
+        return False
+    return "prompt-logprobs" in release.fixes or not {"drift", "logprobs"}.isdisjoint(existing.status.passed)
+
+
 def _choose(
     observed: Observed,
     target: Target,
@@ -184,15 +192,8 @@ def _stored(observed: Observed, target: Target, release: str) -> Stored | None:
 
 
 def _witness(observed: Observed, replicas: Sequence[ObservedReplica]) -> ObservedReplica | None:
-    """Return the first serving replica that prompt_logprobs will not kill: it has the fix, or has survived them."""
-
-    def is_safe(existing: ObservedReplica) -> bool:
-        release = observed.releases.get(existing.replica.current.release)
-        if release is None or "--kv-sharing-fast-prefill" in release.args:
-            return False
-        return "prompt-logprobs" in release.fixes or not {"drift", "logprobs"}.isdisjoint(existing.status.passed)
-
-    return next((existing for existing in replicas if existing.gate_open and is_safe(existing)), None)
+    """Return the first serving replica that a recording will not kill."""
+    return next((each for each in replicas if each.gate_open and bears_prompt_logprobs(observed, each)), None)
 
 
 def _note(reference: str, excuse: str) -> str:

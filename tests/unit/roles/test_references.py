@@ -1,6 +1,11 @@
 """How a deploy takes the drift probe's references to hosts, and what it does when it cannot."""
 
+import json
 import pickle
+from dataclasses import replace
+
+from support import STORED
+from support.spec_project import TINY
 
 HOSTS = ("g1", "g2", "g3", "lb")
 
@@ -53,3 +58,29 @@ def test_a_serving_replica_that_disagrees_with_itself_gives_its_reference_with_a
     forget(project)
     project.deploy(fails=["g1 is unsteady"])
     assert "warning: g1 llm-1 disagrees with itself" in project.output
+
+
+def probe_with_a_file(project, *flags, status=0):
+    """Return the hosts on which the drift probe ran."""
+    trusted = json.loads((STORED / "drift-1/reference.json").read_text()) | {"model": TINY}
+    (project.folder / "gpu.json").write_text(json.dumps(trusted))
+    project.cli("probe", "llm", "--reference", "gpu.json", *flags, status=status)
+    return project.hosts_with("probe-drift")
+
+
+def test_a_file_is_compared_with_replicas_that_were_deployed_before_there_was_a_drift_probe(project):
+    for host in HOSTS[:3]:
+        (status,) = project.surveys[host].replicas
+        current = status.replica.current
+        suite = replace(current.suite, choices=tuple(each for each in current.suite.choices if each.name != "drift"))
+        old = replace(status.replica, current=replace(current, suite=suite))
+        project.change_host(host, replicas=(replace(status, replica=old),))
+    assert probe_with_a_file(project, "--only", "drift") == probe_with_a_file(project, "--fatal") == ["g1", "g2", "g3"]
+
+
+def test_a_file_is_compared_with_a_serving_replica_that_lacks_the_fix_only_with_fatal(project):
+    project.want(fixes={"skip": ["prompt-logprobs"]})
+    project.deploy()
+    assert probe_with_a_file(project, "--only", "drift", status=1) == []
+    assert "hold it first, or add --fatal" in project.output
+    assert probe_with_a_file(project, "--fatal") == ["g1", "g2", "g3"]

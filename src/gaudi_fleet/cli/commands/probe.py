@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from gaudi_fleet.agent import probes
-from gaudi_fleet.agent.model.probes import Mode, Result, Suite, Verdict
+from gaudi_fleet.agent.model.probes import Choice, Mode, Result, Suite, Verdict
 from gaudi_fleet.agent.model.reference import Reference
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.probes.builtin.drift import TOKENIZER_REQUEST
@@ -20,6 +20,7 @@ from gaudi_fleet.cli.connect import connect, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.cli.server import api_key, read_reference
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
+from gaudi_fleet.plan.references import bears_prompt_logprobs
 from gaudi_fleet.spec.preview import preview
 from gaudi_fleet.spec.reference_file import RECORD_ONE
 
@@ -51,18 +52,18 @@ def command(
 ) -> None:
     """Run the gate's probes against the live replicas, or a URL. Any failure exits 1, even one that only warns."""
     names = [name.strip() for name in only.split(",")] if only else None
-    if reference and not fatal:
+    if reference and (names or not fatal):
         names = [*dict.fromkeys([*(names or ()), "drift"])]
     live = not (fatal or names)  # Assume that the server has users, even when it is given by URL.
     problems: list[Problem] = []
     if url and recipe and not inventory:
         engine = preview(recipe).engine
-        suite = _select_probes(engine.suite, names)
+        suite = _select_probes(engine.suite, names, bool(reference))
         pinned = engine.reference.path if engine.reference else None
         trusted = read_reference(reference or pinned, suite.subject.model)
         found = {url: _probe_url(url, suite, model, api_key_env, live, trusted)}
     elif inventory and not (url or recipe or model or api_key_env):
-        found, problems = _probe_fleet(inventory, service, names, live, reference)
+        found, problems = _probe_fleet(inventory, service, names, live, fatal, reference)
     else:
         raise click.UsageError("give either INVENTORY, or --url with --recipe")
 
@@ -88,19 +89,18 @@ def _probe_url(
 
 
 def _probe_fleet(
-    inventory: str, service: str | None, names: list[str] | None, live: bool, reference: Path | None
+    inventory: str, service: str | None, names: list[str] | None, live: bool, fatal: bool, reference: Path | None
 ) -> tuple[dict[str, tuple[Result, ...]], list[Problem]]:
     with connect(inventory) as hosts:
         if service and service not in hosts.fleet.services:
             raise InputError(Problem(service, "the fleet has no such service", suggest(service, hosts.fleet.services)))
-        replicas = {
-            " ".join(existing.key): existing
-            for existing in hosts.observe().replicas
-            if service in (None, existing.service)
-        }
+        observed = hosts.observe()
+        replicas = {" ".join(each.key): each for each in observed.replicas if service in (None, each.service)}
         if not replicas:
             raise FleetError(Problem(service or inventory, "has no replica to probe", "deploy first"))
-        suites = {name: _select_probes(existing.replica.current.suite, names) for name, existing in replicas.items()}
+        suites = {
+            name: _select_probes(each.replica.current.suite, names, bool(reference)) for name, each in replicas.items()
+        }
         models = sorted({suite.subject.model for suite in suites.values()})
         trusted = {model: read_reference(reference, model) for model in models}
 
@@ -108,6 +108,10 @@ def _probe_fleet(
             existing = replicas[name]
             if existing.status.phase not in RUNNING:
                 raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be probed"))
+            at_risk = existing.gate_open and not bears_prompt_logprobs(observed, existing)
+            if at_risk and "drift" in (names or ()) and not fatal:  # It could kill all of a service's replicas at once.
+                what = "is serving, and may not survive the drift probe, which needs the fix prompt-logprobs"
+                raise FleetError(Problem(name, what, "hold it first, or add --fatal"))
             with hosts.second_link(existing.host) as link:
                 call, suite = link.within(existing.replica.start_timeout).call, suites[name]
                 return call(run, existing.replica.slot, suite, live, trusted[suite.subject.model])
@@ -116,8 +120,15 @@ def _probe_fleet(
     return found, [problem for error in errors.values() for problem in error.problems]
 
 
-def _select_probes(suite: Suite, names: list[str] | None) -> Suite:
-    """Keep only the probes that --only names. Such a probe runs even if it is set to off."""
+def _select_probes(suite: Suite, names: list[str] | None, has_reference: bool) -> Suite:
+    """Keep only the probes that --only names. Such a probe runs even if it is set to off.
+
+    So does `drift` if there is a reference, even on a replica that was deployed before there was such a probe.
+    """
+    if has_reference and suite.subject.generates and not suite.running("drift"):
+        others = {choice.name: choice for choice in suite.choices}
+        drift = replace(others.pop("drift", Choice("drift", Mode.OFF)), mode=Mode.WARN)
+        suite = replace(suite, choices=(*others.values(), drift))
     if names is None:
         return suite
     choices = {choice.name: choice for choice in suite.choices}
