@@ -80,4 +80,8 @@ def check(run: Run) -> None:
 
 
 def _facts(run: Run, without_secrets: bool) -> dict[str, str]:
-    return facts(run.proposal, run.describers, zipapp.build().name, without_secrets)
+    found = facts(run.proposal, run.describers, zipapp.build().name, without_secrets)
+    # Any other word shows in the work that it permits. This one only changes what the ledger is written with.
+    if forgotten := run.consent.forget.intersection(existing.host for existing in run.observed.departed):
+        found["the hosts to forget"] = ", ".join(sorted(forgotten))
+    return found

@@ -53,6 +53,15 @@ def test_a_saved_plan_is_refused_with_a_word_that_would_admit_other_numbers(proj
     assert ("the drift of llm is only reported" in project.output, project.events) == (True, [])
 
 
+def test_a_saved_plan_is_refused_with_a_word_that_would_forget_a_host(project):
+    inventory = project.folder / "prod.py"
+    inventory.write_text(inventory.read_text().replace(', "g3"', ""))
+    project.want("v0.30.0", replicas=2)
+    project.cli("plan", "--out", "plan.json")
+    project.deploy("--data", "plan=plan.json", "--data", "forget=g3", status=1)
+    assert ("the hosts to forget: the plan has [none]" in project.output, project.events) == (True, [])
+
+
 @pytest.mark.full
 def test_a_saved_plan_carries_its_consent_and_notices_another_key(keyed):
     keyed.want(api_keys=[KEY])
