@@ -48,18 +48,30 @@ from gaudi_fleet.agent.host import (
 )
 from gaudi_fleet.agent.jobs import driver, hold, release, swap, trial
 from gaudi_fleet.agent.model.absence import Hearing
+from gaudi_fleet.agent.model.doctor import Examination
 from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import Revision
-from gaudi_fleet.agent.model.reference import OFFERING, ExpectationHead, Reference, key_of
+from gaudi_fleet.agent.model.reference import OFFERING, Distance, ExpectationHead, Passage, Reference, key_of
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Balancer, Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
 from gaudi_fleet.agent.model.traffic import Answers
 from gaudi_fleet.agent.model.usage import HostUsage
 from gaudi_fleet.agent.paths import BALANCER_CONFIG
-from gaudi_fleet.agent.queries import activity, file_drift, hearing, probe, reach, replicas, status, survey
+from gaudi_fleet.agent.queries import (
+    activity,
+    doctor,
+    file_drift,
+    hearing,
+    history,
+    probe,
+    reach,
+    replicas,
+    status,
+    survey,
+)
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
@@ -136,6 +148,9 @@ class FakeLink:
             references.offer_of: lambda name: Reference("model", "", (), ()),
             references.verdict_of: lambda name: "the figures",
             probe.record: self._record,
+            probe.run: self._probe,
+            doctor.examine: self._examine,
+            history.read: lambda name: history.EngineHistory("a start"),
             driver.download: lambda *_: self._change("download"),
             driver.install_and_reboot: self._reboot,
             driver.has_booted: lambda: True,
@@ -215,7 +230,22 @@ class FakeLink:
 
     def _record(self, slot, subject):
         self._change("record")
-        return Reference(subject.model, "", (), ())
+        noisy = Passage("prose", (1,), (2,), (-1.0,), Distance(1, 1, 0.5, 0.5))
+        return Reference(subject.model, "", (), (noisy,) if is_a_fault(f"{self.name} is unsteady") else ())
+
+    def _probe(self, slot, suite, live, reference):
+        for choice in suite.choices:
+            if suite.running(choice.name):
+                self._change(f"probe-{choice.name}")
+        return ()
+
+    def _examine(self):
+        """With "the reader dies", the output becomes a broken pipe, as that of `2>&1 | tee` does at Ctrl-C."""
+        if is_a_fault("the reader dies"):
+            reader, writer = os.pipe()
+            for descriptor in (reader, 1, 2):  # gevent's os.close would close the reader only later.
+                os.dup2(writer, descriptor)
+        return Examination()
 
     def _reboot(self, packages, access, swaps):
         machine = replace(self._now.machine, intel=dict.fromkeys(packages, access.source.release))
