@@ -111,11 +111,14 @@ def excuse_for(old: Release, target: Target) -> str:
 
 
 def bears_prompt_logprobs(observed: Observed, existing: ObservedReplica) -> bool:
-    """Whether a replica can safely be asked for prompt_logprobs: it has the fix, or has survived them."""
+    """Whether a replica can safely be asked for prompt_logprobs: it has the fix, or has survived a whole chunk of them.
+
+    The few tokens of the `logprobs` probe prove too little, since an unfixed engine projects a chunk all at once.
+    """
     release = observed.releases.get(existing.replica.current.release)
     if release is None or "--kv-sharing-fast-prefill" in release.args:
         return False
-    return "prompt-logprobs" in release.fixes or not {"drift", "logprobs"}.isdisjoint(existing.status.passed)
+    return "prompt-logprobs" in release.fixes or "drift" in existing.status.passed
 
 
 def _choose(

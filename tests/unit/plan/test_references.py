@@ -10,7 +10,16 @@ from gaudi_fleet.agent.model.reference import ExpectationHead
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan import planner
 from gaudi_fleet.plan.model import Consent
-from gaudi_fleet.plan.references import ACCEPTED, NO_REFERENCE, Live, Pinned, Stored, plan_references, with_notes
+from gaudi_fleet.plan.references import (
+    ACCEPTED,
+    NO_REFERENCE,
+    Live,
+    Pinned,
+    Stored,
+    bears_prompt_logprobs,
+    plan_references,
+    with_notes,
+)
 from gaudi_fleet.spec.model import Canary, PinnedReference
 from support.simulated import World, fleet_of, launch, service
 
@@ -135,6 +144,15 @@ def test_a_serving_replica_that_lacks_the_fix_is_never_asked():
     assert hosts.plan(fleet(fixes=())) is None
     assert hosts.plan(fleet("v0.30.0", fixes=())).source is None
     assert "the drift probe has nothing to compare this release with" in hosts.notes
+
+
+@pytest.mark.parametrize(("passed", "asked"), [("logprobs", False), ("drift", True)])
+def test_without_the_fix_only_a_replica_that_has_survived_a_whole_chunk_may_be_asked(passed, asked):
+    hosts = Fleet()
+    hosts.deploy(fleet(fixes=()))
+    existing = hosts.observe().by_service["llm"][0]
+    existing = replace(existing, status=replace(existing.status, passed=(passed,)))
+    assert bears_prompt_logprobs(hosts.observe(), existing) is asked
 
 
 def test_turning_the_probe_off_is_noted_and_turning_it_on_again_trusts_no_old_reference(hosts):
