@@ -24,6 +24,11 @@ def names(rig):
     return [replica.name for replica in rig.replicas() if replica.name.startswith("gemma")]
 
 
+def assignments(rig):
+    """Every replica's record, less its list of the earlier records that it replaces, which each write renews."""
+    return [replica.record | {"supersedes": []} for replica in rig.replicas()]
+
+
 @pytest.fixture
 def renamed(rig):
     """The next test's deploy would refuse to remove a service of another name, so this wipes the hosts."""
@@ -34,13 +39,13 @@ def renamed(rig):
 
 
 def test_a_restart_loses_no_request_and_applies_no_edit(rig):
-    engines, records = rig.containers(), rig.replicas()
+    engines, before = rig.containers(), assignments(rig)
     rig.set("gemma", image="v0.30.0", max_unavailable=2, allow_downtime=True)
     with Traffic(rig, lengths=(SHORT, SHORT, LONG // 4)) as traffic:
         rig.cli("restart", "gemma")
         traffic.goes_on()
     traffic.assert_lossless()
-    assert (traffic.lowest, traffic.labels(), rig.replicas()) == (1, {"v0.26.0"}, records)
+    assert (traffic.lowest, traffic.labels(), assignments(rig)) == (1, {"v0.26.0"}, before)
     restarted = [name for name, id in rig.containers().items() if id != engines[name]]
     assert sorted(restarted) == ["gaudi-engine-gemma-1", "gaudi-engine-gemma-2"]
     last = rig.json("history")["history"][-1]

@@ -23,7 +23,7 @@ def among(observed: Observed, replicas: Iterable[ObservedReplica]) -> Iterator[P
             continue
         siblings = [
             _by_stretch(observed, each)
-            for each in observed.by_service[existing.replica.service]
+            for each in observed.by_service[existing.service]
             if each.gate_open and each is not existing
             if each.replica.current.release == existing.replica.current.release
         ]

@@ -6,7 +6,7 @@ import pytest
 
 from gaudi_fleet.agent.model.activity import Latency, Stretch
 from gaudi_fleet.agent.model.replica import Phase
-from gaudi_fleet.plan import doctor
+from gaudi_fleet.plan import doctor, stragglers
 from gaudi_fleet.plan.checks.check import HostFacts
 from gaudi_fleet.report.status import fleet_status
 from support.simulated import IDLE, World, fleet_of, service
@@ -35,6 +35,11 @@ def test_slow_replica_is_named_with_both_figures():
     assert warnings(world) == ["a-1 has lately taken 800 ms for each token, and its siblings 80"]
     found = [each for host in world.hosts for each in doctor.host_results(HostFacts(host, FLEET, world.observe()))]
     assert [(each.where, each.warning) for each in found if each.check == "pace"] == [("g1", True)]
+
+
+def test_slow_replica_is_found_while_it_has_its_name_from_before_a_rename():
+    observed = replace(world_with(minutes(*[800] * 20, tokens=100)).observe(), renamed={"a": "b"})
+    assert [each.where for each in stragglers.among(observed, observed.replicas)] == ["g1"]
 
 
 @pytest.mark.parametrize(
