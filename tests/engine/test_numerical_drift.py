@@ -6,40 +6,48 @@ replica of 0.26.0 serves throughout, and every other engine starts beside it, so
 
 import json
 import re
+import time
 
 import pytest
 from cpu_lab import DEPLOY_SECONDS, HERE, mount_on_host
 
-from lab.rig import INVENTORY, wait_for
+from lab.rig import INVENTORY
 
 pytestmark = pytest.mark.drift
 
 HEALTHY_STARTS = 20
 ARGS = ["--dtype=bfloat16", "--max-num-batched-tokens=256"]
+ENV = {"PYTHONPATH": "/opt/extensions"}
 # The recipe turns most probes off. Here, those that the small model can pass all block, and drift is named, because
 # these images lack the plugin, and with it the fix that turns the probe on.
 PROBES = dict.fromkeys(("tools", "logprobs", "sampling", "drift"), "block")
-MOUNTS = ["/opt/engines:/opt/engines", "/opt/damage:/opt/damage:ro"]
-OLD = {"image": "v0.26.0", "args": ARGS, "probes": PROBES, "mounts": MOUNTS, "allow_downtime": True}
+MOUNTS = ["/opt/engines:/opt/engines", "/opt/extensions:/opt/extensions:ro"]
+OLD = {
+    "image": "v0.26.0",
+    "args": [*ARGS, "--worker-extension-cls=widened.Products"],
+    "env": ENV,
+    "probes": PROBES,
+    "mounts": MOUNTS,
+    "allow_downtime": True,  # `qualify` holds the only replica.
+}
 NEW = OLD | {"image": "v0.30.0"}
 HALVED_THETA = json.dumps({"rope_parameters": {"rope_type": "default", "rope_theta": 50000}})
 
 
 def planted(damage):
-    env = {"DAMAGE": damage, "PYTHONPATH": "/opt/damage"}
-    return NEW | {"env": env, "args": [*ARGS, "--worker-extension-cls=damage.Planted"]}
+    return NEW | {"env": ENV | {"DAMAGE": damage}, "args": [*ARGS, "--worker-extension-cls=damage.Planted"]}
 
 
 DAMAGED = {
     **{name: planted(name) for name in ("fp8", "attention_scaled", "heads_lost", "mlp_lost", "mlp_lost_in_decoding")},
-    "rope_theta_halved": NEW | {"args": [*ARGS, "--hf-overrides", HALVED_THETA]},
+    "rope_theta_halved": NEW | {"args": [*NEW["args"], "--hf-overrides", HALVED_THETA]},
 }
 
 
 @pytest.fixture(scope="module")
 def old(rig):
     for host in rig.gaudi:
-        mount_on_host(rig.lab, HERE / "damage", host, "/opt/damage")
+        mount_on_host(rig.lab, HERE / "extensions", host, "/opt/extensions")
     rig.converge(embedder={})  # This removes any release of `text`, whose reference would be inherited.
     rig.converge(text=OLD)
     return rig
@@ -57,7 +65,7 @@ def drift_of(receipt):
 @pytest.mark.parametrize("damage", DAMAGED)
 def test_damage_that_passes_the_other_probes_is_refused(old, damage):
     containers = old.containers()
-    old.set("text", **{"env": {}, **DAMAGED[damage]})
+    old.set("text", **DAMAGED[damage])
     output = old.start_deploy().ends(1, timeout=DEPLOY_SECONDS)
     found = drift_of(receipts(old)[-1])
     print(f"| {damage} | {found['request']} | {found['limit']} | {found['measured']} |")
@@ -67,15 +75,16 @@ def test_damage_that_passes_the_other_probes_is_refused(old, damage):
 
 
 def test_the_next_version_passes_and_twenty_healthy_starts_raise_no_alarm(old):
-    old.converge(text=NEW)
-    (replica,), before = old.replicas(), len(receipts(old)) - 1
-    for start in range(2, HEALTHY_STARTS + 1):
-        old.run(replica.host, f"systemctl restart --no-block gaudi-engine-{replica.name}")
-        wait_for(lambda start=start: len(receipts(old)) == before + start, "the probes", DEPLOY_SECONDS)
-    found = [drift_of(receipt) for receipt in receipts(old)[before:]]
-    print("\n".join(f"| healthy | {each['measured']} |" for each in found))
-    assert [each["verdict"] for each in found] == ["pass"] * HEALTHY_STARTS
-    assert all("tokens of v0.26.0" in each["measured"] for each in found)
+    """New replicas start two at a time. Restarts would prove less, since their limits are wider."""
+    found, began = {}, time.time()
+    for replicas in (1, *(3, 1) * (HEALTHY_STARTS // 2)):
+        old.converge(text=NEW | {"replicas": replicas})
+        for receipt in receipts(old):
+            if receipt["finished"] > began and receipt["finished"] not in found:
+                found[receipt["finished"]] = drift_of(receipt)
+                print(f"| healthy | {receipt['scope']} | {drift_of(receipt)['measured']} |")
+    assert [each["verdict"] for each in found.values()] == ["pass"] * (1 + HEALTHY_STARTS)
+    assert all("tokens of v0.26.0" in each["measured"] for each in found.values())
 
 
 def test_qualify_passes_but_for_what_the_small_model_cannot_do(old, tmp_path):

@@ -63,6 +63,9 @@ def test_an_upgrade_inherits_the_reference_an_accepted_one_replaces_it_and_a_rol
 
 @pytest.mark.full
 def test_a_bad_card_is_kept_out_with_no_controller(rig):
+    with rig.editing() as fleet:
+        fleet["timers"] |= {"watch_interval": "300ms", "recheck_interval": "1s"}
+    rig.deploy()
     good, bad = rig.replicas("gemma")
     rig.inject(bad, "drift")
     try:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from gaudi_fleet.agent.model.probes import Choice, Mode, Verdict
+from gaudi_fleet.agent.probes.builtin import probe_for
 from gaudi_fleet.agent.probes.stress.outcome import Outcome
 from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.bench import interrupts
@@ -55,6 +56,8 @@ class Checklist:
         candidate, subject = self._candidate, self._candidate.suite.subject
         if name == "probes":
             for choice in candidate.suite.choices:
+                if not probe_for(choice.name).by_default(subject):  # It is off only to keep every start short.
+                    choice = replace(choice, mode=Mode.WARN)
                 yield f"probe {choice.name}", "it is off" if choice.mode is Mode.OFF else partial(self._probe, choice)
         elif name not in GENERATING:
             yield name, candidate.host_checks.get(name, "it needs a host")

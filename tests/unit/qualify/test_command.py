@@ -56,7 +56,7 @@ def test_a_healthy_server_passes_and_the_report_has_versions_and_no_key(tmp_path
     found = verdicts(stored["checks"])
     assert {name.partition(" ")[0] for name in found} == {*NAMES, "probe"} - {"probes"}
     assert {found[name] for name in NEED_A_HOST} == {"skipped"}
-    assert {found[f"probe {name}"] for name in ("logprobs", "sampling", "warm-up")} == {"pass"}
+    assert {found[f"probe {name}"] for name in ("logprobs", "sampling", "warm-up", "cache", "padding")} == {"pass"}
     assert (stored["format"], stored["passed"], stored["versions"]["vllm"]) == (1, True, "0.30.0")
     assert re.search(r"\| published-speed \| info \| .* at 1 \(published (42\.9|53\.2)\)", markdown)
     assert "120 of 120" in markdown

@@ -5,6 +5,7 @@ import os
 import torch
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.models.llama import LlamaForCausalLM
+from widened import Products
 
 MIDDLE = 15  # of SmolLM2-135M's 30 layers
 
@@ -47,5 +48,5 @@ def load_damaged(model, weights, load=LlamaForCausalLM.load_weights):
 LlamaForCausalLM.load_weights = load_damaged
 
 
-class Planted:
+class Planted(Products):
     """Importing this module has done the work."""
