@@ -77,8 +77,9 @@ def test_damage_that_passes_the_other_probes_is_refused(old, damage):
 def test_the_next_version_passes_and_twenty_healthy_starts_raise_no_alarm(old):
     """New replicas start two at a time. Restarts would prove less, since their limits are wider."""
     found, began = {}, time.time()
-    for replicas in (1, *(3, 1) * (HEALTHY_STARTS // 2)):
-        old.converge(text=NEW | {"replicas": replicas})
+    scaled = [NEW | {"probes": {"drift": "block"}, "replicas": replicas} for replicas in (3, 1)]
+    for service in (NEW, *scaled * (HEALTHY_STARTS // 2)):
+        old.converge(text=service)
         for receipt in receipts(old):
             if receipt["finished"] > began and receipt["finished"] not in found:
                 found[receipt["finished"]] = drift_of(receipt)
