@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from gaudi_fleet.agent.model.probes import Choice, Mode, Verdict
+from gaudi_fleet.agent.probes.builtin import probe_for
 from gaudi_fleet.agent.probes.stress.outcome import Outcome
 from gaudi_fleet.agent.text import count, duration
 from gaudi_fleet.bench import interrupts
@@ -19,6 +20,7 @@ from gaudi_fleet.qualify.model import FORMAT, Candidate, Check, Finding, Grade, 
 BEFORE_THE_LOAD, AFTER_THE_LOAD = ("cards", "doctor"), ("stability", "starts")  # These need a host.
 GENERATING = ("tool-calls", "logprob-lists", "sampler", "pauses", "soak", "seeds", "seeded-speed", "published-speed")
 NAMES = (*BEFORE_THE_LOAD, "probes", *GENERATING, *AFTER_THE_LOAD)
+PARAMETER_OF = {"pauses": "logit_bias", "seeds": "seed", "seeded-speed": "seed"}  # what each of these checks tests
 SLICE_SECONDS = 30  # A soak is run in slices, so that it shows its progress and an interruption loses little.
 GRADES = {True: Grade.PASS, False: Grade.FAIL, None: Grade.INFO}
 
@@ -54,6 +56,8 @@ class Checklist:
         candidate, subject = self._candidate, self._candidate.suite.subject
         if name == "probes":
             for choice in candidate.suite.choices:
+                if not probe_for(choice.name).by_default(subject):  # It is off only to keep every start short.
+                    choice = replace(choice, mode=Mode.WARN)
                 yield f"probe {choice.name}", "it is off" if choice.mode is Mode.OFF else partial(self._probe, choice)
         elif name not in GENERATING:
             yield name, candidate.host_checks.get(name, "it needs a host")
@@ -61,6 +65,8 @@ class Checklist:
             yield name, "the model serves embeddings or scores"
         elif name == "tool-calls" and not subject.tools:
             yield name, "no tool parser is known"
+        elif PARAMETER_OF.get(name) in subject.unsupported:
+            yield name, f"with these flags, vLLM has no {PARAMETER_OF[name]}"
         elif name == "published-speed":
             yield name, partial(speed.beside_published, candidate, self._say)
         else:

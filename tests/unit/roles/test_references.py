@@ -1,6 +1,11 @@
 """How a deploy takes the drift probe's references to hosts, and what it does when it cannot."""
 
+import json
 import pickle
+from dataclasses import replace
+
+from support import STORED
+from support.spec_project import TINY
 
 HOSTS = ("g1", "g2", "g3", "lb")
 
@@ -42,3 +47,40 @@ def test_a_reference_is_recorded_before_anything_stops_and_its_failure_stops_not
 def test_a_host_that_cannot_store_the_reference_does_not_start_the_release(project):
     project.deploy(fails=["g2 reference"], status=1)
     assert project.upgraded() == ["g1", "g3"]
+
+
+def test_accept_drift_for_no_service_is_refused_before_a_replica_stops_in_vain(project):
+    project.deploy("--data", "accept-drift=llm,lm", status=2)
+    assert ("accept-drift: lm is not a service; did you mean llm?" in project.output, project.events) == (True, [])
+
+
+def test_a_serving_replica_that_disagrees_with_itself_gives_its_reference_with_a_warning(project):
+    forget(project)
+    project.deploy(fails=["g1 is unsteady"])
+    assert "warning: g1 llm-1 disagrees with itself" in project.output
+
+
+def probe_with_a_file(project, *flags, status=0):
+    """Return the hosts on which the drift probe ran."""
+    trusted = json.loads((STORED / "drift-1/reference.json").read_text()) | {"model": TINY}
+    (project.folder / "gpu.json").write_text(json.dumps(trusted))
+    project.cli("probe", "llm", "--reference", "gpu.json", *flags, status=status)
+    return project.hosts_with("probe-drift")
+
+
+def test_a_file_is_compared_with_replicas_that_were_deployed_before_there_was_a_drift_probe(project):
+    for host in HOSTS[:3]:
+        (status,) = project.surveys[host].replicas
+        current = status.replica.current
+        suite = replace(current.suite, choices=tuple(each for each in current.suite.choices if each.name != "drift"))
+        old = replace(status.replica, current=replace(current, suite=suite))
+        project.change_host(host, replicas=(replace(status, replica=old),))
+    assert probe_with_a_file(project, "--only", "drift") == probe_with_a_file(project, "--fatal") == ["g1", "g2", "g3"]
+
+
+def test_a_file_is_compared_with_a_serving_replica_that_lacks_the_fix_only_with_fatal(project):
+    project.want(fixes={"skip": ["prompt-logprobs"]})
+    project.deploy()
+    assert probe_with_a_file(project, "--only", "drift", status=1) == []
+    assert "hold it first, or add --fatal" in project.output
+    assert probe_with_a_file(project, "--fatal") == ["g1", "g2", "g3"]
