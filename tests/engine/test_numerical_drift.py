@@ -16,7 +16,8 @@ from lab.rig import INVENTORY
 pytestmark = pytest.mark.drift
 
 HEALTHY_STARTS = 20
-ARGS = ["--dtype=bfloat16", "--max-num-batched-tokens=256"]
+BF16, WIDENED = "--dtype=bfloat16", "--worker-extension-cls=widened.Products"
+ARGS = [BF16, "--max-num-batched-tokens=256"]
 ENV = {"PYTHONPATH": "/opt/extensions"}
 # The recipe turns most probes off. Here, those that the small model can pass all block, and drift is named, because
 # these images lack the plugin, and with it the fix that turns the probe on.
@@ -24,7 +25,7 @@ PROBES = dict.fromkeys(("tools", "logprobs", "sampling", "drift"), "block")
 MOUNTS = ["/opt/engines:/opt/engines", "/opt/extensions:/opt/extensions:ro"]
 OLD = {
     "image": "v0.26.0",
-    "args": [*ARGS, "--worker-extension-cls=widened.Products"],
+    "args": [*ARGS, WIDENED],
     "env": ENV,
     "probes": PROBES,
     "mounts": MOUNTS,
@@ -89,7 +90,8 @@ def test_the_next_version_passes_and_twenty_healthy_starts_raise_no_alarm(old):
 
 
 def test_qualify_passes_but_for_what_the_small_model_cannot_do(old, tmp_path):
-    old.converge(text=NEW)
+    # vLLM's CPU backend dies of a seeded prompt that is split over two steps, so a step must hold a whole batch.
+    old.converge(text=NEW | {"args": [BF16, "--max-num-batched-tokens=2048", WIDENED]})
     (replica,) = old.replicas()
     command = old.start("gaudi-fleet", "qualify", INVENTORY, replica.name, "--minutes", "2", "--out", f"{tmp_path}/r")
     command.process.wait(3 * DEPLOY_SECONDS)

@@ -42,6 +42,8 @@ class Checklist:
         for number, (name, check) in enumerate(planned, 1):
             if lost and name not in AFTER_THE_LOAD:
                 check = lost
+            elif lost and name == "stability" and not isinstance(check, str):
+                check = partial(_unstable, check, lost)
             if isinstance(check, str):
                 self._keep(Finding(name, Grade.SKIPPED, check))
                 continue
@@ -122,6 +124,12 @@ def _describe_soak(totals: Counter[str], seconds: float) -> str:
     restarts = count(totals["restarts"], "restart") if "restarts" in totals else "restarts not shown by /metrics"
     traffic = f"{totals['requests']:,} requests ({totals['seeded']:,} seeded, {totals['aborted']:,} aborted)"
     return f"{traffic} in {duration(seconds)} at saturation: {count(totals['errors'], 'error')}, {restarts}"
+
+
+def _unstable(stability: Check, lost: str) -> Outcome:
+    """An engine whose core has died takes some seconds to exit, and until then its host sees nothing wrong."""
+    outcome = stability()
+    return Outcome(False, f"{lost}; `gaudi-fleet logs` may say why") if outcome.passed else outcome
 
 
 def _since(began: float) -> float:

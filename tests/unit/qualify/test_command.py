@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import pytest
 
+from gaudi_fleet.agent.probes.stress.outcome import Outcome
 from gaudi_fleet.qualify.checklist import NAMES, Checklist
 from gaudi_fleet.qualify.url import candidate_at
 from support.cli import PROGRAM, gaudi_fleet
@@ -99,6 +100,21 @@ def test_an_abort_that_kills_the_engine_fails_the_soak_and_the_rest_is_skipped(t
     with serving(tmp_path, GEMMA, faults=["die-on-abort"]) as engine:
         soak, seeds = qualified(engine.url, "soak", "seeds", seconds=20).checks
     assert (soak.verdict, seeds.verdict, seeds.text) == ("fail", "skipped", "the engine gave no valid reply after soak")
+
+
+def test_an_engine_that_has_stopped_answering_is_not_stable_although_it_has_yet_to_exit(engine):
+    def dying(path, body):
+        return [] if body and lost else relayed(engine, path, body)
+
+    lost = False
+    with scripted(dying) as url:
+        unchanged = {"stability": lambda: Outcome(True, "the same engine ran throughout")}
+        candidate, lost = replace(candidate_at(url, None, None, None), host_checks=unchanged), True
+        checklist = Checklist(candidate, 0.1, say=print, save=lambda report: None)
+        checklist.run(("soak", "stability"))
+    soak, stability = checklist.report.checks
+    assert (soak.verdict, stability.verdict) == ("fail", "fail")
+    assert stability.text.startswith("the engine gave no valid reply after soak")
 
 
 @pytest.mark.full
