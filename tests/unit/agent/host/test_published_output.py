@@ -45,7 +45,10 @@ def test_rows_in_no_order_keep_their_module_address_and_driver():
 
 
 def test_values_without_units_are_read_and_absent_columns_are_unknown():
-    assert cards.parse_smi(sample("05")) == (SmiRow(name="HL-205", used_mib=512),) * 8
+    assert cards.parse_smi(sample("05")) == tuple(
+        SmiRow(name="HL-205", used_mib=512, total_mib=32768, celsius=celsius)
+        for celsius in (36, 34, 33, 32, 34, 30, 31, 38)
+    )
 
 
 def test_index_is_not_module_id():
