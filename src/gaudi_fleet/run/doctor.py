@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 from gaudi_fleet.agent.queries import doctor as doctor_queries
@@ -10,7 +11,9 @@ from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan import doctor, targets
 from gaudi_fleet.plan.checks import reach
 from gaudi_fleet.plan.checks.check import HostFacts
-from gaudi_fleet.run import planning
+from gaudi_fleet.plan.model import Target
+from gaudi_fleet.plan.weights import must_fetch
+from gaudi_fleet.run import planning, staging
 from gaudi_fleet.run.state import Run
 
 
@@ -22,7 +25,8 @@ def examine(run: Run, holds_excuse: bool = True) -> list[doctor.CheckResult]:
     wanted = targets.deploy_targets(run.fleet, run.topology, revisions).values()
 
     def read_facts(host: str) -> HostFacts:
-        facts = HostFacts(host, run.fleet, observed, candidates=[target for target in wanted if host in target.hosts])
+        candidates = [_sized(run, host, target) for target in wanted if host in target.hosts]
+        facts = HostFacts(host, run.fleet, observed, candidates=candidates)
         if host in run.topology.gaudi:
             facts = replace(facts, examination=run.hosts[host].call(doctor_queries.examine))
         if host in run.topology.balancers:
@@ -33,6 +37,14 @@ def examine(run: Run, holds_excuse: bool = True) -> list[doctor.CheckResult]:
     facts_by_host, errors = run.hosts.each(observed.surveys, read_facts)
     unreachable = {**observed.unreachable, **{host: error.problems[0].what for host, error in errors.items()}}
     return doctor.fleet_results(observed, facts_by_host.values(), unreachable, deploy_problems, holds_excuse)
+
+
+def _sized(run: Run, host: str, target: Target) -> Target:
+    """Add the size of weights that the host lacks. The ledger does not have it for a commit, or once it was rebuilt."""
+    with contextlib.suppress(FleetError):  # A fleet that serves is healthy without its hub.
+        if must_fetch(run.observed.surveys[host], target):
+            return staging.with_size(run, host, target)
+    return target
 
 
 def _plan_a_deploy(run: Run) -> tuple[Problem, ...]:

@@ -22,13 +22,13 @@ def check_host_storage(run: Run, host: str) -> None:
     # A store that has lost its mount looks like damage, whose repair is a download that the plan has no step for.
     wanted = (*run.proposal.weights.get(host, ()), *plan.targets.get(host, ()))
     staged = {each.release.id: each for each in wanted}.values()
-    targets = [_with_size(run, host, each) if must_fetch(survey, each) else each for each in staged]
+    targets = [with_size(run, host, each) if must_fetch(survey, each) else each for each in staged]
     facts = HostFacts(host, run.fleet, run.observed.with_survey(host, survey), targets, plan.steps_on(host))
     if problems := check_storage(facts):
         raise FleetError(problems)
 
 
-def _with_size(run: Run, host: str, target: Target) -> Target:
+def with_size(run: Run, host: str, target: Target) -> Target:
     """Ask the hub for the size of the weights if the plan did not need to, as for a revision that is a commit."""
     if target.weights_size:
         return target
