@@ -9,7 +9,8 @@ from fix_trees import PACK, opt_in
 from reference import torch, transformers
 from tiny_models import COMMON, ID
 
-QWEN_NEXT, QWEN_3_5, QWEN_EMBEDDER = "Qwen3-Next", "Qwen3.5", "Qwen3-VL"
+QWEN_NEXT, QWEN_3_5, QWEN_3_5_MOE = "Qwen3-Next", "Qwen3.5", "Qwen3.5-MoE"
+QWEN_MOE, QWEN_VL, QWEN_EMBEDDER, DEVSTRAL = "Qwen3-MoE", "Qwen3-VL", "Qwen3-VL-Embedding", "Devstral"
 GEMMA_E, GLM, GPT_OSS, LLAMA_4, MINIMAX = "Gemma-4-E", "GLM-4.5V", "gpt-oss", "Llama-4", "MiniMax-M2"
 
 HYBRID_BLOCK = 384  # what vLLM makes of the recurrent state below: three of the kernel's blocks
@@ -22,6 +23,7 @@ HYBRID = ATTENTION | {
     "linear_key_head_dim": 64,
     "linear_value_head_dim": 64,
 }
+QWEN_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 QWEN_VISION = {"depth": 2, "hidden_size": 64, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 128}
 QWEN_MEDIA = {
     "vision_start_token_id": ID["<|image>"],
@@ -89,22 +91,42 @@ def _with_a_long_memory(model):
 
 
 def _qwen_next():
-    experts = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
-    config = transformers.Qwen3NextConfig(**HYBRID, **experts, shared_expert_intermediate_size=64)
+    config = transformers.Qwen3NextConfig(**HYBRID, **QWEN_EXPERTS, shared_expert_intermediate_size=64)
     return _with_a_long_memory(transformers.Qwen3NextForCausalLM(config))
 
 
+def _qwen_3_5_text():
+    return HYBRID | _rope(partial_rotary_factor=0.25, mrope_section=[2, 1, 1], mrope_interleaved=True)
+
+
 def _qwen_3_5():
-    text = HYBRID | _rope(partial_rotary_factor=0.25, mrope_section=[2, 1, 1], mrope_interleaved=True)
-    config = transformers.Qwen3_5Config(text_config=text, vision_config=QWEN_VISION, **QWEN_MEDIA)
+    config = transformers.Qwen3_5Config(text_config=_qwen_3_5_text(), vision_config=QWEN_VISION, **QWEN_MEDIA)
     return _with_a_long_memory(transformers.Qwen3_5ForConditionalGeneration(config))
 
 
-def _qwen_embedder():
+def _qwen_3_5_moe():
+    text = _qwen_3_5_text() | QWEN_EXPERTS | {"shared_expert_intermediate_size": 64}
+    config = transformers.Qwen3_5MoeConfig(text_config=text, vision_config=QWEN_VISION, **QWEN_MEDIA)
+    return _with_a_long_memory(transformers.Qwen3_5MoeForConditionalGeneration(config))
+
+
+def _qwen_moe():
+    config = transformers.Qwen3MoeConfig(**ATTENTION, **QWEN_EXPERTS, norm_topk_prob=True)
+    return transformers.Qwen3MoeForCausalLM(config)
+
+
+def _qwen_vl():
     text = ATTENTION | _rope(mrope_section=[6, 5, 5], mrope_interleaved=True)
     vision = QWEN_VISION | {"deepstack_visual_indexes": [0]}
     config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **QWEN_MEDIA)
     return transformers.Qwen3VLForConditionalGeneration(config)
+
+
+def _devstral():
+    """YaRN stretches its positions. Its queries are not scaled by their distance, as those of Llama 4 are."""
+    yarn = {"rope_type": "yarn", "factor": 64.0, "beta_fast": 4.0, "original_max_position_embeddings": 2048}
+    config = transformers.Ministral3Config(**ATTENTION, **_rope(**yarn, llama_4_scaling_beta=0.0))
+    return transformers.Ministral3ForCausalLM(config)
 
 
 def _gemma_e():
@@ -159,6 +181,8 @@ def _minimax():
 EAGER = {"PT_HPU_LAZY_MODE": "0", "VLLM_COMPACT_GDN": "1", "VLLM_USE_NAIVE_MAMBA_CACHE_SHARING": "1"}
 PACED = {"VLLM_LONG_PREFILL_SHARE": "0.5", "VLLM_LONG_PREFILL_SHARE_ASYNC": "1", "VLLM_LONG_PREFILL_MIN_TOKENS": "700"}
 TEXT_ONLY = "--language-model-only"
+QWEN_IMAGES = ('--limit-mm-per-prompt={"video": 0}', f"--chat-template={QWEN_TEMPLATE}")
+SMALL_ENCODER = {"VLLM_HPU_MM_ENCODER_MAX_PATCHES": "80"}
 LLAMA_TOOLS = f"{PACK}/llama4-tools-lenient"
 ARCHITECTURES = {
     QWEN_NEXT: Architecture(_qwen_next, ("--enable-prefix-caching", "--num-gpu-blocks-override=32"), EAGER | PACED),
@@ -169,20 +193,26 @@ ARCHITECTURES = {
         QWEN_PROCESSOR,
         QWEN_TOKENS,
     ),
-    QWEN_EMBEDDER: Architecture(
-        _qwen_embedder,
-        (
-            *("--runner=pooling", "--no-enable-prefix-caching", "--no-enable-chunked-prefill"),
-            *(
-                "--max-num-batched-tokens=2048",
-                '--limit-mm-per-prompt={"video": 0}',
-                f"--chat-template={QWEN_TEMPLATE}",
-            ),
-        ),
-        {"VLLM_HPU_MM_ENCODER_MAX_PATCHES": "80"},
+    QWEN_3_5_MOE: Architecture(
+        _qwen_3_5_moe,
+        (*QWEN_IMAGES, "--enable-prefix-caching", "--enable-expert-parallel"),
+        EAGER,
         QWEN_PROCESSOR,
         QWEN_TOKENS,
     ),
+    QWEN_MOE: Architecture(_qwen_moe),
+    QWEN_VL: Architecture(_qwen_vl, QWEN_IMAGES, SMALL_ENCODER, QWEN_PROCESSOR, QWEN_TOKENS),
+    QWEN_EMBEDDER: Architecture(
+        _qwen_vl,
+        (
+            *("--runner=pooling", "--no-enable-prefix-caching", "--no-enable-chunked-prefill"),
+            *("--max-num-batched-tokens=2048", *QWEN_IMAGES),
+        ),
+        SMALL_ENCODER,
+        QWEN_PROCESSOR,
+        QWEN_TOKENS,
+    ),
+    DEVSTRAL: Architecture(_devstral),
     GEMMA_E: Architecture(
         _gemma_e,
         (TEXT_ONLY, "--kv-sharing-fast-prefill"),

@@ -15,6 +15,7 @@ transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 
 TOLERANCE = 1e-4
+IMAGE_INPUTS = ("pixel_values", "image_position_ids", "image_grid_thw")  # Gemma takes the second, and Qwen the third.
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ class Reference:
         """What follows each of the `last` tokens, or each token."""
         ids, media = torch.tensor([tokens]), {}
         if images:
-            pixels = transformers.Gemma4ImageProcessor()(list(images), return_tensors="pt")
-            media = {name: pixels[name] for name in ("pixel_values", "image_position_ids")}
+            processor = transformers.AutoProcessor.from_pretrained(self.model.name_or_path).image_processor
+            pixels = processor(list(images), return_tensors="pt")
+            media = {name: pixels[name] for name in IMAGE_INPUTS if name in pixels}
             media["mm_token_type_ids"] = (ids == self.model.config.image_token_id).long()
         return self.model(ids, logits_to_keep=last, use_cache=False, **media).logits[0]
 

@@ -5,7 +5,21 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import mixed_load
 import pytest
-from architectures import ARCHITECTURES, GEMMA_E, GPT_OSS, HYBRID_BLOCK, LLAMA_4, QWEN_3_5, QWEN_EMBEDDER, QWEN_NEXT
+from architectures import (
+    DEVSTRAL,
+    GEMMA_E,
+    GLM,
+    GPT_OSS,
+    HYBRID_BLOCK,
+    LLAMA_4,
+    MINIMAX,
+    QWEN_3_5,
+    QWEN_3_5_MOE,
+    QWEN_EMBEDDER,
+    QWEN_MOE,
+    QWEN_NEXT,
+    QWEN_VL,
+)
 from client import random_image, random_prompt
 from reference import TOLERANCE, torch, transformers
 from server import Setup
@@ -35,10 +49,32 @@ def assert_exact_alone_and_together(server, judge):
 
 
 @pytest.mark.parametrize(
-    "model", [each for each in ARCHITECTURES if each not in (QWEN_NEXT, QWEN_EMBEDDER, LLAMA_4, GEMMA_E)]
+    ("model", "ranks"), [(QWEN_3_5, 2), (QWEN_MOE, 2), (DEVSTRAL, 2), (GLM, 1), (GPT_OSS, 1), (MINIMAX, 1)]
 )
-def test_answers_equal_the_reference(serve, reference, model):
-    assert_exact_alone_and_together(serve(Setup(model, ranks=2 if model == QWEN_3_5 else 1)), reference(model))
+def test_answers_equal_the_reference(serve, reference, model, ranks):
+    assert_exact_alone_and_together(serve(Setup(model, ranks=ranks)), reference(model))
+
+
+@pytest.mark.parametrize("model", [QWEN_3_5_MOE, QWEN_VL], scope="class")
+class TestQwenWithImages:
+    def test_answers_equal_the_reference(self, serve, reference, model):
+        assert_exact_alone_and_together(serve(Setup(model, ranks=2)), reference(model))
+
+    def test_answers_about_images_equal_the_reference(self, serve, reference, model):
+        """The last image lies across the edge of a chunk. The second time, the messages go together."""
+        server, judge = serve(Setup(model, ranks=2)), reference(model)
+
+        def ask(parts):
+            return judge.compare(server.answer_chat(*parts), [part for part in parts if not isinstance(part, str)])
+
+        def messages(seed):
+            first, second, third, last = (random_image(seed + number) for number in range(4))
+            wide = random_image(seed, width=192)
+            return [(first, "Colour?"), (second, "Colour?"), ("A", third, "and", wide, "too"), ("a" * 762, last, "?")]
+
+        found = [*map(ask, messages(0)), *at_once(ask, [*messages(4), ("Only text",)])]
+        print(*found, sep="\n")
+        assert [each for each in found if not each.is_exact] == []
 
 
 class TestQwenNext:
