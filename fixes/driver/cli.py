@@ -8,11 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from driver import DriverError
-from driver.pack import PACK, read_pack, select
+from driver.pack import PACK, select
 from driver.source import Source
 from driver.survey import Standing, separate_step, standing
 from driver.tree import Tree
-from fixkit import PROFILES, Fix
+from fixkit import PROFILES, Fix, load_pack
 
 EXIT_STATUS = {"applied": 0, "not needed": 0, "pending": 1, "mismatch": 2}
 
@@ -20,7 +20,7 @@ EXIT_STATUS = {"applied": 0, "not needed": 0, "pending": 1, "mismatch": 2}
 def main() -> int:
     options = _parser().parse_intermixed_args()
     try:
-        pack = read_pack()
+        pack = load_pack(PACK)
         if options.list:
             _print_pack(pack, as_json=options.json)
             return 0

@@ -5,15 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from driver import DriverError
-from fixkit import Fix, load_fix
+from fixkit import Fix
 
 PACK = Path(__file__).resolve().parent.parent
-
-
-def read_pack() -> list[Fix]:
-    """Every fix whose folder is here, in application order."""
-    fixes = [load_fix(path.parent.name, path.parent) for path in PACK.glob("*/fix.py")]
-    return sorted(fixes, key=lambda fix: (fix.order, fix.id))
 
 
 def select(pack: Sequence[Fix], profile: str | None, ids: Sequence[str]) -> list[Fix]:

@@ -1,6 +1,6 @@
 """What a fix is written with. A copy is installed with the fixes. All but `card` need only the standard library."""
 
-from fixkit.declaration import Fix, Stock, Wrap, load_fix
+from fixkit.declaration import Fix, Stock, Wrap, load_fix, load_pack
 from fixkit.overlay import Overlay
 from fixkit.places import BATCH, PROFILES, RUNNER, VLLMS_SAMPLER, Has, Imports, Mentions, Reliance, Takes
 
@@ -19,4 +19,5 @@ __all__ = [
     "Takes",
     "Wrap",
     "load_fix",
+    "load_pack",
 ]

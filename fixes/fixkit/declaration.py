@@ -108,3 +108,9 @@ def load_fix(fix_id: str, folder: Path) -> Fix:
     fix: Fix = module.FIX
     fix.id = fix_id
     return fix
+
+
+def load_pack(pack: Path) -> list[Fix]:
+    """Import every fix whose folder is in the pack, and return them in application order."""
+    fixes = [load_fix(path.parent.name, path.parent) for path in pack.glob("*/fix.py")]
+    return sorted(fixes, key=lambda fix: (fix.order, fix.id))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,17 +37,14 @@ from gaudi_fleet.spec.model import (
     Weights,
 )
 from gaudi_fleet.spec.overrides import overlay
-from gaudi_fleet.spec.packs import Pack
 from gaudi_fleet.spec.validation import InvalidValue, validate
 
 
 def load_fleet(path: Path) -> Fleet:
     """Read a fleet file and its recipes. Raise InputError with every problem, each with its file and line."""
     report, missing = Report(), Report()
-    with ThreadPoolExecutor(1) as pool:
-        builtin_pack = pool.submit(packs.builtin)  # Another process lists the fixes while this one parses.
-        root = yaml_reader.read(Path(os.path.abspath(path)), report)
-        fleet = _Reader(root, builtin_pack, report, missing).fleet() if root else None
+    root = yaml_reader.read(Path(os.path.abspath(path)), report)
+    fleet = _Reader(root, report, missing).fleet() if root else None
     if not fleet or report.problems:
         report.problems |= missing.problems
         raise report.error()
@@ -62,15 +58,14 @@ class _Reader:
     an error in one does not hide the deeper problems of another.
     """
 
-    def __init__(self, root: Location, builtin_pack: Future[Pack], report: Report, missing: Report) -> None:
+    def __init__(self, root: Location, report: Report, missing: Report) -> None:
         self.root = root
-        self.builtin_pack = builtin_pack
         self.report = report
         self.missing = missing
         self.folders = [root.file.parent, root.file.parent.parent]  # the inventory's, then the project's
         self.collections = list(self.recipe_paths())
         self.read_recipe = functools.cache(lambda path: recipes.read(path, report))
-        self.named_pack = functools.cache(lambda name: packs.named(name, self.folders))
+        self.pack = functools.cache(lambda name: packs.named(name, self.folders))
         self.labels = [label for label, _ in (root / "images").entries()]
         self.images: dict[str, Image] = {}
         self.ports: dict[int, Location] = {}
@@ -200,9 +195,6 @@ class _Reader:
             self.report.note(location / "recipe", what, "it lacks that one's rules and its choice of probes")
         merged = overlay(recipe, entry, location, self.images[entry.image].version, self.report)
         return resolve(merged, pack, self.report, pack_report=self.report), recipe.verified
-
-    def pack(self, name: str) -> Pack | None:
-        return self.builtin_pack.result() if name == "builtin" else self.named_pack(name)
 
     def file(self, location: Location) -> Path | None:
         """Resolve a path on the controller. A missing file is recorded apart, since most commands do not need it."""

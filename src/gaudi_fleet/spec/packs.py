@@ -1,10 +1,9 @@
-"""Lists the fixes in a pack, by running the pack's own `apply_all.py --list`."""
+"""Lists the fixes in a pack: ours by importing their declarations, and any other by its own `apply_all.py --list`."""
 
 from __future__ import annotations
 
 import functools
 import importlib.resources
-import json
 import re
 import subprocess
 import sys
@@ -48,8 +47,15 @@ class Pack:
 def builtin() -> Pack:
     """List the pack that comes with gaudi-fleet."""
     folder = Path(str(importlib.resources.files("gaudi_fleet") / "fixes")).resolve()
-    rows = json.loads(_list(folder, "--json"))["fixes"]
-    fixes = {row["id"]: Fix(row["id"], row["profiles"], row["kind"], row["needs"]) for row in rows}
+    sys.path.insert(0, str(folder))  # The fixes import their kit by the name that it has in an engine.
+    try:
+        declared = importlib.import_module("fixkit").load_pack(folder)
+    except Exception as error:  # Somebody may have added a fix to this checkout.
+        what = f"the builtin pack cannot be listed: {type(error).__name__}: {error}"
+        raise InvalidValue(what, f"run {display_path(folder)}/apply_all.py --list to see where") from None
+    finally:
+        sys.path.remove(str(folder))
+    fixes = {fix.id: Fix(fix.id, fix.profiles, fix.kind, fix.needs) for fix in declared}
     return Pack("the builtin pack", folder, fixes, builtin=True)
 
 
@@ -74,7 +80,7 @@ def external(checkout: Path) -> Pack:
     return Pack(f"the pack in {display_path(checkout)}", folder, fixes, builtin=False)
 
 
-def _list(folder: Path, *options: str) -> str:
+def _list(folder: Path) -> str:
     driver = folder / "apply_all.py"
     try:
         driver.stat()
@@ -82,7 +88,7 @@ def _list(folder: Path, *options: str) -> str:
         raise InvalidValue(
             f"there is no {display_path(driver)}", "use builtin, none, or the path of a cookbook checkout"
         ) from None
-    command = [sys.executable, "-B", str(driver), "--list", *options]
+    command = [sys.executable, "-B", str(driver), "--list"]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=LIST_TIMEOUT)
     except subprocess.TimeoutExpired:
