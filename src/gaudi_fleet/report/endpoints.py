@@ -118,8 +118,8 @@ def _tls_options(url: BaseUrl, fleet: Fleet) -> list[str]:
 def _key_expression(keys: Sequence[Secret]) -> str | None:
     """Return shell code that expands to one of the keys. A key's command is never shown: it may contain a secret."""
     variables = [f"${key.env}" for key in keys if key.env]
-    # With `cat`, the carriage return of a file that was saved on Windows would break the request.
-    files = [f"$(tr -d '\\r' < {shlex.quote(str(key.file))})" for key in keys if key.file]
+    # With `cat`, the carriage return or the byte order mark of a file that was saved on Windows would spoil the key.
+    files = [f"$(LC_ALL=C tr -cd '[:print:]' < {shlex.quote(str(key.file))})" for key in keys if key.file]
     return next(iter(variables + files), None)
 
 

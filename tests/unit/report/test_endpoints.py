@@ -106,10 +106,11 @@ def test_the_key_is_sent_but_never_printed(tmp_path, source):
     assert "planted" not in "".join(lines)
 
 
-def test_a_key_file_with_windows_line_endings_sends_the_same_key(tmp_path):
-    (file := tmp_path / "key").write_bytes(b"planted\r\n")
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
+def test_a_key_file_that_was_saved_on_windows_sends_the_same_key(tmp_path, encoding):
+    (file := tmp_path / "key").write_bytes("a planted key\r\n".encode(encoding))
     _, _, headers, _ = paste(keys=(Secret(file=file),))
-    assert (headers["Authorization"], headers["Content-Type"]) == ("Bearer planted", "application/json")
+    assert (headers["Authorization"], headers["Content-Type"]) == ("Bearer a planted key", "application/json")
 
 
 @pytest.mark.parametrize(
