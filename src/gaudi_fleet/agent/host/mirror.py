@@ -7,11 +7,12 @@ could not be written, and an earlier version of the agent, which knows only the 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from .. import codec, store
 from ..model.damage import Damage
@@ -105,14 +106,21 @@ class Mirror(Generic[T]):
         return dict(reversed(found.items()))
 
     def _newest(self, contents: dict[Path, bytes]) -> _Version[T] | None:
-        versions = []
-        for content, place in {content: place for place, content in contents.items()}.items():
-            with contextlib.suppress(store.DamagedState):
-                value, document = store.parse(self._kind, place, content)
-                earlier = document.get("supersedes")
-                versions.append(_Version(value, content, tuple(earlier) if isinstance(earlier, list) else ()))
-        current = (each for each in versions if not any(_hash(each.content) in other.supersedes for other in versions))
-        return next(current, None)
+        return _newest(cast(Any, self._kind), tuple(contents.items()))
+
+
+# A gate reads the same few records for every check. They are looked up by their bytes, so none can be outdated.
+# Callers share the value that they get, and must not change it.
+@functools.lru_cache(maxsize=32)
+def _newest(kind: type[T], contents: tuple[tuple[Path, bytes], ...]) -> _Version[T] | None:
+    versions = []
+    for content, place in {content: place for place, content in contents}.items():
+        with contextlib.suppress(store.DamagedState):
+            value, document = store.parse(kind, place, content)
+            earlier = document.get("supersedes")
+            versions.append(_Version(value, content, tuple(earlier) if isinstance(earlier, list) else ()))
+    current = (each for each in versions if not any(_hash(each.content) in other.supersedes for other in versions))
+    return next(current, None)
 
 
 def _hash(content: bytes) -> str:

@@ -25,7 +25,7 @@ RECEIPTS_KEPT, LOGS_KEPT = 200, 10
 
 
 class ReplicaFiles:
-    """One replica's files. Nothing is cached, because the engine unit, the gate and jobs all write them."""
+    """One replica's files. Every call reads them again, because the engine unit, the gate and jobs all write them."""
 
     def __init__(self, name: str) -> None:
         self.name = name
