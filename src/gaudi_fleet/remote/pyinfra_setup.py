@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 import click
 import pyinfra
 from gevent.lock import Semaphore
+from pyinfra.api import util
 from pyinfra.api.connect import disconnect_all
 from pyinfra.api.state import MAX_PARALLEL
 from pyinfra.context import config, state
@@ -70,6 +71,7 @@ def use(path: Path, inventory: Path | None = None) -> None:
             exit_with(error)
         _override_defaults(current)
         _hook_after_loading(current)
+        _walk_stacks_without_source()
         pyinfra_output.install(context.params, exit_with)
 
 
@@ -140,6 +142,12 @@ def _hook_after_loading(invocation: Invocation) -> None:
         return loaded
 
     pyinfra_cli.cli._prepare_deploy_operations = load_and_notify
+
+
+def _walk_stacks_without_source() -> None:
+    """pyinfra walks the call stack for each operation on each host. It reads every frame's source, and uses none."""
+    for walk in (inspect.stack, inspect.getframeinfo):
+        setattr(util, walk.__name__, functools.partial(walk, context=0))
 
 
 def _refuse_an_empty_limit() -> None:

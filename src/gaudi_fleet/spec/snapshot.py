@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 # Fields that are stored empty, by name. A release's `files` are large, and its blueprint has them.
 EMPTIED: Mapping[str, object] = {"where": "", "notes": [], "missing_files": [], "images": {}, "files": {}}
+
+_adapter = functools.cache(TypeAdapter)  # Building one takes far longer than using it.
 
 
 def take(value: object) -> Any:
@@ -48,4 +51,5 @@ def take(value: object) -> Any:
 
 def restore(kind: type[T], data: object) -> T:
     """Build a value from what `take` gave, or raise ValueError if the data has another shape."""
-    return TypeAdapter(kind).validate_python(data)
+    adapter: TypeAdapter[T] = _adapter(cast(Any, kind))
+    return adapter.validate_python(data)
