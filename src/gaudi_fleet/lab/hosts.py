@@ -42,6 +42,8 @@ ExecStart=/usr/bin/python3 -m http.server --directory /{APT_ROOT} {APT_PORT}
 DOCKER_SETTINGS = {"bridge": "none", "iptables": False, "insecure-registries": [REGISTRY]}
 # These units must be running before a host of each role counts as booted.
 UNITS = {"gaudi": "ssh docker", "balancer": "ssh", "depot": "ssh docker-registry standin-hub"}
+# systemd would run these at every reload, and a lab has neither a console nor a service with only an init script.
+UNUSED_GENERATORS = ("systemd-getty-generator", "systemd-sysv-generator")
 RUNTIME = "usr/bin/habana-container-runtime"
 
 
@@ -65,6 +67,9 @@ def write_disk(disk: Path, host: Host, hosts: list[Host], operator_key: str, sys
         disk / "etc/ssh/sshd_config.d/lab.conf",
         "HostKey /etc/ssh/ssh_host_ed25519_key\nAuthorizedKeysFile /etc/ssh/authorized_keys/%u .ssh/authorized_keys\n",
     )
+    (generators := disk / "etc/systemd/system-generators").mkdir(parents=True)
+    for name in UNUSED_GENERATORS:
+        (generators / name).symlink_to("/dev/null")
     if host.bare:
         write(disk / "etc/apt/sources.list", f"deb [trusted=yes] {APT}/debian {system.suite} main\n")
     if host.role == "gaudi":

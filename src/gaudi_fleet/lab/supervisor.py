@@ -24,6 +24,7 @@ from gaudi_fleet.lab.topology import CONTROLLER_ADDRESS, Host, mac_address
 # This is how the kernel reports that the first process of a PID namespace asked for a reboot.
 REBOOTED = -signal.SIGHUP
 VOLUME_SIZE = "2g"  # A deploy wants 1 GB to spare. Only what is written takes memory.
+SOCKET_TABLE_SIZE = Path("/proc/sys/net/ipv4/tcp_child_ehash_entries")  # a setting of the lab's network namespace
 
 
 def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[bytes]:
@@ -53,6 +54,9 @@ def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[by
 def supervise(state: State, ttl: float) -> None:
     """Create the network and run the hosts, until their cgroup is removed or `ttl` seconds have passed."""
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup a reboot would otherwise go unnoticed.
+    # Each host gets a table of TCP sockets of its own, where Linux can do that. Listing the machine's is slow.
+    if SOCKET_TABLE_SIZE.exists():
+        SOCKET_TABLE_SIZE.write_text("8192")
     machine.run("ip", "link", "set", "lo", "up")
     machine.run("ip", "link", "add", "bridge0", "address", mac_address(CONTROLLER_ADDRESS), "up", "type", "bridge")
     machine.run("ip", "address", "add", f"{CONTROLLER_ADDRESS}/24", "dev", "bridge0")

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from gaudi_fleet.lab.standins.cards import hl_smi, runtime, sysfs
+from gaudi_fleet.lab.standins.cards import hl_smi, readings, runtime, sysfs
 
 INDEX_OF_MODULE = [4, 7, 0, 2, 5, 6, 1, 3]
 
@@ -51,9 +51,10 @@ def test_hl_smi_keeps_units_in_the_header_and_shows_a_held_card(smi, style, star
     assert smi(f"--query-aip=module_id,memory.used --format={style}")[1][:3] == start
 
 
-def test_hl_smi_refuses_a_field_that_the_real_one_lacks(smi):
+@pytest.mark.parametrize("line", ["-Q status -f csv", "-Q index memory.used", "-n links", "--query index -x"])
+def test_hl_smi_refuses_a_field_or_an_argument_that_the_real_one_lacks(smi, line):
     with pytest.raises(SystemExit, match="2"):
-        smi("-Q status -f csv")
+        smi(line)
 
 
 def test_hl_smi_follows_planted_faults(sys, smi):
@@ -83,7 +84,7 @@ NO_MATCH = ['HABANA_RUNTIME_ERROR="no accelerators found"']
 def test_runtime_selects_cards_by_the_rules_of_the_real_one(sys, asked, indexes, added):
     env = [f"HABANA_VISIBLE_{name}={value}" for name, value in asked.items()]
     spec = {"process": {"env": list(env)}, "mounts": []}
-    runtime.add_cards(spec, sysfs.read_cards(sys))
+    runtime.add_cards(spec, readings.read_cards(sys))
     nodes = {f"/dev/accel/{kind}{index}" for index in indexes for kind in ("accel", "accel_controlD")}
     assert {mount["destination"] for mount in spec["mounts"]} == nodes
     assert spec["process"]["env"] == env + added
@@ -92,5 +93,5 @@ def test_runtime_selects_cards_by_the_rules_of_the_real_one(sys, asked, indexes,
 def test_hl_smi_shows_external_links_down_until_more_are_planted(sys, smi):
     card = sysfs.ADDRESSES[0]
     assert smi(f"-n link -i {card} -P 7,8") == (0, ["port  7:\tUP", "port  8:\tDOWN"])
-    (sys / "bus/pci/devices" / card / sysfs.PORTS_DOWN).write_text("9\n")
+    (sys / "bus/pci/devices" / card / readings.PORTS_DOWN).write_text("9\n")
     assert [line for line in smi(f"-n link -i {card}")[1] if "DOWN" in line] == ["port  9:\tDOWN"]

@@ -3,6 +3,7 @@
 from gaudi_fleet.agent.gate.pace import STRETCHES_KEPT, PaceMeter
 from gaudi_fleet.agent.model.activity import Latency, Stretch
 from gaudi_fleet.agent.model.replica import EngineStart
+from gaudi_fleet.lab.standins.engine.core import TOKENS_PER_SECOND
 from support.standin import until
 
 from .test_scope import hosting  # noqa: F401
@@ -28,7 +29,7 @@ def test_gate_notes_the_pace_of_the_start_that_is_running(hosting):  # noqa: F81
     with host.start() as files:
 
         def has_noted_an_answer():
-            host.engine.json("/v1/completions", {"prompt": "Hi", "max_tokens": 20, "ignore_eos": True})
+            host.engine.json("/v1/completions", {"prompt": "Hi", "max_tokens": TOKENS_PER_SECOND, "ignore_eos": True})
             return files.recent_stretches()
 
         until(has_noted_an_answer, 60)

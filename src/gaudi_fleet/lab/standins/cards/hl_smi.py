@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
-import os
+import getopt
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-from .sysfs import EXTERNAL_PORTS, PORTS, StandinCard, read_cards, read_driver_version, read_ports_down
+from .readings import EXTERNAL_PORTS, PORTS, StandinCard, is_held, read_cards, read_driver_version, read_ports_down
 
 # The tool's version is not the driver's, on real hosts either.
 VERSION = "Habanalabs hl-smi/hlml version hl-1.24.0-fw-62.6.2.0 (stand-in)"
@@ -21,41 +19,46 @@ UNITS = {
     "utilization.aip": "%",
     "power.draw": "W",
 }
+LONG_OPTIONS = {"--query-aip": "-Q", "--format": "-f", "--nic": "-n", "--id": "-i", "--ports": "-P"}
+DEFAULTS = {
+    "-Q": "index,module_id,bus_id,name,driver_version,memory.used",
+    "-f": "csv",
+    "-P": ",".join(str(port) for port in PORTS if port not in EXTERNAL_PORTS),
+}
 
 
 def main() -> None:
-    sys.exit(query(sys.argv[1:], Path("/sys"), is_held))
+    sys.exit(query(sys.argv[1:], "/sys", is_held))
 
 
-def query(argv: list[str], sysfs: Path, held: Callable[[StandinCard], bool]) -> int:
-    parser = argparse.ArgumentParser(prog="hl-smi", description=__doc__)
-    parser.add_argument("-Q", "--query-aip", default="index,module_id,bus_id,name,driver_version,memory.used")
-    parser.add_argument("-f", "--format", default="csv")
-    parser.add_argument("-v", "--version", action="store_true")
-    parser.add_argument("-n", "--nic", choices=["link"])
-    parser.add_argument("-i", "--id", help="a PCI address")
-    parser.add_argument("-P", "--ports", default=",".join(str(port) for port in PORTS if port not in EXTERNAL_PORTS))
-    options = parser.parse_args(argv)
-    if options.version:
+def query(argv: list[str], sysfs: str, held: Callable[[StandinCard], bool]) -> int:
+    try:
+        given, stray = getopt.gnu_getopt(argv, "Q:f:vn:i:P:", [*(f"{name[2:]}=" for name in LONG_OPTIONS), "version"])
+    except getopt.GetoptError as error:
+        raise _usage_error(error.msg) from None
+    options = DEFAULTS | {LONG_OPTIONS.get(name, name): value for name, value in given}
+    if stray or options.get("-n", "link") != "link":
+        raise _usage_error(f"unknown argument: {stray[0] if stray else options['-n']}")
+    if "-v" in options or "--version" in options:
         print(VERSION)
         return 0
     cards, driver = read_cards(sysfs), read_driver_version(sysfs)
     if not cards or driver is None:
         print(NO_CARDS)
         return 1
-    if options.nic:
-        if (card := next((card for card in cards if card.address == options.id), None)) is None:
-            parser.error("-n needs the PCI address of a card after -i")
+    if "-n" in options:
+        if (card := next((card for card in cards if card.address == options.get("-i")), None)) is None:
+            raise _usage_error("-n needs the PCI address of a card after -i")
         down = read_ports_down(sysfs, card)
-        for port in map(int, options.ports.split(",")):
+        for port in map(int, options["-P"].split(",")):
             print(f"port {port:2}:\t{'DOWN' if port in down else 'UP'}")
         return 0
 
     rows = [_readings(card, driver, held(card)) for card in cards]
-    fields, style = options.query_aip.split(","), options.format.split(",")
+    fields, style = options["-Q"].split(","), options["-f"].split(",")
     unknown = [field for field in fields if field not in rows[0]]
     if unknown := unknown + [word for word in style if word not in ("csv", "noheader", "nounits")]:
-        parser.error(f"unknown field or format: {', '.join(unknown)}")
+        raise _usage_error(f"unknown field or format: {', '.join(unknown)}")
     if "noheader" not in style:
         print(", ".join(f"{field} [{UNITS[field]}]" if field in UNITS else field for field in fields))
     units = {} if "nounits" in style else UNITS
@@ -64,15 +67,9 @@ def query(argv: list[str], sysfs: Path, held: Callable[[StandinCard], bool]) -> 
     return 0
 
 
-def is_held(card: StandinCard) -> bool:
-    """Return whether a process has locked the card.
-
-    This reads /proc/locks, because trying the lock could take it from an engine that is starting just then.
-    """
-    if not os.path.exists(card.nodes[0]):
-        return False
-    node = os.stat(card.nodes[0])
-    return f"{os.major(node.st_dev):02x}:{os.minor(node.st_dev):02x}:{node.st_ino} " in Path("/proc/locks").read_text()
+def _usage_error(message: str) -> SystemExit:
+    print(f"hl-smi: {message}", file=sys.stderr)
+    return SystemExit(2)
 
 
 def _readings(card: StandinCard, driver: str, held: bool) -> dict[str, object]:

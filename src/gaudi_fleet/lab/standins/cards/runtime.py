@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .sysfs import StandinCard, read_cards
+from .readings import StandinCard, read_cards
 
 # These variables select cards, and the first that is set wins. Each lists values of one attribute of a card.
 SELECTORS = {
@@ -24,7 +24,7 @@ def main() -> None:
     if "create" in argv:
         path = Path(argv[argv.index("--bundle") + 1], "config.json")
         spec = json.loads(path.read_text())
-        add_cards(spec, read_cards(Path("/sys")))
+        add_cards(spec, read_cards("/sys"))
         _lower_limits(spec["process"])
         path.write_text(json.dumps(spec))
     elif "exec" in argv and "--process" in argv:  # `docker exec` asks for the container's limits again.

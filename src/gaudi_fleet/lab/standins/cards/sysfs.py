@@ -3,45 +3,13 @@
 from __future__ import annotations
 
 import random
-from dataclasses import dataclass
 from pathlib import Path
+
+from .readings import EXTERNAL_PORTS, PORTS_DOWN
 
 DRIVER_VERSION = "1.24.1-b336d5e"
 # These are the PCI addresses by module id. As on real boards, the order on the bus is not the order of the slots.
 ADDRESSES = tuple(f"0000:{bus}:00.0" for bus in ("4d", "4e", "33", "34", "b3", "b4", "9a", "9b"))
-PORTS = range(24)
-EXTERNAL_PORTS = (8, 22, 23)  # These have network interfaces. The other ports join the cards of one board.
-# A real card's firmware knows which links are down. Here root lists their ports in this file of the PCI folder.
-PORTS_DOWN = "standin_ports_down"
-
-
-@dataclass(frozen=True)
-class StandinCard:
-    index: int
-    module_id: str
-    address: str
-
-    @property
-    def nodes(self) -> tuple[str, str]:
-        return f"/dev/accel/accel{self.index}", f"/dev/accel/accel_controlD{self.index}"
-
-
-def read_cards(sys: Path) -> list[StandinCard]:
-    """Return the cards that are bound to the driver, in the order of the bus."""
-    cards = [
-        StandinCard(
-            int(device.parent.name.removeprefix("accel")), _read(device / "module_id"), _read(device / "pci_addr")
-        )
-        for device in sys.glob("class/accel/accel[0-9]*/device")
-        if device.exists()
-    ]
-    bound = [card for card in cards if (sys / "bus/pci/drivers/habanalabs" / card.address).exists()]
-    return sorted(bound, key=lambda card: card.address)
-
-
-def read_driver_version(sys: Path) -> str | None:
-    path = sys / "module/habanalabs/version"
-    return _read(path) if path.exists() else None
 
 
 def shuffle(previous: list[int]) -> list[int]:
@@ -80,10 +48,6 @@ def write_cards(sys: Path, indexes: list[int], cpus: str, driver: str = DRIVER_V
         _write(sys / "module" / name / "initstate", "live")
 
 
-def read_ports_down(sys: Path, card: StandinCard) -> set[int]:
-    return set(map(int, _read(sys / "bus/pci/devices" / card.address / PORTS_DOWN).split()))
-
-
 def _interfaces(address: str) -> dict[str, object]:
     """Return the files of a card's network interfaces, which have no cable and are down. Flags of 0x1003 mean up."""
     bus = int(address.split(":")[1], 16)
@@ -92,10 +56,6 @@ def _interfaces(address: str) -> dict[str, object]:
         for port in EXTERNAL_PORTS
         for name, value in {"dev_port": port, "flags": "0x1002", "carrier": 0}.items()
     }
-
-
-def _read(path: Path) -> str:
-    return path.read_text().strip()
 
 
 def _write(path: Path, value: object) -> None:

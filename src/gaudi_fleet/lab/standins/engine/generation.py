@@ -48,9 +48,13 @@ class Generation:
         steps = len(self.answer.tokens) + (self.answer.finish != "length")  # The end of text is a token too.
         if "slow-seeds" in self.core.faults and self.body.get("ignore_eos") and self.body.get("seed") is not None:
             delay += steps / TOKENS_PER_SECOND
-        outputs = [Outputs(len(self.prompt.tokens), self.cached, streamed=bool(self.body.get("stream")))]
-        positions = self.core.decode(steps, abandoned, outputs, paced=bool(self.body.get("ignore_eos")), delay=delay)
-        if self.body.get("stream"):
+        streamed = bool(self.body.get("stream"))
+        # `ignore_eos` asks for an answer that takes time. One that is not streamed and would take under a second comes
+        # at once all the same, or the warm-up probe would add five seconds to every start.
+        paced = bool(self.body.get("ignore_eos")) and (streamed or steps >= TOKENS_PER_SECOND)
+        outputs = [Outputs(len(self.prompt.tokens), self.cached, streamed=streamed)]
+        positions = self.core.decode(steps, abandoned, outputs, paced=paced, delay=delay)
+        if streamed:
             return Response(self._stream(positions), "text/event-stream; charset=utf-8")
         async for _ in positions:
             pass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -16,6 +17,7 @@ from .launch import EngineLaunch, acquire_cards, prepare
 from .routes import Routes
 
 TICK = 0.05
+IDLE_TICK = 0.5  # seconds between the looks of an engine with no request at its planted faults
 LINGER = 0.7  # seconds from closing its port to exiting, as recorded after the death of a core
 CRASH = "RuntimeError: [Rank:0] FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::469762048 (448)MB"
 PIXTRAL = (
@@ -60,7 +62,8 @@ async def _serve(launch: EngineLaunch, started: float) -> None:
         raise SystemExit(f"OSError: [Errno {error.errno}] {os.strerror(error.errno or 0)}") from None
     print("INFO Application startup complete.", flush=True)
     while not (terminated.is_set() or core.dead):
-        await asyncio.sleep(TICK)
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(terminated.wait(), TICK if core.pending else IDLE_TICK)
         core.refresh()
     core.closed, crashed = True, core.dead
     grace = launch.flags.shutdown_timeout or 0

@@ -23,7 +23,14 @@ _pieces = {number: piece for piece, number in _FIXED.items()}
 
 
 def split(text: str) -> list[str]:
-    return _PIECE.findall(text)
+    """Cut a text into pieces. A full stop is always a piece of its own, and a long prompt repeats its sentences."""
+    known: dict[str, list[str]] = {}
+    pieces = []
+    for sentence in text.split("."):
+        if sentence not in known:
+            known[sentence] = _PIECE.findall(f"{sentence}.")
+        pieces += known[sentence]
+    return pieces[:-1]
 
 
 def number(piece: str) -> int:
