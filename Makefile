@@ -26,10 +26,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# These two give way to the lab's tests, which take longest, and fill the time in which those wait.
 test-unit: install
-	$(BIN)/pytest tests/unit -n 2 $(PYTEST_ARGS)
+	nice $(BIN)/pytest tests/unit -n 2 $(PYTEST_ARGS)
 
-# These tests only compute, so they give way to the lab's, which have timeouts.
 test-fixes: install
 	nice $(MAKE) -C tests/fixes PYTHON=$(abspath $(BIN)/python)
 

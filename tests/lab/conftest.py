@@ -11,9 +11,6 @@ from gaudi_fleet.lab.systems import DEFAULT_SYSTEM, SYSTEMS
 from lab.guarantees import GUARANTEES
 from lab.rig import Rig
 
-# Most tests in these files change releases, so a test that follows one of them has to deploy the shared lab again.
-RUN_LAST = ("test_own_operations.py", "test_rollout.py")
-
 
 class LabScope(IntEnum):
     """How long a test's lab stays up. When tests run in this order, each lab is down before the next one boots."""
@@ -40,7 +37,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker("guarantee")
         if lab_scope(item) is LabScope.MODULE:  # One process runs them all, so that their lab boots once.
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    ours.sort(key=lambda item: (lab_scope(item), item.path.name in RUN_LAST))
+    ours.sort(key=lab_scope)
     items[:] = [item for item in items if item not in ours] + ours
 
 

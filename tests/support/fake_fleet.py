@@ -12,7 +12,6 @@ import pyinfra_cli.main  # isort: skip (gevent must patch the standard library b
 
 import gc
 import importlib
-import inspect
 import itertools
 import json
 import os
@@ -48,6 +47,7 @@ from gaudi_fleet.agent.host import (
 )
 from gaudi_fleet.agent.jobs import driver, hold, release, swap, trial
 from gaudi_fleet.agent.model.absence import Hearing
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.doctor import Examination
 from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
@@ -55,7 +55,7 @@ from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.reference import OFFERING, Distance, ExpectationHead, Passage, Reference, key_of
 from gaudi_fleet.agent.model.replica import Phase, Status
-from gaudi_fleet.agent.model.survey import Balancer, Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
 from gaudi_fleet.agent.model.traffic import Answers
 from gaudi_fleet.agent.model.usage import HostUsage
@@ -77,6 +77,10 @@ from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.remote import hosts, lookout, zipapp
 from gaudi_fleet.remote.link import Lost
+from gaudi_fleet.render import templates
+from gaudi_fleet.spec import packs
+from gaudi_fleet.spec.fleet_file import FleetFile
+from gaudi_fleet.spec.recipe_file import RecipeFile
 from support.simulated import IDLE, contents, image
 
 SURVEYS, READINGS = {}, itertools.count()
@@ -351,7 +355,11 @@ if __name__ == "__main__":
     SSHConnector.run_shell_command = run_shell_command
     # Each of these fills a cache, which saves every fork the time.
     zipapp.build()
-    inspect.stack()
+    packs.builtin()
+    FleetFile.model_rebuild()
+    RecipeFile.model_rebuild()
+    for template in templates._environment().list_templates(["j2"]):
+        templates._environment().get_template(template)
     importlib.import_module("gaudi_fleet.agent.probes.selection")
     for command in ("heal", "hold", "plan", "status"):
         importlib.import_module(f"gaudi_fleet.cli.commands.{command}")
