@@ -224,7 +224,7 @@ def test_one_balancer_down_is_reported_and_blocks_nothing(rig):
         assert rig.labels("gemma") == [NEW, NEW]
     traffic.assert_lossless()
     rig.lab.reconnect("lb2")
-    assert "lb2      write the ledger" in rig.deploy()
+    assert "lb2      write the drift probe's reference for gemma; write the ledger" in rig.deploy()
 
 
 def test_a_lost_ledger_is_rebuilt_and_a_newer_one_is_refused(rig):
