@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from gaudi_fleet.agent.model.activity import Latency
-from gaudi_fleet.agent.model.survey import Balancer
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.traffic import Answers
 from gaudi_fleet.plan.bake import Evidence
 from gaudi_fleet.spec.model import Canary

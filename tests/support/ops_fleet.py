@@ -3,11 +3,12 @@
 import functools
 from dataclasses import replace
 
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.cards import Card, HostCards, SmiRow
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.ledger import Ledger, Placed, Revision
 from gaudi_fleet.agent.model.replica import Assignment, Phase, Replica, Status
-from gaudi_fleet.agent.model.survey import Balancer, Docker, Survey
+from gaudi_fleet.agent.model.survey import Docker, Survey
 from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.release import release_of
 from gaudi_fleet.render.haproxy import server_name

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.cards import Card, HostCards, SmiRow
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, Replica, Status
-from gaudi_fleet.agent.model.survey import Balancer, Docker, Survey
+from gaudi_fleet.agent.model.survey import Docker, Survey
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.targets import deploy_targets

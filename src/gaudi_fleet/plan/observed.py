@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.ledger import Ledger, Placed
 from gaudi_fleet.agent.model.replica import Hold, Holds, Phase, Release, Replica, Status
-from gaudi_fleet.agent.model.survey import Balancer, Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.model.traffic import Route
 from gaudi_fleet.plan.merge import merge, merge_holds
 from gaudi_fleet.render.haproxy import server_name

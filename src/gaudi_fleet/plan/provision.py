@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.cards import OPERATIONAL, Card, HostCards, SmiRow
-from gaudi_fleet.agent.model.survey import Balancer, Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import drivers, firewall
 from gaudi_fleet.plan.drivers import RUNTIME, DriverChange

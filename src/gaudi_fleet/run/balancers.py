@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.host import haproxy as host_balancer
 from gaudi_fleet.agent.host import systemd
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.ledger import Placed
-from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.queries import reach
 from gaudi_fleet.agent.queries.reach import Gate
 from gaudi_fleet.errors import FleetError, Problem

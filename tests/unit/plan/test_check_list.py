@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.job import JobState
-from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.paths import DRIVER_JOB
 from gaudi_fleet.plan import checks, doctor, preflight
 from gaudi_fleet.plan.checks.check import Check, Fault, Group, HostFacts, When

@@ -6,10 +6,11 @@ import pytest
 
 from gaudi_fleet.agent.model.cards import Interface, SmiRow
 from gaudi_fleet.agent.model.doctor import CardUser, Endpoint, Examination, Kernel
+from gaudi_fleet.agent.model.file_system import Mount
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.image import Contents
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
-from gaudi_fleet.agent.model.survey import Docker, Mount
+from gaudi_fleet.agent.model.survey import Docker
 from gaudi_fleet.plan import doctor
 from gaudi_fleet.plan.checks.check import HostFacts
 from gaudi_fleet.plan.targets import deploy_targets

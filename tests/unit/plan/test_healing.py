@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from gaudi_fleet.agent.model.absence import Absence, Standing
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan import absences, deployed, substitutes, targets

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from gaudi_fleet.agent.model.cards import Interface
+from gaudi_fleet.agent.model.file_system import Mount
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, graph_cache
-from gaudi_fleet.agent.model.survey import Machine, Mount
+from gaudi_fleet.agent.model.survey import Machine
 from gaudi_fleet.plan import planner, preflight, provision, targets
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.spec.model import Weights

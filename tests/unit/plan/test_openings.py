@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from gaudi_fleet.agent.model.applied import Applied
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.ledger import Deployed, Entry
 from gaudi_fleet.agent.model.probes import Subject, Suite
 from gaudi_fleet.agent.model.protection import NOBODYS_KEY, Key, Protection
-from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan import behind, openings
 from gaudi_fleet.plan.firewall import guarded_hosts

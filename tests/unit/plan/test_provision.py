@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from gaudi_fleet.agent.host.provision import PROGRAMS
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.cards import HostCards
 from gaudi_fleet.agent.model.file import digest
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.replica import Phase
-from gaudi_fleet.agent.model.survey import Balancer, Docker, Hugepages, Machine
+from gaudi_fleet.agent.model.survey import Docker, Hugepages, Machine
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan import drivers, host_settings, preflight
 from gaudi_fleet.plan.inventory_checks import check_inventory

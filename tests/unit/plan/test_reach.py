@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.replica import Hold, Phase
-from gaudi_fleet.agent.model.survey import Balancer, Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan import drivers, holds, routes, verdict
 from support.simulated import World, fleet_of, service

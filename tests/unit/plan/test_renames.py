@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.replica import Phase
-from gaudi_fleet.agent.model.survey import Balancer, Survey
+from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan import renames

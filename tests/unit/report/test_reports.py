@@ -9,10 +9,10 @@ from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.gate import metrics
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.model.applied import Applied
+from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.file import File, HostFileTexts
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Phase, Receipt, Status
-from gaudi_fleet.agent.model.survey import Balancer
 from gaudi_fleet.agent.queries import file_drift as on_host
 from gaudi_fleet.report.file_drift import FileDrift, compare, lines, world_readable
 from gaudi_fleet.report.status import ReplicaCounts, fleet_status, row_note

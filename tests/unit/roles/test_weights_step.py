@@ -5,8 +5,8 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from gaudi_fleet.agent.model.file_system import Mount
 from gaudi_fleet.agent.model.ledger import Revision
-from gaudi_fleet.agent.model.survey import Mount
 from gaudi_fleet.plan import planner, targets
 from gaudi_fleet.plan.model import Consent, Plan
 from gaudi_fleet.roles.steps.weights import fetch_weights

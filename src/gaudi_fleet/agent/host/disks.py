@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import paths, process
 from ..model.damage import Unwritable
-from ..model.survey import Mount
+from ..model.file_system import Mount
 
 CONTAINERD_ROOT = "/var/lib/containerd"
 DOCKER_ROOT, DOCKER_SETTINGS = "/var/lib/docker", Path("/etc/docker/daemon.json")

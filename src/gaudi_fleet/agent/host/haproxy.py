@@ -11,9 +11,9 @@ from pathlib import Path
 
 from .. import paths, process, store, text
 from ..errors import HostError
+from ..model.balancer import Balancer
 from ..model.file import File, digest
 from ..model.protection import FINGERPRINT_LENGTH
-from ..model.survey import Balancer
 from ..rpc.calls import change, query
 from . import access_log_units, balancer_hold, haproxy_admin, network, reader, replica_files, systemd, written
 

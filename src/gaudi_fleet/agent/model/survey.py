@@ -4,40 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .activity import Stretch
+from .balancer import Balancer
 from .cards import HostCards
 from .damage import Damage, Unwritable
 from .death import Death
+from .file_system import Mount
 from .firewall import Firewall
 from .image import Contents
 from .job import Holder, JobState
 from .ledger import FileChoice, Ledger
 from .reference import ExpectationHead
 from .replica import Hold, HoldEnd, Release, Status
-from .traffic import Answers
 
 RUNTIME_PACKAGE = "habanalabs-container-runtime"
-
-
-@dataclass(frozen=True)
-class Balancer:
-    """The state of HAProxy on a balancer."""
-
-    version: str | None = None  # HAProxy's version, or None if it is not installed.
-    loaded: str | None = None  # The description line of the loaded configuration, or None if HAProxy is not running.
-    servers: Mapping[str, str] = field(default_factory=dict)  # HAProxy's status for each server.
-    ports: tuple[int, ...] = ()
-    ejected: Mapping[str, str] = field(default_factory=dict)  # The reason, by server.
-    answers: Mapping[str, Answers] = field(default_factory=dict)  # By server, since HAProxy's last reload.
-    keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The fingerprints of each service's `api_keys`.
-
-
-@dataclass(frozen=True)
-class Mount:
-    """Where the file system of a folder is mounted, and whether root may write to that folder."""
-
-    point: str = ""  # This is empty if it is unknown.
-    writable: bool = True
-    absent: str = ""  # A mount point on the way to the folder that /etc/fstab lists, and that is not mounted.
 
 
 @dataclass(frozen=True)

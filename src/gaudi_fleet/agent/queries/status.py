@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..host import damage, deaths, disks, identity, ledger, network, replica_files
+from ..model.balancer import Balancer
 from ..model.replica import Receipt
-from ..model.survey import Balancer, Survey
+from ..model.survey import Survey
 from ..rpc import job_runner, lock
 from ..rpc.calls import query
 from . import replicas

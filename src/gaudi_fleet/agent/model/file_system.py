@@ -1,0 +1,12 @@
+"""The file system that holds a folder of the host."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Mount:
+    """Where the file system of a folder is mounted, and whether root may write to that folder."""
+
+    point: str = ""  # This is empty if it is unknown.
+    writable: bool = True
+    absent: str = ""  # A mount point on the way to the folder that /etc/fstab lists, and that is not mounted.
