@@ -114,9 +114,9 @@ class Lease:
         """Return the host that has the lease, or "" after clearing away a dead one's."""
         lock_file(self._folder).touch()
         now = lock_file(self._folder).stat().st_mtime  # This is the store's own clock, which hosts need not share.
-        for file in self._place.glob("*"):
-            host = file.name.rpartition(".")[0]
-            with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError):  # There is no lease, or its holder has just given it up.
+            for file in self._place.iterdir():
+                host = file.name.rpartition(".")[0]
                 # A live holder on this host would have the file lock.
                 if host != self._host and now - file.stat().st_mtime < EXPIRY_SECONDS:
                     return host

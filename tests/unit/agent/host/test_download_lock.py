@@ -53,6 +53,21 @@ def test_one_of_many_hosts_downloads(folder, monkeypatch, after_a_death):
     assert (downloads, sorted(os.listdir(folder.parent))) == ([1], [".commit.lock", "commit"])
 
 
+def test_a_lease_that_is_given_up_while_it_is_being_listed_is_free(folder, monkeypatch):
+    def once_it_is_gone(list_folder):
+        def given_up_first(place):
+            holder.give_up()
+            return list_folder(place)
+
+        return given_up_first
+
+    assert (holder := Lease(folder)).take() == ""
+    with monkeypatch.context() as patch:
+        for name in ("listdir", "scandir"):
+            patch.setattr(os, name, once_it_is_gone(getattr(os, name)))
+        assert Lease(folder).take() == ""
+
+
 def test_download_and_prune_name_the_host_that_is_downloading(folder):
     assert taken_by_another(folder)
     with pytest.raises(HostError, match=r"downloaded by g2\.example\.com"):
