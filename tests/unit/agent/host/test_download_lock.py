@@ -61,7 +61,8 @@ def test_a_lease_that_is_given_up_while_it_is_being_listed_is_free(folder, monke
 
         return given_up_first
 
-    assert (holder := Lease(folder)).take() == ""
+    holder = Lease(folder)
+    assert holder.take() == ""
     with monkeypatch.context() as patch:
         for name in ("listdir", "scandir"):
             patch.setattr(os, name, once_it_is_gone(getattr(os, name)))
