@@ -1,7 +1,6 @@
 """Reads the stand-in cards' files, for the stand-ins of `hl-smi` and of the container runtime.
 
-The real ones are compiled programs, which start in a few milliseconds. So that these do not make a survey or a
-container seem slow, they import little.
+Every survey and every container starts one of those programs, so this module imports little.
 """
 
 from __future__ import annotations
