@@ -1,4 +1,4 @@
-"""Keeps from running replicas any new setting that could close their gates, until an engine has shown that it does not.
+"""Has a new probe or timer tried on one engine first, since a wrong one could take every replica out of traffic.
 
 Probes and timers change with no restart, so no canary tries them. A trial does: it runs them against an engine that
 is already serving, and its result affects no gate.

@@ -1,4 +1,4 @@
-"""Judges what a replica's host shows: the cards in use, the host checks, and the engine's starts."""
+"""The checks of `gaudi-fleet qualify` that read a replica's host: its cards, `doctor` and the engine's starts."""
 
 from __future__ import annotations
 

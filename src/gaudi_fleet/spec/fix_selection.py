@@ -1,4 +1,4 @@
-"""Chooses which fixes of a pack run, for a recipe on an image version."""
+"""Chooses which fixes, the patches to vLLM and its Gaudi plugin, a service gets for its recipe and image version."""
 
 from __future__ import annotations
 

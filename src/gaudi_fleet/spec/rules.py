@@ -1,4 +1,4 @@
-"""Enforces a recipe's `fleet.rules` on a service, after its overrides are applied."""
+"""Refuses a service whose image, fixes, flags or variables break its recipe's `fleet.rules`, after its overrides."""
 
 from __future__ import annotations
 

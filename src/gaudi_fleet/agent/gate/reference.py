@@ -1,4 +1,4 @@
-"""Gives the drift probe its release's reference, and offers the controller a recording where there is none yet."""
+"""Gives the drift probe the tokens and logprobs to compare an engine with, or records them where there are none yet."""
 
 from __future__ import annotations
 

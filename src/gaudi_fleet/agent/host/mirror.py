@@ -1,7 +1,7 @@
-"""A record that is stored in several places, so that it outlasts a damaged file, and changes on a disk that is full.
+"""A record that is stored in several places, so that it survives a damaged file and can be saved when a disk is full.
 
 Each write names, by hash, the contents that it makes outdated. So the newest is known without a clock, even if a place
-could not be written, and an earlier version of the agent, which knows only the first place, is still heard.
+could not be written, and an earlier version of the agent, which knows only the first place, can still update it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Starts, reloads and retires the reader: the second HAProxy, which only a fleet with `endpoint` or `keys` has."""
+"""Starts, reloads and retires the reader: a second HAProxy, which finds the model's name in a large request's body.
+
+Only a fleet with `endpoint` or `keys` has one.
+"""
 
 from __future__ import annotations
 

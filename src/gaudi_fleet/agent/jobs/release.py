@@ -1,4 +1,7 @@
-"""Writes a release's folder on a host. It appears once its checks pass, and changes again only to be mended."""
+"""Writes a release's folder on a host, with its launch script and engine fixes.
+
+The folder appears once its checks pass, and changes again only if a damaged file is repaired.
+"""
 
 from __future__ import annotations
 

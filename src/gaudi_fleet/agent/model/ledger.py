@@ -1,4 +1,7 @@
-"""The ledger: the fleet's placement, holds, model revisions, last deploy and history. State hosts have copies."""
+"""The ledger: where the fleet's replicas run, which an operator has taken out, the model revisions and past deploys.
+
+Each state host has a copy. By default, those are the balancers.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

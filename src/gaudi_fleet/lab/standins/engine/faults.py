@@ -1,4 +1,4 @@
-"""The faults that a stand-in engine can have, and which missing fix causes which."""
+"""The faults that a stand-in engine can have, and which it shows when one of our patches to vLLM is left out."""
 
 from __future__ import annotations
 
