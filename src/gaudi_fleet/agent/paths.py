@@ -1,4 +1,4 @@
-"""The paths of gaudi-fleet's files on a host, and the names and ports of its units."""
+"""The paths of gaudi-fleet's files on a host, the names of its systemd units, and the ports that they use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ UNITS = Path("/etc/systemd/system")
 # `uninstall` deletes each of the paths in STATE that are named here, and no other.
 AGENT = STATE / "agent.pyz"  # A symbolic link to the current version in AGENTS.
 AGENTS = STATE / "agents"
-BLUEPRINTS = STATE / "blueprints"  # On a state host.
+BLUEPRINTS = STATE / "blueprints"  # What is needed to install each release. Only hosts with the ledger have it.
 # This exists from before apt installs a driver until the reboot is scheduled.
 DRIVER_UNFINISHED = STATE / "driver-unfinished"
 GRAPHS = STATE / "graphs"
@@ -48,7 +48,8 @@ ACCESS_LOG = Path("/var/log/gaudi-fleet/access.log")
 ACCESS_LOG_SOCKET = "gaudi-access-log.socket"
 ACCESS_LOG_UNIT = "gaudi-access-log.service"
 EJECTOR_UNIT = "gaudi-ejector.service"
-EJECTED_MAP = BALANCER_RUN / "ejected.map"  # The ejector changes these two in HAProxy's memory.
+# The ejector, which takes out replicas that fail requests, changes these two maps in HAProxy's memory.
+EJECTED_MAP = BALANCER_RUN / "ejected.map"
 AUDITS_MAP = BALANCER_RUN / "audits.map"
 RESUME_UNIT = "gaudi-resume.service"
 SHUTDOWN_DROP_IN = "gaudi-fleet.conf"  # Our drop-in on reboot.target and poweroff.target.

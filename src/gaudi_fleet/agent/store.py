@@ -50,7 +50,8 @@ def parse(kind: type[T], path: Path, content: bytes) -> tuple[T, dict[str, objec
                 f"{path} has format {data['format']}, from a newer gaudi-fleet, and this one reads up to {FORMAT}; "
                 "upgrade gaudi-fleet"
             )
-        if data.keys().isdisjoint(codec.hints(cast(Any, kind))):  # It would pass for a value with all the defaults.
+        # Such a file would otherwise decode as a value with all the defaults.
+        if data.keys().isdisjoint(codec.hints(cast(Any, kind))):
             raise ValueError("it has none of the fields")
         return codec.decode(kind, data), data
     except (ValueError, KeyError, TypeError) as error:
@@ -83,7 +84,7 @@ def write(path: Path, content: bytes, mode: int = 0o644) -> None:
     """Replace a file atomically, so that a crash leaves either the old content or the new."""
     try:
         _write(path, content, mode)
-    except OSError as error:  # It would name the draft, or no file at all.
+    except OSError as error:  # The original error names the temporary file, or no file at all.
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 

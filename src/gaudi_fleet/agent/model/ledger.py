@@ -1,6 +1,7 @@
-"""The ledger: where the fleet's replicas run, which an operator has taken out, the model revisions and past deploys.
+"""Data classes for the ledger, the fleet's deployment record.
 
-Each state host has a copy. By default, those are the balancers.
+It records where the replicas run, which hosts and replicas an operator has taken out of traffic, the model revisions
+and past deploys. Several hosts (the "state hosts") each keep a copy. By default, those are the load balancers.
 """
 
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from .protection import Protection
 from .replica import Hold, HoldEnd, Replica
 
 UNFINISHED = "unfinished"  # A run's result until it records how it ended.
-TICK = 0.001  # The least by which a write's stamp exceeds the one before.
+TICK = 0.001  # The minimum step, in seconds, from one write's timestamp to the next.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class FileChoice:
-    """What decides which files of a model's repository are downloaded."""
+    """The settings that decide which files of a model's repository are downloaded."""
 
     load_format: str = "auto"  # vLLM's --load-format.
     extra: tuple[str, ...] = ()  # Patterns of files to download although vLLM would not load them by itself.
@@ -45,7 +46,7 @@ class Revision:
 
 @dataclass(frozen=True)
 class Entry:
-    """One run in the history."""
+    """One gaudi-fleet command in the ledger's history: who ran it, what it changed and how it ended."""
 
     at: float
     owner: str
@@ -53,7 +54,7 @@ class Entry:
     changes: tuple[str, ...]
     result: str
     problems: tuple[str, ...] = ()
-    stamp: float = 0  # That of the run's last write. It orders the history.
+    stamp: float = 0  # The timestamp of the run's last write. It orders the history.
     commit: str | None = None  # The git commit of the operator's checkout, if it is one.
     dirty: bool = False  # Whether that checkout had changes which were not committed.
 
@@ -63,7 +64,9 @@ class Deployed:
     """What the last deploy asked for. The fleet file may have been edited since, or be from another checkout."""
 
     protections: Mapping[str, Protection] = field(default_factory=dict)  # By service.
-    front: str = ""  # The hash of what clients see, with which a balancer's description begins.
+    # A hash of the services, ports, keys and certificate. It is the first part of the `description` that HAProxy
+    # reports.
+    front: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,20 +80,26 @@ class Ledger:
     history: tuple[Entry, ...] = ()
     ended_holds: tuple[HoldEnd, ...] = ()
     deployed: Deployed | None = None  # None if the last deploy was by a version that did not record it.
-    balancing: str = ""  # The description of the configuration that the balancers were last to get.
+    balancing: str = ""  # The hash of the HAProxy configuration that the balancers were last meant to get.
     applied: Applied | None = None  # None until a version that records it has deployed.
     absences: Mapping[str, Absence] = field(default_factory=dict)  # By host.
     stamps: Mapping[str, float] = field(default_factory=dict)  # When each part was last written.
-    as_of: float = 0  # The stamp of the parts that `stamps` leaves out.
+    as_of: float = 0  # The timestamp of the parts that `stamps` leaves out.
 
     def next_stamp(self, now: float) -> float:
-        """Return the time, unless that is before a write which this copy knows of: operators' clocks disagree."""
+        """Return a timestamp for a new write: `now`, or just after the latest known write if that is later.
+
+        Operators' clocks disagree, so `now` alone could put a new write before an old one.
+        """
         latest = max((self.as_of, *self.stamps.values(), *(entry.stamp for entry in self.history[-1:])))
         return max(now, latest + TICK)
 
 
 def upgraded(ledger: Ledger) -> Ledger:
-    """Give a copy from a version that did not merge its stamps, and the ends of holds that its history tells of."""
+    """Convert a ledger that was written by a version of gaudi-fleet which did not merge copies.
+
+    Each history entry gets a timestamp, and the holds that have ended are recovered from the history.
+    """
     if not ledger.history or ledger.history[-1].stamp:
         return ledger
     history, stamp = [], 0.0
@@ -103,7 +112,7 @@ def upgraded(ledger: Ledger) -> Ledger:
         for name, _, what in (line.partition(": ") for line in entry.changes)
         if what == "no longer held"
     }
-    # A hold that this copy has in force stays so, whatever its maker's clock said.
+    # A hold that is in force in this copy stays in force, even if the clock that dated it was wrong.
     in_force = {hold.name: hold.since for hold in ledger.holds}
     ends = sorted((min(at, in_force.get(name, at)), name) for name, at in last_unholds.items())
     ended = tuple(HoldEnd(name, at) for at, name in ends)

@@ -1,4 +1,4 @@
-"""Which of a container's mounts provides a path. A mount is written HOST:CONTAINER[:ro]."""
+"""Finds which of a container's bind mounts provides a path. A mount is written HOST:CONTAINER[:ro]."""
 
 import posixpath
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Which probes a replica must pass, and their results. Probes are requests with known answers."""
+"""Data classes for the probes (test requests with known answers) that a replica must pass, and for their results."""
 
 import enum
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class Subject:
     tools: bool = False
     reasoning: bool = False
     images: int = 0  # How many images fit in one prompt.
-    bos: bool = False  # Whether the step that adds a BOS token to the tokenizer runs.
+    bos: bool = False  # Whether the patch that adds a BOS token to the tokenizer is applied.
     prefix_caching: bool = True
     max_seqs: int | None = None
     chunk: int | None = None  # The most tokens of a prompt that one step reads.
@@ -44,7 +44,7 @@ class Subject:
 
     @property
     def generates(self) -> bool:
-        """Whether it writes text, as an embedder or a reranker does not."""
+        """Whether the model generates text. An embedder or a reranker does not."""
         return not (self.embedding or self.scoring)
 
 

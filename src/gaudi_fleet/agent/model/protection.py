@@ -1,4 +1,4 @@
-"""What stands between a service and the network: its keys, TLS, and the firewall in front of its engines."""
+"""Data classes that describe how a service is secured: its API keys, TLS, and the firewall in front of its engines."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ FINGERPRINT_LENGTH = 8
 
 @dataclass(frozen=True)
 class Key:
-    """An API key, as people may be told of it."""
+    """An API key's name and fingerprint. Both are safe to print, unlike the key itself."""
 
     fingerprint: str  # The start of its SHA-256. It is empty if the secret could not be read.
     name: str = ""
@@ -16,7 +16,7 @@ class Key:
         return f"{self.name} ({self.fingerprint})" if self.name and self.fingerprint else self.name or self.fingerprint
 
 
-NOBODYS_KEY = Key("none")  # That of a service which asks for a key, although no key is allowed to use it.
+NOBODYS_KEY = Key("none")  # A placeholder for a service that requires a key, although no key is allowed to use it.
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,6 @@ class Protection:
     """How one service is protected."""
 
     port: int | None = None  # Its own port on the balancers.
-    keys: tuple[Key, ...] = ()  # Those that open it. With none, it asks for no key.
+    keys: tuple[Key, ...] = ()  # The keys that may use it. With none, it asks for no key.
     tls: bool = False
     firewall: bool = False  # Whether `allow_from` asks for one. A service with keys has one in any case.

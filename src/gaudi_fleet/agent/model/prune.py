@@ -1,13 +1,13 @@
-"""The things on a host that `gaudi-fleet prune` can remove."""
+"""Data classes for what `gaudi-fleet prune` can delete from a host, such as weights, images and compiled graphs."""
 
 import enum
 from dataclasses import dataclass
 
 
 class ArtifactKind(str, enum.Enum):
-    """The kinds, in the order of removal.
+    """The kinds of things that can be deleted, in the order of deletion.
 
-    Releases come after weights, because their records show which weights are ours.
+    Releases (the stored engine configurations) come after weights, because their records show which weights are ours.
     """
 
     WEIGHTS = "weights"

@@ -1,6 +1,7 @@
-"""What a host stores about its replicas, and the rule that says whether a gate is open.
+"""Data classes for what a host stores about its replicas, and the rule that says whether one may get traffic.
 
-Field names are the keys of stored JSON, so none may be renamed, and a new field needs a default.
+A replica is one vLLM engine and its gate, a health-check sidecar that is "open" while the engine may get traffic. Field
+names are the keys of stored JSON, so none may be renamed, and a new field needs a default.
 """
 
 import enum
@@ -30,18 +31,20 @@ class Release:
     mounts: tuple[str, ...]
     fixes: tuple[str, ...]
     driver_args: tuple[str, ...]
-    files: str  # A hash of the fixes' code and the recipe's files.
+    files: str  # A hash of the code of the fixes (patches to vLLM), and of the recipe's files.
     counter: str = ""  # A hash of the middleware that counts usage, if the engine has it.
 
 
 @dataclass(frozen=True)
 class CanaryMark:
-    """Says that a replica is the canary of a release which has not been promoted."""
+    """Marks a replica as the canary of a release that has not been promoted to the other replicas."""
 
-    paused: bool = False  # The rollout waits for `gaudi-fleet promote`. Otherwise the bake has not ended.
+    # True if the rollout waits for `gaudi-fleet promote`, False during the bake (the time for which the canary is
+    # compared with the old replicas).
+    paused: bool = False
     share: float | None = None  # Its percentage of the conversations, or None for an equal part.
     added: bool = False  # It runs beside the old replicas, and has replaced none.
-    finding: str = ""  # What its bake has shown.
+    finding: str = ""  # The result of the comparison with the old replicas.
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,8 @@ class Replica:
     start_timeout: float
     drain_timeout: float
     timers: Timers
-    must_pass: tuple[str, ...] = ()  # During a swap, the probes that block because the old release passed them.
-    baseline: float | None = None  # During a swap, the old release's speed.
+    must_pass: tuple[str, ...] = ()  # During an upgrade, the probes that block because the old release passed them.
+    baseline: float | None = None  # During an upgrade, the old release's speed.
 
     @property
     def is_lost(self) -> bool:
@@ -87,7 +90,7 @@ class Hold:
     replica: str | None  # None holds the whole host.
     reason: str
     owner: str
-    since: float  # With `name`, this tells a hold from every other.
+    since: float  # When the hold was made. Together with `name`, this identifies it.
     by_heal: bool = False  # `heal` made it, and so may end it.
 
     @property
@@ -107,7 +110,8 @@ class HoldEnd:
 
     name: str
     at: float
-    # Earlier versions noted an end only in the history, with none of the following. It ends all holds made before it.
+    # An end that was recovered from an older version's history lacks the following fields. It ends every hold of this
+    # name that was made before it.
     since: float | None = None
     host: str = ""
     by_heal: bool = False
@@ -118,7 +122,7 @@ class HoldEnd:
 
 @dataclass(frozen=True)
 class Holds:
-    """The holds in force and those that have ended. A host has its own in holds.json."""
+    """The holds in force and those that have ended. Each host stores the ones that concern it in holds.json."""
 
     holds: tuple[Hold, ...] = ()
     ended: tuple[HoldEnd, ...] = ()
@@ -167,7 +171,7 @@ class Phase(str, enum.Enum):
 
 @dataclass(frozen=True)
 class GateState:
-    """What the gate has found out about one start. Only the gate writes it."""
+    """The gate's verdict on one start of the engine. Only the gate writes it."""
 
     invocation: str
     phase: Phase

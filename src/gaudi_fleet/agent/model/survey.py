@@ -1,4 +1,4 @@
-"""The survey: everything that a deploy reads from one host before it plans."""
+"""Data classes for a survey: the facts that a deploy gathers from one host before it plans."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class Docker:
     """The running Docker daemon's settings, or the error that it gave."""
 
     error: str = ""
-    runtimes: tuple[str, ...] = ()  # Those of the running daemon, whatever daemon.json says.
+    runtimes: tuple[str, ...] = ()  # The running daemon's runtimes, whatever daemon.json says.
     root: str = ""
     containerd_root: str = ""  # Where the images are if Docker uses containerd's store, as a new Docker 29 does.
 
@@ -92,20 +92,22 @@ class Survey:
     replicas: tuple[Status, ...] = ()
     holds: tuple[Hold, ...] = ()
     ended_holds: tuple[HoldEnd, ...] = ()
-    holds_last: bool = True  # False if a reboot would end a hold, because no disk took it.
+    holds_last: bool = True  # False if a reboot would end a hold, because it could not be written to disk.
     damage: tuple[Damage, ...] = ()
     unwritable: tuple[Unwritable, ...] = ()
     jobs: tuple[JobState, ...] = ()  # Only those that are still running.
     machine: Machine = field(default_factory=Machine)
     firewall: Firewall = field(default_factory=Firewall)
-    # The number is equal for folders that share their free space.
+    # A file system id for each folder. Folders with the same id share their free space.
     file_systems: Mapping[str, int] = field(default_factory=dict)
     graph_caches: Mapping[str, int] = field(default_factory=dict)  # The size of each in bytes, by folder.
     weights_mount: Mount = field(default_factory=Mount)
     # The complete folders that hold only chosen files.
     fetched_weights: Mapping[str, Fetched] = field(default_factory=dict)
     reclaimable_weights: Mapping[str, int] = field(default_factory=dict)
-    blueprints: tuple[str, ...] = ()  # The ids of the releases that have one here.
+    # The ids of the releases whose blueprint (all that is needed to install one on another host) is stored here.
+    blueprints: tuple[str, ...] = ()
     references: Mapping[str, ExpectationHead] = field(default_factory=dict)  # By "SERVICE/RELEASE".
-    stretches: Mapping[str, tuple[Stretch, ...]] = field(default_factory=dict)  # The recent ones, by replica.
-    deaths: tuple[Death, ...] = ()  # Those of the last day.
+    # Each replica's recent token counts, by interval of time.
+    stretches: Mapping[str, tuple[Stretch, ...]] = field(default_factory=dict)
+    deaths: tuple[Death, ...] = ()  # The unexpected engine exits of the last day.

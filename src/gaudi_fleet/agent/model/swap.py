@@ -1,4 +1,4 @@
-"""One step of a rollout as the controller orders it, and its result."""
+"""Data classes for one step of a rolling update, such as replacing a replica: the request to a host and its result."""
 
 import enum
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ class StepKind(str, enum.Enum):
     RESTART = "restart"  # Stop the engine, and start it again as it was.
 
 
-KEEP_THE_RELEASE = (StepKind.RESUME, StepKind.RESTART)  # If one of these fails, there is nothing to go back to.
+# These steps change no release, so a failure has nothing to roll back to.
+KEEP_THE_RELEASE = (StepKind.RESUME, StepKind.RESTART)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class SwapOrder:
     balancers: int = 0  # How many balancers should admit the new replica before the step is over.
     failure: str = ""  # This is stored once the new release has failed, so that a reboot continues the restore.
     retires: bool = False  # An old replica is removed afterwards, so the step fails unless all of `balancers` admit.
-    old_units: tuple[File, ...] = ()  # For a swap that changes the replica's name, to restore the old one.
+    old_units: tuple[File, ...] = ()  # The old replica's units, for a rollback if the swap changes its name.
 
     @property
     def name(self) -> str:
@@ -48,7 +49,7 @@ class TrialOrder:
 
     replica: str
     suite: Suite  # Only the probes that have changed.
-    stall_timeout: float | None = None  # The new one, if it is shorter.
+    stall_timeout: float | None = None  # The new `stall_timeout`, if it is shorter than the old.
     aside: bool = False  # The replica drains first, and gets no traffic until the trial is over.
     live: bool = False  # Probes run in their short form, and those that can crash an engine are left out.
 

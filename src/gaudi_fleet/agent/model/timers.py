@@ -1,9 +1,9 @@
-"""The fleet file's `timers:`, in seconds."""
+"""The intervals and timeouts that the fleet's YAML file can set under `timers:`, with their defaults in seconds."""
 
 from dataclasses import dataclass
 
 CHECKS_TO_FALL = 2  # HAProxy's `fall`: the failed checks in a row that take a server out.
-# vLLM's own shutdown timeout, which starts after our drain. It is no setting, because changing it restarts engines.
+# vLLM's own shutdown timeout, which starts after our drain. It is fixed, because changing it restarts engines.
 SHUTDOWN_TIMEOUT = 60
 
 
@@ -11,7 +11,7 @@ SHUTDOWN_TIMEOUT = 60
 class Timers:
     """The intervals and timeouts of a fleet, with their defaults."""
 
-    check_interval: float = 0.5  # How often a balancer asks a gate.
+    check_interval: float = 0.5  # How often a balancer checks a replica's gate (its health-check sidecar).
     check_timeout: float = 5  # How long it waits for the answer, which is enough for a gate to restart.
     restart_delay: float = 10  # The wait before an engine's second start in a row. Each further one doubles it.
     probe_retry: float = 60  # The wait before a replica that failed is probed again. It doubles too.

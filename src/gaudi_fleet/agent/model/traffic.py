@@ -13,7 +13,7 @@ class Route(str, enum.Enum):
     UP = "up"
     CLOSED = "closed"  # The gate has said that it is closed, or has never been heard.
     DOWN = "down"  # The gate or the engine's port does not answer.
-    EJECTED = "ejected"  # Both answer, but it fails requests that its siblings do not.
+    EJECTED = "ejected"  # Both answer, but it fails requests that the service's other replicas do not.
     ABSENT = "absent"  # The balancer's configuration lacks it.
     UNKNOWN = "unknown"  # The balancer does not answer us.
 

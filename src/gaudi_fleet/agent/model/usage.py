@@ -1,10 +1,10 @@
-"""What each key has used, as hosts store and report it, and how finely they keep it as it ages."""
+"""Data classes for the requests and tokens that each API key has used, and the rules for downsampling old counts."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-UNKNOWN = "-"  # Stands for the key of a request that had no named one, and for a service that was not known.
+UNKNOWN = "-"  # A placeholder for a request without a named API key, and for an unknown service.
 COUNTS = ("requests", "refusals", "prompt_tokens", "cached_tokens", "output_tokens")
 
 HOUR, DAY = 3600, 86400
@@ -15,7 +15,7 @@ CLOCK_MARGIN = 600  # Hosts keep each precision for this much longer, in case th
 
 @dataclass(frozen=True)
 class Used:
-    """What one key used in the second, hour or day that begins `at`. This is also a line of a journal."""
+    """What one API key used in the second, hour or day that begins `at`. Each line of a usage journal holds one."""
 
     at: int
     key: str
@@ -31,7 +31,8 @@ class UsageOfDay:
     """The sums of one service's finished journals of one day, on one host."""
 
     used: tuple[Used, ...] = ()
-    journals: tuple[str, ...] = ()  # The names of those that are counted here, in case a crash kept one from removal.
+    # The journals that are counted here, so that none counts twice if a crash prevents its removal.
+    journals: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,5 +54,5 @@ def summed(used: Iterable[Used], step: int | None) -> tuple[Used, ...]:
 
 
 def step_at(age: float) -> int:
-    """Return the length in seconds of the periods by which hosts are sure to have counts of this age."""
+    """Return the finest resolution, in seconds, at which hosts are sure to still have counts of this age."""
     return 1 if age <= BY_SECOND_FOR else HOUR if age <= BY_HOUR_FOR else DAY

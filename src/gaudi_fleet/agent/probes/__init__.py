@@ -1,4 +1,7 @@
-"""Probes are questions with known answers that show whether an engine works. `choose` picks them; `run` asks them."""
+"""Probes are test requests with known answers that show whether a vLLM engine works.
+
+`choose` selects the probes for an engine, and `run` runs them.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -10,7 +10,8 @@ from .counters import latency, values
 from .failures import InvalidReply
 from .http import Transport
 
-REPLY_SECONDS = 2  # A gate that is told to stop waits for this, and the balancers' checks wait for the gate.
+# This is short, because a stopping gate waits for the reply, and the balancers' health checks wait for the gate.
+REPLY_SECONDS = 2
 
 
 def metrics_page(slot: int) -> str:

@@ -1,4 +1,4 @@
-"""Reads vLLM's own counters, for the watchdog and for a drain."""
+"""Reads the step and request counters from vLLM's /metrics, to detect a stalled engine or the end of a drain."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .http import Transport
 
 REPLY_SECONDS = 5
 SENTENCE = "The capital of France is"
-# The smallest request that makes an engine take a step. It serves one of these routes, and refuses the other.
+# The smallest requests that make an engine take a step. An engine serves one of these routes and refuses the other.
 SMALLEST_REQUESTS: dict[str, dict[str, object]] = {
     "/v1/completions": {"prompt": SENTENCE, "max_tokens": 1},
     "/pooling": {"input": SENTENCE},  # Every model that generates nothing has this route.

@@ -1,4 +1,4 @@
-"""Probes that the operator defines in a fleet file or recipe: a question with its answer, or a command to run."""
+"""Runs the custom probes (engine checks) that an operator defines in YAML: a question with its answer, or a command."""
 
 from __future__ import annotations
 

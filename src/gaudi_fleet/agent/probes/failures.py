@@ -1,4 +1,4 @@
-"""The exceptions with which a probe fails. The class decides whether it is retried and whether it blocks."""
+"""The exceptions that a failing probe raises. The class decides whether it is retried, and whether it only warns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Images of one colour, as the parts of a chat message."""
+"""Generates single-colour PNG images as parts of a chat message, for the probes that test image input."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from .retries import with_retries, with_second_run
 class LivenessCheck:
     """Asks the engine one short question. Any valid reply shows that it is alive.
 
-    Once the engine has answered correctly, it must go on doing so. As in the watchdog, a wrong answer counts only if
+    Once the engine has answered correctly, it must go on doing so. As in `recheck`, a wrong answer counts only if
     the probe that asks this kind of question (needle, embedding or scoring) is a blocking one.
     """
 
@@ -55,7 +55,8 @@ class LivenessCheck:
             self._question(self._client)
         except HttpError as error:
             if not may_be_dead(error):
-                # The API server refused it alone, as it does a chat without a template, so the engine is yet untested.
+                # The API server refused the request without asking the engine, as it does for a chat with no template.
+                # Send one that reaches the engine.
                 route = "/v1/completions" if self._client.subject.generates else "/pooling"
                 self._client.post(route, **counters.SMALLEST_REQUESTS[route])
             raise

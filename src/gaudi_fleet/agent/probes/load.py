@@ -21,7 +21,7 @@ from .http import Transport
 from .timing import Dialect, time_answer
 
 TICK = 0.02  # seconds between checks for the end of a round
-# Each is one token in the common tokenizers, so a prompt's length follows from its number of words.
+# Each of these words is one token in the common tokenizers, so a prompt's length follows from its number of words.
 WORDS = (
     "air book box boy car cat child city cold day dog door end eye fire fish food game girl glass green hand head hill "
     "home horse house idea king land letter life light line man map money moon music name night paper park place rain "

@@ -1,4 +1,4 @@
-"""`Probe`, which declares a probe, and `ProbeClient`, through which its check talks to the engine."""
+"""Defines `Probe`, the declaration of one test of a vLLM engine, and `ProbeClient`, which sends the test's requests."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from .settings import COMMON, Setting
 
 CHAT = "/v1/chat/completions"
 SWITCHES = "chat_template_kwargs"
-# Mistral's tokenizer has no template, and refuses its switches with this. No flag need show that vLLM has chosen it.
+# Mistral's tokenizer has no chat template, and refuses `chat_template_kwargs` with this message. vLLM may choose that
+# tokenizer without any flag.
 MISTRAL_REFUSAL = "not supported for Mistral tokenizers"
 # Turns thinking off, for a request that is judged by its first tokens. A template without this switch ignores it.
 NO_THINKING: Mapping[str, Any] = {SWITCHES: {"enable_thinking": False}}
@@ -31,13 +32,17 @@ Prompt = str | list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Yardstick:
-    """What the drift probe compares an engine with. Without a reference, or with an excuse, it records one."""
+    """The reference that the drift probe compares an engine with, and how it treats a difference.
+
+    If there is no reference, or `excuse` is set, the probe records a new one.
+    """
 
     reference: Reference | None = None
     excuse: str = ""  # why a difference from the reference is only reported
     advice: str = ""  # what the operator can do if a difference is meant
     leniency: float = 1  # a factor on the limits
-    # This is given the new recording, or None if that is unfit. It returns another replica's, if that has been chosen.
+    # The probe calls this with its new recording, or with None if that is too noisy. It returns another replica's
+    # recording if the controller has chosen that as the reference.
     offer: Callable[[Reference | None], Reference | None] = lambda recorded: None
     damage: ProbeFailure | None = None  # how the probe fails, if there should be a reference and it cannot be read
 
@@ -144,10 +149,11 @@ class Probe:
 
     name: str
     limit: str  # what the probe requires, in the words that a passing result shows
-    check: Callable[[ProbeClient], str | Reading]  # returns what it measured, or raises a Failure
+    check: Callable[[ProbeClient], str | Reading]  # returns what it measured, or raises a ProbeFailure
     applies: Callable[[Subject, Mapping[str, Any]], bool] = generates_text
     mode: Mode = Mode.WARN
-    by_default: Callable[[Subject], bool] = lambda subject: True  # where this is False, it is off until it is named
+    # if this returns False, the probe is off unless the operator's settings name it
+    by_default: Callable[[Subject], bool] = lambda subject: True
     settings: Mapping[str, Setting] = field(default_factory=dict)
     scheduling: Scheduling = Scheduling.TOGETHER
     fatal: bool = False  # True if it can crash an engine that lacks a fix; it is then skipped on one that has users

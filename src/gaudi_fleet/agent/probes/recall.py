@@ -1,4 +1,4 @@
-"""The simplest question with a known answer: the model must repeat a code from a prompt of two sentences."""
+"""Asks the model to repeat a code from a two-sentence prompt, as the simplest check that an engine works."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ def ask(client: ProbeClient) -> None:
 
 
 def require_code(client: ProbeClient, request: str, code: str, reply: Reply, tokens: int) -> None:
-    """Raise unless the reply states the code. Some models cannot stop thinking, so thoughts that were cut off count."""
+    """Raise unless the reply states the code.
+
+    If the reply hit the token limit, a code in its reasoning counts too, because some models cannot stop thinking.
+    """
     if code not in (reply.text if reply.finish == "length" else reply.content).replace(",", ""):
         # Thinking is off, so content that runs to the limit is garbage and not a reasoning loop.
         if reply.reasoning or not reply.content or "<think>" in reply.content:

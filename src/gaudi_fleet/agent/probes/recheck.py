@@ -1,4 +1,7 @@
-"""The questions that the watchdog asks a serving engine: the cheapest part of the probes that admitted it."""
+"""Asks a serving engine a few cheap questions with known answers, for the watchdog's periodic correctness check.
+
+They are the cheapest part of the probes that the engine passed before it got traffic.
+"""
 
 from __future__ import annotations
 
@@ -33,8 +36,8 @@ class RecheckResult:
 def recheck(transport: Transport, suite: Suite, timeout: float) -> RecheckResult:
     """Ask one short question for each of the needle, exact, embedding and scoring probes that is on.
 
-    Only a blocking probe can give WRONG, since a failure that did not keep an engine out must not take it out. So if
-    none of those blocks, health is checked too.
+    Only a blocking probe can give WRONG: a failure that would not keep an engine out of traffic at its start must not
+    take it out later. If none of those probes blocks, health is checked too.
     """
     modes = {choice.name: choice.mode for choice in suite.choices if choice.mode is not Mode.OFF}
     names = sorted(QUESTIONS.keys() & modes.keys(), key=lambda name: (modes[name] is not Mode.BLOCK, name))
@@ -59,7 +62,10 @@ def recheck(transport: Transport, suite: Suite, timeout: float) -> RecheckResult
 
 
 def _is_wrong(failure: ProbeFailure) -> bool:
-    """An error is as wrong as a wrong answer, since the engine answered this kind of question when it was admitted."""
+    """Whether a failure counts against the engine. All do, except an inconclusive answer and a full queue.
+
+    An error counts like a wrong answer, since the engine answered this kind of question before it got traffic.
+    """
     return not (isinstance(failure, Inconclusive) or (isinstance(failure, HttpError) and failure.status in BUSY))
 
 

@@ -1,4 +1,7 @@
-"""Runs a suite in stages: health, then the independent probes together, then each one that needs the engine alone."""
+"""Runs an engine's probes (test requests with known answers) in stages, and collects their results.
+
+`health` runs first, then the independent probes in parallel, then each probe that needs the engine to itself.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ def run(
     progress: Callable[[str], None] | None = None,
     yardstick: Yardstick | None = None,
 ) -> tuple[Result, ...]:
-    """Run the suite, and return one result for each probe that is on, in the suite's order. No server makes it raise.
+    """Run the suite, and return one result for each probe that is on, in order. A server's failure never raises.
 
     `live` skips the probes that can crash an engine which lacks a fix. `report` gets each result when its stage has
     ended, and `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is

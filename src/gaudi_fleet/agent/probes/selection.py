@@ -1,4 +1,7 @@
-"""Chooses the probes for an engine, from its description and the `probes:` settings of its recipe and service."""
+"""Chooses which probes (test requests) an engine must answer, from its features and the `probes:` settings in YAML.
+
+The settings come from the model's recipe and from the service.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The calls that read a host and change nothing."""
+"""The read-only remote calls with which the controller (the machine that runs gaudi-fleet) gathers a host's state."""

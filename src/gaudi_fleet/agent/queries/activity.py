@@ -1,4 +1,4 @@
-"""What `gaudi-fleet top` and a canary's bake read from a Gaudi host, again and again."""
+"""Reads a host's card sensors and vLLM metrics, which `gaudi-fleet top` and the analysis of a canary poll."""
 
 from __future__ import annotations
 

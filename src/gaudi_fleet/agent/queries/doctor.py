@@ -1,4 +1,7 @@
-"""What `gaudi-fleet doctor` reads in addition to the survey. It is too slow for every deploy."""
+"""Gathers the extra host facts for `gaudi-fleet doctor`: kernel state, processes on the cards and faulty card links.
+
+They are too slow to read on every deploy.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Asks a balancer whether it hears from a host, and for how long it has not."""
+"""Reports whether this load balancer gets answers from each host, and for how long a silent host has been down.
+
+`gaudi-fleet heal` uses this to decide that a host is lost.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,10 @@ from ..rpc.calls import query
 
 @query
 def listen(replicas: tuple[Placed, ...], timeout: float) -> Mapping[str, Hearing]:
-    """Return what this balancer hears of each host of these replicas.
+    """Return, for each host of these replicas, whether it answers this balancer and how long it has been silent.
 
-    The gates are asked directly as well, because HAProxy stops checking a server once its gate has closed.
+    The gates (the replicas' health-check sidecars) are asked directly as well, because HAProxy stops checking a server
+    once its gate has closed.
     """
     gates = {(each.address, paths.gate_port(each.replica.slot)): each.host for each in replicas}
     answers = network.in_parallel(lambda gate: _ask(gate, timeout), gates, timeout)

@@ -1,4 +1,4 @@
-"""Reads how a replica's engine has fared, for `gaudi-fleet qualify`."""
+"""Reads the restarts, stalls, start-up times and CPU binding of a replica's engine, for `gaudi-fleet qualify`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..errors import HostError
 from ..host.replica_files import ReplicaFiles, host_receipts
 from ..rpc.calls import query
 
-STARTS_SHOWN = 5  # The first, which was cold, and the newest ones.
+STARTS_SHOWN = 5  # How many start-up times are reported: the first, which was cold, and the newest ones.
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class EngineHistory:
     cause: str = ""  # of the last unexpected exit
     stalls: int = 0
     start_seconds: tuple[float, ...] = ()  # from start to admission, for this release on this host, oldest first
-    cpus: str = ""  # those that the container is bound to
+    cpus: str = ""  # the CPUs that the container is bound to
 
 
 @query(timeout_factor=2)

@@ -22,7 +22,7 @@ class LogPage:
 
 @dataclass(frozen=True)
 class EndedRun:
-    """The saved log of an engine that has ended, with the receipt of its last probes."""
+    """The saved log of an engine that has ended, with the stored results of its last probes."""
 
     ended: float
     log: str

@@ -1,4 +1,7 @@
-"""Probes a replica on demand, from its own host. The result does not affect its gate."""
+"""Runs the probes (test requests with known answers) against a replica on demand, from its own host.
+
+The results are only reported, and do not decide whether the replica gets traffic.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checks, from a balancer, that the gates and engines on other hosts can be reached."""
+"""Checks that this load balancer can connect to each replica's vLLM port and to its health-check sidecar (its gate)."""
 
 from __future__ import annotations
 

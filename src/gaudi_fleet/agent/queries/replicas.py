@@ -19,7 +19,7 @@ def read() -> tuple[Status, ...]:
 
 
 def statuses(sockets: TcpTable) -> tuple[Status, ...]:
-    # A swap may remove a replica at any moment, so one that was just listed may have no record.
+    # A rolling update may remove a replica at any moment, so one that was just listed may have no record.
     return tuple(
         _status(files, replica, sockets) for files in replica_files.all_replicas() if (replica := files.find())
     )
@@ -40,7 +40,7 @@ def _status(files: ReplicaFiles, replica: Replica, sockets: TcpTable) -> Status:
 def _phase(files: ReplicaFiles, replica: Replica, sockets: TcpTable) -> tuple[Phase, str]:
     """Return the replica's phase and its detail. It counts as serving only if a balancer would find it serving."""
     (phase, detail), port = files.phase(), paths.engine_port(replica.slot)
-    # The table was read before the phase, so a port that it lacks is looked up once more.
+    # The socket table was read before the phase, so a port that it lacks is looked up once more.
     if phase is Phase.SERVING and port not in sockets.listening and port not in network.listening():
         return Phase.EXITED, "its port is closed"
     if phase is Phase.SERVING and read_view(replica) is None:

@@ -1,4 +1,4 @@
-"""What `gaudi-fleet status` reads from a host.
+"""Gathers the host facts that `gaudi-fleet status` shows.
 
 It asks neither Docker nor hl-smi, because they hang on exactly the hosts whose status matters most.
 """
@@ -19,7 +19,7 @@ from . import replicas
 
 @dataclass(frozen=True)
 class HostStatus:
-    """The quick part of a host's survey, and the newest receipt of each of its replicas."""
+    """The host facts that are quick to read, and the newest probe results of each of the host's replicas."""
 
     survey: Survey
     receipts: Mapping[str, Receipt]

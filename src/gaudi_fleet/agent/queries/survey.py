@@ -1,7 +1,7 @@
-"""The survey: one call that reads everything which a deploy needs to know about a host, and changes nothing.
+"""Gathers all the facts that a deploy needs about a host (its "survey") in one read-only call.
 
-Every run makes it on every host, so its cost is measured. It starts a program only where no file or socket has the
-same fact, and the modules that it imports put off their slow imports until they need them.
+Every run makes this call on every host, so its cost is measured. It starts a program only where no file or socket has
+the same fact, and the modules that it imports put off their slow imports until they need them.
 """
 
 from __future__ import annotations

@@ -1,1 +1,1 @@
-"""How the controller calls the agent: the declared calls, the server, the lock and the job runner."""
+"""Remote calls over SSH to the agent, gaudi-fleet's program on each host: decorators, server, lock and job runner."""

@@ -1,4 +1,4 @@
-"""Declares the functions that the controller may call on a host, and says how a call is written down.
+"""Defines the decorators that let the controller call a function on a host over SSH, and the JSON form of a call.
 
 A function becomes a remote call through one of the decorators here, and the host runs no other function:
 

@@ -1,6 +1,6 @@
 """Runs long work as a transient systemd unit, so that it continues if the controller dies.
 
-A job keeps its progress and its result in a file under /run, which any controller can read.
+Such a job keeps its progress and its result in a file under /run, which any controller can read.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""This host's part of the fleet lock: an flock, which is freed when the agent process that took it ends."""
+"""The per-host lock that keeps two gaudi-fleet runs from changing a host at once.
+
+It is an flock, so it is freed when the process that took it ends. A run locks the fleet by taking it on the hosts.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,8 @@ from .. import codec, paths, process
 from ..model.job import Holder
 from .calls import unlocked_change
 
-# This ends an agent whose run gives way. The server blocks it during a call, so that no change is left half made.
+# This signal ends the agent of a low-priority run (`Holder.gives_way`) when another run wants the lock. The server
+# blocks it during a call, so that no change is left half made.
 GIVE_WAY = signal.SIGUSR1
 LONGEST_CALL = 20  # How long such an agent is waited for, in seconds.
 
@@ -28,15 +32,16 @@ def take(me: Holder) -> Holder | None:
     """
     global _held
     paths.RUN.mkdir(exist_ok=True)
-    # A file that can only be read can be locked too, so that a host with a read-only /run can still be held.
+    # flock works on a read-only file too, so an operator can still take a host with a read-only /run out of traffic.
     access = os.O_RDWR | os.O_CREAT if os.access(paths.RUN, os.W_OK) else os.O_RDONLY
     file = open(os.open(paths.LOCK, access, 0o600))  # noqa: SIM115 (closing it frees the lock)
-    if not process.wait_for(lambda: _try_flock(file, fcntl.LOCK_EX), 0.5):  # `holder` takes it for a moment.
+    # Retry briefly, because `holder()` takes the lock for a moment to test it.
+    if not process.wait_for(lambda: _try_flock(file, fcntl.LOCK_EX), 0.5):
         other = _read_holder(file)
         if me.gives_way or not other.gives_way or not _take_from(other, file):
             file.close()
             return other
-    with contextlib.suppress(OSError):  # The lock holds without the name of its holder.
+    with contextlib.suppress(OSError):  # The lock works even if its holder's name cannot be written.
         os.ftruncate(file.fileno(), 0)
         os.pwrite(file.fileno(), codec.dumps(replace(me, pid=os.getpid())).encode(), 0)
     _held = file, me

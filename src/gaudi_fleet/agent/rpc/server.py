@@ -1,4 +1,4 @@
-"""The host's end of a controller's SSH channel. It reads one request a line, and writes one reply a line, in JSON."""
+"""The RPC server that runs on a host, over SSH. It reads JSON requests on stdin and writes replies, one a line."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ def serve() -> None:
         # If the controller goes to sleep or is cut off, SIGALRM ends this process, which frees the lock.
         signal.setitimer(signal.ITIMER_REAL, lock.timeout() or 0)
         print(reply, flush=True)
-        if not gc.isenabled():  # It is off while the agent starts, and need never look at what the imports created.
+        # Garbage collection is off during start-up. Freezing keeps it from scanning what the imports created.
+        if not gc.isenabled():
             gc.freeze()
             gc.enable()
     # The controller waits for this exit, and Python's own clean-up would only free memory, slowly.
@@ -49,7 +50,7 @@ def reply_to(request: str | bytes) -> str:
 
 
 def has_hung_up() -> bool:
-    """Whether the controller has left during a call. It sends nothing meanwhile, so any input means that."""
+    """Whether the controller has disconnected during a call. It sends nothing then, so a readable stdin means EOF."""
     return bool(select.select([sys.stdin], [], [], 0)[0])
 
 

@@ -43,7 +43,7 @@ PROBES = {
         padding.PROBE,
         warm_up.PROBE,
         speed.PROBE,  # late, when the graphs are warm
-        drift.PROBE,  # last, so that only an engine that has passed the others offers a reference
+        drift.PROBE,  # last, so that only an engine that has passed the others records a baseline
     )
 }
 

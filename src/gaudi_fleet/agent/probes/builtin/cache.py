@@ -1,6 +1,7 @@
-"""The `cache` probe: a request that hits the prefix cache must get the numbers of a cold one.
+"""The `cache` probe: a request that hits the prefix cache must get the same logprobs as an uncached one.
 
-Only whole blocks are cached, and a hybrid model's are many times larger than its `--block-size`.
+Only whole blocks are cached. A hybrid model (one with recurrent layers as well as attention) has blocks that are many
+times larger than its `--block-size`.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from ..settings import Setting, count, factor
 BLOCKS = 2  # Speculative decoding leaves the last block of a hit unused.
 UNCACHED = 8  # tokens after the last block; over more of them, a recurrent layer would recover from a wrong state
 ANSWER_TOKENS = 64
-ASSUMED_BLOCK = 2048  # for a server that does not tell; no known model's is larger
+ASSUMED_BLOCK = 2048  # for a server that does not report its block size; no known model's is larger
 SUSPECT = "gdn-prefix-cache, if the model has recurrent layers; --no-enable-prefix-caching avoids it"
 
 
@@ -29,7 +30,7 @@ def check(client: ProbeClient) -> str:
     if blocks < 1:
         return f"nothing to compare: a block of {block} tokens leaves no room in the context"
     cold = replay.write(client, engine.prompt_of(blocks * block + UNCACHED), length)
-    # A hit that restored nothing could still find the cold request's state, unless another request has replaced it.
+    # Overwrite the state that the cold request left behind. Otherwise a cache hit that restores nothing could pass.
     client.post(COMPLETIONS, prompt=counters.SENTENCE, max_tokens=2)
     request = f"a prompt of {len(cold.prompt)} tokens, cold and then cached in blocks of {block}"
     measured = replay.require_close(replay.replay(client, cold), client.settings["tolerance"], request, SUSPECT)

@@ -1,6 +1,7 @@
-"""The `drift` probe: the engine's numbers must equal a reference's, but for the noise that the reference showed.
+"""The `drift` probe: the engine's logprobs must match a reference recorded from a trusted engine, within its noise.
 
-Prefill is judged by feeding the engine the reference's tokens. Decoding is judged by feeding it its own.
+Prefill is checked by having the engine score the reference's tokens. Decoding is checked by having it score the tokens
+that it has generated itself.
 """
 
 from __future__ import annotations
@@ -27,7 +28,8 @@ def check(client: ProbeClient) -> str:
     if client.yardstick.damage:
         raise client.yardstick.damage
     yardstick = client.yardstick
-    engine = Forcing(client, client.settings["long"] or bool(yardstick.excuse))  # A new reference is always whole.
+    # A new reference always includes the long passage.
+    engine = Forcing(client, client.settings["long"] or bool(yardstick.excuse))
     tolerance, reference = client.settings["tolerance"] * yardstick.leniency, yardstick.reference
     if reference and not yardstick.excuse:
         _require_tokenizer(engine, reference, yardstick.advice)
@@ -56,13 +58,13 @@ def record(transport: Transport, subject: Subject) -> Reference:
 
 
 def summary(reference: Reference) -> str:
-    """Describe the noise that a reference's writer showed against itself."""
+    """Describe a reference's noise: how far the recording engine's prefill differed from its own decoding."""
     noise = pooled(passage.noise for passage in reference.passages)
     return f"{describe(noise)} over {noise.tokens} tokens"
 
 
 def require_steady(recorded: Reference) -> None:
-    """Warn of an engine that disagrees even with itself."""
+    """Raise a warning if the engine's prefill and its own decoding disagree too much."""
     if not is_steady(recorded):
         wanted, suspect = f"a margin under {LOUDEST_MARGIN}", "decoding, or a coarse KV cache"
         raise MinorFailure("its own tokens, fed back", wanted, summary(recorded), suspect)
@@ -115,5 +117,6 @@ PROBE = Probe(
     scheduling=Scheduling.ALONE,
     fatal=True,
     crashes_without=("prompt-logprobs", "logits-empty-guard"),
-    short_form=lambda settings: {"long": False},  # The short passages show a bad card, at a tenth of the cost.
+    # The short passages are enough to reveal a bad card, at a tenth of the cost.
+    short_form=lambda settings: {"long": False},
 )

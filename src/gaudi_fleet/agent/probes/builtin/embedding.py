@@ -28,7 +28,7 @@ def check(client: ProbeClient) -> str:
 
 
 def require_nearer(vectors: Sequence[Sequence[float]], request: str, like: str, unlike: str, suspect: str) -> str:
-    """Require three sound vectors, of which the last (`like`) is nearer to the first than the second (`unlike`) is."""
+    """Require three valid vectors, with the third (`like`) nearer to the first than the second (`unlike`) is."""
     lengths = [len(vector) for vector in vectors]
     if len(vectors) != 3 or len(set(lengths)) != 1:
         raise ProbeFailure(request, "3 vectors of one length", f"lengths {lengths}", suspect)

@@ -47,7 +47,7 @@ LETTER_COUNT = Question("r in strawberry", 'How many times does the letter "r" o
 
 
 def check(client: ProbeClient) -> str:
-    # Only Laguna is known to get all these right on a healthy engine, so only its mistakes point to a fix.
+    # Only the Laguna model is known to get all these right on a healthy engine, so only its mistakes point to a patch.
     is_laguna = "laguna" in client.subject.model.lower()
     questions = (*QUESTIONS, LETTER_COUNT) if is_laguna else QUESTIONS
     try:

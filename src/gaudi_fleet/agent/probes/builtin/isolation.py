@@ -41,7 +41,7 @@ def check(client: ProbeClient) -> str:
 
 
 def _round(client: ProbeClient, size: int, issued: set[str]) -> int:
-    """Send one batch of questions. Return how many the model also gets wrong alone, through no fault of the engine."""
+    """Send one batch of questions. Return how many are also missed when sent alone, which is the model's fault."""
     questions = _questions(client, size)
     issued.update(*(question.own_codes for question in questions))
 

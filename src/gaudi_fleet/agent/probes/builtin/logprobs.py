@@ -20,7 +20,7 @@ TOP = 20
 ROUNDING = 0.01
 FLOOR = -9999.0  # what vLLM sends in place of minus infinity
 LARGEST_ID = 1 << 21  # eight times Gemma's vocabulary
-CONTROLS = 8  # lists that are asked for one at a time, after a bad one under load
+CONTROLS = 8  # how many lists are requested one at a time as a control, after a bad one under load
 GATHER = "gather-logprobs-int32"
 CHOSEN_IDS = "logprob-token-ids"
 

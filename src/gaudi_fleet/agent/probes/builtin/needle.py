@@ -16,9 +16,11 @@ from ..retries import with_retries
 from ..settings import Setting, count, fraction, list_of
 
 SLACK = 32  # spare tokens, because codes and the text around them do not always tokenize to the same length
-# The longest prompt for an engine that has users. A prefill in several chunks crashes one without logits-empty-guard.
+# The longest prompt for an engine that has users. A prefill in several chunks crashes an engine that lacks the
+# logits-empty-guard patch.
 LIVE_TOKENS = 1024
-# A longer context than this is filled only to a share. The recipes for 262,144 tokens were verified no further.
+# A context is filled up to FILLED_WHOLLY tokens, or to FILLED_SHARE of its length if that is more. The recipes for
+# 262,144 tokens were verified only that far.
 FILLED_WHOLLY, FILLED_SHARE = 131072, 0.93
 LONG_CONTEXT = (
     "attention at long context, since a short prompt works: attention-query-split, without which a bias of 2^31 bytes "

@@ -1,6 +1,6 @@
-"""The `padding` probe: a long context must decode in a padded batch as it does alone.
+"""The `padding` probe: a long prompt must decode with the same logprobs in a padded batch as it does alone.
 
-A card pads a batch with rows that belong to no request, and those must not write into anybody's KV cache.
+On Gaudi, a batch is padded to its bucket's size with dummy rows, which must not write into any request's KV cache.
 """
 
 from __future__ import annotations
@@ -15,14 +15,14 @@ from ..settings import Setting, count, factor
 
 BATCHES = (3, 5, 7)  # Buckets are usually powers of two.
 ANSWER_TOKENS = 48
-COMPANION_TOKENS = 2048  # A companion must outlast all the batches, and is cut off after them.
+COMPANION_TOKENS = 2048  # The streams that fill the batch must outlast all the batches, and are then cut off.
 SUSPECT = "hybrid-decode-pad, if the model has recurrent layers; else the buckets for decoding"
 
 
 def check(client: ProbeClient) -> str:
     engine, length = Forcing(client), client.settings["max_tokens"] or ANSWER_TOKENS
     prompt = engine.prompt_of(min(client.settings["tokens"], engine.context - length - 1))
-    # This fills the prefix cache, so that the answer alone is a hit like those in the batches.
+    # Fill the prefix cache first, so that the request that runs alone gets a cache hit, as the batched ones do.
     salt = replay.write(client, prompt, 1).salt
     alone = replay.write(client, prompt, length, salt)
     sizes, found = [size for size in BATCHES if size <= (client.subject.max_seqs or size)], []

@@ -54,7 +54,7 @@ def check(client: ProbeClient) -> str:
 
 
 def _under_load(request: Callable[[], None], fixes: str) -> None:
-    """Send a request that has already passed alone, and name the fixes for batching if it now fails."""
+    """Send a request that has already passed alone. If it fails in a batch, name these patches as the suspects."""
     try:
         request()
     except InvalidReply:

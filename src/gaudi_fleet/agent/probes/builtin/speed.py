@@ -1,4 +1,4 @@
-"""The `speed` probe: measures warm decoding briefly, and compares it with the previous release's speed, if known."""
+"""The `speed` probe: briefly measures decoding speed, and compares it with the speed before an upgrade, if known."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
-"""The `warm-up` probe: compiles common shapes before users arrive, since each cold one pauses every stream.
+"""The `warm-up` probe: makes the engine compile its graphs for common request shapes before users arrive.
 
-A graph for a prompt depends on the tokens that are new and on those that are cached. One for decoding depends on the
-size of the batch and on its contexts. The shapes with no context are sent until they are answered quickly. The others
-are sent once and not timed, because their time depends on how much of the context an engine finds in its cache.
+A shape that is not compiled yet pauses every stream. A prefill graph depends on the numbers of new and of cached
+tokens, and a decoding graph on the batch size and the context lengths. Shapes with no cached context are sent until
+they are answered quickly. The others are sent once and not timed, because their time depends on how much of the context
+the engine finds in its cache.
 """
 
 from __future__ import annotations

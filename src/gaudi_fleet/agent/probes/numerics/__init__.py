@@ -1,1 +1,1 @@
-"""The parts of the drift probe: its prompts, its requests, and how it judges the numbers."""
+"""Compares an engine's logprobs with recorded ones, for the `drift`, `cache` and `padding` probes."""

@@ -1,6 +1,7 @@
-"""The drift probe's prompts. A reference stores their tokens, so an edit here changes only new references.
+"""The fixed prompts on which the `drift` probe compares an engine's logprobs with a recorded baseline.
 
-Most of them leave the wording open. A model that is sure of every token would hide damage.
+The baseline (a `Reference`) stores their tokens, so an edit here affects only new recordings. Most prompts are
+open-ended, because a model that is sure of every token would hide numerical damage.
 """
 
 from __future__ import annotations

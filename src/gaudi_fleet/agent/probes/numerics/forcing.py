@@ -1,4 +1,4 @@
-"""Has an engine continue prompts, and feeds it continuations to score, which is called teacher forcing."""
+"""Makes an engine generate greedy continuations of prompts, and score given continuations (teacher forcing)."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Tokens = tuple[int, ...]
 
 
 class Forcing:
-    """One run of a probe against one engine. No sequence is scored twice."""
+    """Generates and scores token sequences on one engine, for one run of a probe. No sequence is scored twice."""
 
     def __init__(self, client: ProbeClient, with_long: bool = True) -> None:
         self._client, self._with_long = client, with_long
@@ -34,7 +34,7 @@ class Forcing:
         self.context: int = sample.get("max_model_len") or client.subject.context or 4096
 
     def record(self) -> Reference:
-        """Return a new reference of this engine. The caller knows its source."""
+        """Record a new reference from this engine. Its `source` is left empty for the caller to fill in."""
         prompts = {name: self._template(text) for name, text in corpus.SHORT.items()}
         tools = {"tools": [corpus.TOOL]} if self._client.subject.tools else {}
         prompts |= {name: self._template(text, **tools) for name, text in corpus.WITH_TOOL.items()}
@@ -83,10 +83,10 @@ class Forcing:
         return f"{written}, which now scores {score.logprob:.2f}{better}"
 
     def prompt_of(self, length: int) -> Tokens:
-        """Return a prompt of exactly this many tokens, or of two, whose answer draws on all of it."""
+        """Return a prompt of exactly `length` tokens (at least two), whose answer draws on the whole prompt."""
         length = max(length, 2)
         tokens = self._template(corpus.long_prompt(length))
-        return tokens[: length // 2] + tokens[length // 2 - length :]  # What is too much goes from the middle.
+        return tokens[: length // 2] + tokens[length // 2 - length :]  # The excess is cut from the middle.
 
     def _takes(self, name: str, tokens: int) -> bool:
         return tokens < self.context and (self._with_long or name != corpus.LONG)

@@ -1,4 +1,4 @@
-"""Measures the distance between two engines on the same tokens, and decides whether noise can explain it."""
+"""Measures how far two engines' logprobs for the same tokens differ, and decides whether noise can explain it."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from .corpus import LONG
 
 # No token counts for more nats than this. In a mixture of experts, rounding can flip an expert and move one token far.
 CAP = 1.0
-# An engine may lie this many times further from a reference than the reference's writer did from itself.
+# An engine's distance from a reference may be this many times the noise of the engine that recorded it.
 # The margin grows with the square of the error in the logits, and the other two in proportion to it.
 DISAGREEMENT_FACTOR, MARGIN_FACTOR, SHIFT_FACTOR = 2.5, 5.0, 2.5
-# However quiet the writer was, this much is allowed. An engine in float32 has no noise at all.
+# This much is allowed however low that noise was. An engine in float32 has no noise at all.
 DISAGREEMENT_FLOOR, MARGIN_FLOOR, SHIFT_FLOOR = 0.03, 0.003, 0.035
 
 
 @dataclass(frozen=True)
 class Score:
-    """What an engine makes of one token that it is fed."""
+    """An engine's logprob for one token that it is fed, and the token that it would have chosen there."""
 
     logprob: float
     best: int  # the token that it would have chosen
@@ -35,13 +35,13 @@ class Score:
 class Excess:
     """A distance that noise cannot explain."""
 
-    passages: str  # which of them were measured
+    passages: str  # which passages were measured, for messages
     found: Distance
     limit: Distance
 
 
 def distance(logprobs: Sequence[float], scores: Sequence[Score]) -> Distance:
-    """Compare the logprobs with which some tokens were written with an engine's scores for them. A tie agrees."""
+    """Compare the logprobs recorded for some tokens with an engine's scores for them. A tie counts as agreement."""
     return pooled(
         Distance(1, float(score.margin > 0), score.margin, _capped(score.logprob - logprob))
         for logprob, score in zip(logprobs, scores, strict=True)
@@ -68,14 +68,15 @@ def limit_for(noise: Distance, tokens: int, tolerance: float = 1) -> Distance:
 
 
 def excesses(found: Mapping[str, Distance], noise: Mapping[str, Distance], tolerance: float = 1) -> Iterator[Excess]:
-    """Judge the distances of all passages together, and then that of the long one. Both mappings are by passage.
+    """Yield the distances that exceed their limits: that of all passages together, then that of the long passage.
 
-    Only the long one shows damage to chunked prefill or to a sliding window, and the others would dilute it.
+    Both mappings are keyed by the passage's name. Only the long passage shows damage to chunked prefill or to a sliding
+    window, and the others would dilute it.
     """
     overall = pooled(noise.values())
     groups = [("all passages", pooled(found.values()), overall)]
     if LONG in found:
-        # One passage may be quiet by chance, so its own noise only ever raises the limit.
+        # One passage may have little noise by chance, so its own noise only ever raises the limit.
         louder = map(max, _figures(overall), _figures(noise.get(LONG, overall)))
         groups.append(("the long passage", found[LONG], Distance(overall.tokens, *louder)))
     for passages, measured, its_noise in groups:

@@ -1,4 +1,4 @@
-"""Has an engine write one greedy answer again under other conditions, and judges whether its numbers have moved.
+"""Makes an engine repeat a greedy answer, from its cache or in a batch, and checks that the logprobs stay close.
 
 Teacher forcing cannot do this: a request for `prompt_logprobs` neither reads the prefix cache nor decodes.
 """
@@ -15,7 +15,7 @@ from .forcing import Tokens, complete, decode
 from .judging import Score, describe, distance, exceeds, limit_for
 
 CANDIDATES = 5
-# The engine's own noise is not known here, so we allow for as much as rounding a small model's weights to FP8 made.
+# The engine's own noise is not known here, so we allow the noise measured from rounding a small model's weights to FP8.
 NOISE = Distance(0, 0.048, 0.0101, 0.064)
 
 
@@ -35,7 +35,10 @@ def write(client: ProbeClient, prompt: Tokens, length: int, salt: str | None = N
 
 
 def replay(client: ProbeClient, answer: Answer) -> Distance:
-    """Ask for the answer again. Wherever the engine takes another token, it is put back on the answer's path."""
+    """Generate the answer again, and return the distance between the two.
+
+    Wherever the engine chooses another token, a new request continues from the original token.
+    """
     scores: list[Score] = []
     while left := answer.tokens[len(scores) :]:
         prompt = answer.prompt + answer.tokens[: len(scores)]

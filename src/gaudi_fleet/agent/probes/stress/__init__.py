@@ -1,4 +1,4 @@
-"""The long checks of `gaudi-fleet qualify` that send requests. For a replica, they run on its own host."""
+"""The long stress tests that `gaudi-fleet qualify` sends to an engine. For a replica, they run on its own host."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ CHECKS: dict[str, Callable[[ProbeClient], Outcome]] = {
 
 
 def run(transport: Transport, subject: Subject, name: str, seconds: float, cancelled: Callable[[], bool]) -> Outcome:
-    """Run one check. No server makes it raise. `seconds` is how long a soak lasts."""
+    """Run one check. A server's failure becomes a failed outcome. `seconds` is how long the soak test lasts."""
 
     def attempt() -> Outcome:
         try:

@@ -1,4 +1,4 @@
-"""A thousand lists of logprobs, which show a corruption that is too rare for the `logprobs` probe."""
+"""A stress test that validates 1,000 lists of top logprobs, to catch corruption too rare for the `logprobs` probe."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from ..builtin.logprobs import GATHER, flaws_at_once
 from ..probe import ProbeClient
 from .outcome import Outcome
 
-LISTS = {4: 332, 8: 332, 16: 336}  # by how many are asked for at once
+LISTS = {4: 332, 8: 332, 16: 336}  # how many lists to request at each concurrency
 
 
 def check(client: ProbeClient) -> Outcome:

@@ -1,4 +1,7 @@
-"""Keeps an engine saturated with seeded and plain streams, some of whose clients hang up, and then repeats seeds."""
+"""A soak test that saturates an engine with streams, and a test that the same seed gives the same text twice.
+
+In the soak test, half of the requests have a seed, and some clients hang up in mid-stream.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,9 @@ from ..retries import in_parallel
 from .outcome import Outcome
 from .streams import stream
 
-CLIENTS_PER_SLOT, DEFAULT_SLOTS, MOST_CLIENTS = 1.5, 16, 512  # More clients than slots keep the queue from emptying.
-ABORT_EVERY = 5  # of each client's requests
+# A slot here is one of --max-num-seqs. More clients than slots keep the queue from emptying.
+CLIENTS_PER_SLOT, DEFAULT_SLOTS, MOST_CLIENTS = 1.5, 16, 512
+ABORT_EVERY = 5  # each client hangs up on one request in this many
 REPEATS = 12
 METRICS_SECONDS = 30
 

@@ -1,4 +1,4 @@
-"""Times batches of streams: seeded against plain ones, and plain ones beside those with a bias or penalties."""
+"""Stress tests that time batches of streams: seeds must not slow them, nor `logit_bias` or penalties pause them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .outcome import Outcome
 
 STREAMS, TOKENS = 16, 96
 TRIES = 3  # The first may compile graphs, and whatever disturbs an engine only slows it down.
-SLOWEST_SEEDED = 0.8  # of the plain speed; Gemma's page reports 0.94 to 0.97
+SLOWEST_SEEDED = 0.8  # of the plain speed; Gemma's recipe page reports 0.94 to 0.97
 LONGEST_PAUSE = 2.0  # seconds between two tokens; a compilation takes longer than this
 
 

@@ -1,4 +1,4 @@
-"""Tool reliability: three cases, each sampled forty times."""
+"""A stress test of tool calling: it samples each of three prompts 40 times, and counts the invalid calls."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ FORGIVEN = 1  # A sampled model may slip once. The recipe pages report no slip a
 class Case:
     prompt: str
     tool: Mapping[str, Any]
-    word: str  # that an argument must hold
+    word: str  # a word that one of the call's arguments must contain
     choice: str = "auto"
     stream: bool = False
 
