@@ -1,4 +1,4 @@
-"""The daemon on a balancer that keeps and rotates HAProxy's access log, and counts the refusals in it.
+"""The daemon on a load balancer that writes and rotates HAProxy's access log, and counts the refused requests in it.
 
 HAProxy cannot write files, and the journal drops lines under load. So it sends each line to a UDP port on loopback.
 systemd holds that port with a large buffer, in which lines wait while this process restarts.
@@ -34,7 +34,7 @@ def serve() -> None:
     threading.Thread(target=usage.sum_up_forever, daemon=True).start()
     while not stopping.wait(BATCH_SECONDS):
         log.take(_waiting(port))
-    log.take(_waiting(port))  # At a shutdown, no later process would.
+    log.take(_waiting(port))  # Read the socket once more, because at a shutdown no later process would.
 
 
 class AccessLog:
@@ -44,7 +44,10 @@ class AccessLog:
         self._trouble = ""
 
     def take(self, datagrams: Iterable[bytes]) -> None:
-        """Keep these lines. While the disk is full they are dropped, but their refusals wait in memory."""
+        """Append these lines to the log, and count the refused requests among them.
+
+        While the disk is full the lines are dropped, but the counts wait in memory.
+        """
         entries = [entry for datagram in datagrams if (entry := _parse(datagram))]
         for entry in entries:
             if entry["refusal"] != UNKNOWN:

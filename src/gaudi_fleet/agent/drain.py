@@ -1,8 +1,10 @@
-"""Drains a replica: once its gate has closed, waits for the requests in flight to end.
+"""Drains a vLLM replica: waits for the load balancers to stop sending to it, and for its requests in flight to end.
 
-Neither the kernel nor vLLM can count those alone. The kernel sees every connection, but one on which the engine spoke
-last may be idle, or a stream that is silent during its prefill. vLLM can tell those two apart, but its gauges miss an
-upload, and lag behind for as long as a step takes.
+The caller has already closed the replica's gate, the sidecar that answers the balancers' health checks.
+
+Neither the kernel nor vLLM can count the requests alone. The kernel sees every connection, but one on which the engine
+sent last may be idle, or a stream that is silent during its prefill. vLLM can tell those two apart, but its gauges miss
+an upload, and lag behind for as long as a step takes.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from .rpc import job_runner
 from .text import count
 
 WATCH_SECONDS = 0.3  # Longer than a poll of /metrics takes, and than the time between two tokens of a stream.
-CONTINUE = len(b"HTTP/1.1 100 Continue\r\n\r\n")  # This invites an upload, and is no answer yet.
+CONTINUE = len(b"HTTP/1.1 100 Continue\r\n\r\n")  # A 100 Continue asks for the request's body, and is not the response.
 
 
 def drain(replica: Replica, on_wait: Callable[[], None] = lambda: None) -> int:
@@ -44,7 +46,7 @@ def await_balancers_leave(replica: Replica) -> None:
 
 
 def requests_in_flight(port: int) -> int:
-    """Watch an engine's connections for a moment, and return how many carry a request. One that may counts."""
+    """Watch an engine's connections for a moment, and return how many carry a request. Doubtful ones count too."""
     try:
         if not (before := _used_connections(port)):
             return 0

@@ -1,6 +1,7 @@
-"""The commands of an engine's systemd unit: ExecStart, ExecStop and ExecStopPost.
+"""Starts, drains, stops and cleans up a vLLM container, as the ExecStart, ExecStop and ExecStopPost of its unit.
 
-They record each start and stop in the replica's `EngineStart`, from which its gate decides whether it may be open.
+Each start and stop is recorded in the replica's `EngineStart`. The gate (the engine's health-check sidecar) reads that
+record to decide whether the engine may get traffic.
 """
 
 from __future__ import annotations
@@ -114,7 +115,7 @@ def _stop(files: ReplicaFiles, asked: bool) -> None:
         return
     record = record or EngineStart(os.environ["INVOCATION_ID"], replica.current.release, time.time())
     record = replace(record, closed=time.time(), asked=asked, died=not (asked or listens))
-    with contextlib.suppress(OSError):  # The gate is closed even then.
+    with contextlib.suppress(OSError):  # A failed save erases the old record, which closes the gate too.
         files.save_start(record)
     with contextlib.suppress(OSError):  # `_pause` does not trust a marker that cannot be written.
         _closed_marker(replica).parent.mkdir(parents=True, exist_ok=True)

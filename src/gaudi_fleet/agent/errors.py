@@ -1,4 +1,4 @@
-"""Failures on a host, and how they are told to the controller."""
+"""Defines the error for failures on a host, and turns any exception into a message for the operator without secrets."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The agent's command line. systemd units run these commands, and the controller runs `session` over SSH."""
+"""The command line of the agent, gaudi-fleet's program on each host.
+
+systemd units run these commands, except `session`, which the operator's machine runs over SSH.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ import sys
 
 from .errors import HostError, describe
 
-# The module and function of each command, as strings so that only one is imported. Installed units contain the keys.
+# The module and function of each command, as strings so that only one is imported. Units that are installed on hosts
+# call the commands by these names.
 COMMANDS = {
     "access-log": ("access_log", "serve"),
     "ejector": ("ejector.daemon", "serve"),

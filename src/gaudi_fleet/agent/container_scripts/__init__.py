@@ -1,1 +1,1 @@
-"""Code that an image's own Python runs. No file here can import the agent or another of them."""
+"""Scripts that run inside a vLLM container, with the image's Python. None can import the agent or another script."""

@@ -1,6 +1,7 @@
-"""Downloads a model with the image's huggingface_hub, and checks it. The request, with its token, comes on stdin.
+"""Runs in a container to download a model with huggingface_hub and check its files. The request comes on stdin.
 
-The host imports `choose` from here too, so that the size it plans for is that of the files which are then fetched.
+The request includes the hub's token. The agent imports `choose` from here too, so that the size it plans for is that of
+the files which are then fetched.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-PAUSES = (2, 10, 30, 120)  # Seconds before each further try. A try that finishes a file starts them again.
+PAUSES = (2, 10, 30, 120)  # Seconds before each retry. The sequence restarts after a try that finishes a file.
 
 INDEX = "model.safetensors.index.json"
 MISTRAL = "consolidated*.safetensors"
@@ -118,7 +119,7 @@ def fetch(
             return _fetch_the_rest(folder, model, commit, token, load_format, extra, verified)
         except Damaged as error:
             sys.exit(f"{error}: not the size or SHA-256 that the hub lists, twice")
-        except Exception as error:  # Each version of huggingface_hub raises those of another HTTP library.
+        except Exception as error:  # The exception types depend on which HTTP library this huggingface_hub uses.
             if len(verified) > before:
                 pauses = iter(PAUSES)
             if _is_final(error) or (pause := next(pauses, None)) is None:
@@ -127,7 +128,7 @@ def fetch(
 
 
 def incomplete_files(folder: Path) -> list[Path]:
-    """Return the files that huggingface_hub has begun. It never goes on with one that another process has left."""
+    """Return huggingface_hub's partial downloads. It never resumes one that another process has left."""
     return list(folder.glob(".cache/huggingface/**/*.incomplete"))
 
 

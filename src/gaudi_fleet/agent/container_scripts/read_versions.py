@@ -1,4 +1,7 @@
-"""Prints an image's ports and its packages' versions. It imports neither torch nor vLLM, which would need a card."""
+"""Runs in a container to print, as JSON, the image's package versions and its model ports (add-on code for a model).
+
+It imports neither torch nor vLLM, which would need a card.
+"""
 
 from __future__ import annotations
 
@@ -34,10 +37,10 @@ def commit(git: Path) -> str | None:
 
 
 def ports(folder: Path) -> list[str]:
-    """Return the cookbook's ports that the image holds.
+    """Return the names of the Gaudi cookbook's model ports that are installed in the image.
 
-    An image with one port has the folders of them all. So one that declares a vLLM plugin counts only if that plugin
-    is installed.
+    An image that was built for one port has the folders of all ports. So a port that declares a vLLM plugin counts only
+    if that plugin is installed.
     """
     installed = [entry.value for entry in metadata.entry_points(group=PLUGINS)]
     found = []

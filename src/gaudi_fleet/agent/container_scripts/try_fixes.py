@@ -1,6 +1,7 @@
-"""Applies the fixes in a temporary container, to see whether they fit its image.
+"""Applies the fixes (patches to vLLM and vllm-gaudi) in a temporary container, to test that they fit its image.
 
-The files come on stdin and are written under the first argument. The other arguments go to the fix driver.
+The patch files come on stdin and are written under the folder in the first argument. The other arguments go to
+fixes/apply_all.py, the script that applies them.
 """
 
 from __future__ import annotations

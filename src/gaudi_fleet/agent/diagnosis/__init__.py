@@ -1,1 +1,1 @@
-"""Finds the cause of a failure in the log of an engine or of the kernel. Start at `cause`. Nothing here does I/O."""
+"""Finds the cause of a failure in a vLLM log or a kernel log. cause.py is the entry point. Nothing here does I/O."""

@@ -53,7 +53,7 @@ StartOutcome = Literal["failed", "stopped", "serving", "unfinished", "unrecognis
 
 @dataclass(frozen=True)
 class Explanation:
-    """What a log says of one start of an engine. Cause and remedy are empty for an error that we do not know."""
+    """The diagnosis of one start of an engine, from its log. Cause and remedy are empty for an unknown error."""
 
     outcome: StartOutcome
     stage: EngineStage = EngineStage.UNKNOWN
@@ -64,7 +64,7 @@ class Explanation:
     process: str = ""
     start: int = 1  # which of the log's starts this is about
     starts: int = 1
-    last_outcome: StartOutcome | None = None  # of the log's last start, if this is about an earlier one
+    last_outcome: StartOutcome | None = None  # the outcome of the log's last start, if this is about an earlier one
 
 
 def explain(log: Iterable[str]) -> Explanation:
@@ -88,7 +88,8 @@ def diagnose(log: str) -> str | None:
 def cause_of_death(log: str, status: str, killed: str = "") -> str:
     """Say in one line what ended an engine, followed by the cause and remedy if we know them.
 
-    `status` is the exit status or the name of the signal. `killed` is the gate's reason, if the gate killed the engine.
+    `status` is the exit status or the name of the signal. If the gate (the health-check sidecar) killed the engine,
+    `killed` is its reason.
     """
     *_, start = read_starts(read_lines(log.split("\n")))
     found, root, number = _explain_start(start), _root_error(start), signal_of(status)

@@ -1,7 +1,7 @@
 """Picks the errors out of the logs that Habana's libraries write to HABANA_LOGS.
 
-A card works in the background, so the first error is often only there, and Python's traceback names a later line. The
-errors are appended to the engine's own log, where `starts` knows them by `PREFIX`.
+A card works asynchronously, so the first error is often only in those logs, and Python's traceback names a later line.
+The errors are appended to the engine's own log, where starts.py recognises them by `PREFIX`.
 """
 
 from __future__ import annotations
@@ -29,7 +29,10 @@ class HabanaError(NamedTuple):
 
 
 def errors_in(file: str, content: str, modified: float) -> Iterator[HabanaError]:
-    """Yield a file's errors. Records give only a time of day in an unknown zone, so they are dated from the last."""
+    """Yield the errors in one log file, each with its estimated time.
+
+    Records give only a time of day in an unknown zone, so the last record is taken to be from the file's mtime.
+    """
     records = [(3600 * int(h) + 60 * int(m) + float(s), text) for h, m, s, text in RECORD.findall(content)]
     for clock, text in records:
         if IS_ERROR.match(text):

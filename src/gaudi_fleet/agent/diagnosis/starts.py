@@ -12,7 +12,7 @@ from .errors import ErrorReader, LoggedError
 from .lines import LogLine
 from .signatures import EVIDENCE, NOT_WARMED_UP, EngineStage
 
-MAX_ERRORS = 200  # of one start; after a failure, every request logs another
+MAX_ERRORS = 200  # the most errors kept for one start; after a failure, every request logs another
 # The lines that show that each stage has begun. All but those of the first and last stages come from a worker.
 MARKERS = {
     EngineStage.STARTING: r"non-default args:|Initializing a V1 LLM engine|Resolved architecture",
@@ -107,7 +107,7 @@ class LoggedStart:
 
 
 def read_starts(lines: Iterable[LogLine]) -> Iterator[LoggedStart]:
-    """Yield every start, and at least one. A log that was cut may begin in the middle of its first."""
+    """Yield each start in a log, and at least one. A truncated log may begin in the middle of its first start."""
     start = LoggedStart()
     for line in lines:
         if start.ends_before(line):

@@ -1,1 +1,1 @@
-"""The daemon beside each HAProxy that takes a replica out of traffic when it alone fails clients' requests."""
+"""The ejector, a daemon beside each HAProxy, takes a replica out of traffic when it alone fails clients' requests."""

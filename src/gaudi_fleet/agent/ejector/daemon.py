@@ -1,7 +1,8 @@
-"""The ejector's main loop. It reads HAProxy's counters, and puts each service's orders into two of HAProxy's maps.
+"""The main loop of the ejector, the daemon that takes replicas which fail clients' requests out of HAProxy's rotation.
 
+It reads HAProxy's counters, has judge.py decide for each service, and writes the decisions into two HAProxy maps.
 templates/haproxy/backend.j2 has the rules that act on those maps. They can keep requests from a replica, but never send
-one to a replica whose gate is closed.
+one to a replica that fails its health check.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ def serve() -> None:
 
 
 class Ejector:
-    """Keeps a judge for each service. After a restart, it takes over the ejections that HAProxy has."""
+    """Keeps a `Judge` for each service. After a restart, it takes over the ejections that are in HAProxy's map."""
 
     def __init__(self) -> None:
         self._judges: dict[str, Judge] = {}
@@ -48,7 +49,11 @@ class Ejector:
 
 
 def _audits(orders: Mapping[str, Orders]) -> dict[str, str]:
-    """Return the map of audits. The number of lots comes after the lots, so that HAProxy draws none that is missing."""
+    """Return the entries of HAProxy's audit map, which spreads the requests of suspect replicas at random.
+
+    HAProxy draws a number below `SERVICE/lots`, and `SERVICE/NUMBER` names the server. The count is written after the
+    numbered entries, so that HAProxy never draws one that is missing.
+    """
     entries: dict[str, str] = {}
     for service, each in orders.items():
         entries |= {f"{service}/{lot}": name for lot, name in enumerate(each.dealt_among)}

@@ -1,9 +1,9 @@
-"""Decides which of a service's replicas a balancer ejects, and when it lets them back. Nothing here does I/O.
+"""Outlier detection: decides which failing replicas a load balancer takes out of rotation, and when they return.
 
 Failures alone prove nothing. Affinity sends all of one client's bad requests to one replica, and so does least-busy
-routing, since failing is quick. So a replica that fails many is only a suspect, and gets an audit: the requests that
-would have been its own are dealt at random among all replicas. Bad requests then fail everywhere, and nobody is
-ejected. If the failures stay with the suspect, they are its own.
+routing, since failing is quick. So a replica that fails many requests is only a suspect, and gets an audit: the
+requests that would have gone to it are dealt at random among all of the service's replicas. Bad requests then fail
+everywhere, and no replica is ejected. If the failures stay with the suspect, it is at fault. Nothing here does I/O.
 """
 
 from __future__ import annotations
@@ -40,16 +40,17 @@ class _Audit:
     last_failure: float
     suspects: tuple[str, ...]
     answers: dict[str, Answers] = field(default_factory=dict)
-    # The requests that each server had when the dealing began. Chance did not choose them, so they may all fail.
+    # Each server's requests in flight when the audit began. They were not dealt at random, so they may all fail without
+    # counting against it.
     excused: Mapping[str, int] | None = None
 
 
 @dataclass
 class _Rest:
-    """The time after an acquittal in which a replica is not tried again.
+    """The cool-down after an audit that left a replica in traffic, during which it is not audited again.
 
-    Bad requests may go on for days, and each audit costs the suspect's conversations their cache. A rest is measured in
-    failures, so that it ends soon if the replica breaks.
+    Bad requests may go on for days, and each audit costs the suspect's conversations their prefix cache. The cool-down
+    is measured in failures, so that it ends soon if the replica breaks.
     """
 
     began: float
@@ -71,7 +72,7 @@ class Judge:
     """Follows the replicas of one service from one reading of HAProxy's counters to the next."""
 
     def __init__(self, now: float, ejected: Mapping[str, str]) -> None:
-        """`ejected` has the reason for each ejection that is already in force."""
+        """Start with the ejections that are already in force. `ejected` has the reason for each, by server."""
         self._ejected = {name: _Ejection(reason, now) for name, reason in ejected.items()}
         self._counted: dict[str, Answers] = {}
         self._shares: dict[str, float] = {}
@@ -79,7 +80,7 @@ class Judge:
         self._audit: _Audit | None = None
 
     def decide(self, now: float, servers: Mapping[str, Server]) -> Orders:
-        """Take in a new reading of the service's servers, and return the orders that now hold."""
+        """Take in a new reading of the service's servers, and return which to eject, audit or test."""
         new = {name: each.answers.since(self._counted.get(name, each.answers)) for name, each in servers.items()}
         self._counted = {name: each.answers for name, each in servers.items()}
         # A replica that has gone out for another reason starts afresh, as it may come back with another engine.
@@ -122,14 +123,14 @@ class Judge:
         return share >= 2 * self._siblings_share(name)
 
     def _go_on_with(self, audit: _Audit, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
-        if audit.excused is None:  # This reading still has requests from before the dealing.
+        if audit.excused is None:  # This reading still counts requests from before the audit began.
             audit.excused = {name: each.in_flight for name, each in servers.items()}
             return
         audit.answers = {name: audit.answers.get(name, Answers()) + new[name] for name in self._shares}
         if any(new[name].failed for name in audit.suspects if name in new):
             audit.last_failure = now
         audit.suspects = tuple(name for name in audit.suspects if not self._settle(name, audit, now))
-        if not audit.suspects:  # The failures that it has dealt around must not make suspects of the others.
+        if not audit.suspects:  # Failures that the audit sent to other replicas must not make them suspects.
             self._audit, self._shares = None, dict.fromkeys(self._shares, 0)
 
     def _settle(self, name: str, audit: _Audit, now: float) -> bool:
@@ -139,7 +140,8 @@ class Judge:
         own, usual = audit.answers[name], int(_among_the_best(each.failed for each in siblings))
         failed = own.failed - (audit.excused or {}).get(name, 0)
         guilty = failed >= FAILURES_TO_EJECT + MARGIN * usual and any(each.good for each in siblings)
-        # Half of the replicas stay in, unless they fail most requests: the rest could not take the load.
+        # Keep half of the replicas in traffic, since fewer could not take the load. One that fails most of its requests
+        # is ejected even so.
         if guilty and (len(self._ejected) < len(siblings) or own.failed >= own.good):
             self._ejected[name] = _Ejection(_reason(own, usual), now + PAUSE_SECONDS)
         elif guilty or (usual >= SIBLING_FAILURES_TO_ACQUIT and failed < MARGIN * usual):
@@ -149,7 +151,7 @@ class Judge:
         return True
 
     def _review_ejections(self, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
-        """Let back the replicas that pass their test requests, or get none. If no other is left, let them all back."""
+        """Readmit ejected replicas that pass their test requests or get none. Readmit all if none is in traffic."""
         none_left = not self._in_traffic
         for name, ejection in list(self._ejected.items()):
             ejection.passes += new[name].good
@@ -163,7 +165,7 @@ class Judge:
 
 
 def _moved(share: float, new: Answers) -> float:
-    """Return a moving share of failures after these further answers."""
+    """Return the moving average of a replica's failure rate, updated with these new answers."""
     if not (requests := new.good + new.failed):
         return share
     kept = (1 - 1 / MEMORY) ** requests

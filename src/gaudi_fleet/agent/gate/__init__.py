@@ -1,1 +1,4 @@
-"""The gate, a daemon beside each engine that probes it and tells the balancers whether to send it traffic."""
+"""The gate is the health-check sidecar of a vLLM engine. It tests the engine, and tells HAProxy if it may get traffic.
+
+The gate is "open" while the engine may get traffic, and "closed" otherwise.
+"""

@@ -1,4 +1,8 @@
-"""The gate's main loop. It probes each start of its engine, watches it while it serves, and records the verdict."""
+"""The main loop of the gate, the health-check sidecar that decides whether one vLLM engine gets traffic.
+
+After each start of the engine it runs the probes (test requests with known answers). It then watches the engine while
+it serves, and records each verdict on disk, from where the load balancers' checks are answered.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +76,7 @@ class EngineMonitor:
         while not self._has_ended():
             try:
                 self._act()
-            except OSError as error:  # A verdict that could not be saved has erased the one before it.
+            except OSError as error:  # A failed save has erased the previous verdict, so the gate is closed.
                 print(describe(error)[0], flush=True)
                 self.failures += 1
                 self._sleep(self.files.load().timers.probe_retry)
@@ -118,7 +122,7 @@ class EngineMonitor:
 
     def _choose_scope(self, suite: Suite, conditions: str) -> tuple[Scope, Suite]:
         after_stall, self.after_stall = self.after_stall, False
-        if self.failures:  # This is known even if a full disk kept the receipt from being written.
+        if self.failures:  # This count is in memory, so it holds even if a full disk kept the failure from being saved.
             return Scope.FULL, suite
         if after_stall:
             return Scope.RECHECK, shortened(suite, {choice.name for choice in suite.choices})
@@ -166,7 +170,8 @@ class EngineMonitor:
                     self._kill(verdict.detail)
                 phase = phase_after(before.phase, verdict.state)
                 self.after_stall = (before.phase, phase) == (Phase.STALLED, Phase.PROBING)
-                if phase is Phase.FAILED:  # The record makes the next run a full one, even after a restart.
+                # This stored failure makes the next probe run a full one, even after a restart.
+                if phase is Phase.FAILED:
                     wrong = Result("watchdog", Mode.BLOCK, Verdict.FAIL, "right answers", verdict.detail, 0.0)
                     self._keep_receipt((wrong,), Scope.RECHECK)
                 self._write(phase, warnings if verdict.state is Health.FINE else verdict.detail)
@@ -197,7 +202,7 @@ class EngineMonitor:
         return now is None or now.invocation != self.start.invocation or now.closed is not None
 
     def _was_cancelled(self) -> bool:
-        """Whether somebody has stopped this start, or another has taken its place. The engine's death is neither."""
+        """Whether somebody has stopped this start, or another start has replaced it. A crash does not count."""
         now = self.files.start()
         return now is None or now.invocation != self.start.invocation or now.asked
 

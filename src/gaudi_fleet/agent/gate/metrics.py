@@ -1,4 +1,7 @@
-"""The gate's `/metrics` page for Prometheus. It is made on request, so it costs an idle gate nothing."""
+"""Builds the Prometheus `/metrics` page of the gate (an engine's health-check sidecar), with vLLM's metrics appended.
+
+The page is made on request, so it costs an idle gate nothing.
+"""
 
 from __future__ import annotations
 

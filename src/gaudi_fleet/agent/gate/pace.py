@@ -1,4 +1,7 @@
-"""Keeps an engine's recent time for each token. vLLM's own sum since the start hides a slowdown after weeks."""
+"""Tracks a vLLM engine's recent inter-token latency, in short time windows ("stretches").
+
+vLLM's own histogram sums from the engine's start, so after weeks it would hide a slowdown.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,14 @@ STRETCHES_KEPT = 20
 
 
 class PaceMeter:
-    """Cuts the watchdog's readings of vLLM's histogram into stretches."""
+    """Turns periodic readings of vLLM's cumulative inter-token histogram into sums for each time window."""
 
     def __init__(self, invocation: str, watch_interval: float) -> None:
         self._pace, self._seconds = Pace(invocation), READINGS_IN_A_STRETCH * watch_interval
         self._begun: Stretch | None = None  # the stretch that is going on, with the sums at its beginning
 
     def note(self, now: float, sums: Latency) -> Pace | None:
-        """Take in a reading, and return the pace if that has changed."""
+        """Take in a reading, and return the recent windows if they have changed."""
         begun, number = self._begun, int(now // self._seconds)
         if not sums.count or (begun and begun.number == number):
             return None

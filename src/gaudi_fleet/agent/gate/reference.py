@@ -1,4 +1,8 @@
-"""Gives the drift probe the tokens and logprobs to compare an engine with, or records them where there are none yet."""
+"""Supplies the baseline for the drift probe, the check that an engine's logprobs still match a trusted engine's.
+
+That baseline of tokens and logprobs is the "reference". Where there is none yet, the engine's own recording is offered
+to the controller (the machine that runs the deploy), which chooses one.
+"""
 
 from __future__ import annotations
 
@@ -16,30 +20,31 @@ from ..probes.failures import MinorFailure, ProbeFailure
 from ..probes.probe import Yardstick
 from ..rpc import lock
 
-# A replica that was admitted just inside the limits must not be kept out by chance when it restarts at night.
+# The limits widen by this factor once a replica has passed, so that one which passed narrowly is not kept out by chance
+# when it restarts unattended.
 LENIENCY_ONCE_ADMITTED = 1.5
 ANSWER_SECONDS = 30  # A controller that follows the start answers an offer within a second.
 
 
 class Comparison:
-    """The drift probe's part in one run of a replica's probes. `show` gets a line of progress."""
+    """Gives the drift probe its reference during one run of a replica's probes. `show` gets a line of progress."""
 
     def __init__(self, replica: Replica, show: Callable[[str], None]) -> None:
         self._replica, self._show = replica, show
         self._refused = False
 
     def note(self, result: Result) -> None:
-        """Take note of another probe's result. An engine that one of them refuses must not set the standard."""
+        """Note another probe's result. An engine that fails a blocking probe must not supply the reference."""
         self._refused |= result.blocks
 
     def yardstick(self) -> Yardstick:
         admitted = bool(self._replica.current.since)
         try:
             expectation = references.expected_of(self._replica)
-            if expectation is None and self._replica.previous and not admitted:  # A rollout always sends one.
+            if expectation is None and self._replica.previous and not admitted:  # A rollout always sends this file.
                 raise HostError(f"no file for release {self._replica.current.release}")
         except (HostError, OSError) as error:
-            # A lost file is no reason to keep out a release that has passed here, and none to admit one that has not.
+            # A lost file is only a warning for a release that has passed here, but it blocks one that has not.
             kind = MinorFailure if admitted else ProbeFailure
             return Yardstick(damage=kind("its reference", "a whole file", str(error), "the disk; a deploy mends it"))
         yardstick = replace(
@@ -50,7 +55,7 @@ class Comparison:
         return replace(yardstick, offer=self._offer) if yardstick.excuse else yardstick
 
     def _offer(self, recorded: Reference | None) -> Reference | None:
-        """Offer a recording, and return the reference that the controller chooses, unless it is this one.
+        """Offer this engine's recording as the reference. Return the controller's choice, if that is another one.
 
         Replicas of a new release may start together, and the first offer wins. With no controller, nobody waits.
         """

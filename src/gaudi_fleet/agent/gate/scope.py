@@ -1,6 +1,7 @@
-"""Decides how much of the probe suite the gate runs.
+"""Decides which probes (test requests to a starting engine) run at full length, and which in their short form.
 
-A release that is new to the host gets all of it, and one that has passed there gets less.
+A release (one combination of image, weights and settings) that is new to the host gets every probe at full length. One
+that has passed there gets the short forms.
 """
 
 from __future__ import annotations
@@ -24,8 +25,9 @@ def conditions_of(suite: Suite, driver: str) -> str:
 def proven_probes(receipts: Iterable[Receipt], replica: str, release: str, conditions: str) -> frozenset[str]:
     """Return the probes that the release has passed at full length under these conditions, and not failed since.
 
-    `receipts` are those of the whole host, newest first. A run that kept any replica out voids every pass until a full
-    run has passed again. A replica that failed its own last run needs its own full run, as its cards may be the cause.
+    `receipts` are the records of all probe runs on the host, newest first. A run that kept any replica out voids every
+    pass until a full run has passed again. A replica that failed its own last run needs its own full run, as its cards
+    may be the cause.
     """
     runs = [receipt for receipt in receipts if receipt.release == release]
     if not next((run.passed for run in runs if run.replica == replica), True):

@@ -1,4 +1,7 @@
-"""Answers on the gate's port. HAProxy's agent check and HTTP share it, and their first lines tell them apart."""
+"""Answers HAProxy's health checks and `/metrics` requests for the gate, the health-check sidecar of one vLLM engine.
+
+HAProxy's agent-check protocol and HTTP share one port. A request's first line tells them apart.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,9 @@ from . import metrics
 
 
 class GateServer(socketserver.ThreadingTCPServer):
-    """The gate's server.
+    """The TCP server on the gate's port.
 
-    It reads the replica's files for every answer, so that nothing in this process can keep a gate open.
+    It reads the replica's files for every answer, so that no stale state in this process can report an engine as ready.
     """
 
     def __init__(self, files: ReplicaFiles, listener: socket.socket) -> None:
@@ -29,7 +32,8 @@ class GateServer(socketserver.ThreadingTCPServer):
         replica = files.load()
         self._service, self._expiry = replica.service, replica.timers.gate_expiry
         self._told_open: dict[str, float] = {}
-        self._admitted: dict[tuple[str, str], float] = {}  # By a balancer's address, and its name if it gives one.
+        # When each health check last got a 200, by the balancer's address and its name if it gives one.
+        self._admitted: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
 
     def answer(self, line: str, peer: str, balancer: str = "") -> str:
@@ -74,7 +78,8 @@ class GateServer(socketserver.ThreadingTCPServer):
         with self._lock:
             still_sending = {peer for peer, told in self._told_open.items() if told > oldest}
             names = [name for _, name in self._admitters()]
-        # Somebody else's balancer must not stand in for one of ours that cannot reach the engine.
+        # Our balancers give their name. Unnamed ones count only if none of ours has asked, so that they cannot hide one
+        # of ours that cannot reach the engine.
         return GateView(believers=len(still_sending), admitters=sum(map(bool, names)) or len(names))
 
 

@@ -1,7 +1,7 @@
-"""Watches a serving engine for a stall or for wrong answers.
+"""Watches a serving vLLM engine for a stall or for wrong answers.
 
-It reads the engine's counters, and now and then asks a question with a known answer. A gate closes only for a
-confirmed stall or several wrong answers in a row. An unclear result is only reported.
+It reads the engine's counters, and now and then asks a question with a known answer. The engine is taken out of traffic
+only for a confirmed stall or several wrong answers in a row. An unclear result is only reported.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ def after_reading(watch: WatchdogState, reading: EngineCounters, now: float) -> 
 def question_is_due(watch: WatchdogState, now: float, timers: Timers) -> bool:
     """Whether to ask the engine a question now: at its interval, after a wrong answer, or if it may be stalled."""
     suspicious = watch.outcome.kind is RecheckVerdict.WRONG and len(watch.wrong) < WRONG_IN_A_ROW
-    # An engine whose gauge is merely stale steps when asked, before it can be taken for stalled.
+    # If a gauge is merely stale, the question makes the engine step before it can be taken for stalled.
     may_be_stalled = watch.no_progress_for >= timers.stall_timeout / 2 or watch.reading.silent
     return suspicious or may_be_stalled or now - watch.asked_at >= timers.recheck_interval
 
@@ -146,7 +146,7 @@ class Watchdog:
         return judge(watch, self._timers)
 
     def close(self) -> None:
-        """Withdraw a question that is still out, so that a drain does not wait for it."""
+        """Abort the watchdog's question if it is still in flight, so that a drain does not wait for it."""
         self._transport.abort()
 
     def _read(self) -> EngineCounters:

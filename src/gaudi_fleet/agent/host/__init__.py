@@ -1,1 +1,1 @@
-"""Reads and changes this machine, with a module for each program or resource."""
+"""Reads and changes the local host, with a module for each program or resource (apt, Docker, ...)."""

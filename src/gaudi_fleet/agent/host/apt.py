@@ -1,6 +1,6 @@
-"""Installs packages with apt.
+"""Installs packages with apt, including Intel's Gaudi packages.
 
-Intel's repository is added only for our own commands, so no `apt upgrade` moves a driver.
+Intel's repository is added only for our own commands, so that no `apt upgrade` changes the driver's version.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def installed() -> Mapping[str, str]:
 
 
 def install(packages: Sequence[str], access: Access, download_only: bool = False) -> None:
-    """Install packages, and put a hold on those from Intel."""
+    """Install packages, and pin those from Intel with `apt-mark hold`."""
     from_intel = [name for name in packages if name.startswith(PREFIX)]
     names = [f"{name}={access.source.pattern}" if access.source and name in from_intel else name for name in packages]
     client = [DOCKER_CLIENT] if "docker.io" in packages else []

@@ -1,4 +1,7 @@
-"""A hold on a balancer. Its /health fails, so that whatever stands in front moves away, and it goes on answering."""
+"""Puts a load balancer into maintenance (a "hold"), and lists the client connections that it still has.
+
+A held balancer fails /health, so that whatever is in front of it sends traffic elsewhere. It still serves requests.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,10 @@ from . import network, replica_files
 
 
 def mark() -> None:
-    """Tell HAProxy whether this host is held. The mark goes when HAProxy stops, so each start makes it again."""
+    """Create or delete the file that tells HAProxy that this host is held.
+
+    The file is deleted when HAProxy stops, so each start calls this again.
+    """
     if paths.BALANCER_RUN.exists() and any(hold.replica is None for hold in replica_files.holds()):
         paths.BALANCER_HELD.touch(0o644)
     else:

@@ -1,4 +1,8 @@
-"""Keeps, on a state host, the blueprint of each release that replicas run or could be rolled back to."""
+"""Stores blueprints: for each release (a deployed version of a service), all that is needed to set it up on a host.
+
+The hosts that keep the fleet's deployment record store one for each release that replicas run or could be rolled back
+to.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,7 @@ def write(new: tuple[Blueprint, ...], needed: tuple[str, ...]) -> None:
 
 
 def _is_whole(path: Path) -> bool:
-    """Whether a file ends as a stored object does. Every survey asks, so only its end is read."""
+    """Whether a file ends like a complete JSON object. Only its end is read, since every host survey calls this."""
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - 2, 0))
         return file.read() == b"\n}"

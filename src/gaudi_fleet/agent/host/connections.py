@@ -1,6 +1,6 @@
 """Reads the kernel's counters for each TCP connection to a local port, as `ss --info` does.
 
-They show who spoke last on a connection, and how much, with no help from the program that owns it.
+They show which side sent last on a connection, and how many bytes, with no help from the program that owns it.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Connection:
 
 
 def to_port(port: int) -> dict[int, Connection]:
-    """Return the established connections to a local port, by a number that the kernel never gives to another."""
+    """Return the established connections to a local port, by socket cookie, which the kernel never reuses."""
     return dict(found for family in (socket.AF_INET, socket.AF_INET6) for found in map(_parse, _dump(family, port)))
 
 

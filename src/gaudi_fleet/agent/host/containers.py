@@ -12,7 +12,8 @@ from ..model.mounts import is_below, mount_of, target_of
 from ..model.replica import Release, Replica, graph_cache
 from ..rpc import job_runner
 
-COOKBOOK_FIXES_FOUND = "already changed by the cookbook's pack"  # Our fix driver's words for it.
+# What fixes/apply_all.py prints if the image has the cookbook's patches built in.
+COOKBOOK_FIXES_FOUND = "already changed by the cookbook's pack"
 
 
 def engine_command(replica: Replica, release: Release, cards: Sequence[Card]) -> list[str]:
@@ -57,7 +58,7 @@ def throwaway_command(name: str, image: str, *python_args: str, options: Iterabl
 
 
 def release_volumes(release: Release, folder: Path | None = None) -> list[str]:
-    """Return the mounts of a release's fixes, weights and `mounts`. `folder` is its draft, while it is being staged."""
+    """Return the mounts of a release's fixes, weights and `mounts`. `folder` is its temporary folder during staging."""
     weights = [f"{release.weights}:{paths.IN_MODEL}:ro"] if release.weights else []
     own = _cookbook_volumes((folder or paths.RELEASES / release.id) / "cookbook", release.mounts)
     return [*own, *weights, *release.mounts]
@@ -66,8 +67,8 @@ def release_volumes(release: Release, folder: Path | None = None) -> list[str]:
 def _cookbook_volumes(cookbook: Path, mounts: Sequence[str]) -> Iterator[str]:
     """Yield the mounts that put a release's files below $COOKBOOK, except where the service mounts something there.
 
-    A port is installed in the image's own $COOKBOOK, which one mount of the whole folder would hide. So each of the
-    release's folders is mounted alone, and below ports/ each file.
+    A model port (add-on code for one model) is installed in the image's own $COOKBOOK, which one mount of the whole
+    folder would hide. So each of the release's folders is mounted separately, and so is each file below ports/.
     """
     theirs = [mount for mount in mounts if is_below(target_of(mount), paths.IN_COOKBOOK)]
     folders = (path for path in cookbook.glob("*") if path.name != "ports")
@@ -105,7 +106,7 @@ def python(
 
 
 def misfit(done: subprocess.CompletedProcess[str]) -> str:
-    """Say why the fix driver failed in a container, and what to do."""
+    """Say why fixes/apply_all.py could not patch vLLM in a container, and what to do."""
     if COOKBOOK_FIXES_FOUND in done.stdout:
         return (
             "it has the cookbook's own fixes built in; "

@@ -1,6 +1,6 @@
-"""Finds the files of ours that are damaged on this host, and mends those that the host can mend by itself.
+"""Finds gaudi-fleet's files on this host that are missing or corrupt, and repairs those that the host can by itself.
 
-Every kind of file is listed in `_findings`, beside its repair. docs/damage.md says what its loss does.
+Every kind of file is listed in `_findings`, beside its repair. docs/damage.md says what the loss of each one does.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ STORE_SECONDS = 1  # The weights may be on a network file system that hangs, and
 
 @dataclass(frozen=True)
 class Owner:
-    """What only the controller knows: the fleet's name, and the file name of its agent, which it has installed."""
+    """The inputs of a repair that only the controller knows: the fleet's name, and the installed agent's file name."""
 
     fleet: str
     agent: str
@@ -52,7 +52,7 @@ Finding = tuple[Damage, Repair]
 
 
 def find(replicas: Sequence[Replica], has_ledger: bool) -> tuple[Damage, ...]:
-    """Return the damage. The survey has read the replicas and the ledger already, so they are not read again."""
+    """Return this host's damaged files. The caller has read the replicas and the ledger, so they are not read again."""
     on_host = (damage for damage, _ in _findings(replicas, has_ledger))
     in_use = sorted({replica.current.release for replica in replicas if not replica.is_lost})
     return tuple(dict.fromkeys((*on_host, *(damage for release in in_use for damage in _staged(release)))))
@@ -92,10 +92,11 @@ def _of_replica(files: ReplicaFiles, replica: Replica | None) -> Iterator[Findin
     for record in files.records:
         yield from _repaired_by(record.mend, record.damage())
     if replica and replica.is_lost and not files.records[0].exists():
-        yield from _repaired_by(lambda: None, [Damage(str(files.records[0].path), "is missing")])  # It is replaced.
+        # There is nothing to repair here, because the deploy replaces the replica.
+        yield from _repaired_by(lambda: None, [Damage(str(files.records[0].path), "is missing")])
     if replica and replica.current.since and not files.link.is_symlink():
         yield from _repaired_by(partial(files.link_to, replica), [Damage(str(files.link), "is missing")])
-    # An older receipt decides nothing, and there may be 200 of them.
+    # Check only the newest receipt (record of a probe run). Older ones decide nothing, and there may be 200.
     yield from _dispensable(Receipt, sorted(files.runs.glob("*.json"))[-1:])
 
 

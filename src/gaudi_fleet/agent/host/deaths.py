@@ -1,4 +1,7 @@
-"""Keeps the last day's deaths of this host's engines. Each replica has a file, so that each file has one writer."""
+"""Records the last day's unexpected exits of this host's vLLM engines.
+
+Each replica has its own file, so that each file has one writer.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from pathlib import Path
 from .. import paths, store
 from ..model.death import REMEMBERED_SECONDS, Death, Deaths
 
-FILE = "deaths"  # It lies beside the receipts, which are known by the ending .json.
+FILE = "deaths"  # It has no .json suffix, because the .json files in its folder are read as records of probe runs.
 
 
 def record(replica: str, death: Death) -> None:

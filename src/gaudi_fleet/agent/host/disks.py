@@ -59,7 +59,7 @@ def _docker_root() -> str:
 
 
 def mount_of(folder: str) -> Mount:
-    """Describe a folder's mount. NFS passes the question of access to its server, which may map root to nobody."""
+    """Describe a folder's mount. On NFS the server decides whether it is writable, and may map root to nobody."""
     existing = _nearest_existing(folder)
     points = process.attempt("findmnt", "--noheadings", "--output=TARGET", "--target", str(existing), timeout=10).stdout
     point = points.partition("\n")[0]

@@ -1,9 +1,9 @@
-"""Lets one host at a time change a folder of weights, even on a store whose file locks reach no other host.
+"""Lets one host at a time change a folder of weights, even on shared storage whose file locks reach no other host.
 
-That is so on NFSv3 with `nolock`, and on many FUSE mounts. Besides the file lock there is therefore a lease: a folder
-with one file, which is named after the holder and which the holder keeps touching. A lease is taken by renaming such a
-folder into place, which fails while the one there has a file. A dead holder's file is deleted by its unique name, so
-two hosts that both find it dead cannot take the lease from each other.
+Locks are local on NFSv3 with `nolock`, and on many FUSE mounts. Besides the file lock there is therefore a lease: a
+folder with one file, which is named after the holder and which the holder keeps touching. A lease is taken by renaming
+such a folder into place, which fails while the one there has a file. A dead holder's file is deleted by its unique
+name, so two hosts that both find it dead cannot take the lease from each other.
 """
 
 from __future__ import annotations
@@ -111,7 +111,7 @@ class Lease:
         _remove(self._place / self._name)
 
     def holder(self) -> str:
-        """Return the host that has the lease, or "" after clearing away a dead one's."""
+        """Return the host that has the lease, or "" if none has. A dead holder's lease is deleted."""
         lock_file(self._folder).touch()
         now = lock_file(self._folder).stat().st_mtime  # This is the store's own clock, which hosts need not share.
         with contextlib.suppress(FileNotFoundError):  # There is no lease, or its holder has just given it up.

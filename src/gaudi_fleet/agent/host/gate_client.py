@@ -1,4 +1,4 @@
-"""Asks a replica's gate, on the same host, what it has told the balancers."""
+"""Asks a local replica's gate (its health-check sidecar) how many load balancers consider the replica up."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class GateView:
     An engine unit of an older agent may ask a newer gate, so these keys must not be renamed.
     """
 
-    believers: int  # Balancers that may still think that the gate is open.
+    believers: int  # Balancers that may still think that the replica is ready for traffic.
     admitters: int  # Those of them whose health check has had a 200, and no refusal since.
 
 

@@ -74,7 +74,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
         log = process.attempt("journalctl", "-u", paths.BALANCER_UNIT, "-o", "cat", "-n", "30").stdout
         alerts = "\n".join(line for line in log.splitlines() if "ALERT" in line)
         raise HostError(f"HAProxy did not take the new configuration: {text.last_lines(alerts or log)}")
-    process.run("systemctl", "restart", "--no-block", paths.EJECTOR_UNIT)  # The agent may be a new one.
+    process.run("systemctl", "restart", "--no-block", paths.EJECTOR_UNIT)  # Load the agent's new version, if any.
     if paths.READER_CONFIG not in wanted:
         reader.retire()
     systemd.remove({path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted)
@@ -89,8 +89,8 @@ def server_rows() -> list[dict[str, str]]:
 def save_state() -> None:
     """Save the servers' states before a reload, so that serving replicas stay up and ejected ones stay out.
 
-    Before a start no HAProxy answers, and all servers begin as down. A reload is refused if one of HAProxy's files is
-    damaged or the states cannot be saved, so that it goes on as it is.
+    Before a start, no HAProxy answers, so all servers begin as down. Before a reload, this raises if one of HAProxy's
+    files is damaged or the states cannot be saved. The reload is then refused, and HAProxy keeps running unchanged.
     """
     running = haproxy_admin.command("show servers state")
     for each in written.damage() if running else ():
@@ -111,9 +111,10 @@ def states_to_load(states: str, configuration: str) -> str:
     """Return the reply to `show servers state`, with each replica that is down put into maintenance.
 
     Every server is `disabled` in the configuration. HAProxy lifts that for all that were not in maintenance, and takes
-    them to be up until a check fails. Behind a frozen gate, there may by then be an engine that has not been probed.
+    them to be up until a check fails. If a replica's gate (its health-check sidecar) hangs, that could send traffic to
+    an engine that has restarted and has not been probed.
 
-    Each server is filed under its backend in the new `configuration`, so that a service stays up as it is renamed.
+    Each server is listed under its backend in the new `configuration`, so that a service stays up as it is renamed.
     """
     backends, backend = {}, ""
     for kind, name in re.findall(r"(?m)^ *(backend|server) (\S+)", configuration):
@@ -130,7 +131,7 @@ def states_to_load(states: str, configuration: str) -> str:
 
 
 def _with_content(file: File) -> File:
-    """Fill in a file that is to be kept, because the controller does not have the secrets that it is made from."""
+    """Fill in the content of a `kept` file from this host's copy, since the controller lacks the secrets in it."""
     if not file.kept:
         return file
     path = Path(file.path)

@@ -1,4 +1,7 @@
-"""Which fleet this host belongs to, and which version of the agent it runs. Each is kept with a copy."""
+"""Records which fleet this host belongs to, and which version of gaudi-fleet's host program (the agent) it runs.
+
+The fleet's name and the agent's archive each have a backup copy, in case the original is damaged.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ END_OF_ZIP, END_OF_ZIP_SIZE = b"PK\x05\x06", 22  # The record with which a zip a
 
 @dataclass(frozen=True)
 class Membership:
-    """The copy of the fleet's name. The name's own file is plain text, so a part of it reads as another name."""
+    """The backup of the fleet's name, as JSON. The original is plain text, so if truncated it reads as another name."""
 
     fleet: str
 
@@ -50,7 +53,7 @@ def agent() -> str | None:
 
 
 def switch_agent(name: str) -> None:
-    """Have the units run this installed agent from now on. They fall back on its copy."""
+    """Point the units at this installed agent, and update the backup copy that they fall back on."""
     store.link(paths.AGENT, paths.AGENTS / name)
     if not _membership().exists() and (owner := fleet()):
         join(owner)

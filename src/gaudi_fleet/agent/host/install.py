@@ -1,4 +1,4 @@
-"""Installs the agent's archive on a host."""
+"""Installs gaudi-fleet's host program (the agent), a Python zip archive, and adds precompiled bytecode to it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads and writes this host's copy of the ledger, the fleet's record of replicas, holds and past runs."""
+"""Reads and writes this host's copy of the ledger, the fleet's deployment record.
+
+The ledger lists the replicas, the holds (hosts and replicas that are kept out of traffic) and past runs.
+"""
 
 from __future__ import annotations
 
@@ -31,5 +34,5 @@ def set_aside() -> None:
 
 @change
 def remove() -> None:
-    """Delete the copy that this host kept while a state host was away."""
+    """Delete the temporary copy that this host kept while a host that normally stores the ledger was unreachable."""
     paths.LEDGER.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
-"""A record that is stored in several places, so that it survives a damaged file and can be saved when a disk is full.
+"""Stores one JSON record in several files, so that it survives a damaged file and can be saved when one disk is full.
 
-Each write names, by hash, the contents that it makes outdated. So the newest is known without a clock, even if a place
-could not be written, and an earlier version of the agent, which knows only the first place, can still update it.
+Each write lists the hashes of the contents that it supersedes. So the newest is known without a clock, even if one file
+could not be written, and an earlier version of the agent, which knows only the first file, can still update it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _Version(Generic[T]):
-    """What one place holds, if it can be read."""
+    """The readable content of one of a record's files."""
 
     value: T
     content: bytes
@@ -31,7 +31,7 @@ class _Version(Generic[T]):
 
 
 class Mirror(Generic[T]):
-    """One record, in its own file and in `copies`."""
+    """One record that is stored at `path` and at each of `copies`. These files are called its places."""
 
     def __init__(self, kind: type[T], path: Path, *copies: Path) -> None:
         self._kind, self.path, self._places = kind, path, (path, *copies)
@@ -57,7 +57,8 @@ class Mirror(Generic[T]):
         """
         before, errors = self._contents(), dict[Path, OSError]()
         for place in self._places:
-            # An earlier version may write the same bytes to the file again, so those are named only if they stay.
+            # An older agent may write the same bytes to the main file again. So that file's old content is listed as
+            # superseded only if the file could not be overwritten.
             outdated = {_hash(content) for each, content in before.items() if each != self.path or each in errors}
             try:
                 store.save(place, {**codec.encode(value), "supersedes": sorted(outdated)})
@@ -85,7 +86,7 @@ class Mirror(Generic[T]):
                 yield Damage(str(place), "is out of date" if place in contents else "is missing")
 
     def mend(self) -> None:
-        """Give every place the newest content, or with none delete what cannot be read.
+        """Write the newest content to every place. If no place can be read, delete them all.
 
         A `save` at the same moment is not undone, since it supersedes the very bytes that are copied here.
         """
@@ -98,7 +99,7 @@ class Mirror(Generic[T]):
                 store.write(place, newest.content)
 
     def _contents(self) -> dict[Path, bytes]:
-        """Read the places against the order of writing, so that one which is being saved never looks outdated."""
+        """Read the places in the reverse of the write order, so that a record being saved never looks outdated."""
         found = {}
         for place in reversed(self._places):
             with contextlib.suppress(OSError):
@@ -109,7 +110,7 @@ class Mirror(Generic[T]):
         return _newest(cast(Any, self._kind), tuple(contents.items()))
 
 
-# A gate reads the same few records for every check. They are looked up by their bytes, so none can be outdated.
+# The gate reads the same few records for every health check. The cache key is their bytes, so no entry can go stale.
 # Callers share the value that they get, and must not change it.
 @functools.lru_cache(maxsize=32)
 def _newest(kind: type[T], contents: tuple[tuple[Path, bytes], ...]) -> _Version[T] | None:

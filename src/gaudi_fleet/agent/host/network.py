@@ -1,4 +1,4 @@
-"""This host's view of the network: its own TCP ports, name resolution, and whether it can reach other hosts."""
+"""Reads this host's TCP ports and connections, resolves names, and runs network calls in parallel under a timeout."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads what a host has installed, and adds what it lacks. Nothing here disturbs a running engine."""
+"""Reads what a host has installed, and adds missing packages, Docker's `habana` runtime and huge pages.
+
+Nothing here disturbs a running engine.
+"""
 
 from __future__ import annotations
 

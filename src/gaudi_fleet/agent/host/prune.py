@@ -1,4 +1,7 @@
-"""Lists and removes what gaudi-fleet has put on this host. The controller decides what is still needed."""
+"""Lists and removes the images, weights, compiled graphs and old versions that gaudi-fleet has put on this host.
+
+The controller (the machine that runs `gaudi-fleet prune`) decides what is still needed.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Starts, reloads and retires the reader: a second HAProxy, which finds the model's name in a large request's body.
+"""Starts, reloads and removes the "reader", a second HAProxy that finds the model's name in a large request's body.
 
-Only a fleet with `endpoint` or `keys` has one.
+Only a fleet whose fleet file sets `endpoint` or `keys` has one.
 """
 
 from __future__ import annotations
@@ -12,13 +12,13 @@ FILES = frozenset((paths.READER_CONFIG.name, paths.READER_UNIT, "forms.lua", "mo
 
 
 def start(changed: set[str]) -> None:
-    """Make sure that it runs, and reload it if one of its files is among those that have changed."""
+    """Start the reader, and reload it if one of its files is among those that have changed."""
     process.run("systemctl", "enable", paths.READER_UNIT)
     process.run("systemctl", "reload-or-restart" if changed & FILES else "start", paths.READER_UNIT)
 
 
 def retire() -> None:
-    """Remove its unit, if there is one, and have it exit once its streams have ended."""
+    """Remove the reader's unit, if there is one, and have the reader exit once its streams have ended."""
     if (unit := paths.UNITS / paths.READER_UNIT).exists():
         process.run("systemctl", "disable", paths.READER_UNIT)
         process.attempt("systemctl", "kill", "--kill-who=main", "--signal=USR1", paths.READER_UNIT)

@@ -1,4 +1,8 @@
-"""Keeps the drift probe's references on this host: one for each release of a service, as the controller sent it."""
+"""Stores the baseline tokens and logprobs ("references") with which this host's engines are checked for drift.
+
+The controller (the machine that runs the deploy) sends one for each deployed version of a service, wrapped in an
+`Expectation`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from .replica_files import ReplicaFiles
 
 
 def survey() -> Mapping[str, ExpectationHead]:
-    """Return the head of each expectation, by key. A damaged one is left out, so that a deploy writes it again."""
+    """Return each stored `Expectation` without its reference, by key. A damaged one is left out, to be sent again."""
     return {
         key_of(path.parent.name, path.stem): head for path in files() if (head := store.find(ExpectationHead, path))
     }
@@ -47,7 +51,7 @@ def put(service: str, release: str, expectation: Expectation, keep: tuple[str, .
 
 
 def make_offer(replica: str, recorded: Reference) -> None:
-    """Leave a replica's recording where the controller can fetch it."""
+    """Save the tokens and logprobs that a replica recorded, for the controller to fetch as a possible reference."""
     store.save(_offer_path(replica), recorded)
 
 

@@ -1,6 +1,7 @@
-"""Reads the releases on this host, and checks that each is still as it was staged.
+"""Reads the release folders on this host, and checks that their files are still as they were written.
 
-A launch script or a fix that is cut short may well run, and start an engine that answers wrongly.
+A release is one deployed version of a service. Its folder holds the launch script and the patches for vLLM. A truncated
+script or patch may well run, and start an engine that answers wrongly.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Reads and writes the files in which a host keeps each replica's record, state, receipts and logs."""
+"""Reads and writes each replica's files on a host: its configuration, run state, probe results ("receipts") and logs.
+
+It also stores the host's holds, the operator's orders that keep a replica or the whole host out of traffic.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ class ReplicaFiles:
         self.records = self._record, self._start, self._gate_state
 
     def find(self) -> Replica | None:
-        """Return the replica's record. If that is lost, return what its units and its container tell of it."""
+        """Return the replica's record. If that is lost, rebuild what can be from its socket unit and its container."""
         return self._record.read() or _salvage(self.name)
 
     def load(self) -> Replica:
@@ -91,12 +94,12 @@ class ReplicaFiles:
         self._gate_state.save(state, or_erase=state.phase is not Phase.SERVING)
 
     def recent_stretches(self) -> tuple[Stretch, ...]:
-        """Return the time for each token that the gate has lately noted for the engine's latest start."""
+        """Return the recent windows of inter-token latency that the gate has saved for the engine's latest start."""
         pace = store.find(Pace, self._run / "pace")
         return pace.stretches if pace and (start := self.start()) and start.invocation == pace.invocation else ()
 
     def keep_pace(self, pace: Pace) -> None:
-        with contextlib.suppress(OSError):  # It is only reported, so it must never close a gate.
+        with contextlib.suppress(OSError):  # The latency is only reported, so a failed save must never close a gate.
             store.save(self._run / "pace", pace)
 
     def probe_again(self) -> None:
@@ -124,7 +127,7 @@ class ReplicaFiles:
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
-        """Keep the gate closed during the block. This is a file lock, so it ends however this process does."""
+        """Keep the gate closed during the block. This is a file lock, so it is released even if the process dies."""
         with (self._run / "aside").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
@@ -138,7 +141,7 @@ class ReplicaFiles:
         return False
 
     def admission(self, release: str) -> Receipt | None:
-        """Return the receipt that admitted the newest start of this release."""
+        """Return the record of the probe run that first let the newest start of this release into traffic."""
         found = None
         for path in sorted(self.runs.glob("*.json"), reverse=True):
             receipt = store.find(Receipt, path)
@@ -167,14 +170,14 @@ class ReplicaFiles:
 
 
 def all_replicas() -> list[ReplicaFiles]:
-    """Return the files of every replica on this host. One is known by its units too, so that none is ever forgotten."""
+    """Return the files of every replica on this host, including one of which only the engine unit is left."""
     names = {folder.name for folder in paths.REPLICAS.glob("[!.]*") if folder.is_dir()}
     names |= {unit.stem.removeprefix("gaudi-engine-") for unit in paths.UNITS.glob(paths.engine_unit("*"))}
     return [ReplicaFiles(name) for name in sorted(names) if re.fullmatch(r".+-\d+", name)]
 
 
 def complete_copies() -> None:
-    """Make the copies that an earlier version did not keep, so that the first damage finds them there."""
+    """Create the backup copies that an earlier version did not keep, so that they exist before a file is damaged."""
     mend_holds()
     for record in (record for files in all_replicas() for record in files.records):
         record.mend()
@@ -231,7 +234,10 @@ def holds_record() -> Mirror[Holds]:
 
 
 def holds_last() -> bool:
-    """Whether the holds would be in force after a reboot. An agent that has no copy of itself reads no copies."""
+    """Whether the holds are stored where they survive a reboot.
+
+    The backup copy counts only if the agent has a copy of itself, since an older agent that has none reads no backups.
+    """
     places = holds_record().up_to_date()
     if not places or paths.HOLDS in places:
         return True
@@ -239,7 +245,7 @@ def holds_last() -> bool:
 
 
 def mend_holds() -> None:
-    """Store the holds in every place. With none, that is stored too, to tell a damaged file from a lost hold."""
+    """Write the holds to all of their files. An empty list is written too, to tell a damaged file from a lost hold."""
     if holds_record().read() is None:
         holds_record().save(Holds())
     holds_record().mend()

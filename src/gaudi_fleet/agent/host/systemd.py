@@ -52,7 +52,8 @@ def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) 
             process.run("systemctl", "try-restart", "--no-block", paths.gate_unit(name))
     replica_files.complete_copies()
     for path in map(Path, digests()):
-        if path.suffix != ".json" and not written.is_noted(path):  # An earlier version wrote it.
+        # An earlier version wrote it without noting its size.
+        if path.suffix != ".json" and not written.is_noted(path):
             written.note(path)
 
 

@@ -1,4 +1,7 @@
-"""Takes gaudi-fleet's units and files off this host. Its replicas, firewall, images and weights go before."""
+"""Removes gaudi-fleet's systemd units and files from this host, and lists what is left behind.
+
+The caller first removes the host's replicas, firewall, images and weights.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,8 @@ from .. import paths, process
 from ..rpc.calls import change, query
 from . import apt, provision, systemd
 
-# They stop in this order. The balancer would start the next two again, and the access log takes its last lines.
+# The units stop in this order. A running balancer would start the next two again, and the access log must outlive it to
+# receive its last lines.
 UNITS = (
     paths.BALANCER_UNIT,
     paths.EJECTOR_UNIT,
@@ -61,7 +65,10 @@ def leftovers(weights_path: str) -> tuple[str, ...]:
 
 
 def _our_paths() -> list[Path]:
-    """The fleet's name and the lock come last, so that an interrupted removal leaves a host that is still ours."""
+    """Return the paths to delete, in order.
+
+    The name of the fleet and the lock come last, so that an interrupted removal leaves a host that is still ours.
+    """
     last = [paths.FLEET_NAME, paths.RUN]
     in_state = [path for path in vars(paths).values() if isinstance(path, Path) and path.parent == paths.STATE]
     settings = [paths.LOGROTATE, paths.NEEDRESTART, paths.DRIVER_MODULES, paths.CONFIG]

@@ -1,8 +1,8 @@
-"""Reads the usage that this host has counted, and sums up its journals so that it stays small and quick to read.
+"""Reads this host's counts of requests and tokens for each API key, and compacts the files that hold them.
 
-Each service has a folder. Engines and the access log append to journals there, `HOUR-ID.jsonl`, and the finished ones
-are moved into `DAY.json`. A day names the journals that it has taken in, so that nothing is lost or counted twice,
-whenever a crash or a reader comes.
+Each service has a folder. Engines and the access log append to hourly journals there, `HOUR-ID.jsonl`, and finished
+journals are merged into `DAY.json`, so that the folder stays small and quick to read. A day's file lists the journals
+that it includes, so that nothing is lost or counted twice after a crash or by a concurrent reader.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def adopt(origin: str, counts: HostUsage) -> None:
 
 @change
 def discard(keep_files: bool) -> str | None:
-    """Stop reporting the counts, which another host has now. With `keep_files`, return the folder where they stay."""
+    """Stop reporting counts that another host has adopted. With `keep_files`, move them aside and return the folder."""
     import shutil  # It is slow to import, and every gate imports this module.
 
     if keep_files:
@@ -83,7 +83,7 @@ def sum_up_forever() -> None:
 
 
 def sum_up(now: float) -> None:
-    """Move finished journals into their days, keep old days less finely, and remove the oldest."""
+    """Merge finished journals into daily files, reduce old days from hourly to daily totals, and delete the oldest."""
     for folder in _folders():
         with contextlib.suppress(OSError), _alone_in(folder):
             journals: dict[Path, list[Path]] = {day: [] for day in folder.glob(DAYS)}
@@ -126,7 +126,7 @@ def _used(folder: Path, since: int, until: float, step: int | None, damage: list
     def overlapping(pattern: str, length: int) -> list[Path]:
         return [path for path in sorted(folder.glob(pattern)) if since - length < _start(path) < until]
 
-    # The journals are read first. One that is summed up meanwhile is then in its day, which names it.
+    # Read the journals first. One that is merged meanwhile is then found in its day's file, which lists it.
     journals = {
         path.name: summed((line for line in _lines(path, damage) if since <= line.at < until), step)
         for path in overlapping(JOURNALS, HOUR)
@@ -143,7 +143,7 @@ def _used(folder: Path, since: int, until: float, step: int | None, damage: list
 
 
 def _lines(journal: Path, damage: list[str]) -> Iterator[Used]:
-    """Yield a journal's lines. A last one with no end is being written, or was torn by a power cut, and is left out."""
+    """Yield a journal's lines. A last line with no newline is being written or was torn by a power cut, so skip it."""
     with contextlib.suppress(FileNotFoundError), journal.open("rb") as file:
         unreadable = 0
         for line in file:

@@ -1,4 +1,4 @@
-"""Downloads a model's weights from a hub into the store, which has one folder for each commit."""
+"""Downloads a model's weights from a Hugging Face hub into the host's weights folder, one subfolder for each commit."""
 
 from __future__ import annotations
 
@@ -94,7 +94,10 @@ def _incomplete_size(folder: Path) -> int:
 
 @query(timeout_factor=4)
 def resolve(hub: Hub, model: str, asked: str, timeout: float, choice: FileChoice = DEFAULT_CHOICE) -> Revision:
-    """Find a revision's commit and the size of its chosen files. A host asks, since the controller may have no hub."""
+    """Find a revision's commit and the size of its chosen files. This runs on a host, which can reach the hub.
+
+    The controller may have no route to the hub.
+    """
     import http.client
     import urllib.error
     import urllib.parse

@@ -1,6 +1,6 @@
-"""Remembers how long each unit and configuration file was when we wrote it, so that the host can tell if it is cut.
+"""Records the size of each systemd unit and configuration file that gaudi-fleet writes, to detect truncation later.
 
-A file that somebody has edited is not damaged. `gaudi-fleet plan` shows the edit.
+A file that somebody has edited does not count as damaged. `gaudi-fleet plan` shows the edit.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ ENDING = 24  # bytes
 
 @dataclass(frozen=True)
 class Written:
-    """A file as we wrote it."""
+    """The size and ending that a file had when we wrote it."""
 
     path: str
     size: int

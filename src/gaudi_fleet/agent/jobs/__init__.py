@@ -1,1 +1,1 @@
-"""Long operations, which run as transient systemd units and outlive the controller."""
+"""Long operations on a host. They run as transient systemd units, so they go on if the operator's SSH session ends."""

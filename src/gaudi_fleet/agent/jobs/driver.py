@@ -1,4 +1,4 @@
-"""Changes the version of Intel's driver, which ends in a reboot. No card's firmware is ever flashed."""
+"""Changes the version of Intel's Gaudi driver on this host, and reboots it. No card's firmware is ever flashed."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ def download(packages: tuple[str, ...], access: apt.Access) -> None:
 def install_and_reboot(packages: tuple[str, ...], access: apt.Access, swaps: tuple[SwapOrder, ...]) -> int:
     """Drain the replicas, install the packages and schedule a reboot. Return how many streams were cut.
 
-    The `swaps` bring the images that suit the new driver. The boot carries them out, with or without the controller.
+    `swaps` are the rollout steps that move replicas to images which suit the new driver. The host carries them out when
+    it boots, with or without the controller.
     """
     known = (files for files in replica_files.all_replicas() if files.find())
     running = [files for files in known if systemd.is_running(paths.engine_unit(files.name))]

@@ -1,6 +1,9 @@
-"""Applies holds. A hold closes a replica's gate, and leaves its engine running. On a balancer, it fails /health.
+"""Applies holds on this host. A hold is an operator's order to keep a replica or a host out of traffic (a cordon).
 
-None of this is a job, because a job needs room under /run, and a hold must work on a host that has none.
+A held replica fails its health check, and its engine keeps running. A held load balancer fails /health.
+
+None of this runs as a job (a transient systemd unit), because a job needs room under /run, and a hold must work on a
+host that has none.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Writes a release's folder on a host, with its launch script and engine fixes.
+"""Writes and checks the folder of a release (one version of a service) on a host: its launch script and vLLM patches.
 
 The folder appears once its checks pass, and changes again only if a damaged file is repaired.
 """
@@ -29,7 +29,7 @@ class Provided:
     """What a release needs in its container that we do not put there."""
 
     weights: str | None = None  # A folder of weights that were prepared by hand.
-    port_files: tuple[str, ...] = ()  # Paths below $COOKBOOK, which the image of a port has.
+    port_files: tuple[str, ...] = ()  # Paths below $COOKBOOK that an image with a model's add-on code has.
 
 
 NOTHING = Provided()
@@ -56,7 +56,7 @@ def stage(release: Release, launch: str, cookbook: Mapping[str, str], provided: 
 
 
 def _put_in_place(draft: Path, folder: Path) -> None:
-    """Make the draft the release. A damaged one is mended file by file, since an engine may have its folder mounted."""
+    """Rename the draft folder into place, or repair an existing folder file by file, since it may be mounted."""
     if not folder.exists():
         draft.rename(folder)
         return

@@ -1,6 +1,7 @@
-"""Carries out one step of a rollout on the host: drain, switch releases, probe, and restore the old one on failure.
+"""Carries out one step of a rolling update on this host: adds, replaces, restarts or removes one vLLM replica.
 
-A step is idempotent, because after a reboot it is run again from the start.
+To replace one, it drains the old version, starts the new one and waits for its health checks, and restores the old one
+on failure. A step is idempotent, because after a reboot it is run again from the start.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ def resume_all() -> None:
 
 
 def leave_to_the_boot(order: SwapOrder) -> None:
-    """Switch a replica that is stopped to its new release, and have the next boot do the rest of the swap."""
+    """Switch a stopped replica to its new release, and save the step so that the next boot finishes it."""
     assert order.new is not None
     store.save(_order_path(order), order)
     _make_way(order, order.new)
@@ -69,7 +70,7 @@ def take_from_the_boot(order: SwapOrder) -> None:
 
 @change
 def forget_abandoned() -> None:
-    """Delete the orders of swaps that were killed, so that a later boot does not resume them over newer work."""
+    """Delete the saved steps whose jobs were killed, so that a later boot does not resume them over newer work."""
     running = {job.name for job in job_runner.read().values() if not job.done}
     for order in store.load_all(SwapOrder, paths.SWAPS):
         if job_name(order.name) not in running:
@@ -119,7 +120,7 @@ def _undo(order: SwapOrder, new: Replica) -> SwapOutcome:
     if _shutting_down():
         raise HostError("the host is shutting down, and will go on with this step when it is back")
     if order.kind is StepKind.RESUME and order.old and order.old.current.suite != new.current.suite:
-        with contextlib.suppress(OSError):  # The new probes may be all that keeps it out.
+        with contextlib.suppress(OSError):  # Restore the old probe settings, since the new ones may be what fails it.
             ReplicaFiles(new.name).save(order.old)
             ReplicaFiles(new.name).probe_again()
     if order.kind in KEEP_THE_RELEASE or (order.kind is StepKind.SWAP and order.old and order.old.is_lost):
@@ -161,7 +162,7 @@ def _start(replica: Replica, prefix: str = "") -> None:
     files = ReplicaFiles(replica.name)
     if _refusal(files):
         files.probe_again()
-    # The gate may still be probing an engine of the release before, which has died, and refuse it after this point.
+    # The gate may still be probing the previous release's dead engine. Ignore a failure that it reports for that one.
     before = files.start()
     replaced = before.invocation if before and before.release != replica.current.release else ""
     systemd.start_replica(replica.name)
@@ -192,7 +193,7 @@ def _start(replica: Replica, prefix: str = "") -> None:
 def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
     """Return why the gate last refused the engine, or "".
 
-    The phase would not do, because it changes when an engine dies during a probe.
+    This reads the gate's own state, because the replica's phase changes when an engine dies during a probe.
     """
     state = files.gate_state()
     return state.detail if state and state.phase is Phase.FAILED and state.invocation != ignored_start else ""
@@ -201,8 +202,9 @@ def _refusal(files: ReplicaFiles, ignored_start: str = "") -> str:
 def _await_balancers(replica: Replica, expected: int, needs_all: bool = False) -> None:
     """Wait until the balancers send traffic to the replica, since no other replica may be drained before then.
 
-    Ours ask the gate only once they have connected to the engine. The step fails if none asks, or with `needs_all`, if
-    any does not. Otherwise the replica stays for the others, and the controller counts it as out.
+    Our balancers ask the gate only once they have connected to the engine. The step fails if none asks, or with
+    `needs_all`, if any does not. If only some ask, the replica stays and serves those, and the controller counts it as
+    unavailable.
     """
 
     def admitters() -> int:
@@ -218,7 +220,8 @@ def _await_balancers(replica: Replica, expected: int, needs_all: bool = False) -
         ports = f"{paths.engine_port(replica.slot)} and {paths.gate_port(replica.slot)}"
         raise HostError(f"it passed its probes, but {who} can reach it; open the ports {ports} to them")
     # A balancer that is counted sends traffic already: its health checks begin only once the gate's `ready` has let the
-    # replica in. Any other gets the time for one check. With none of ours, nothing is counted, so wait the longest.
+    # replica in. Give any other balancer one check interval. If the fleet has no balancers of its own, none can be
+    # counted, so wait for the whole gate_expiry.
     least = replica.timers.check_interval if expected else replica.timers.gate_expiry
     time.sleep(max(opened + least - time.monotonic(), 0))
 

@@ -1,4 +1,7 @@
-"""Tries new probes and timers on an engine that is serving. It stores nothing, so it can be abandoned at any point."""
+"""Tests changed health-check settings (probes and timeouts) against a serving vLLM engine before they are applied.
+
+It stores nothing, so it can be abandoned at any point.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from ..text import count
 
 @job
 def run(order: TrialOrder) -> tuple[str, ...]:
-    """Return a line for each failure that would have closed the gate."""
+    """Run the trial, and return a line for each failure that would have taken the replica out of traffic."""
     files = ReplicaFiles(order.replica)
     replica = files.load()
     if not order.aside:

@@ -1,30 +1,34 @@
-"""What `heal` knows of a host that has gone missing. The ledger keeps it, since `heal` has no memory of its own."""
+"""Types in which `gaudi-fleet heal` tracks a host that has become unreachable, until it is back in service.
+
+They are stored in the ledger (the fleet's deployment record), since `heal` keeps no state of its own.
+"""
 
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-LONGEST_REST = 3600  # Between two tries of work that fails, in seconds.
+LONGEST_REST = 3600  # The limit, in seconds, on the growing pause before `heal` retries work that has failed.
 
 
 class Standing(str, enum.Enum):
-    """How far a host has come on its way out of the fleet and back into it."""
+    """The stage that a host has reached between failing and returning. A held host is cordoned: it gets no traffic."""
 
     CUT_OFF = "cut-off"  # It answers `heal`, but is down on every balancer. It is not held.
-    SILENT = "silent"  # Nobody hears from it. It is not held yet.
+    SILENT = "silent"  # Neither `heal` nor a balancer reaches it. It is not held yet.
     LOST = "lost"  # It is held, and does not answer.
     BACK = "back"  # It is held, and answers again.
-    RETURNING = "returning"  # Its hold has ended, and the surplus is still to go.
+    RETURNING = "returning"  # Its hold has ended, and the surplus replicas have yet to be removed.
 
 
 @dataclass(frozen=True)
 class Absence:
-    """One host that is not simply there."""
+    """One host that is unreachable, or that is on its way back into service."""
 
     host: str
     standing: Standing
     since: float  # When it reached this standing.
-    # The replicas that each of its services had on all hosts when it was held. Any later one is a substitute.
+    # The replicas that each of its services had on all hosts when it was held. Any later replica is a substitute, which
+    # `heal` added to replace a lost one.
     replicas: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     failed: float = 0  # When `heal` last failed in its work for this standing, or 0.
 
@@ -35,8 +39,8 @@ class Absence:
 
 @dataclass(frozen=True)
 class Hearing:
-    """What a balancer can say of a host, in seconds. The bounds mean nothing if it hears from the host now."""
+    """Whether a balancer reaches a host, and bounds in seconds on its silence, which count only if `heard` is false."""
 
     heard: bool
-    at_least: float = 0  # It has not heard from the host for this long.
-    at_most: float | None = None  # It did hear this long ago, or cannot remember further back.
+    at_least: float = 0  # The host has been silent for at least this long.
+    at_most: float | None = None  # It was reached this long ago, or the balancer's memory ends there.

@@ -1,4 +1,4 @@
-"""How busy a host's engines and cards are at one moment, and how fast its engines have lately been."""
+"""Types for a host's load metrics: vLLM's requests, tokens and latencies, and each card's hl-smi readings."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class Stretch:
-    """The tokens that an engine made in one stretch of time, which is a minute with the default timers."""
+    """An engine's inter-token latency in one time window, which is a minute long with the default timers."""
 
     number: int  # Stretches are counted from the epoch, so that those of different hosts can be compared.
     each_token: Latency
@@ -24,7 +24,7 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Pace:
-    """The recent stretches in which one start of an engine made any tokens. Only its gate writes this."""
+    """The recent time windows in which one start of an engine made any tokens. Only the engine's gate writes this."""
 
     invocation: str
     stretches: tuple[Stretch, ...] = ()

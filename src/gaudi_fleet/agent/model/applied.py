@@ -1,6 +1,6 @@
-"""The record of the fleet as it was last put into effect. It holds no secret.
+"""Types that record the fleet's configuration as it was last deployed. They hold no secret.
 
-With it, a command can work on the fleet as it runs, whatever has since been done to the fleet file or the inventory.
+With this record, a command can work on the fleet as it runs, even if the fleet file or the inventory has changed since.
 """
 
 from collections.abc import Mapping
@@ -19,13 +19,14 @@ class Applied:
     balancers: tuple[str, ...]
     state_hosts: tuple[str, ...]
     addresses: Mapping[str, str]
-    front: str  # The hash of what clients see, with which a balancer's description begins.
+    front: str  # The hash of the settings that clients see. It begins the `description` in HAProxy's configuration.
     private: Mapping[str, str]  # The hash of each balancer's file that is made from secrets, by path.
     # What each service runs. After a rollback or an unfinished rollout, that is not what `fleet` names.
     running: Mapping[str, Assignment] = field(default_factory=dict)
-    # The `replicas` and `hosts` that each service with a `canary` asked for. A pause keeps them out of `fleet`.
+    # The `replicas` and `hosts` that each service with a `canary` asked for. While its rollout is paused, `fleet` does
+    # not have these values.
     asked: Mapping[str, Any] = field(default_factory=dict)
-    # The service that each replica now serves whose own has been renamed, by the replica's name.
+    # For each replica whose service was renamed, the service's new name, by the replica's name.
     inherited: Mapping[str, str] = field(default_factory=dict)
 
 

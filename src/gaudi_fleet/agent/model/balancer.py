@@ -1,4 +1,4 @@
-"""What a balancer's HAProxy says of itself."""
+"""The state that HAProxy reports on a load balancer: its version, its loaded configuration and its servers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What is wrong with gaudi-fleet's files on a host, and with the disks that hold them."""
+"""Types that describe gaudi-fleet's missing or corrupt files on a host, and disks that are full or read-only."""
 
 import enum
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Damage:
     """A file of ours that is missing, or is not as it was written."""
 
     path: str
-    what: str  # This goes on from the path, as in "is empty". It never quotes the file, which may hold a secret.
+    what: str  # The words that follow the path, such as "is empty". They never quote the file, which may hold a secret.
     remedy: Remedy = Remedy.ON_HOST
 
     def __str__(self) -> str:

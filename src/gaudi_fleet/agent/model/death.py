@@ -1,4 +1,4 @@
-"""The deaths of engines, with the cards on which each was running."""
+"""Types that record unexpected exits of vLLM engines, with the cards on which each was running."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,6 @@ class Death:
 
 @dataclass(frozen=True)
 class Deaths:
-    """The recent deaths under one replica's name. They outlast a reboot, and the replica itself."""
+    """The recent unexpected exits under one replica's name. The record survives a reboot and the replica's removal."""
 
     deaths: tuple[Death, ...] = ()

@@ -1,11 +1,13 @@
-"""What `gaudi-fleet doctor` reads from a host in addition to the survey."""
+"""Types for the facts that only `gaudi-fleet doctor` reads from a host: kernel state, card users and card links."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 REFUSED = "refused"  # The error of a connection that reached the host, where nothing listened.
 CROSS_PORT = 9  # The internal port that joins module k to module k+4, and that is known to retrain under load.
-RETRAINS = 10  # How many more drops than any other port it must have. Retraining, it gains that in five minutes.
+# That port counts as retraining once it has this many more link drops than any other. A retraining port gains that many
+# in five minutes.
+RETRAINS = 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,6 @@ class Endpoint:
 
 
 def is_retraining(drops: Mapping[int, int]) -> bool:
-    """Whether port 9 goes down by itself, given each port's drops. A card's reset takes all its ports down alike."""
+    """Whether port 9 drops its link by itself, given each port's drops. A card's reset drops all its ports alike."""
     others = max((number for port, number in drops.items() if port != CROSS_PORT), default=0)
     return drops.get(CROSS_PORT, 0) >= others + RETRAINS

@@ -1,4 +1,4 @@
-"""Files that the controller writes to a host or reads from it."""
+"""Types for the files that a deploy writes to a host or reads from it, and the hash functions that compare them."""
 
 import hashlib
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The file system that holds a folder of the host."""
+"""Describes the mount that holds a folder on a host: its mount point, and whether it is mounted and writable."""
 
 from dataclasses import dataclass
 

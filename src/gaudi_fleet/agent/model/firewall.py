@@ -24,7 +24,7 @@ class Peers:
 
 @dataclass(frozen=True)
 class Firewall:
-    """The survey's part about the firewall."""
+    """The firewall facts that are gathered from a host before a deploy."""
 
     present: bool = False  # Whether any part of the table, its rules or its unit exists.
     intact: bool = False  # Whether the kernel has what we loaded, and a boot will load it again.

@@ -1,8 +1,8 @@
-"""What a container image holds, and the parts of its name."""
+"""Types for a container image's package versions and registry login, and functions that parse an image reference."""
 
 from dataclasses import dataclass
 
-# Records from before we read `transformers` lack that field, and so have this value, which is not "not installed".
+# The value of `transformers` in a record that an earlier version wrote without that field. None means "not installed".
 UNREAD = "unread"
 
 
@@ -18,7 +18,8 @@ class Contents:
     torch: str | None = None
     pulled: bool = False  # Whether we pulled it, and so `prune` may remove it.
     transformers: str | None = UNREAD
-    ports: tuple[str, ...] | None = None  # The cookbook's ports that it holds. Earlier versions did not look.
+    # The model ports (add-on code for one model) that it holds. None in a record that an earlier version wrote.
+    ports: tuple[str, ...] | None = None
 
     @property
     def is_complete(self) -> bool:
