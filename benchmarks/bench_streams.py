@@ -1,6 +1,6 @@
-"""`gaudi-fleet bench` at up to 1,024 streams, against the pace that the stand-in engine really kept.
+"""Checks that `gaudi-fleet bench` measures accurately at up to 1,024 streams, against a fake vLLM server's own log.
 
-A busy stand-in falls behind its 50 tokens a second, so it logs when it wrote each answer's first and last token.
+A busy fake falls behind its 50 tokens a second, so it logs when it wrote each answer's first and last token.
 Exits 1 if bench is over 10% off without saying that the client was the limit. Arguments: numbers of streams.
 """
 
@@ -36,7 +36,7 @@ sys.exit(main())
 
 
 def measure(streams: int, folder: Path) -> tuple[dict, list[tuple[float, float]]]:
-    """The warm row, and the engine's own times for the same requests."""
+    """Return bench's figures after warm-up, and the engine's own times for the same requests."""
     standin.PROGRAM[-1] = LOGGING_ENGINE
     with standin.serving(folder) as engine:
         load = f"--concurrency {streams} --context 128 --output-tokens {TOKENS} --rounds {ROUNDS}".split()

@@ -1,6 +1,7 @@
-"""`gaudi-fleet bench` against `vllm bench serve`, in turns, on one real vLLM that runs on the CPU in the lab.
+"""Checks that `gaudi-fleet bench` and `vllm bench serve` agree, by running them in turns on a real CPU-only vLLM.
 
-Run `make -C tests/engine install` first. Needs root, and a quiet machine, so that the engine keeps one pace.
+Run `make -C tests/engine install` first. Needs root, since the engine runs in the lab (a test fleet on this machine),
+and a quiet machine, so that the engine keeps one pace.
 Exits 1 if a median over the turns differs by more than 10%.
 """
 
@@ -22,7 +23,7 @@ STREAMS, WORDS, TOKENS, TURNS, TOLERANCE = 4, 64, 48, 3, 0.10
 
 
 def theirs(rig, replica, seed: int) -> tuple[dict[str, float], int]:
-    """The figures under our names, and the tokens in a prompt. It runs in the engine's container, which has it."""
+    """Run `vllm bench serve` in the engine's container. Return its figures under our names, and a prompt's tokens."""
     model = replica.record["current"]["suite"]["subject"]["model"]
     command = (
         f"vllm bench serve --backend openai-chat --endpoint /v1/chat/completions --host 127.0.0.1 --port {replica.port}"
@@ -54,7 +55,7 @@ def take_turns(lab: Lab) -> list[tuple[dict[str, float], dict[str, float]]]:
     rig.cli("hold", replica.name, "--reason", "benchmarks")
     turns = []
     for turn in range(TURNS):
-        reference, context = theirs(rig, replica, seed=turn)  # or the prefix cache would know its prompts
+        reference, context = theirs(rig, replica, seed=turn)  # A new seed keeps it out of the prefix cache.
         row = ours(rig, replica, context, lab.folder / f"turn{turn}")
         turns.append((row, reference))
         pairs = ", ".join(f"{name} {row[name]:.2f} to {value:.2f}" for name, value in reference.items())

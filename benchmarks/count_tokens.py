@@ -1,6 +1,7 @@
-"""What counting usage adds to each token in vLLM's API server, timed alone.
+"""Times what our usage-counting middleware adds to each token in vLLM's API server.
 
-The outputs go to the stand-in's collector, which does nothing with them, with and without the middleware's patch.
+To time the middleware alone, the outputs go to a fake of vLLM's output collector, which does nothing with them. They
+are sent with and without the middleware's patch of that collector.
 """
 
 import asyncio
@@ -34,7 +35,7 @@ async def stream(scope, receive, send):
 
 
 async def seconds_for_a_token(app):
-    """Processor time of all threads, so that writing each request's line counts too."""
+    """Return the processor time per token. All threads count, so writing each request's usage line is included."""
     scope, began = {"type": "http", "headers": [(b"host", b"engine"), (b"x-gaudi-key", b"search")]}, time.process_time()
     for _ in range(REQUESTS):
         await app(scope, None, None)

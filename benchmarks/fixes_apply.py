@@ -1,5 +1,6 @@
-"""Times `apply_all.py --profile` on fresh copies of upstream, from the start of the interpreter to its exit.
+"""Times how long `fixes/apply_all.py --profile` takes to patch fresh copies of vLLM and vllm-gaudi.
 
+The time runs from the start of the interpreter to its exit.
 Run `make -C tests/fixes install` first, and set VLLM_GAUDI_SRC to a vllm-gaudi checkout. Exits 1 over the budget.
 """
 

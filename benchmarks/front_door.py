@@ -1,6 +1,7 @@
-"""What the endpoint costs, on loopback, against the same stand-in engine asked directly and through LiteLLM.
+"""Measures the overhead of the endpoint, the HAProxy port that checks API keys and routes requests by model.
 
-The endpoint checks a key with both limits, and finds the conversation's replica. Exits 1 if a target is missed.
+On loopback, one fake vLLM server is asked directly, through the endpoint and through LiteLLM. The endpoint checks a key
+that has a rate limit and a concurrency limit, and finds the conversation's replica. Exits 1 if a target is missed.
 Arguments: the measures to take, by default all.
 """
 
@@ -29,7 +30,7 @@ UPLOADS, UPLOAD_BYTES, UPLOAD_STEPS = 500, 900_000, 30
 HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
 CHAT = "/v1/chat/completions"
 LITELLM = REPOSITORY / ".cache/litellm/bin/litellm"
-# With these it reports nothing, and takes its tables from its own package, so it asks nothing of the network.
+# These settings keep LiteLLM off the network: it sends no telemetry, and takes its tables from its own package.
 BUNDLED = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 OFFLINE = {"LITELLM_TELEMETRY_DISABLED": "true", "HF_HUB_OFFLINE": "1"}
 OFFLINE |= {f"LITELLM_LOCAL_{table}": "True" for table in BUNDLED}
@@ -87,7 +88,7 @@ def litellm(engine):
 def first_token(engine, door):
     with litellm(engine) as gateway:
         ports = engine.port, door.port(), gateway
-        medians(first_token_ms, ports, 20)  # Each loads code at its first requests.
+        medians(first_token_ms, ports, 20)  # Warm up, since each server loads code at its first requests.
         direct, ours, theirs = medians(first_token_ms, ports, REQUESTS)
     added, by_litellm = ours - direct, theirs - direct
     print(f"first token: {direct:.2f} ms direct; the endpoint adds {added:.2f} ms, and LiteLLM {by_litellm:.2f} ms")
@@ -113,7 +114,10 @@ def streams(engine, door):
 
 
 def slow_uploads(engine, door):
-    """Each upload sends its body in steps, and stops a byte short. A client with a key asks between the steps."""
+    """Check that slow uploads without a key cost HAProxy little memory, and do not delay a client that has a key.
+
+    Each upload sends its body in steps, and stops a byte short. The client with a key asks between the steps.
+    """
     (alone,) = medians(first_token_ms, [door.port()], REQUESTS)
     before, memory, beside = door.memory(), [], []
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The time and memory to plan an upgrade and render its files, for 50 and for 500 simulated hosts."""
+"""Measures the time and memory to plan an upgrade and render its files, for 50 and for 500 simulated hosts."""
 
 import resource
 import time

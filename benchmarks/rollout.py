@@ -1,4 +1,4 @@
-"""A rollout of 16 replicas with a budget of 4, beside the ideal schedule and beside Ansible."""
+"""Times a rolling update of 16 replicas, at most 4 at a time, against the ideal schedule and against Ansible."""
 
 import heapq
 import random
@@ -14,7 +14,7 @@ REPLICAS, BUDGET = 16, 4
 
 
 def give_each_replica_its_own_start(rig):
-    """Gemma's recipe, with a setup line that reads the stand-in engine's start time from the host."""
+    """Deploy Gemma so that each fake engine takes its own time to start, which it reads from a file on its host."""
     recipe = yaml.safe_load(Path(gaudi_fleet.__path__[0], "recipes", GEMMA, "recipe.yaml").read_text())
     recipe["gaudi"]["setup"] = ['export STANDIN_START_SECONDS="$(cat /starts/$GAUDI_FLEET_PORT 2>/dev/null || echo 1)"']
     (rig.lab.folder / "timed.yaml").write_text(yaml.safe_dump(recipe))
@@ -30,13 +30,13 @@ def give_each_replica_its_own_start(rig):
 
 
 def seconds_out(rig, replica):
-    """From the closing of its gate to the end of its probes: drain, start and probes."""
+    """Return how long a replica was out of traffic: from the start of its drain to the end of its health checks."""
     closed = float(rig.run(replica.host, f"date +%s.%N -r /run/gaudi-fleet/closed/{replica.record['slot']}").stdout)
     return max(each["finished"] for each in rig.receipts(replica.host) if each["replica"] == replica.name) - closed
 
 
 def ideal(canary, *rest):
-    """The same replicas in the same order, each begun the instant that the budget allows."""
+    """Return the time to update the same replicas in the same order, if each began the instant that BUDGET allows."""
     lanes = [canary] * BUDGET
     for seconds in rest:
         heapq.heapreplace(lanes, lanes[0] + seconds)

@@ -1,3 +1,4 @@
+# Benchmarks the CPU time of one step of token sampling in vllm-gaudi, with our patches (`fixes/`) applied.
 """Times the host's share of sampling sixteen rows at Gemma 4's vocabulary, through the real batch and sampler.
 
 Run it with `.venv-fixes/bin/python`, after `make -C tests/fixes install`, with VLLM_GAUDI_SRC set to a vllm-gaudi
@@ -61,7 +62,7 @@ class Sampling:
         return self.batch.make_selective_sampling_metadata(self.selection, skip_copy=True)
 
     def step(self, *, sample: bool) -> float:
-        """The milliseconds that one step spends in the sampler, or with `sample` false, in preparing for it."""
+        """Return the milliseconds that one step spends in the sampler, or with `sample` false, in preparing for it."""
         logits = self.logits.clone() if sample else None
         start = time.process_time()
         metadata = self.prepare()
@@ -127,7 +128,7 @@ def main() -> int:
         cpu.prepare()
         from vllm.v1.sample.ops import penalties
 
-        penalties.PIN_MEMORY = False  # An earlier pack runs vLLM's penalties, and pinning memory needs a card.
+        penalties.PIN_MEMORY = False  # An older `fixes/` runs vLLM's penalties, and pinning memory needs a card.
         slowest = max([report(name, settings) for name, settings in CASES.items()])
     print(f"Median processor time of {STEPS} steps, on one thread; budget {BUDGET_MS:.0f} ms")
     return int(slowest >= BUDGET_MS)

@@ -1,4 +1,7 @@
-"""What the balancer and the gates give and cost, with 4 replicas."""
+"""Measures a serving fleet of 4 replicas: HAProxy's session affinity and added latency, and the cost of a gate.
+
+A gate is the health-check sidecar of one vLLM engine. Its memory and processor time are measured while it is idle.
+"""
 
 import http.client
 import json

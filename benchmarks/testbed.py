@@ -1,4 +1,4 @@
-"""What the benchmarks in the lab share."""
+"""Helpers for the benchmarks: they start a lab (a test fleet on this machine), and time pyinfra and Ansible in it."""
 
 import contextlib
 import subprocess
@@ -17,7 +17,7 @@ PLAYBOOKS = Path(__file__).resolve().parent / "ansible"
 
 @contextlib.contextmanager
 def lab_of(hosts):
-    """With the timers that real fleets have, and not the lab's short ones."""
+    """Start a lab of this many Gaudi hosts, with the timers that real fleets have and not the lab's short ones."""
     with tempfile.TemporaryDirectory(prefix="gaudi-fleet-bench-") as folder:
         lab = Lab(folder)
         try:
@@ -31,7 +31,7 @@ def lab_of(hosts):
 
 
 def timed(rig, *argv):
-    """The seconds that a command takes, and its output."""
+    """Run a command on the lab's network, and return the seconds that it took and its output."""
     began = time.monotonic()
     done = subprocess.run(rig.lab.command(argv), stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=1800)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -43,7 +43,7 @@ def deploy(rig):
 
 
 def ansible(rig, playbook, groups):
-    """`groups` maps each group to its members, and each member to its variables, `host` among them."""
+    """Time a playbook. `groups` maps each group to its members, and each member to its variables, such as `host`."""
     connection = {
         "ansible_user": "ops",
         "ansible_ssh_private_key_file": str(rig.lab.folder / project.KEY),

@@ -1,4 +1,4 @@
-"""A run that changes nothing on 8 hosts, beside Ansible and beside the least that pyinfra can do."""
+"""Times a deploy that changes nothing on 8 hosts, against Ansible and against a bare `pyinfra exec -- true`."""
 
 import re
 import statistics
@@ -17,7 +17,7 @@ OUR_FILES = f"""
 
 
 def as_deployed(rig, host):
-    """A host's variables for the playbook, with a copy of each of its files."""
+    """Copy the deployed files from a host, and return that host's variables for the playbook."""
     files, copies = rig.run(host, OUR_FILES).stdout.split(), rig.lab.folder / "copies" / host
     copies.mkdir(parents=True)
     archive = subprocess.run(rig.lab.ssh_command(host, f"tar -c {' '.join(files)}"), capture_output=True, check=True)
@@ -33,8 +33,8 @@ def main():
         rig.set("laguna", replicas=8)
         deploy(rig)
         hosts = {"fleet": {host: as_deployed(rig, host) for host in (*rig.gaudi, "lb1")}}
-        ansible(rig, "converge.yaml", hosts)  # which leaves its connections open for the timed run
-        theirs, recap = ansible(rig, "converge.yaml", hosts)  # once, since it takes over a minute
+        ansible(rig, "converge.yaml", hosts)  # This run leaves SSH connections open for the timed one.
+        theirs, recap = ansible(rig, "converge.yaml", hosts)  # It is timed once, since it takes over a minute.
         assert set(re.findall(r"changed=(\d+)", recap)) == {"0"}
         rounds = []
         for _ in range(ROUNDS):

@@ -1,4 +1,4 @@
-"""The disk and the time that one host's usage takes after a year, with 50 keys in use at every hour."""
+"""Measures the size and read time of a year of one host's token-usage records, with 50 API keys used every hour."""
 
 import json
 import tempfile

@@ -1,5 +1,6 @@
-# Converges the files and units that a deploy does. To be generous to Ansible, each file comes ready made, a release's
-# fixes are one archive, and nothing checks cards, versions or gates.
+# The Ansible baseline for benchmarks/unchanged.py: converges the same files and systemd units as a gaudi-fleet deploy.
+# To be generous to Ansible, each file comes ready made, the vLLM patches are one archive, and nothing checks cards,
+# versions or the engines' health.
 - hosts: all
   become: true
   strategy: free

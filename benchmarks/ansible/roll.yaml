@@ -1,5 +1,6 @@
-# Rolls replicas that are already staged, with a canary. Each replica is a host of its own to Ansible. The units drain
-# and probe, exactly as they do for a deploy.
+# The Ansible baseline for benchmarks/rollout.py: a rolling update of vLLM replicas, with a canary.
+# The image, weights and files are already on the hosts. Each replica is a host of its own to Ansible. The systemd units
+# drain and health-check each engine, exactly as they do for a gaudi-fleet deploy.
 - hosts: replicas
   become: true
   serial: [1, 4]

@@ -1,4 +1,4 @@
-"""Compares two sweeps, and decides whether each difference is larger than the measurement's noise."""
+"""Compares two benchmark runs, and decides whether each difference is larger than the measurement's noise."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class ComparisonVerdict(enum.Enum):
 
 @dataclass(frozen=True)
 class Difference:
-    """How one measure changed for one shape."""
+    """How one measure changed at one context length and concurrency."""
 
     context: int
     concurrency: int
@@ -48,7 +48,7 @@ class Comparison:
 
 
 def runs(before: Results, after: Results) -> Comparison:
-    """Compare the warm rows of the shapes that both sweeps have."""
+    """Compare the figures after warm-up, at each context length and concurrency that both runs measured."""
     old, new = ({(row.context, row.concurrency): row for row in each.rows if row.warm} for each in (before, after))
     shapes = sorted(old.keys() & new.keys())
     differences = tuple(

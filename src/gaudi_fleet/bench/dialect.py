@@ -15,7 +15,8 @@ ERROR_EVENT = 200
 class Negotiator:
     """Sends rounds, and drops a parameter only if every request fails with it and the round succeeds without it.
 
-    This is tried for the first short answer and the first long one. Later failures are the server's, and are reported.
+    Parameters are dropped only until a short answer and a long one have succeeded. Later failures are the server's,
+    and are reported.
     """
 
     def __init__(self, send: Send) -> None:

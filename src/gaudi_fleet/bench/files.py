@@ -1,4 +1,4 @@
-"""Writes a sweep's results as JSON, CSV and an SVG plot, and reads the JSON back for `bench compare`."""
+"""Writes a benchmark run's results as JSON, CSV and an SVG plot, and reads the JSON back for `bench compare`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Draws conclusions from a sweep's rows: where throughput saturates, and what meets the latency target."""
+"""Draws conclusions from a benchmark's results: where throughput saturates, and what meets the latency target."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gaudi_fleet.bench.model import Finding, Row
 
 NEAR_PEAK = 0.9
-PLATEAU_WIDTH = 1.5  # A plateau counts only if this many times the streams were tried.
+PLATEAU_WIDTH = 1.5  # A plateau counts only if it was measured up to this multiple of the concurrency where it starts.
 
 
 def findings(rows: Sequence[Row], latency_target: float) -> tuple[Finding, ...]:

@@ -1,4 +1,4 @@
-"""Defers Ctrl-C and termination signals, so that a sweep stops at a safe point and can clean up."""
+"""Defers Ctrl-C and termination signals, so that a benchmark stops at a safe point and can clean up."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The settings and results of a sweep. `Results` is a file format, so a field added later needs a default."""
+"""Defines the settings and results of a sweep, which is one run of `gaudi-fleet bench`.
+
+`Results` is a file format, so a field added later needs a default.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ class BenchTarget:
 
 @dataclass(frozen=True)
 class Row:
-    """The figures of one shape, cold or warm.
+    """The figures for one context length at one concurrency, either during warm-up (cold) or after it (warm).
 
     Rates are in tokens per second and times in seconds. None means that the figure could not be measured.
     """

@@ -1,4 +1,7 @@
-"""Draws the warm rows as an SVG: three panels against concurrency, with a line for each context length."""
+"""Plots a benchmark's results as an SVG: three panels against concurrency, with a line for each context length.
+
+Only the warm rows are drawn, which are those measured after warm-up.
+"""
 
 from __future__ import annotations
 

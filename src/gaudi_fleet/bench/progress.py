@@ -1,4 +1,4 @@
-"""Shows a sweep's progress, and saves its results as they grow."""
+"""Shows a benchmark's progress, and saves its results as they grow."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gaudi_fleet.bench.model import Results
 
 
 class ProgressReporter:
-    """Shows a bar on a terminal, prints a line for each finished shape, and keeps the output files current."""
+    """Shows a bar on a terminal, prints a line for each finished measurement, and keeps the output files current."""
 
     def __init__(self, out: str) -> None:
         self.out = out

@@ -1,6 +1,7 @@
-"""The figures that the Gaudi Cookbook gives for its recipes: https://github.com/thediymaker/gaudi-cookbook.
+"""Holds the Gaudi Cookbook's published speeds for its models, and compares a benchmark run with them.
 
-They are its authors' single measurements. They are kept here because a file beside a recipe is part of its releases.
+They are single measurements by the authors of https://github.com/thediymaker/gaudi-cookbook. They are kept here, and
+not beside each recipe (a model's serving settings), because a file there is part of what is deployed for that model.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from gaudi_fleet.bench.compare import Comparison, difference, title
 from gaudi_fleet.bench.model import Results
 
-# The prompt lengths that count as each of the cookbook's. Where it names no length, any up to 1K counts.
+# These ranges of prompt lengths match the cookbook's lengths. Where it names no length, any up to 1K matches.
 SHORT, UP_TO_1K = range(1, 513), range(1, 1100)
 AT_1K, AT_8K, AT_32K = range(950, 1100), range(7800, 8400), range(31000, 33500)
 

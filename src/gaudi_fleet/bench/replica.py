@@ -1,4 +1,7 @@
-"""Benchmarks a fleet's replica: holds it out of traffic, sends the load from its own host, and ends the hold."""
+"""Benchmarks one replica of a fleet: cordons it, sends the load from its own host, and then uncordons it.
+
+The cordon is called a hold. It keeps the replica out of traffic and out of deploys.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,7 @@ ROUND_MARGIN = 120  # extra seconds for a round, to build its prompts and connec
 
 @dataclass(frozen=True)
 class HeldReplica:
-    """A replica that is out of traffic, with a survey of its host and a channel to it."""
+    """A replica that is out of traffic, with the facts gathered from its host and a connection to that host."""
 
     existing: ObservedReplica
     survey: Survey
@@ -65,7 +68,7 @@ def held_replica(connect: Connect, name: str, timeout: float) -> Iterator[tuple[
 
 @contextlib.contextmanager
 def held(connect: Connect, name: str, kind: RunKind) -> Iterator[HeldReplica]:
-    """Hold the replica for the command of this kind, and let it back afterwards.
+    """Take the replica out of traffic for the command that `kind` names, and return it to traffic afterwards.
 
     Use this inside `interrupts.deferred`. If the replica is held already, that hold is used and left in place.
     """
@@ -114,7 +117,10 @@ def _unhold(connect: Connect, display: Display, name: str, reason: str, inventor
 
 
 def _wait_for_lock(run: Run, name: str, reason: str) -> bool:
-    """Wait until no other run has the lock. Return False if our hold was never made or somebody has ended it."""
+    """Wait until no other run has the fleet's lock, for at most LOCK_TIMEOUT seconds.
+
+    Return False if our hold was never made or somebody has ended it.
+    """
     deadline, announced = time.monotonic() + LOCK_TIMEOUT, False
     while True:
         planning.read_fleet(run, wait=False)
@@ -132,7 +138,10 @@ def _wait_for_lock(run: Run, name: str, reason: str) -> bool:
 
 
 def _say_or_fall_silent(display: Display, text: str) -> None:
-    """A hang-up takes the terminal away, and Ctrl-C ends a `tee` too. Neither must keep the replica held."""
+    """Print the text, or send stderr to /dev/null from here on if it cannot be written.
+
+    A hang-up takes the terminal away, and Ctrl-C ends a `tee` too. Neither must keep the replica held.
+    """
     try:
         display.say(text)
     except OSError:

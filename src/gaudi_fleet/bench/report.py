@@ -1,4 +1,4 @@
-"""Formats results and comparisons as tables and sentences."""
+"""Formats a benchmark's results, and comparisons of two runs, as tables and sentences."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Computes one row of figures from the timed requests of a shape's rounds."""
+"""Computes latency percentiles and token rates from a benchmark's timed requests.
+
+One row of figures covers all rounds (batches of simultaneous requests) at one context length and concurrency.
+"""
 
 from __future__ import annotations
 

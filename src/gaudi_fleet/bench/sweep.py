@@ -1,4 +1,8 @@
-"""Decides which rounds a sweep sends, and in what order. The caller supplies the function that sends them."""
+"""Runs a benchmark's sweep over context lengths and concurrencies.
+
+It decides which rounds (batches of simultaneous requests) to send, and in what order. The caller supplies the function
+that sends them.
+"""
 
 from __future__ import annotations
 
@@ -96,11 +100,11 @@ class Sweep:
         return True
 
     def _warm(self, context: int, load: Load, first: Round) -> Row:
-        """Measure the warm rounds of a shape. An early round that is still much slower is counted as cold."""
+        """Measure a load after its warm-up round. An early round that is still much slower counts as warm-up too."""
         cold, warm = [first], list[Round]()
         while len(warm) < self.settings.rounds:
             warm.append(self._round(context, load, f"round {len(warm) + 1} of {self.settings.rounds}"))
-            # A batch forms differently each time, and so a second round can meet another cold graph.
+            # A batch forms differently each time, so a second round can need another graph that is not compiled yet.
             slow = len(warm) > 1 and warm[0].seconds > STILL_COLD * max(each.seconds for each in warm[1:])
             if slow and len(warm) == self.settings.rounds and len(cold) < MAX_COLD_ROUNDS:
                 cold.append(warm.pop(0))

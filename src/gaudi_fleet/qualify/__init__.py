@@ -1,1 +1,4 @@
-"""`gaudi-fleet qualify`: the checks to run first on real cards, and a report of them to attach to a bug report."""
+"""`gaudi-fleet qualify`: runs acceptance checks on a vLLM engine, as the first thing to do on real Gaudi cards.
+
+It writes a report that can be attached to a bug report.
+"""

@@ -1,4 +1,4 @@
-"""Runs the checks in their order, and keeps the report current after each."""
+"""Runs the acceptance checks of `gaudi-fleet qualify` in order, and saves the report after each."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Checklist:
         candidate, subject = self._candidate, self._candidate.suite.subject
         if name == "probes":
             for choice in candidate.suite.choices:
-                if not probe_for(choice.name).by_default(subject):  # It is off only to keep every start short.
+                if not probe_for(choice.name).by_default(subject):  # It is off by default only to keep starts short.
                     choice = replace(choice, mode=Mode.WARN)
                 yield f"probe {choice.name}", "it is off" if choice.mode is Mode.OFF else partial(self._probe, choice)
         elif name not in GENERATING:
@@ -100,7 +100,7 @@ class Checklist:
         return Outcome(passed, result.measured if passed else str(result).removeprefix(f"{choice.name}: "))
 
     def _is_alive(self) -> bool:
-        """Whether there is any point in going on. Against a hung engine, each check would wait out its timeout."""
+        """Whether the engine passes its health probe. Against a hung one, each check would wait out its timeout."""
         try:
             return bool(self._probe(Choice("health", Mode.BLOCK)).passed)
         except interrupts.Interrupted:
@@ -127,7 +127,10 @@ def _describe_soak(totals: Counter[str], seconds: float) -> str:
 
 
 def _unstable(stability: Check, lost: str) -> Outcome:
-    """An engine whose core has died takes some seconds to exit, and until then its host sees nothing wrong."""
+    """Run the stability check on an engine that has stopped answering, and fail it even if the host saw no fault.
+
+    An engine whose core has died takes some seconds to exit, and until then its host sees nothing wrong.
+    """
     outcome = stability()
     return Outcome(False, f"{lost}; `gaudi-fleet logs` may say why") if outcome.passed else outcome
 

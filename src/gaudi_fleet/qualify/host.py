@@ -48,7 +48,10 @@ def stability(before: EngineHistory, after: EngineHistory) -> Outcome:
 
 
 def starts(history: EngineHistory) -> Outcome:
-    """Tell how long this release's starts took here, which shows what the graph cache saves, and how it is bound."""
+    """Report the engine's start times on this host, its exits, and the CPUs that it is pinned to.
+
+    The times are those of the current release, so they show what the graph cache saves.
+    """
     took = ", ".join(map(duration, history.start_seconds)) or "unknown"
     exits = f"{count(history.restarts, 'exit')} since the boot{history.cause and ', the last: '}{history.cause}"
     bound = f"bound to the CPUs {history.cpus}" if history.cpus else "not bound to CPUs"
@@ -56,7 +59,7 @@ def starts(history: EngineHistory) -> Outcome:
 
 
 def versions(replica: Replica, survey: Survey, kernel: str) -> dict[str, str]:
-    """Name the software. Flags, variables and the registry's name are left out, since they may be private."""
+    """List the software versions. Flags, variables and the registry's name are left out, since they may be private."""
     found: dict[str, object] = {"release": replica.current.release, "image": replica.current.label}
     if release := survey.releases.get(replica.current.release):
         found |= {"digest": digest_of(release.image), "weights": release.commit, "fixes": ", ".join(release.fixes)}

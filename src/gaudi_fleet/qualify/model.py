@@ -1,4 +1,7 @@
-"""The engine that is qualified, and the report. `Report` is a file format, so a field added later needs a default."""
+"""Defines the types of `gaudi-fleet qualify`: the engine under test (the candidate), and the report of its checks.
+
+`Report` is a file format, so a field added later needs a default.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,9 @@ Check = Callable[[], Outcome]
 
 @dataclass(frozen=True)
 class Candidate:
-    """An engine, and the ways to reach it: from the controller for a URL, and from its own host for a replica."""
+    """The engine under test, and functions that reach it: from here for a URL, and from its own host for a replica."""
 
-    target: BenchTarget  # Its model is the recipe's. The suite's is the name to ask for.
+    target: BenchTarget  # `target.model` is the recipe's model. Requests use the name in `suite.subject.model`.
     suite: Suite
     versions: Mapping[str, str]
     probe: Callable[[Suite], tuple[Result, ...]]

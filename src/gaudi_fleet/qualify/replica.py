@@ -1,4 +1,7 @@
-"""Makes a fleet's replica a candidate: holds it out of traffic, and reaches it from its own host."""
+"""Prepares one replica of a fleet for `gaudi-fleet qualify`: cordons it, and runs the checks from its own host.
+
+The cordon is called a hold. It keeps the replica out of traffic and out of deploys.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,10 @@ READING_SECONDS, CHECK_SECONDS = 120, 2 * 3600  # Each request of a check has a 
 
 @contextlib.contextmanager
 def held_candidate(connect: Connect, name: str) -> Iterator[Candidate]:
-    """Use this inside `interrupts.deferred`. The replica is let back afterwards, unless somebody else holds it."""
+    """Take the replica out of traffic, and yield it as the engine under test.
+
+    Use this inside `interrupts.deferred`. The replica returns to traffic afterwards, unless somebody else holds it.
+    """
     with held(connect, name, RunKind.QUALIFY) as found:
         replica, call = found.existing.replica, found.call
         slot, suite = replica.slot, replica.current.suite
@@ -30,7 +36,8 @@ def held_candidate(connect: Connect, name: str) -> Iterator[Candidate]:
         def run_doctor() -> Outcome:
             with connect() as hosts:
                 run = Run(hosts, Display(stderr=True), RunKind.DOCTOR)
-                results = interruptibly(lambda: examine(run, holds_excuse=False))  # A suspect host is often held.
+                # A suspect host is often held, and its faults must fail the check, not just warn.
+                results = interruptibly(lambda: examine(run, holds_excuse=False))
             return host.doctor(found.existing.host, found.survey.cards, results)
 
         host_checks: dict[str, Check] = {

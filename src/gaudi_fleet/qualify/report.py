@@ -1,4 +1,4 @@
-"""Writes a qualification's report, as Markdown for people and as JSON."""
+"""Writes the report of `gaudi-fleet qualify`, as Markdown for people and as JSON."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Measures decoding with a short sweep, and sets it beside the recipe's published figures. This only informs."""
+"""Measures decode speed with a short benchmark, and reports it beside the model's published figures.
+
+This check of `gaudi-fleet qualify` only informs: no speed is too low to pass.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ class _Listener:
         self.say(f"  {what}")
 
     def save(self, results: Results) -> None:
-        """The report takes only the final figures."""
+        """Ignore partial results, since the report takes only the final figures."""
 
 
 def beside_published(candidate: Candidate, say: Callable[[str], None]) -> Outcome:

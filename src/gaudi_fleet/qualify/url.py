@@ -1,4 +1,4 @@
-"""Makes any vLLM server a candidate, by its URL."""
+"""Prepares any vLLM server, given by its URL, for the checks of `gaudi-fleet qualify`."""
 
 from __future__ import annotations
 
