@@ -1,6 +1,6 @@
 #!/bin/sh
-# Boots one host: connects it to the lab's network, mounts its file systems, and becomes its systemd.
-# The supervisor starts this in the host's folder and cgroups, and in a new network namespace. It has already mounted
+# Boots one host of the lab (a test fleet in Linux namespaces): sets up its network and mounts, and execs its systemd.
+# supervisor.py starts this in the host's folder and cgroups, and in a new network namespace. It has already mounted
 # the host's disk on the folder "root".
 # Usage: boot.sh NAME ADDRESS MAC
 set -eu

@@ -1,4 +1,7 @@
-"""The cache of folders that are slow to build. Each is named by a hash of its inputs, and shared by all labs."""
+"""Caches folders that are slow to build, such as root file systems and image layers.
+
+Each is named by a hash of its inputs, and shared by all labs (test fleets) on the machine.
+"""
 
 from __future__ import annotations
 

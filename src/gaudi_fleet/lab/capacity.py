@@ -1,4 +1,4 @@
-"""A cap on the number of hosts that all the labs of a machine run at once.
+"""Caps the number of hosts that all the labs (test fleets) on one machine run at once.
 
 Each lab has a file that says how many hosts it has, and keeps that file locked for as long as it lives. The kernel
 releases the lock however the lab ends, so a claim cannot outlive its lab.

@@ -1,4 +1,4 @@
-"""Finding, creating and removing cgroups.
+"""Finds, creates and removes the cgroups of a lab (a test fleet on one machine).
 
 All processes of a lab's hosts are in one cgroup, so ending them needs no list and cannot hit any other process.
 """

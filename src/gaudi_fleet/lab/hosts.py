@@ -1,4 +1,4 @@
-"""What each host has on its disk at first boot, on top of the shared root file system."""
+"""Writes the files that each host of the test lab has at first boot, on top of the shared root file system."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ Description=The lab's apt repositories
 [Service]
 ExecStart=/usr/bin/python3 -m http.server --directory /{APT_ROOT} {APT_PORT}
 """
-# Containers have the host's network or none: a bridge would need netfilter modules in the machine's kernel.
+# Containers use the host's network or none, since a bridge would need netfilter modules in the machine's kernel.
 DOCKER_SETTINGS = {"bridge": "none", "iptables": False, "insecure-registries": [REGISTRY]}
 # These units must be running before a host of each role counts as booted.
 UNITS = {"gaudi": "ssh docker", "balancer": "ssh", "depot": "ssh docker-registry standin-hub"}

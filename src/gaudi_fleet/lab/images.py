@@ -1,4 +1,4 @@
-"""The lab's images. Each holds the stand-in engine, and the version metadata that a vllm-gaudi image has."""
+"""Builds the test lab's container images. Each holds a fake vLLM, and a vllm-gaudi image's version metadata."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ TORCH_FORK = "2.11.0a0+git5a1d0c4"
 # A build from a release branch that is not tagged yet reports the last tag, the distance from it and the commit.
 BRANCH_BUILD = "0.26.1.dev212+g058f107"
 BRANCH_COMMIT = "058f107".ljust(40, "0")
-# Stand-ins for the cookbook's ports. Each registers a tool parser of its own name.
+# These are fakes of the Gaudi Cookbook's ports, the vLLM plugins that each add support for one model.
+# Each registers a tool parser of its own name.
 PORTS = ("standin", "other")
 
 
@@ -121,7 +122,7 @@ def _write_contents(root: Path, image: LabImage) -> None:
 
 
 def write_port(cookbook: Path, site_packages: Path, installed: str) -> None:
-    """Write what building a port leaves in an image: the folders of all ports, and the plugin of one."""
+    """Write what building a model port leaves in an image: the folders of all ports, and the plugin of one."""
     for port in PORTS:
         plugin = f'[project.entry-points."vllm.general_plugins"]\n{port} = "{port}_port:register"\n'
         write(cookbook / "ports" / port / "pyproject.toml", plugin)

@@ -1,4 +1,7 @@
-"""Starting, using and ending a lab. The `lab` command and the tests both do so through the class `Lab`."""
+"""Starts and ends a lab (a test fleet in Linux namespaces on one machine), and runs commands on its hosts.
+
+The `lab` command and the tests both do so through the class `Lab`.
+"""
 
 from __future__ import annotations
 
@@ -49,9 +52,10 @@ class Lab:
     ) -> None:
         """Boot the hosts and write the project. After `ttl` seconds the lab ends itself.
 
-        The Gaudi hosts and the balancers run `system`. The depot and the images always have the default one.
-        Each of their folders in `volumes` is a tmpfs that outlasts a reboot, so that a test can fill it: their other
-        folders are on the machine's own disk.
+        The Gaudi hosts and the balancers run `system`. The images and the depot (the host that serves the registry,
+        the model hub and apt) always have the default one. On the Gaudi hosts and the balancers, each folder in
+        `volumes` is a tmpfs that outlasts a reboot, so that a test can fill it. Other folders are on the machine's
+        own disk.
         """
         machine.require("ip", "mount", "nsenter", "pivot_root", "ssh", "ssh-keygen", "unshare")
         members = topology(gaudi_hosts, balancers, bare, volumes)
@@ -92,7 +96,7 @@ class Lab:
 
     @property
     def hosts(self) -> dict[str, Host]:
-        """The lab's hosts by name, including the depot."""
+        """The lab's hosts by name, including the depot, which serves the registry and the model hub."""
         return {host.name: host for host in self._state().hosts()}
 
     @property

@@ -1,4 +1,4 @@
-"""How much processor time, memory and how many processes the hosts of one lab may take together.
+"""Limits the processor time, memory and processes that the hosts of one lab (a test fleet) may take together.
 
 The limits are written only into cgroups that the lab creates. Each is set in version 2 if the lab's cgroup there has
 the controller, and otherwise in a cgroup of version 1.
@@ -31,8 +31,8 @@ def machine_resources() -> Resources:
 def settings(controller: str, version: int, machine: Resources) -> dict[str, int]:
     """Return the value for each of a controller's files.
 
-    The weight matters most. However many processes a lab starts, it competes for the processors like one program with
-    a thread for each core, so the machine's other programs still get their turn.
+    The CPU weight matters most. However many processes a lab starts, it competes for the processors like one program
+    with a thread for each core, so the machine's other programs still get their turn.
     """
     quota, memory = machine.cores * PERIOD * 9 // 10, machine.memory * 3 // 4
     return {

@@ -1,4 +1,4 @@
-"""What the lab needs from the machine that it runs on, and how it runs that machine's programs."""
+"""Checks that this machine can run the test lab (Linux, root and some programs), and runs programs on it."""
 
 from __future__ import annotations
 

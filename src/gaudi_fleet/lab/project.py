@@ -1,4 +1,4 @@
-"""The project that `lab up` writes: a deploy.py, an inventory and a fleet file, as an operator of real hosts has."""
+"""Writes the pyinfra project for a test lab: a deploy.py, an inventory and a fleet file, as for real hosts."""
 
 from __future__ import annotations
 

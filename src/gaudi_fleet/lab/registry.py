@@ -1,4 +1,4 @@
-"""Writing images straight into the registry's storage, because a push would take seconds for each."""
+"""Writes images straight into the storage of the test lab's Docker registry, since each push would take seconds."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The apt repositories that a bare lab's depot serves: Debian's own packages, and stand-ins for Intel's."""
+"""Builds the test lab's apt repositories: one with Debian's own packages, and one with fakes of Intel's.
+
+They serve a lab started with `--bare`, whose hosts boot without Docker, the `habana` runtime and HAProxy.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The Debian systems that lab hosts boot. The images take their programs from the default one."""
+"""Builds the Debian root file systems that the test lab's hosts boot, with mmdebstrap.
+
+The lab's container images take their programs from the default one.
+"""
 
 from __future__ import annotations
 

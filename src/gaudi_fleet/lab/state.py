@@ -1,4 +1,4 @@
-"""The disks and other state of a running lab: a folder in the cache, which is locked for as long as the lab is up.
+"""Keeps the disks and other state of a running lab (a test fleet) in a cache folder, locked while the lab is up.
 
 cgroup, network           links to the hosts' cgroup and the lab's network namespace
 limits/CONTROLLER         links to the hosts' version 1 cgroups, on a machine that has a controller there
@@ -34,9 +34,9 @@ class State:
 
     @staticmethod
     def named_in(pointer: Path) -> State | None:
-        """Return the state that a project's file names, or None.
+        """Return the state whose folder is named in the file `pointer`, or None.
 
-        A state gets deleted, so a path that does not look like one is ignored.
+        Ending a lab deletes that folder, so a path that does not look like a lab's state is ignored.
         """
         folder = Path(pointer.read_text().rstrip("\n")) if pointer.is_file() else Path()
         return State(folder) if folder.parent.name == "labs" and folder.name.startswith(PREFIX) else None
@@ -50,7 +50,7 @@ class State:
         return [link.readlink() for link in sorted(self.folder.glob("limits/*")) if link.exists()]
 
     def cgroups_of(self, host: Host) -> list[Path]:
-        """Return the cgroups that each process of a host joins. It is killed through the first."""
+        """Return the cgroups that each process of a host joins. The host is killed through the first."""
         return [self.cgroup / host.name, *self.version_1_cgroups]
 
     @property

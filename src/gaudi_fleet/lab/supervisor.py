@@ -1,6 +1,7 @@
-"""A lab's supervisor: it holds the network, boots and reboots the hosts, and cleans up when the lab ends or expires.
+"""Supervises a lab (a test fleet): owns its network, boots and reboots its hosts, and cleans up when it ends.
 
-It is the first process of a PID namespace that contains every host, so even if it is killed no host outlives it.
+It also ends a lab whose time to live is over. It is the first process of a PID namespace that contains every host, so
+even if it is killed no host outlives it.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ def start(state: State, locks: Sequence[int], ttl: float) -> subprocess.Popen[by
             start_new_session=True,
         )
     network = Path(f"/proc/{process.pid}/ns/net")
-    # For a moment that is still the machine's own network, which nobody must take for the lab's.
+    # Until `unshare` has run, this path is still the machine's own network, which must not be linked as the lab's.
     machine.wait_until(lambda: not network.exists() or not network.samefile("/proc/self/ns/net"), 60, "its network")
     (state.folder / "network").symlink_to(network)
     # Without this, a caller that outlives the lab would be left with a zombie process.
@@ -69,7 +70,7 @@ def supervise(state: State, ttl: float) -> None:
         time.sleep(0.2)
     state.end_hosts()
     for thread in running:
-        thread.join()  # Until then it may write to the state.
+        thread.join()  # Until it ends, the thread may write to the state folder.
     state.remove()
 
 

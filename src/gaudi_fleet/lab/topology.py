@@ -1,4 +1,7 @@
-"""The hosts of a lab, and their addresses. Each lab has a network of its own, so all labs use the same ones."""
+"""Names the hosts of a lab (a test fleet), and assigns their addresses.
+
+Each lab has a network of its own, so all labs use the same addresses.
+"""
 
 from __future__ import annotations
 

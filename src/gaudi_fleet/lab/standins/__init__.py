@@ -1,1 +1,4 @@
-"""Stand-ins for what the lab cannot have: cards, model hub and engine. They are copied into its hosts and images."""
+"""Fakes ("stand-ins") of what the test lab cannot have: Gaudi cards, the Hugging Face hub and vLLM.
+
+They are copied into the lab's hosts and images.
+"""

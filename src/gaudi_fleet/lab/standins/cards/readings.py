@@ -1,6 +1,6 @@
-"""Reads the stand-in cards' files, for the stand-ins of `hl-smi` and of the container runtime.
+"""Reads the fake Gaudi cards' sysfs files, for the fakes of `hl-smi` and of the container runtime.
 
-Every survey and every container starts one of those programs, so this module imports little.
+One of those programs starts whenever a host's facts are gathered or a container starts, so this module imports little.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import os
 
 PORTS = range(24)
 EXTERNAL_PORTS = (8, 22, 23)  # These have network interfaces. The other ports join the cards of one board.
-# A real card's firmware knows which links are down. Here root lists their ports in this file of the PCI folder.
+# A real card's firmware knows which links are down. A fake card lists their ports in this file of its PCI folder.
 PORTS_DOWN = "standin_ports_down"
 
 

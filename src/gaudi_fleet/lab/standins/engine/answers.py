@@ -1,4 +1,7 @@
-"""Deciding a request's whole answer at once: the tokens that sampling would give, and how the parsers split them."""
+"""Decides the fake vLLM server's whole answer to a request at once.
+
+It picks the tokens that sampling would give, and how vLLM's reasoning and tool parsers would split them.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +63,7 @@ def to_completion(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
     """Answer a raw prompt. Like the real Gemma 4, the model writes nonsense unless there is exactly one <bos>."""
     if core.launch.model_type == "gemma4" and prompt.tokens[:2].count(BOS) != 1:
         return Answer(["L"] * room, "length")
-    if body.get("logprobs") is not None and not isinstance(body["prompt"], str):  # This client judges numbers.
+    if body.get("logprobs") is not None and not isinstance(body["prompt"], str):  # This client checks the logprobs.
         tokens, predicted = language.write(core, body, prompt, room)
         return Answer([*map(tokenizer.piece, tokens)], "length", predicted=predicted)
     return _sample(core, body, prompt, room, [])

@@ -37,7 +37,7 @@ TYPES: dict[str, Callable[[str], Any]] = {
 def parse(argv: Sequence[str], version: str, port: str | None = None) -> argparse.Namespace:
     """Parse the flags, or exit as vLLM does: with 2 for what its parser refuses, and 1 for what fails later.
 
-    `port` is the stand-in port that the image holds, which registers a tool parser of its own name.
+    `port` is not a TCP port. It names the image's fake model plugin, which registers a tool parser of its own name.
     """
     table = json.loads((Path(__file__).parent / "flags" / f"{version}.json").read_text())
     parser = argparse.ArgumentParser(prog="vllm serve", usage="vllm serve [model_tag] [options]")

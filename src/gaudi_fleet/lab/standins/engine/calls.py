@@ -1,4 +1,4 @@
-"""Making up tool calls and JSON answers, with values taken from the prompt."""
+"""Makes up the fake vLLM server's tool calls and JSON answers, with values taken from the prompt."""
 
 from __future__ import annotations
 

@@ -55,7 +55,7 @@ class Core:
         return self.listed_context // (2 if "hidden-limit" in self.faults else 1)
 
     def refresh(self) -> None:
-        """Read the file of planted faults again, so that a test can change a running engine."""
+        """Read the file of injected faults again, so that a test can change a running engine."""
         extra = ""
         with contextlib.suppress(OSError):
             extra = self._faults_file.read_text()
@@ -136,7 +136,7 @@ class Core:
         self._latencies[latency]["_sum"] += seconds
 
     def metrics(self) -> str:
-        """Return the /metrics page, with vLLM's names for the counters that gates read."""
+        """Return the /metrics page, with vLLM's names for the counters that our health-check sidecars read."""
         pending = 0 if "idle-stall" in self.faults else self.pending
         running = min(pending, self.launch.flags.max_num_seqs or 256)
         if not self.stalled:  # A core that takes no step neither fills its cache nor frees it.

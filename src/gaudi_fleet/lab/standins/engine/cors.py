@@ -1,4 +1,4 @@
-"""Answering browsers as vLLM does by default: a page from any origin may call it, and a preflight needs no key."""
+"""Adds CORS to the fake vLLM server as in vLLM's default: any origin may call it, and a preflight needs no key."""
 
 from __future__ import annotations
 

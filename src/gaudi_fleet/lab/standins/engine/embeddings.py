@@ -1,4 +1,7 @@
-"""Answering /v1/embeddings and /pooling. A vector is a hashed bag of word stems, so like texts lie near each other."""
+"""Answers /v1/embeddings and /pooling in the fake vLLM server.
+
+A vector is a hashed bag of word stems, so similar texts lie near each other.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,7 @@ def texts(body: Body, field: str) -> list[str]:
 
 
 async def read(core: Core, given: Sequence[Prompt], abandoned: Callable[[], bool]) -> int:
-    """Take one step over these prompts, and return their number of tokens."""
+    """Run one engine step over these prompts, and return their number of tokens."""
     for prompt in given:
         prompts.room(core, prompt, None)
     async for _ in core.decode(1, abandoned, [Outputs(len(prompt.tokens), pooled=True) for prompt in given]):

@@ -1,4 +1,4 @@
-"""vLLM's error replies."""
+"""Builds the fake vLLM server's error replies, in vLLM's format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The faults that a stand-in engine can have, and which it shows when one of our patches to vLLM is left out."""
+"""Lists the faults that a test can inject into the fake vLLM server, and those that a missing vLLM patch causes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Answering /v1/chat/completions and /v1/completions, with the fields that were recorded from real vLLM."""
+"""Answers /v1/chat/completions and /v1/completions in the fake vLLM server, with fields recorded from real vLLM."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 
 class Generation:
-    """One request, from its checks to its whole or streamed response."""
+    """Handles one request: validates it, decides its answer, and sends that whole or as a stream."""
 
     def __init__(self, core: Core, body: Body, *, chat: bool) -> None:
         self.core, self.body, self.chat = core, body, chat
@@ -61,7 +61,7 @@ class Generation:
         return document(self._whole())
 
     def _die_if_unfixed(self) -> None:
-        """Kill the engine if this request meets a defect whose fix is missing."""
+        """Fail if this request triggers an active fault. Those that imitate a missing patch kill the engine."""
         core, flags = self.core, self.core.launch.flags
         if "die-on-prompt-logprobs" in core.faults and self.body.get("prompt_logprobs") is not None:
             raise core.die("AssertionError in the model runner, on a request with prompt_logprobs")

@@ -1,6 +1,7 @@
-"""A toy language model, for requests that judge numbers. A hash of the last three tokens gives four likely next ones.
+"""A toy language model, which gives the fake vLLM server repeatable logprobs for the clients that check them.
 
-As in a real engine, rounding moves the logits a little: between prefill and decoding, and from version to version.
+A hash of the last three tokens gives four likely next ones. As in a real engine, rounding moves the logits a little:
+between prefill and decoding, and from version to version.
 """
 
 from __future__ import annotations

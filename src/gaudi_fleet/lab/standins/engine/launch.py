@@ -1,4 +1,4 @@
-"""Starting the stand-in engine: reading its model, fixes and faults, and locking its cards."""
+"""Prepares the fake vLLM server's start: reads its model, applied patches and injected faults, and locks its cards."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from typing import Any
 
 from . import faults
 
-BLOCK, HYBRID_BLOCK = 128, 640  # A hybrid's block grows until it can hold the state of a recurrent layer.
+BLOCK, HYBRID_BLOCK = 128, 640  # A hybrid model's KV block grows until it can hold a recurrent layer's state.
 NO_CARD = "RuntimeError: synStatus=8 [Device not found] Device acquire failed."
 OFFLINE = (
     "huggingface_hub.errors.LocalEntryNotFoundError: Cannot find an appropriate cached snapshot folder for {!r} "
@@ -41,7 +41,7 @@ class EngineLaunch:
     mistral_tokenizer: bool
     adds_bos: bool
     api_keys: tuple[str, ...]
-    fixes: tuple[str, ...] | None  # those that are applied, or None if there is no skeleton of vLLM to fix
+    fixes: tuple[str, ...] | None  # the applied patches, or None if there is no stub vLLM package to patch
     faults: frozenset[str]
     weights: int = 0  # a checksum, so that other weights give other numbers
 

@@ -1,6 +1,7 @@
-"""Making up logprobs. Those of a prompt come from the toy language model, as do those of the tokens that it wrote.
+"""Makes up the logprobs that the fake vLLM server returns.
 
-Any other token has nine tenths of the probability, and each runner-up half of the rest.
+Those of a prompt come from the toy model in language.py, as do those of the tokens that the toy model wrote. Any other
+token has nine tenths of the probability, and each runner-up half of the rest.
 """
 
 from __future__ import annotations

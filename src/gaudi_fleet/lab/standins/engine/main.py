@@ -1,4 +1,4 @@
-"""The stand-in's `vllm serve MODEL FLAGS...`: its start, and how it shuts down after a signal or a crash."""
+"""Runs the fake `vllm serve MODEL FLAGS...`: starts it, and shuts it down as vLLM does after a signal or a crash."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .launch import EngineLaunch, acquire_cards, prepare
 from .routes import Routes
 
 TICK = 0.05
-IDLE_TICK = 0.5  # seconds between the looks of an engine with no request at its planted faults
+IDLE_TICK = 0.5  # how often an idle engine rereads its file of injected faults, in seconds
 LINGER = 0.7  # seconds from closing its port to exiting, as recorded after the death of a core
 CRASH = "RuntimeError: [Rank:0] FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::469762048 (448)MB"
 PIXTRAL = (

@@ -1,4 +1,4 @@
-"""Answering Anthropic's /v1/messages as vLLM does: by translating to a chat request, and its answer back."""
+"""Answers Anthropic's /v1/messages in the fake vLLM server, by translating to and from chat as vLLM does."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def count_tokens(core: Core, body: Body) -> Response:
 
 
 def _as_chat(body: Body) -> Json:
-    """Translate the fields that the stand-in acts on. Like vLLM, this drops those of chat, such as `ignore_eos`."""
+    """Translate the fields that the stand-in acts on. Like vLLM, this drops chat-only ones such as `ignore_eos`."""
     prompts.required(body, "model")
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
     request = {key: body[key] for key in ("temperature", "cache_salt", "chat_template_kwargs") if key in body}
@@ -91,7 +91,7 @@ def _tool_use(call: Json) -> Json:
 
 
 def _usage(usage: Json) -> Json:
-    """Anthropic's `input_tokens` leaves out the tokens that were read from the cache or written to it."""
+    """Translate token counts. Anthropic's `input_tokens` leaves out those read from the cache or written to it."""
     details = usage.get("prompt_tokens_details") or {}
     names = {"cache_read_input_tokens": "cached_tokens", "cache_creation_input_tokens": "created_cache_tokens"}
     cache = {theirs: details[ours] for theirs, ours in names.items() if details.get(ours) is not None}

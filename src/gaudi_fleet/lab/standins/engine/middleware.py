@@ -1,4 +1,7 @@
-"""Loading `--middleware` as vLLM does, and the one class of vLLM's that a middleware may count tokens in."""
+"""Loads `--middleware` classes into the fake vLLM server, as vLLM does.
+
+It also fakes vLLM's `RequestOutputCollector`, the one class that a middleware may patch to count tokens.
+"""
 
 from __future__ import annotations
 

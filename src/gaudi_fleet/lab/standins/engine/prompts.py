@@ -1,4 +1,4 @@
-"""Turning a request's body into a prompt, with the checks that vLLM makes on the way."""
+"""Turns a request's body into a prompt for the fake vLLM server, and rejects what real vLLM would reject."""
 
 from __future__ import annotations
 

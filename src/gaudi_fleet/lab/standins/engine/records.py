@@ -1,4 +1,7 @@
-"""The stand-in engine's own record of its life, from which a test can judge the fleet without asking it."""
+"""Logs the fake vLLM server's start, heartbeats and requests to a file.
+
+From that file, a test can tell what really ran without relying on what gaudi-fleet reports.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The text of the stand-in's answers. It is worked out from the prompt, so a code is found only if it is there."""
+"""Writes the text of the fake vLLM server's answers, by matching patterns in the prompt.
+
+The answer depends on the prompt, so a needle-in-a-haystack check gets its secret code only if the prompt has it.
+"""
 
 from __future__ import annotations
 

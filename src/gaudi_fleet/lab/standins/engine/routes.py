@@ -28,7 +28,8 @@ _SCORING = {
     **dict.fromkeys(("/score", "/v1/score"), scoring.score),
     **dict.fromkeys(("/rerank", "/v1/rerank", "/v2/rerank"), scoring.rerank),
 }
-# The routes of the models that generate nothing, by task. An embedder scores too. The first also answers /invocations.
+# These are the routes of the models that generate no text, by task. An embedding model can score too.
+# The first route of each task also answers /invocations.
 POOLING = {
     "embed": {"/v1/embeddings": embeddings.respond, **_SCORING},
     "classify": {"/classify": scoring.classify, **_SCORING},

@@ -1,4 +1,7 @@
-"""Answering the routes that score and rerank. A score grows with the words that a document shares with its query."""
+"""Answers the fake vLLM server's score, rerank and classify routes.
+
+A score grows with the words that a document shares with its query.
+"""
 
 from __future__ import annotations
 

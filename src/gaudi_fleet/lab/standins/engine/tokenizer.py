@@ -23,7 +23,10 @@ _pieces = {number: piece for piece, number in _FIXED.items()}
 
 
 def split(text: str) -> list[str]:
-    """Cut a text into pieces. A full stop is always a piece of its own, and a long prompt repeats its sentences."""
+    """Cut a text into pieces, of which a full stop is always one of its own.
+
+    Each distinct sentence is cut only once, because a long prompt repeats its sentences.
+    """
     known: dict[str, list[str]] = {}
     pieces = []
     for sentence in text.split("."):

@@ -1,4 +1,4 @@
-"""Answering two routes that vLLM builds on chat: a batch of conversations, and /v1/responses for plain text."""
+"""Answers two routes of the fake vLLM server that wrap chat: chat batches, and /v1/responses for plain text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A stand-in for the Hugging Face hub, which the real `huggingface_hub` can use.
+"""A fake Hugging Face hub, from which the real `huggingface_hub` can download.
 
-On the depot this package is installed as `standin_hub`.
+It is installed as `standin_hub` on the depot, the lab host that also serves the Docker registry.
 """

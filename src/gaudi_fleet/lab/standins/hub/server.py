@@ -75,7 +75,7 @@ def answer(root: Path, target: str, authorization: str = "", byte_range: str = "
 
 
 def _is_cut(root: Path, target: str) -> bool:
-    """Return whether this download is to break off half way, and use up one planted fault if so."""
+    """Return whether this download is to break off half way, and use up one injected fault if so."""
     file = ROUTES["file"].match(target)
     return file is not None and Repository(root / file["model"]).take_cut()
 

@@ -35,7 +35,7 @@ class Repository:
         return path.read_text().strip() if path.exists() else None
 
     def take_cut(self) -> bool:
-        """Use up one planted cut, and return whether there was one."""
+        """Delete one file of `cuts/`, each of which breaks off one download, and return whether there was one."""
         for cut in self.folder.glob("cuts/*"):
             with contextlib.suppress(FileNotFoundError):  # Another download has just taken it.
                 cut.unlink()

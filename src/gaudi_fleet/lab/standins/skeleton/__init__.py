@@ -1,6 +1,7 @@
-"""Stand-ins for the `vllm` and `vllm_gaudi` packages: the names that the fixes rely on, and no behaviour.
+"""Generates stub `vllm` and `vllm_gaudi` packages: the names that our patches ("fixes") rely on, and no behaviour.
 
-The real fix driver patches them, which shows that fixes are delivered. tests/fixes shows that they are right.
+The real `fixes/apply_all.py` patches the stubs in the lab, which shows that patches reach the engine. tests/fixes
+shows that they are right.
 """
 
 from functools import reduce

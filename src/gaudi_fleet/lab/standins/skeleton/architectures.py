@@ -1,4 +1,7 @@
-"""The names that the fixes for particular kinds of model rely on: hybrids, embedders of images, and others."""
+"""Lists the vLLM names to stub for our patches to particular kinds of model.
+
+These are hybrid models, image embedders, mixtures of experts and others.
+"""
 
 from functools import reduce
 

@@ -1,4 +1,4 @@
-"""The names that the fixes of models, layers and attention rely on."""
+"""Lists the vLLM names to stub for our patches to model loading, layers and attention."""
 
 from .outline import Outline, joined
 

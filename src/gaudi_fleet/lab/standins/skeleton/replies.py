@@ -1,4 +1,4 @@
-"""The names that the fixes of Qwen's, GLM's, Llama's and gpt-oss's replies rely on, and those of compact JSON."""
+"""Lists the vLLM names to stub for our patches to the Qwen, GLM, Llama and gpt-oss parsers, and for compact JSON."""
 
 from .outline import Outline
 

@@ -1,4 +1,4 @@
-"""The names that the fixes of scheduling, sampling and parsing rely on."""
+"""Lists the vLLM names to stub for our patches to scheduling, sampling and parsing."""
 
 from .outline import Outline
 
