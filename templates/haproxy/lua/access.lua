@@ -1,4 +1,4 @@
--- Written by gaudi-fleet. Which key a client has, and which services that key opens.
+-- Written by gaudi-fleet. Looks up a client's API key by its hash, and lists the services that the key may use.
 
 local rules = require("rules")
 

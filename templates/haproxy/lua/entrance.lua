@@ -1,4 +1,4 @@
--- Written by gaudi-fleet. Judges a request by its headers, before any of its body is read.
+-- Written by gaudi-fleet. Checks a request's API key, route and limits in HAProxy, before any of its body is read.
 -- A request goes on only if `txn.admitted` is set, so an error here lets nothing in.
 
 local access = require("access")

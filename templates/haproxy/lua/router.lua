@@ -1,4 +1,4 @@
--- Written by gaudi-fleet. Chooses the service for a request that an entrance has admitted, or refuses it.
+-- Written by gaudi-fleet. Chooses the service (HAProxy backend) for a request that passed entrance.lua, or refuses it.
 
 local access = require("access")
 local replicas = require("replicas")
