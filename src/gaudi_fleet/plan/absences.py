@@ -1,4 +1,7 @@
-"""Decides when `heal` holds a host that has fallen silent, and when it lets one back."""
+"""Decides when `gaudi-fleet heal` cordons ("holds") a Gaudi host that has stopped answering, and when it lets it back.
+
+An `Absence` is the stored record of one such host, which carries its state from one round of `heal` to the next.
+"""
 
 from __future__ import annotations
 
@@ -13,23 +16,27 @@ from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.render.haproxy import server_name
 
 DAY = 24 * 3600
-MOST_DOUBLINGS = 5  # of the wait for a host that is lost again and again
+MOST_DOUBLINGS = 5  # The wait for a host that is lost again and again doubles at most this often.
 UNDER_WAY = (Standing.LOST, Standing.BACK, Standing.RETURNING)  # These may call for replicas to be added or removed.
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What `heal` makes of one look at the fleet."""
+    """The hosts that `heal` should hold or release, as decided from one reading of the fleet."""
 
     absences: Mapping[str, Absence]  # for the ledger, by host
     hold: tuple[str, ...] = ()  # the hosts to hold now
     release: tuple[str, ...] = ()  # the hosts that have answered for long enough
-    due: Mapping[str, float] = field(default_factory=dict)  # when each host that is waited for is held or released
+    due: Mapping[str, float] = field(default_factory=dict)  # when each other host is due to be held or released
     refusal: Problem | None = None  # why nothing at all may be done
 
 
 def decide(observed: Observed, hearings: Mapping[str, Hearing], now: float, after: float) -> Decision:
-    """Follow each Gaudi host one step further. `hearings` has the balancers' word on the hosts that do not answer."""
+    """Update each Gaudi host's absence, and choose the hosts to hold and to release.
+
+    `hearings` says when the balancers last heard from each host that does not answer us. `after` is the number of
+    seconds of silence after which a host is held.
+    """
     known = observed.ledger.absences
     if refusal := _why_blind(observed):
         return Decision(known, refusal=refusal)
@@ -51,7 +58,7 @@ def decide(observed: Observed, hearings: Mapping[str, Hearing], now: float, afte
 
 
 def together(said: Iterable[Mapping[str, Hearing]]) -> dict[str, Hearing]:
-    """Combine what several balancers say of the same hosts. The last to have heard from a host decides."""
+    """Combine several balancers' reports on the same hosts. For each host, the most recent contact counts."""
     found: dict[str, Hearing] = {}
     for host, new in (item for hearings in said for item in hearings.items()):
         old = found.get(host, new)
@@ -65,7 +72,10 @@ def under_way(observed: Observed) -> list[Absence]:
 
 
 def held(observed: Observed, host: str, now: float) -> Absence:
-    """Return the absence of a host that is being held now, with the replicas that its services are to have again."""
+    """Return the absence record for a host that is being held now, listing the replicas of each of its services.
+
+    `heal` adds replicas elsewhere until each service has that many again.
+    """
     counted = [each for each in observed.replicas if each.hold is None or (each.host == host and each.hold.by_heal)]
     replicas = {
         service: tuple(each.replica.name for each in counted if each.service == service)
@@ -79,9 +89,9 @@ def own_holds(observed: Observed, host: str) -> list[Hold]:
 
 
 def patience(observed: Observed, absence: Absence, now: float, after: float) -> float:
-    """Return how long a host must answer before it is let back: twice as long for each other loss of the last day.
+    """Return how long a host must answer before its hold ends. The wait doubles for each other loss in the last day.
 
-    A service that has nothing else to serve with is not kept waiting for that.
+    It does not double while one of the host's services has no serving replica.
     """
     if any(not any(each.serving for each in observed.by_service.get(name, ())) for name in absence.replicas):
         return after
@@ -103,7 +113,7 @@ def _why_blind(observed: Observed) -> Problem | None:
 
 
 def _follow(observed: Observed, host: str, hearing: Hearing | None, now: float) -> Absence | None:
-    """Return a host's absence as it stands now, or None if there is nothing to remember of it."""
+    """Return a host's updated absence record, or None if the host needs none."""
     before, answers = observed.ledger.absences.get(host), host in observed.surveys
     if own_holds(observed, host):
         before = before if before and before.standing in UNDER_WAY else held(observed, host, now)
@@ -126,7 +136,7 @@ def _follow(observed: Observed, host: str, hearing: Hearing | None, now: float) 
 
 
 def _silence(absence: Absence, hearing: Hearing | None, now: float) -> float:
-    """Return for how long nobody has heard from a host. A balancer may have, between two of our looks."""
+    """Return the seconds since anyone heard from a host. A balancer may have heard from it between our readings."""
     ours = now - absence.since
     return ours if hearing is None or hearing.at_most is None else min(ours, hearing.at_most)
 

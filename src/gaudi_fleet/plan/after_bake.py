@@ -1,4 +1,7 @@
-"""Decides what follows from a bake: the canary is promoted, paused, taken back, or left as it is."""
+"""Decides whether a canary replica is promoted, paused, rolled back or left as it is after its bake.
+
+The bake is the period in which the canary serves beside the old replicas and is compared with them.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ from gaudi_fleet.plan.schedule import BakeResult
 def decide(
     bake: Bake, verdict: Verdict, summary: str, observed: Observed, planned: Iterable[ReplicaStep]
 ) -> tuple[BakeResult, Mapping[ReplicaKey, Replica]]:
-    """Return the result of a bake, and the records that must be written for it to stand. A pause keeps the summary."""
+    """Return the result of a bake, and the replica records that must be written to put it into effect.
+
+    If the rollout pauses, `summary` is stored in the canary's record.
+    """
     canary = canaries.readable(bake.canary, observed)
     if canary is None or verdict is Verdict.CUT_SHORT:
         return BakeResult(bake), {}
@@ -36,7 +42,7 @@ def decide(
 
 
 def _way_back(canary: ObservedReplica, observed: Observed, planned: Iterable[ReplicaStep]) -> ReplicaStep:
-    """Return the step that puts the old release in a canary's place. If it cannot run there, the canary just goes."""
+    """Return the step that swaps a canary back to the old release, or that removes it if that cannot run there."""
     host, replica, previous = canary.host, canary.replica, canary.replica.previous
     removal = ReplicaStep(StepKind.REMOVE, host, replica, None)
     if canaries.is_extra(canary) or previous is None or previous.release not in observed.surveys[host].releases:

@@ -1,4 +1,7 @@
-"""Decides which replicas the balancers list as servers. Each replica's gate then decides whether it gets traffic."""
+"""Decides which replicas the HAProxy load balancers list as backend servers.
+
+A listed replica gets traffic only while its gate (the health-check sidecar of its vLLM engine) reports it ready.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -
         # A host that has left the inventory goes on serving until its replicas have been replaced elsewhere.
         return (placed.host, placed.replica.name) not in departed or observed.service_of(placed.replica) in below_count
 
-    # A canary has its share from its first request, so one that starts in place must be listed as such beforehand.
+    # A canary's traffic share applies from its first request, so one that starts in place is marked before it starts.
     marked = {
         ReplicaKey(step.host, step.new.name): step.new for step in pending if step.new and step.new.current.canary
     }

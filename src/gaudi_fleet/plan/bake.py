@@ -1,8 +1,8 @@
-"""Judges a canary against the old replicas, from readings that are taken of both at the same moments.
+"""Judges whether a canary replica is worse than the old replicas, by error rate and by time per token.
 
-A canary is worse only by a margin that matters, and beyond what chance explains. Its errors are judged at every
-reading, so that a bad one leaves early. Its speed is judged once, since one heavy conversation can slow any replica for
-minutes.
+Both are read at the same moments during the bake, the period in which they serve side by side. A canary is worse only
+if the difference exceeds a margin and is statistically significant. Its errors are judged at every reading, so that a
+bad one leaves early. Its speed is judged once, since one heavy conversation can slow any replica for minutes.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
 MARGIN = 1.25  # Up to this many times the old replicas' errors, or their time for each token, is no worse.
 ERROR_ALLOWANCE = 0.01  # This share of requests may fail on top of that.
-# The chances below which a difference is believed. Errors are tested again and again, and so need the smallest.
+# These are significance levels (p-values). Errors are tested again and again, and so need the smallest.
 CERTAIN, CLEAR, SUSPICIOUS = 1e-4, 1e-3, 1e-2
 MUST_NOTICE = 0.2  # There was enough traffic if it rules out that the canary fails this share of further requests.
 MOST_LENGTHS = 3  # A bake that ends in doubt goes on for its length again, up to this many lengths in all.
@@ -50,7 +50,11 @@ LOST = Finding(Verdict.CUT_SHORT, "it can no longer be read")
 
 @dataclass(frozen=True)
 class Errors:
-    """Requests that failed, among all that have ended. A 4xx is neither: only an ejector's audit shows whose it is."""
+    """The number of failed requests, and of all that have ended.
+
+    A 4xx counts in neither, since only an audit by the balancer's ejector shows whether the client or the replica is at
+    fault.
+    """
 
     failed: int = 0
     requests: int = 0
@@ -75,7 +79,7 @@ def judge_errors(own: Errors, old: Errors) -> Verdict:
 
 
 def is_enough(own: Errors, old: Errors) -> bool:
-    """Whether a canary that fails `MUST_NOTICE` of the requests which the old replicas answer would have shown more."""
+    """Whether the canary has had enough requests to rule out that it fails `MUST_NOTICE` of those the others answer."""
     return odds.at_most(own.failed, own.requests, old.share + MUST_NOTICE * (1 - old.share)) <= CLEAR
 
 
@@ -91,7 +95,7 @@ class Evidence:
         self._restarts: dict[ReplicaKey, int] = {}  # at the first reading
 
     def judge(self, elapsed: float, observed: Observed, tokens: Mapping[ReplicaKey, Latency]) -> Finding | None:
-        """Take in a reading, with each serving engine's count of tokens. Return None while the bake must go on."""
+        """Add a reading, with each serving engine's token count. Return the finding, or None if the bake goes on."""
         if (canary := canaries.readable(self._bake.canary, observed)) is None:
             return LOST
         old = canaries.old_replicas(observed.by_service[self._bake.service])
@@ -158,7 +162,10 @@ class Evidence:
         self._last_tokens = now
 
     def _fault(self, observed: Observed, canary: ObservedReplica, old: Sequence[ObservedReplica]) -> str:
-        """Say what has taken the canary out of traffic, if that speaks against it. It then has no more errors."""
+        """Say why the canary has left traffic, if that counts against its release, and otherwise return "".
+
+        A canary that gets no traffic makes no more errors, so its error rate would not show this.
+        """
         for host, route in canary.routes.items():
             if route is Route.EJECTED:
                 reason = observed.routing_balancers[host].ejected.get(canary.server)

@@ -1,4 +1,7 @@
-"""Finds the balancers that have missed a change, by comparing what each has loaded with the ledger."""
+"""Finds the load balancers whose running HAProxy configuration is older than the last one that was deployed.
+
+It compares the hash that each HAProxy reports with the hash in the ledger (the fleet's deployment record).
+"""
 
 from __future__ import annotations
 

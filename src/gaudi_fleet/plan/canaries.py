@@ -1,7 +1,8 @@
-"""Reads from a service's replicas how its canary stands.
+"""Finds a service's canary replicas, and reads from their records whether each is in progress or paused.
 
-A canary's own record has a mark until it is promoted. That is all the state there is, so any run on any machine knows
-of a bake or a pause, and the ledger's copy of the record stands in while the canary's host is away.
+A canary's record carries a `CanaryMark` until it is promoted. No other state exists, so a run on any machine sees the
+same canaries. While the canary's host is unreachable, the record's copy in the ledger (the fleet's deployment record)
+is used.
 """
 
 from __future__ import annotations
@@ -19,12 +20,15 @@ def old_replicas(replicas: Iterable[ObservedReplica]) -> list[ObservedReplica]:
 
 
 def is_promoted(release: str, replicas: Iterable[ObservedReplica]) -> bool:
-    """Whether a release has got beyond its canary, or never had one."""
+    """Whether a replica that is not a canary has passed its probes on this release."""
     return any(each.replica.current.release == release for each in old_replicas(replicas))
 
 
 def among(replicas: Sequence[ObservedReplica]) -> list[ObservedReplica]:
-    """Return the canaries, newest first. A mark is void once the others have gone on without it, as during a hold."""
+    """Return the canaries among these replicas, newest first.
+
+    A marked replica is not a canary any more once the rollout has gone on without it, as it can while it is held.
+    """
     if not (marked := [each for each in replicas if each.replica.current.canary]):
         return []
     latest = max(map(_age_rank, old_replicas(replicas)), default=0)
@@ -53,7 +57,10 @@ def with_mark(replica: Replica, mark: CanaryMark | None) -> Replica:
 
 
 def with_marks_of(records: Mapping[str, Sequence[Replica]], observed: Observed) -> Observed:
-    """Return the fleet with the marks that these records have, by host. Balancers' shares follow from the marks."""
+    """Return the observed fleet with the canary marks of these records, which are given by host.
+
+    The balancers' traffic shares are computed from the marks.
+    """
     for host, written in records.items():
         marks, survey = {each.name: each.current.canary for each in written}, observed.surveys[host]
         statuses = tuple(
@@ -66,5 +73,5 @@ def with_marks_of(records: Mapping[str, Sequence[Replica]], observed: Observed) 
 
 
 def _age_rank(existing: ObservedReplica) -> float:
-    """When it passed its probes. One that has not yet is the newest of all."""
+    """Return when a replica passed its probes. One that has not passed them yet counts as the newest."""
     return existing.replica.current.since or float("inf")

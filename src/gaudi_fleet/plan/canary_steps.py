@@ -1,7 +1,7 @@
-"""Arranges the planned steps of a service that has `canary` round its canary.
+"""Reorders the rolling update of a service that sets `canary`, so that one replica tries the new release first.
 
-One step starts the canary. The steps that would spread its release, or take an old replica away, wait for its bake. If
-the rollout is to pause, they are left out of the run.
+One step starts that canary. The steps that would spread its release, or take an old replica away, wait for its bake
+(the period in which it is compared with the old replicas). If the rollout is to pause, they are left out of the run.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from gaudi_fleet.spec.model import Canary
 def arrange(
     services: Sequence[ServicePlan], observed: Observed, failed_hosts: Container[str]
 ) -> tuple[list[ServicePlan], list[Problem]]:
-    """Return the services with their canaries, and a problem for each that needs cards which a pause holds.
+    """Return the service plans with their canaries, and a problem for each that needs the cards of a paused rollout.
 
-    A release that comes with a new driver gets no canary, since nothing could take that back.
+    A release that comes with a new driver gets no canary, since it could not be rolled back.
     """
     plain = (each for each in services if not each.driver_hosts)
     due = {each.name: (each.target, rules) for each in plain if each.target and (rules := _due(each, observed))}
@@ -39,7 +39,7 @@ def arrange(
 
 
 def bypassed(services: Sequence[ServicePlan], observed: Observed) -> Iterator[Problem]:
-    """Yield a problem for each service whose `canary` a change of driver would pass by, on more than a first host."""
+    """Yield a problem for each service that a driver change would update on several hosts, skipping its `canary`."""
     for service in services:
         if service.target and len(hosts := service.driver_hosts) > 1 and _due(service, observed):
             what = f"{service.name} has `canary`, but an image that comes with a new driver cannot be taken back"
@@ -48,7 +48,7 @@ def bypassed(services: Sequence[ServicePlan], observed: Observed) -> Iterator[Pr
 
 
 def _due(service: ServicePlan, observed: Observed) -> Canary | None:
-    """Return a service's `canary`, if its target has yet to get beyond one."""
+    """Return a service's `canary` settings if its target release still needs a canary, and otherwise None."""
     target = service.target
     if target is None or target.rollback or not target.service.replicas:
         return None
@@ -57,6 +57,8 @@ def _due(service: ServicePlan, observed: Observed) -> Canary | None:
 
 
 class _Arranger:
+    """Reorders one service's steps around its canary, which either exists already or is started by one of them."""
+
     def __init__(self, service: ServicePlan, target: Target, rules: Canary, observed: Observed) -> None:
         self.service, self.release, self.rules = service, target.release.id, rules
         self.replicas = observed.by_service.get(service.name, [])
@@ -73,7 +75,10 @@ class _Arranger:
         return self._begin_with(chosen[0]) if chosen else self.service
 
     def _existing(self) -> ObservedReplica | None:
-        """Return the target's canary. One that is held keeps a pause, but cannot bake, and so gives way to another."""
+        """Return the existing canary of the target release, if there is one.
+
+        A held canary counts only if it is paused. Otherwise another must be started, since a held one cannot bake.
+        """
         leaving = {step.key for step in self.service.steps if step.kind is StepKind.REMOVE}
         for each in canaries.among(self.replicas):
             stays = each.key not in leaving and (each.hold is None or canaries.mark_of(each).paused)
@@ -114,7 +119,7 @@ class _Arranger:
         later: Sequence[ReplicaStep],
         bakes: bool,
     ) -> ServicePlan:
-        """Put the `first` step, which starts the canary, and then any bake, before the `later` ones of the others."""
+        """Order the steps: the `first`, which starts the canary, then any bake, then the `later` ones of `others`."""
         after = frozenset({first.name} if first else ())
         bake = Bake(self.service.name, key, self.rules.bake, self.rules.pauses) if bakes else None
         steps = [*(step for step in others if step not in later), *filter(None, [first])]
@@ -125,7 +130,7 @@ class _Arranger:
         return replace(self.service, steps=tuple(steps), canary=CanaryPlan(key, mark, after, bake, tuple(later)))
 
     def _old_repairs(self, left_out: Sequence[ReplicaStep]) -> Iterator[ReplicaStep]:
-        """A pause may last for days, so an old replica that is down starts again on the release that it has."""
+        """Restart each old replica that is down, keeping its release, since a pause may last for days."""
         down = {each.key for each in canaries.old_replicas(self.replicas) if not each.gate_open}
         for step in left_out:
             if step.kind is StepKind.SWAP and step.key in down:
@@ -140,7 +145,7 @@ def _replaces_a_canary(step: ReplicaStep) -> bool:
 
 
 def _without_dependants(services: Sequence[ServicePlan], inventory: str) -> tuple[list[ServicePlan], list[Problem]]:
-    """Make each step impossible that waits for the cards of one which is left out.
+    """Block each step that waits for the cards of a step which a pause has left out of the run.
 
     It is made to wait for the paused service's name, which no step has. The name of the step that is left out would not
     do, since a repair of the same replica has that too.

@@ -1,4 +1,7 @@
-"""Decides what a deploy does about damaged files and about disks that cannot be written, and what to advise."""
+"""Decides how a deploy repairs gaudi-fleet's missing or corrupt files on hosts, and words the advice about them.
+
+It also words the advice about disks that are full or read-only.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +18,9 @@ OUR_FOLDERS = frozenset(map(str, (paths.STATE, paths.CONFIG, paths.RUN.parent, p
 
 
 def repairs(observed: Observed, plan: Plan) -> Mapping[str, tuple[str, ...]]:
-    """Return the files that each host is to mend before anything is staged.
+    """Return the damaged files that each host must repair before anything is staged.
 
-    A host that is held or has failed a check gets only what it can do by itself, since no later step comes to it.
+    A host that is held or has failed a check gets only the repairs that it can make alone, since later steps skip it.
     """
     usable, topology, found = set(plan.usable_hosts(observed)), observed.topology, {}
     for host, survey in observed.surveys.items():
@@ -30,7 +33,10 @@ def repairs(observed: Observed, plan: Plan) -> Mapping[str, tuple[str, ...]]:
 
 
 def to_stage_again(observed: Observed, plan: Plan) -> Mapping[str, tuple[Target, ...]]:
-    """Return, for each host with damage to what was staged, the targets that it already runs. Nothing restarts."""
+    """Return the running targets to stage again on each host whose image, weights or release is damaged.
+
+    No engine restarts for this.
+    """
     found = {}
     for host in plan.usable_hosts(observed):
         survey = observed.surveys[host]
@@ -58,7 +64,7 @@ def disk_faults(observed: Observed, host: str) -> Iterator[tuple[str, str]]:
 
 
 def file_faults(observed: Observed, host: str) -> Iterator[tuple[str, str]]:
-    """Yield what is wrong with each file, and the next step. That is never to change the file by hand."""
+    """Yield what is wrong with each file, and the next step, which is never to edit the file by hand."""
     survey, deploy = observed.surveys[host], f"`pyinfra {observed.topology.name} deploy.py` mends it"
     found = {each.path: each for each in survey.damage}  # A file with two remedies is named once, with the later.
     for each in found.values():

@@ -1,4 +1,8 @@
-"""Makes the ledger's record of what was deployed, and reads a fleet back from it."""
+"""Builds the snapshot of the fleet file and inventory that a deploy stores, and restores a `Fleet` from that snapshot.
+
+The snapshot (`Applied`) is part of the ledger, the deployment record kept on the hosts. This module also builds
+blueprints, which are stored beside the ledger and have all that is needed to install a release on another host.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ from gaudi_fleet.spec.model import Fleet, Service
 
 
 def asked_for(fleet: Fleet, observed: Observed, configuration: Configuration) -> Applied:
-    """Return what a deploy of this fleet file asks for. The ledger gets only what `achieved` leaves of it."""
+    """Return what a deploy of this fleet file asks for. `achieved` reduces that to what the ledger records."""
     topology, before = observed.topology, observed.ledger.applied
     # Groups are not recorded, so a service that names one gets the hosts that are in it now.
     services = {
@@ -48,7 +52,7 @@ def asked_for(fleet: Fleet, observed: Observed, configuration: Configuration) ->
 
 
 def achieved(asked: Applied, observed: Observed) -> Applied:
-    """Return the record of a deploy as far as it has come. A step that was refused or has failed changes nothing."""
+    """Return the record of what a deploy has achieved so far. A step that was refused or has failed does not count."""
     before = observed.ledger.applied
     services = {}
     for name, service in asked.fleet["services"].items():
@@ -89,7 +93,7 @@ def is_in_effect(description: str, observed: Observed) -> bool:
 
 
 def _with_running(applied: Applied, observed: Observed) -> Applied:
-    """Return the record with what each service runs now. Held replicas have no say, since deploys pass them by."""
+    """Return the record with the release that each service runs now. Held replicas are ignored, as in a deploy."""
     found = {}
     for name in applied.fleet["services"]:
         unheld = [existing for existing in observed.by_service.get(name, ()) if existing.hold is None]
@@ -99,10 +103,10 @@ def _with_running(applied: Applied, observed: Observed) -> Applied:
 
 
 def running(before: Assignment | None, replicas: Sequence[ObservedReplica]) -> Assignment | None:
-    """Return what a service runs, given what it ran `before`.
+    """Return the release assignment that a service counts as running, given the one recorded `before`.
 
-    That stands for as long as any replica has it, so a rollout that was paused or cut short has changed nothing yet. A
-    rollback counts from its first replica. Only a release that has passed its probes counts, and no canary's.
+    The recorded one stays while any replica runs it, so a rollout that was paused or cut short has changed nothing yet.
+    A rollback counts from its first replica. Only a release that has passed its probes counts, and no canary's.
     """
     admitted = [existing.replica.current for existing in canaries.old_replicas(replicas)]
     if not admitted:
@@ -132,7 +136,7 @@ def topology_of(applied: Applied, inventory: str) -> Topology:
 
 
 def without_edits(observed: Observed) -> Observed:
-    """Return a reading of the inventory's hosts as one of the hosts that were deployed, in their roles of then.
+    """Return the observed fleet with the hosts and groups of the last deploy, ignoring later inventory edits.
 
     A new host stays if it already has replicas or runs HAProxy, as it may after a deploy that was cut off.
     """
@@ -170,7 +174,7 @@ def needed_blueprints(ledger: Ledger, plan: Plan) -> tuple[str, ...]:
 
 
 def with_release_of(blueprint: Blueprint, service: Service) -> Service:
-    """Return a service whose engine is the blueprint's, or raise ValueError if the blueprint cannot be read."""
+    """Return the service with the blueprint's image and launch settings. Raise ValueError if it is unreadable."""
     then = snapshot.restore(Service, blueprint.service)
     files = {path: base64.b64decode(content) for path, content in blueprint.files.items()}
     return replace(

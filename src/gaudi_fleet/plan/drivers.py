@@ -82,7 +82,7 @@ def next_batch(
     """Choose waiting hosts that may reboot together.
 
     Until the new driver is `proven` by a replica that passed its probes on it, a batch has at most one serving host.
-    Likewise, a release that the `swaps` bring with the driver goes to one host until it has been admitted.
+    Likewise, a release that the `swaps` bring with the driver goes to only one host until it has passed its probes.
     """
     admitted = {existing.replica.current.release for existing in observed.replicas if existing.replica.current.since}
     untried = {(step.host, step.new.current.release) for step in swaps if step.new}
@@ -165,7 +165,7 @@ def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> dict[str, Co
 def _kept_images(
     fleet: Fleet, observed: Observed, host: str, unsuited: Mapping[str, Contents], release: str
 ) -> list[Fault]:
-    """Return a fault for each unsuited image that the fleet file does not replace, and that would come back."""
+    """Return a fault for each image that does not suit the new driver, and that the fleet file does not replace."""
     faults = []
     for existing in (each for each in observed.replicas if each.host == host and each.replica.name in unsuited):
         contents, service = unsuited[existing.replica.name], fleet.services.get(existing.service)

@@ -1,4 +1,4 @@
-"""Decides which Gaudi hosts get a firewall on their engine and gate ports, and which addresses each one admits."""
+"""Decides which Gaudi hosts get an nftables firewall on their vLLM and health-check ports, and whom each one admits."""
 
 from __future__ import annotations
 

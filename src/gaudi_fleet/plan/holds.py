@@ -1,4 +1,7 @@
-"""Decides which replicas a hold takes out of service, and when a hold must be refused."""
+"""Finds the replicas that a hold covers, and refuses to make or end a hold when that would harm clients.
+
+A hold is a cordon: it keeps a host or a replica out of traffic and out of deploys.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ def find(observed: Observed, name: str) -> tuple[str, str | None]:
 
 
 def new_hold(observed: Observed, hold: Hold) -> Hold:
-    """Return the hold, dated later if its maker's clock is so slow that the end of an earlier one would end it too."""
+    """Return the hold, dated later if an earlier hold's end would otherwise cancel it, as with a slow clock."""
     while end := next((end for end in observed.hold_record.ended if end.ends(hold)), None):
         hold = replace(hold, since=(end.at if end.since is None else end.since) + TICK)
     return hold

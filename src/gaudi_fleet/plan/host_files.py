@@ -1,4 +1,7 @@
-"""Finds the units, records and balancer files that are outdated on each host. Updating them restarts no engine."""
+"""Finds the systemd units, replica state files and HAProxy files that are outdated on each host.
+
+Updating them restarts no vLLM engine.
+"""
 
 from __future__ import annotations
 

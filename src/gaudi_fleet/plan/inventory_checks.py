@@ -48,10 +48,10 @@ def with_known_aliases(topology: Topology, known: Collection[str]) -> Topology:
 
 
 def check_names(topology: Topology, found: Mapping[str, Mapping[str, str]], new_hosts: Collection[str]) -> None:
-    """Refuse a Gaudi host that is new to the fleet, if balancers would not find it, or would find another in its place.
+    """Refuse a new Gaudi host whose address does not resolve on a balancer, or resolves to another Gaudi host's.
 
-    `found` has, for each balancer that answers, the IPv4 address that each host's address has there. Hosts that serve
-    already are not checked, so that a name server which is down stops no deploy.
+    `found` maps each balancer that answers to the IPv4 addresses that it resolves the hosts' addresses to. Hosts that
+    serve already are not checked, so that a name server which is down stops no deploy.
     """
     problems: dict[str, Problem] = {}
     for balancer, resolved in found.items():

@@ -1,4 +1,8 @@
-"""Computes the next ledger: the state hosts' record of replicas, holds, model revisions and past runs."""
+"""Computes the next version of the ledger, the fleet's deployment record, which the state hosts each keep a copy of.
+
+It lists where replicas run, the holds (cordons), the model revisions and past runs. By default the state hosts are the
+load balancers.
+"""
 
 from __future__ import annotations
 
@@ -43,9 +47,9 @@ def updated_ledger(
     balancing: str = "",
     applied: Applied | None = None,
 ) -> Ledger:
-    """Return the ledger with the observed holds and with what is given here.
+    """Return the ledger with the observed holds and with the values given here.
 
-    Nothing is stamped yet, so that the result can be compared with a host's copy.
+    No timestamp is changed yet, so that the result can be compared with a host's copy.
     """
     ledger, services = observed.ledger, {observed.service_of(each.replica) for each in placed}
     return replace(
@@ -71,9 +75,10 @@ def next_ledger(
     applied: Applied | None = None,
     absences: Mapping[str, Absence] | None = None,
 ) -> Ledger:
-    """Return what a run writes. Its second entry in the history, at its end, replaces its first.
+    """Return the ledger that a run writes. The run's history entry replaces any that it wrote earlier.
 
-    What the run knows at first hand is stamped even if it is unchanged, since an absent copy may say otherwise.
+    Each part that the run has seen or set itself gets a new timestamp even if it is unchanged, so that it wins a later
+    merge with a copy that is unreachable now.
     """
     old, new = observed.ledger, updated_ledger(observed, placed, revisions, deployed, balancing, applied)
     new = new if absences is None else replace(new, absences=absences)
@@ -94,7 +99,7 @@ def next_ledger(
 
 
 def deputies(observed: Observed) -> list[str]:
-    """Return the hosts that may keep a copy for a state host that is away, in the order in which to try them.
+    """Return the hosts that may keep the ledger in place of an unreachable state host, in the order to try them.
 
     The next run then knows of this one, whichever state hosts it reaches.
     """

@@ -1,4 +1,6 @@
-"""Merges copies of the ledger and of the holds, which differ when hosts have missed runs.
+"""Merges the hosts' copies of the ledger (the deployment record) and of the holds (cordoned hosts and replicas).
+
+The copies differ when hosts have missed runs.
 
 Both merges are commutative, associative and idempotent, so the result does not depend on which copies met when.
 """
@@ -22,7 +24,7 @@ HOST, REVISION, ABSENCE = "host ", "revision ", "absence "  # Each is followed b
 
 
 def merge(copies: Iterable[Ledger | None]) -> Ledger:
-    """Return the ledger that knows all that these copies know."""
+    """Merge copies of the ledger. For each part, the latest write wins."""
     found = [copy for copy in copies if copy]
     if all(copy == found[0] for copy in found[1:]):
         return found[0] if found else Ledger()
@@ -45,9 +47,10 @@ def merge(copies: Iterable[Ledger | None]) -> Ledger:
 
 
 def merge_holds(copies: Iterable[Holds]) -> Holds:
-    """Return every hold that no copy knows to have ended, and every end.
+    """Return every hold that no copy records as ended, and every record of a hold's end.
 
-    No clock decides: an end names its hold. So a host or replica has two holds if their makers did not see each other.
+    An end names its hold, so no clocks are compared. A host or replica has two holds if each was made without knowledge
+    of the other.
     """
     found = list(copies)
     ended = _one_of_each((end for copy in found for end in copy.ended), _identity)
@@ -60,7 +63,7 @@ def merge_holds(copies: Iterable[Holds]) -> Holds:
 
 
 def merge_history(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """Return the last word of each run, oldest first."""
+    """Return the latest history entry of each run, oldest first."""
     runs = _one_of_each(entries, lambda entry: (entry.at, entry.owner), lambda entry: entry.stamp)
     return tuple(sorted(runs, key=lambda entry: (entry.stamp, entry.at, entry.owner))[-HISTORY_KEPT:])
 

@@ -21,7 +21,7 @@ class Consent:
     insist: frozenset[str] = frozenset()  # services that may get a release that was rolled back
     forget: frozenset[str] = frozenset()  # hosts that have left the inventory, whose replicas may be forgotten
     reboot: frozenset[str] = frozenset()  # hosts and groups that may reboot, for a new driver
-    accept_drift: frozenset[str] = frozenset()  # services whose numbers may differ from their reference
+    accept_drift: frozenset[str] = frozenset()  # services whose logprobs may differ from their reference
     expose: frozenset[str] = frozenset()  # services that may lose their last key, their TLS or their firewall
 
     @classmethod
@@ -85,7 +85,7 @@ class ReplicaStep:
 
     @property
     def renames(self) -> bool:
-        """Whether it is a swap whose replica comes back under another name, as its service has."""
+        """Whether the step is a swap that gives the replica a new name, because its service was renamed."""
         return self.kind is StepKind.SWAP and self.new is not None and self.new.name != self.replica.name
 
 
@@ -104,9 +104,9 @@ class Budget:
 
 @dataclass(frozen=True)
 class Trial:
-    """New settings that a service's running replicas get only once their engines have passed them."""
+    """New probe or timer settings, which a service's running replicas get only after passing a trial run of them."""
 
-    records: Mapping[ReplicaKey, Replica]  # as they will then be
+    records: Mapping[ReplicaKey, Replica]  # each replica's record with the new settings
 
     @property
     def hosts(self) -> set[str]:
@@ -133,7 +133,7 @@ class CanaryPlan:
     """The canary of a service that has `canary`, for as long as its release has not been promoted."""
 
     key: ReplicaKey
-    mark: CanaryMark  # as it is before any bake
+    mark: CanaryMark  # the canary's mark before any bake
     after: frozenset[str]  # the name of the step that starts it, unless it serves already
     bake: Bake | None  # None if it is paused, or if this run may not change its host
     left_out: tuple[ReplicaStep, ...]  # the steps that wait for a later run
@@ -161,7 +161,7 @@ class ServicePlan:
 
     @property
     def whole_rollout(self) -> tuple[ReplicaStep, ...]:
-        """Its steps, and those that follow a pause. All of them are staged now."""
+        """The service's steps, plus those that a canary pause leaves for later. This run stages all of them."""
         return (*self.steps, *(self.canary.left_out if self.canary else ()))
 
     @property

@@ -1,4 +1,8 @@
-"""The fleet's actual state: the inventory's hosts, and the replicas, holds and releases that their surveys report."""
+"""Holds the fleet's actual state: the inventory's hosts, the facts gathered from them, and the replicas they run.
+
+One host's facts are its survey. `Observed` combines the surveys into views of the whole fleet, such as which replicas
+serve and which hosts are held (cordoned).
+"""
 
 from __future__ import annotations
 
@@ -94,17 +98,17 @@ class ObservedReplica:
 
     @property
     def serving(self) -> bool:
-        """Whether clients can reach it through every balancer that answers us. Only such a replica is capacity."""
+        """Whether clients can reach it through every balancer that answers us. Only then does it count as capacity."""
         return self.gate_open and all(route in (Route.UP, Route.UNKNOWN) for route in self.routes.values())
 
     @property
     def in_use(self) -> bool:
-        """Whether any balancer may be sending it requests, so that stopping it has a price."""
+        """Whether any balancer may be sending it requests, so that stopping it would cost capacity."""
         return self.serving or (self.gate_open and not {Route.UP, Route.UNKNOWN}.isdisjoint(self.routes.values()))
 
     @property
     def cut_off(self) -> bool:
-        """Whether a balancer cannot get through to it. No restart and no other release would change that."""
+        """Whether its gate is open but a balancer cannot reach it. No restart or new release would change that."""
         return self.gate_open and not {Route.CLOSED, Route.DOWN, Route.ABSENT}.isdisjoint(self.routes.values())
 
     @property
@@ -150,7 +154,10 @@ class Observed:
 
     @cached_property
     def routing_balancers(self) -> Mapping[str, Balancer]:
-        """The balancers whose view says what serves. Held ones count only if clients have no other to go to."""
+        """The running balancers that decide whether a replica counts as serving.
+
+        Held ones count only if all are held.
+        """
         unheld = {host: each for host, each in self.running_balancers.items() if host not in self.held_hosts}
         return unheld or self.running_balancers
 
@@ -162,7 +169,7 @@ class Observed:
 
     @property
     def settled(self) -> bool:
-        """Whether every balancer's latest check of every open gate has passed. If not, the next check may."""
+        """Whether every balancer's latest health check of every open gate has passed. If not, the next one may pass."""
         servers = [existing.server for existing in self.replicas if existing.gate_open]
         statuses = {each.servers.get(server) for each in self.routing_balancers.values() for server in servers}
         return statuses <= {"UP", "NOLB", None}
@@ -215,7 +222,7 @@ class Observed:
 
     @cached_property
     def replica_names(self) -> frozenset[str]:
-        """The names that a new replica must not get. The ledger would take it for an inherited one of that name."""
+        """The names that a new replica must not get: those in use, and those the ledger lists from a rename."""
         existing = (each.replica.name for each in (*self.replicas, *self.departed))
         return frozenset((*existing, *(self.ledger.applied.inherited if self.ledger.applied else ())))
 
@@ -249,7 +256,7 @@ class Observed:
         return "" if (service := self.service_of(replica)) == replica.service else service
 
     def _phase_from_afar(self, placed: Placed) -> Phase:
-        """Return the phase of a replica whose host has no survey. If it was not asked, the balancers' word counts."""
+        """Return the phase of a replica whose host has no survey. For a host we did not ask, the balancers decide."""
         if self.unreachable.get(placed.host) != NOT_LISTED:
             return Phase.UNREACHABLE
         heard_open = not {Route.UP, Route.EJECTED}.isdisjoint(self._routes(placed).values())

@@ -1,4 +1,4 @@
-"""The exact tests by which a bake is judged. Each gives the chance of a result at least as extreme as the one seen."""
+"""Computes the p-values that compare one replica with others: a binomial tail, and Fisher's exact test."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ def at_most(hits: int, tries: int, chance: float) -> float:
 
 
 def so_uneven(hits: int, tries: int, other_hits: int, other_tries: int) -> float:
-    """Return the probability that the first of two equal groups has so many of all the hits: Fisher's exact test."""
+    """Return the probability that the first group has at least these hits, if both have the same rate.
+
+    This is a one-sided Fisher's exact test.
+    """
     total = hits + other_hits
     ways = _log_choose(tries + other_tries, total)
     return sum(

@@ -1,4 +1,8 @@
-"""Compares how services are protected now with what the fleet file says, so that no edit opens one in silence."""
+"""Refuses a deploy that would take a service's last API key, its TLS or its firewall away without consent.
+
+It compares the protection in force with the fleet file's, and lists each change in the plan. The operator consents with
+`--data expose=SERVICE`.
+"""
 
 from __future__ import annotations
 
@@ -41,14 +45,17 @@ def reviewed(fleet: Fleet, observed: Observed, plan: Plan, wanted: Protections, 
 
 
 def refuse_wide_firewall(fleet: Fleet, observed: Observed) -> None:
-    """Stop a rollback from opening a firewall. It takes nothing away, but it does admit the callers in `allow_from`."""
+    """Refuse a rollback or a promotion if an undeployed `allow_from` would open a firewall to nearly everybody.
+
+    Those commands remove no protection, but they do admit the callers in `allow_from`.
+    """
     if names := _too_wide_for(fleet, observed, in_force(observed)):
         what = f"`allow_from` has not been deployed, and would open the firewall of {', '.join(names)}"
         raise InputError(Problem(str(fleet.path), what, "undo that edit for now"))
 
 
 def is_as_deployed(observed: Observed, host: str, configuration: Configuration) -> bool:
-    """Whether a command that is no deploy may give a balancer this configuration: clients must see nothing new."""
+    """Whether this configuration shows clients nothing new, so that a command other than a deploy may load it."""
     survey, ledger = observed.surveys[host], observed.ledger
     if survey.balancer and survey.balancer.loaded:
         return configuration.is_same_for_clients(survey.balancer.loaded)
@@ -59,9 +66,10 @@ def is_as_deployed(observed: Observed, host: str, configuration: Configuration) 
 
 
 def in_force(observed: Observed) -> dict[str, Protection]:
-    """Return the most that each service is known to have, from the ledger and from the balancers themselves.
+    """Return the strongest protection that each service is known to have, from the ledger and from the balancers.
 
-    Either may be away, or have missed a deploy. A fleet that an earlier version deployed has no record in the ledger.
+    Either source may be unreachable, or have missed a deploy. A fleet that an earlier version deployed has no record in
+    the ledger.
     """
     deployed = observed.ledger.deployed
     found = dict(deployed.protections) if deployed else {}
@@ -121,7 +129,7 @@ def _refuse_without_consent(fleet: Fleet, lost: Mapping[str, list[str]], consent
 
 
 def _key_changes(old: Protection | None, new: Protection) -> Iterator[str]:
-    """Say which keys a service gains and loses. One that could not be read may be any that has the same name."""
+    """Say which keys a service gains and loses. A key that could not be read matches any key of the same name."""
     before, after = (tuple(key for key in each.keys if key != NOBODYS_KEY) if each else () for each in (old, new))
 
     def may_be_among(key: Key, others: tuple[Key, ...]) -> bool:
@@ -159,7 +167,7 @@ def _had_allow_from(observed: Observed, found: Protections) -> bool:
 
 
 def _firewalled_hosts(observed: Observed, before: Protections, name: str) -> set[str]:
-    """Return the hosts on which a service has a firewall in its own right, and not only by a neighbour's keys."""
+    """Return the hosts on which a service has a firewall for its own settings, not for another service's keys."""
     if name not in before or not (before[name].keys or before[name].firewall):
         return set()
     hosts = {existing.host for existing in observed.by_service.get(name, ())}

@@ -1,4 +1,4 @@
-"""Compares each service's target with its existing replicas, and plans the steps that close the difference."""
+"""Plans the replica steps of all services, by comparing what each should run with its existing replicas."""
 
 from __future__ import annotations
 
@@ -168,7 +168,7 @@ def _removal(name: str, observed: Observed, capacities: Mapping[str, HostCapacit
 
 
 def _stranded(unsuited: Collection[ReplicaKey], planned: Plan) -> dict[str, list[Problem]]:
-    """Return the hosts on which a replica would come back from the reboot with an image that does not suit."""
+    """Return the hosts on which a replica would restart after a driver change with an image unfit for that driver."""
     found: dict[str, list[Problem]] = {}
     for host, name in sorted(set(unsuited).difference(step.key for step in planned.steps if step.with_driver)):
         what = f"the driver stays as it is: the image of {name} does not suit the new one, and is not replaced in place"
@@ -222,7 +222,7 @@ def _rolled_back(target: Target, observed: Observed, consent: Consent) -> Proble
 
 
 def _rename_must_wait(name: str, observed: Observed) -> Problem | None:
-    """Return a problem if a balancer that cannot be told would lose the replicas that a rename replaces."""
+    """Return a problem if a rename must wait, because an unreachable balancer would not know the new replicas."""
     silent = sorted(set(observed.topology.balancers) - observed.surveys.keys() - observed.held_hosts)
     if not (silent and any(existing.is_inherited for existing in observed.by_service.get(name, ()))):
         return None

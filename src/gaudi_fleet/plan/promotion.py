@@ -1,6 +1,7 @@
-"""Decides what `gaudi-fleet promote` rolls out: the canary's release, at the size that was deployed with it.
+"""Decides what `gaudi-fleet promote` rolls out: a canary's release, at the replica count that was deployed with it.
 
-All of that is on the hosts and in the ledger, so the operator's checkout may be any, and no edit that waits is applied.
+Both are read from the hosts and the ledger (the deployment record). So the command works from any checkout, and applies
+no undeployed edit of the fleet file.
 """
 
 from __future__ import annotations
@@ -56,7 +57,7 @@ def completed(proposal: Proposal, observed: Observed, name: str) -> Proposal:
 
 
 def _as_asked(observed: Observed, name: str) -> Applied:
-    """Return the record of what was deployed, with the scaling or the move that the pause has kept from a service."""
+    """Return the record of what was deployed, plus the service's `replicas` and `hosts` that the pause has deferred."""
     applied = observed.ledger.applied
     assert applied is not None
     services = applied.fleet["services"]

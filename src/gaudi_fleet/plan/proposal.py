@@ -1,4 +1,7 @@
-"""Everything that a run will do: the plan for the replicas, and the staging and configuration around it."""
+"""Builds a `Proposal`, the complete plan of one run: the replica steps, and the work that each host needs for them.
+
+That work includes packages, drivers, images, weights, systemd units, firewalls and HAProxy's configuration.
+"""
 
 from __future__ import annotations
 
@@ -56,8 +59,8 @@ class Proposal:
     weights: Mapping[str, tuple[Target, ...]]  # to download
     releases: Mapping[str, tuple[Target, ...]]  # to write
     units: Mapping[str, UnitChanges]
-    holds: Mapping[str, Holds]  # that changed while the host could not be reached
-    balancers: frozenset[str]  # whose configuration is outdated
+    holds: Mapping[str, Holds]  # the holds that changed while the host could not be reached
+    balancers: frozenset[str]  # the balancers whose configuration is outdated
     ledgers: frozenset[str]  # the state hosts whose copy of the ledger is outdated
     setup: Setup = field(default_factory=Setup)
     settings: Mapping[str, HostSettings] = field(default_factory=dict)
@@ -65,7 +68,7 @@ class Proposal:
     deployed: Deployed | None = None  # for the ledger; None in a run that does not deploy the fleet file
     balancing: str = ""  # for the ledger: the description of the balancers' configuration, in a deploy
     applied: Applied | None = None  # for the ledger, as far as the run brings it about
-    blueprints: Mapping[str, tuple[Blueprint, ...]] = field(default_factory=dict)  # that state hosts lack
+    blueprints: Mapping[str, tuple[Blueprint, ...]] = field(default_factory=dict)  # those that each state host lacks
     repairs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # damaged files that the host mends
     references: Mapping[str, ReferencePlan] = field(default_factory=dict)  # for the drift probe, by service
     tasks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # all of the above, in the plan's wording
@@ -121,7 +124,7 @@ def propose(
         reviewed = openings.reviewed(fleet, observed, proposal.plan, proposal.deployed.protections, consent)
         reviewed = drivers.with_reboots(fleet, observed, reviewed, proposal.setup.drivers)
         proposal = replace(proposal, plan=drivers.with_notes(fleet, observed, reviewed))
-        if credentials.kept and any(service.access for service in reviewed.services):  # Their files cannot show it.
+        if credentials.kept and any(service.access for service in reviewed.services):  # Placeholders hide a key change.
             answering = frozenset(observed.topology.balancers).intersection(observed.surveys)
             proposal = replace(proposal, balancers=answering)
     else:
@@ -134,7 +137,7 @@ def propose(
 
 
 def head_start_hosts(proposal: Proposal, observed: Observed, failed_hosts: Container[str]) -> frozenset[str]:
-    """The hosts of the rollout's first steps, if it saves time to stage them before the others, and otherwise none.
+    """Return the hosts of the rollout's first steps if staging them before the others saves time, and otherwise none.
 
     A download of weights can take longer than an engine's start, so all hosts begin that together. A change of driver
     reboots hosts, and must be over before any replica is swapped. A removal may free cards for a replica that cannot
@@ -158,7 +161,7 @@ def with_host_work(
     agent: str,
     setup: Setup | None,
 ) -> Proposal:
-    """Add to a plan what each host needs around it.
+    """Return a proposal that adds to the replica steps all the other work that each host needs.
 
     With no `setup`, as in a rollback, no host is provisioned and no firewall is removed or narrowed.
     """

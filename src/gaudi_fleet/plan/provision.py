@@ -1,4 +1,4 @@
-"""Decides which packages and drivers each host needs, and predicts its survey once it has them."""
+"""Decides which packages and drivers each host needs, and predicts the host's facts (its survey) once it has them."""
 
 from __future__ import annotations
 
@@ -112,8 +112,9 @@ def _after_install(survey: Survey, needs: HostNeeds) -> Survey:
 def _after_driver_change(cards: HostCards, release: str) -> HostCards:
     """Return the cards as they should be after a change of driver.
 
-    The old driver's faults go with it, and a driver is changed only where the reboot leaves the IOMMU right. A card
-    that the old driver does not show gets a free module id, counted from 0 as on a board.
+    Faults of the old driver are assumed to be gone. So are IOMMU faults, since a driver is changed only where the
+    reboot leaves the IOMMU right. A card that the old driver does not show gets a free module id, counted from 0 as on
+    a board.
     """
     known = {card.address: card for card in cards.cards if card.module is not None}
     free = (n for n in itertools.count() if all(card.module != n for card in known.values()))

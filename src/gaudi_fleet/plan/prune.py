@@ -1,4 +1,4 @@
-"""Decides what `gaudi-fleet prune` removes: the releases, images, weights and caches that nothing needs any more."""
+"""Decides which unused images, weights, caches and releases (launch files) `gaudi-fleet prune` deletes from hosts."""
 
 from __future__ import annotations
 

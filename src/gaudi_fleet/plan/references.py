@@ -1,7 +1,9 @@
-"""Decides what the drift probe compares each service's release with, and which hosts must be sent that.
+"""Chooses the reference logprobs that the drift probe checks each release against, and the hosts that need a copy.
 
-A release that must agree with the one before it inherits that one's reference, so small steps cannot add up over many
-releases. A release with an excuse records its own. State hosts keep a copy, for when a replica's host is lost.
+The drift probe compares an engine's logprobs with those that a trusted engine recorded. A release (an image, weights
+and settings) normally inherits the previous release's reference, so that small differences cannot add up over many
+releases. One with an "excuse", a reason to differ such as new weights, records its own. The hosts that keep the
+deployment record keep a copy too, in case a replica's host is lost.
 """
 
 from __future__ import annotations
@@ -46,7 +48,7 @@ class Pinned:
 
 @dataclass(frozen=True)
 class ReferencePlan:
-    """The expectation that hosts are to be sent for a service's target release."""
+    """Where the reference for a service's target release comes from, and which hosts must be sent it."""
 
     target: Target
     source: Stored | Live | Pinned | None
@@ -61,8 +63,8 @@ def plan_references(
 ) -> dict[str, ReferencePlan]:
     """Return the plan of each service for which some host needs a reference.
 
-    `accepted` names the services of `--data accept-drift`, and `rebooting` the hosts that get a new driver. Only a run
-    that is `deploying` the fleet file looks at the reference which that names.
+    `accepted` names the services of `--data accept-drift`, and `rebooting` the hosts that get a new driver. A reference
+    file that the fleet file names is used only in a run that is `deploying` the fleet file.
     """
     usable, found = set(plan.usable_hosts(observed)), {}
     for service in plan.services:
@@ -101,7 +103,7 @@ def with_notes(plan: Plan, observed: Observed, references: Mapping[str, Referenc
 
 
 def excuse_for(old: Release, target: Target) -> str:
-    """Return why a release is expected to give other numbers than an older one, or "" if it is not."""
+    """Return why a release is expected to give different logprobs from an older one, or "" if it is not."""
     new = target.release
     if (old.model, old.commit or old.folder) != (new.model, new.commit or new.folder):
         return "the weights have changed"
@@ -111,9 +113,11 @@ def excuse_for(old: Release, target: Target) -> str:
 
 
 def bears_prompt_logprobs(observed: Observed, existing: ObservedReplica) -> bool:
-    """Whether a replica can safely be asked for prompt_logprobs: it has the fix, or has survived a whole chunk of them.
+    """Whether a replica can be asked for prompt_logprobs without crashing.
 
-    The few tokens of the `logprobs` probe prove too little, since an unfixed engine projects a chunk all at once.
+    It can if it has the `prompt-logprobs` fix, or has passed the drift probe, which asks for a whole chunk of them. The
+    few tokens of the `logprobs` probe prove too little, since an unfixed engine projects a chunk all at once. An engine
+    with `--kv-sharing-fast-prefill` is never asked.
     """
     release = observed.releases.get(existing.replica.current.release)
     if release is None or "--kv-sharing-fast-prefill" in release.args:
@@ -153,9 +157,9 @@ def _choose(
 def _inherited(
     observed: Observed, target: Target, replicas: Sequence[ObservedReplica], head: ExpectationHead
 ) -> ReferencePlan:
-    """Compare a new release with the newest one that it replaces. A rollback need not match what it takes away.
+    """Take a new release's reference from the newest release that it replaces. A rollback inherits none.
 
-    A canary that was never promoted comes last, since its numbers are not the service's.
+    A canary that was never promoted comes last, since its logprobs are not those of the service.
     """
     outdated = [each for each in replicas if each.replica.current.release != target.release.id and not target.rollback]
     for existing in sorted(outdated, key=lambda each: (bool(each.replica.current.canary), -each.replica.current.since)):
@@ -174,7 +178,7 @@ def _inherited(
 
 
 def _still_holds(target: Target, replicas: Sequence[ObservedReplica]) -> bool:
-    """Whether a reference that hosts have for the target is one that it was admitted with.
+    """Whether the target's stored reference is one against which it has passed its probes.
 
     Otherwise it is left over, from a rollout that was refused or from before the probe was turned off.
     """
@@ -195,7 +199,7 @@ def _stored(observed: Observed, target: Target, release: str) -> Stored | None:
 
 
 def _witness(observed: Observed, replicas: Sequence[ObservedReplica]) -> ObservedReplica | None:
-    """Return the first serving replica that a recording will not kill."""
+    """Return the first replica with an open gate from which a reference can be recorded without crashing it."""
     return next((each for each in replicas if each.gate_open and bears_prompt_logprobs(observed, each)), None)
 
 

@@ -1,4 +1,4 @@
-"""Builds a service's release, which is everything that decides what its engine runs, and the hash that is its id."""
+"""Builds a service's release (its image, weights, environment, vLLM flags and patches), and hashes it to get its id."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Describes how two releases differ, for the plan to show why a service's engines restart."""
+"""Lists the differences in image, model, environment, flags and patches between two releases of a service.
+
+The plan prints them to show why the service's engines restart.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds the services that an edit renames.
+"""Finds the services that an edit of the fleet file renames.
 
 A new service inherits the replicas of one that is removed if some request that went to the old one now goes to it.
 Those replicas serve on under the new name, and are replaced as in any upgrade.
@@ -18,7 +18,7 @@ from gaudi_fleet.spec.model import Fleet
 
 
 class Way(NamedTuple):
-    """One way for a client to reach a service."""
+    """A port and a model name with which a client can reach a service."""
 
     port: int
     model: str
@@ -70,7 +70,10 @@ def _ways(fleet: Fleet, name: str) -> set[Way]:
 
 
 def _likely_ways(fleet: Fleet, observed: Observed, name: str) -> set[Way]:
-    """With no record of what was deployed, a service may have any port that balancers use, or that we cannot see."""
+    """Guess a service's ports and model names when no record of what was deployed exists.
+
+    It may have any port that the balancers use, or any port of the fleet file if no balancer answers.
+    """
     models = {existing.replica.current.suite.subject.model for existing in observed.by_service[name]}
     ports = [port for each in observed.running_balancers.values() for port in each.ports]
     if not any(host in observed.surveys for host in observed.topology.balancers):
@@ -96,6 +99,6 @@ def _outages(fleet: Fleet, before: Fleet | None, observed: Observed, old: str, n
 
 
 def _in_a_canary(fleet: Fleet, old: str, new: str) -> Problem:
-    """A canary that was replaced under a new name would lose its mark, and so be promoted."""
+    """Return the problem of a rename during a canary, which would lose its mark and so count as promoted."""
     what = f"{new} takes over from {old}, whose canary has been neither promoted nor taken back"
     return Problem(fleet.services[new].where, what, f"keep the name {old} until `promote` or `rollback` has ended that")

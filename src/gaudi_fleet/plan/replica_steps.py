@@ -1,4 +1,4 @@
-"""Plans the steps that take one service from its existing replicas to its target."""
+"""Plans the steps that add, replace, restart and remove one service's replicas until they match what it should run."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class ServicePlanner:
                 self._repair(existing)
 
     def grow(self) -> None:
-        """Add the missing replicas, as far as cards are free. One that must move goes once its successor serves."""
+        """Add the missing replicas, as far as cards are free. One that moves is removed once its successor serves."""
         occupied = {existing.host for existing in self.kept}
         occupied |= {step.host for step in self.steps if step.kind is StepKind.ADD}
         wanted = self.missing - self._kept_for_another_host(occupied)
@@ -136,7 +136,7 @@ class ServicePlanner:
         return Replica(replica.name, replica.service, replica.slot, current, replica.previous, *timeouts, self.timers)
 
     def _mark(self, current: Assignment) -> CanaryMark | None:
-        """Return the mark that a canary of the target keeps. It goes once the service has no more use for a canary."""
+        """Return the canary mark that a replica keeps, or None once its release is promoted or `canary` is unset."""
         rules = self.target.service.canary
         if not (current.canary and rules) or canaries.is_promoted(current.release, self.replicas):
             return None
@@ -165,7 +165,10 @@ class ServicePlanner:
         return kept, surplus
 
     def _may_move(self, existing: ObservedReplica) -> bool:
-        """Whether a replica may get other cards and ports. A canary that dies speaks against its release instead."""
+        """Whether a replica may get other cards and ports.
+
+        A canary may not, as its deaths count against its release.
+        """
         is_tied = self._keep_ports or existing.replica.name in self._unsuited or existing.replica.current.canary
         return existing.host in self.capacities and not is_tied
 
@@ -247,7 +250,7 @@ class ServicePlanner:
         return self._with_admission_rules(Replica(name, service.name, slot, current, previous, *timeouts, self.timers))
 
     def _with_admission_rules(self, replica: Replica) -> Replica:
-        """Require a new replica to pass the probes that the old release passed, and give it that release's speed."""
+        """Require a new replica to pass the probes that the old release passed, with that one's speed as baseline."""
         return replace(replica, must_pass=self._must_pass, baseline=self._baseline)
 
     @cached_property

@@ -1,4 +1,7 @@
-"""Plans `gaudi-fleet restart`. Each replica starts again from its own record, so no edit of the fleet file applies."""
+"""Plans `gaudi-fleet restart`, a rolling restart of the replicas of a service or a host, or of one replica.
+
+Each replica starts again with the settings stored on its host, so no edit of the fleet file applies.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,8 @@ from gaudi_fleet.spec.model import Fleet
 def plan(checkout: Fleet, observed: Observed, name: str) -> Plan:
     """Plan the restart of a service, a replica or a host.
 
-    The budgets are those that were deployed. The `checkout`'s count only where the ledger has no record of them.
+    `max_unavailable` and `allow_downtime` are those that were deployed. The values in `checkout`, the operator's fleet
+    file, are used only if the ledger has no record of them.
     """
     refuse_to_guess(observed)
     fleet, named = deployed.fleet_of(observed.ledger) or checkout, _named(checkout, observed, name)
@@ -89,7 +93,7 @@ def _obstacles(fleet: Fleet, observed: Observed, existing: ObservedReplica) -> I
 def _service_plan(
     fleet: Fleet, name: str, replicas: Sequence[ObservedReplica], chosen: Sequence[ObservedReplica]
 ) -> ServicePlan:
-    """With no target, a service has no canary: the release is the one that has been serving."""
+    """Plan one service's restarts. The plan has no target, and so no canary, since the release does not change."""
     budget = Budget(len(replicas), max_unavailable=1, allow_downtime=False)
     if service := fleet.services.get(name):
         budget = Budget(service.replicas, service.max_unavailable, service.allow_downtime)

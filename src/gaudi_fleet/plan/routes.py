@@ -1,4 +1,4 @@
-"""Predicts which replicas the balancers will reach once a run has updated them and our firewalls."""
+"""Predicts which replicas the load balancers will reach once a run has updated HAProxy and the hosts' firewalls."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def expected(fleet: Fleet, observed: Observed) -> Observed:
-    """Return the observations with every route open that may be closed only because a file of ours is outdated.
+    """Return the observed fleet with each route set to UP that an outdated HAProxy file or firewall may be blocking.
 
-    Those files are written before any replica stops, and the rollout goes by what the balancers report then.
+    Those files are written before any replica stops, and the rollout uses what the balancers report after that.
     """
     if not (cut_off := [existing for existing in observed.replicas if existing.cut_off]):
         return observed

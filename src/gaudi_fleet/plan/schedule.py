@@ -1,4 +1,7 @@
-"""The order of a rollout: first the replicas that are out, then a canary and any bake, then a sliding window.
+"""Decides when each step of a rolling update may start, so that enough replicas keep serving.
+
+Replicas that are out of service go first, then a canary and any bake (its comparison with the old replicas), and then
+the rest, at most `max_unavailable` at a time.
 
 The loop in `roll_out` does no I/O of its own, so the property tests run it against a simulated fleet.
 """
@@ -63,7 +66,7 @@ class RolloutProgress:
     done: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
     halted: set[str] = field(default_factory=set)
-    ways_back: dict[str, ReplicaStep] = field(default_factory=dict)  # by service, until its canary begins to leave
+    ways_back: dict[str, ReplicaStep] = field(default_factory=dict)  # the unstarted canary rollback, by service
 
     def waiting(self, step: ReplicaStep | Bake) -> bool:
         """Whether the step has been neither started nor given up."""

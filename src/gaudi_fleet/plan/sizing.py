@@ -1,4 +1,4 @@
-"""Judges from the load that was seen whether a service needs more replicas, or could do with fewer."""
+"""Judges from a service's measured load whether it needs more replicas, or could do with fewer."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Advice:
 
 
 def load_of(activity: Activity, batch_size: int) -> float:
-    """Return how many replicas this one's requests would fill, the waiting ones too, by batch or by KV cache."""
+    """Return how many replicas this one's running and waiting requests would fill, by batch size or by KV cache."""
     requests = activity.running + activity.waiting
     by_cache = activity.kv_cache * requests / activity.running if activity.running else 0
     return max(requests / (batch_size * activity.cores), by_cache)

@@ -1,4 +1,4 @@
-"""Chooses the hosts that stand by for a service: they have its image, weights and release, and no replica of it."""
+"""Chooses a service's standby hosts, which get its image, weights and launch files in advance but run no replica."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gaudi_fleet.spec.model import Fleet
 
 
 def with_standby(fleet: Fleet, observed: Observed, plan: Plan) -> Plan:
-    """Add to each service the standby hosts on which it must be staged. One that has no room for it is passed over."""
+    """Add to each service the standby hosts on which it must be staged. A host that fails the checks is skipped."""
     if not any(service.standby for service in fleet.services.values()):
         return plan
     unfit = {*observed.unreachable, *observed.held_hosts, *preflight.check_hosts(fleet, observed), *plan.failed_hosts}

@@ -1,7 +1,7 @@
-"""Finds the replicas that have lately been much slower than their siblings, while answering rightly.
+"""Finds the replicas whose recent time per token is much longer than that of their service's other replicas.
 
-An engine can turn ten times slower after weeks, as when it keeps evicting and capturing graphs. Its probes measured it
-only at its start, and it makes too much progress for the watchdog.
+An engine can turn ten times slower after weeks and still answer correctly, as when it keeps evicting and capturing
+graphs. The probes measure its speed only when it starts, and the stall watchdog still sees it make progress.
 """
 
 from __future__ import annotations

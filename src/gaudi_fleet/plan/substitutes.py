@@ -1,7 +1,7 @@
-"""Plans `heal`'s work on replicas: substitutes for those of a lost host, and the way back when it returns.
+"""Plans the replicas that `gaudi-fleet heal` starts in place of a lost host's, and the clean-up when that host returns.
 
-It starts only the release that a service is running, replaces nothing, and leaves alone every service that has lost no
-host. So it can neither begin nor finish a person's rollout.
+These substitutes run only the release that their service is running. Nothing is upgraded, and a service that has lost
+no host is left alone. So `heal` can neither begin nor finish an operator's rolling update.
 """
 
 from __future__ import annotations
@@ -40,10 +40,10 @@ def plan(
     avoid: Collection[str] = (),
     tried: Collection[tuple[str, str]] = (),
 ) -> Plan:
-    """Plan the next steps for the absences in the ledger.
+    """Plan the next steps for the lost and returning hosts that the ledger records.
 
-    No substitute goes to the hosts to `avoid`, and no step is repeated whose kind and name have been `tried`. The
-    surplus goes only when there is nothing left to start, so the caller plans again until there are no steps.
+    No substitute goes to the hosts to `avoid`, and no step is repeated whose kind and name have been `tried`. Surplus
+    replicas are removed only when there is nothing left to start, so the caller plans again until there are no steps.
     """
     targets = [target for name in missing(fleet, observed) if (target := _target(fleet, observed, name, blueprints))]
     unfit = {*avoid, *preflight.check_hosts(fleet, observed)}
@@ -62,7 +62,10 @@ def plan(
 
 
 def propose(fleet: Fleet, observed: Observed, plan: Plan, credentials: Credentials, agent: str) -> Proposal:
-    """Add what hosts need around the steps, as in a rollback. Only a host with a step is staged, mended or updated."""
+    """Add the host work that the steps need, as in a rollback.
+
+    Only a host with a step is staged, repaired or updated.
+    """
     whole = with_host_work(
         fleet, observed, plan, Consent(), revisions={}, credentials=credentials, agent=agent, setup=None
     )
@@ -113,7 +116,10 @@ def missing(fleet: Fleet, observed: Observed) -> dict[str, int]:
 
 
 def running(observed: Observed, service: str) -> Assignment | None:
-    """Return what a service's substitutes run. A lost host's replicas have a say, unlike those that a person holds."""
+    """Return the release assignment for a service's substitutes.
+
+    Replicas held by `heal` count, those held by hand not.
+    """
     applied, replicas = observed.ledger.applied, observed.by_service.get(service, ())
     recorded = applied.running.get(service) if applied else None
     counted = [each for each in replicas if each.hold is None or (each.hold.by_heal and _may_run(each, recorded))]
@@ -121,7 +127,7 @@ def running(observed: Observed, service: str) -> Assignment | None:
 
 
 def outdated(fleet: Fleet, observed: Observed, host: str) -> list[ReplicaStep]:
-    """Return the removals that must come before a host's hold ends, because deploys have moved on without it."""
+    """Return steps that remove a held host's replicas which later deploys have made obsolete, before its hold ends."""
 
     def is_wanted(existing: ObservedReplica) -> bool:
         name = existing.service
@@ -140,7 +146,7 @@ def outdated(fleet: Fleet, observed: Observed, host: str) -> list[ReplicaStep]:
 
 
 def is_over(fleet: Fleet, observed: Observed, absence: Absence) -> bool:
-    """Whether a host has returned, and none of its services has a replica to gain or to lose by that."""
+    """Whether a host has returned, and none of its services has a replica left to add or remove because of that."""
     if absence.standing is not Standing.RETURNING or absence.host not in observed.surveys:
         return False
     if not _all_balancers_listen(observed):
@@ -151,7 +157,7 @@ def is_over(fleet: Fleet, observed: Observed, absence: Absence) -> bool:
 
 
 def _shortfalls(fleet: Fleet, observed: Observed, blueprints: Mapping[str, Blueprint]) -> Iterator[Problem]:
-    """Yield a problem for each service that `plan` has not been able to make whole."""
+    """Yield a problem for each service that still lacks replicas which `plan` could not place."""
     for name, number in missing(fleet, observed).items():
         lacks = f"needs a substitute for {count(number, 'replica')}"
         target = _target(fleet, observed, name, blueprints)
@@ -201,7 +207,7 @@ def _target(fleet: Fleet, observed: Observed, name: str, blueprints: Mapping[str
         return Target(deployed.with_release_of(blueprint, service), blueprint.release, assignment, hosts, size)
     if (release := observed.releases.get(assignment.release)) is None:
         return None
-    target = Target(service, release, assignment, (), rollback=True)  # As there, `service` describes another release.
+    target = Target(service, release, assignment, (), rollback=True)  # `service` may describe another release.
     return replace(target, hosts=tuple(host for host in hosts if is_staged(observed.surveys[host], target)))
 
 
@@ -229,7 +235,7 @@ def _with_substitutes(fleet: Fleet, observed: Observed, targets: Sequence[Target
 
 
 def _as_sibling(observed: Observed, step: ReplicaStep) -> ReplicaStep:
-    """Make a substitute a copy of a replica that runs its release, so that it changes no setting and no rollback."""
+    """Give a substitute the settings and previous release of an existing replica that runs the same release."""
     assert step.new is not None
     new = replace(step.new, previous=None, must_pass=(), baseline=None)
     replicas = observed.by_service.get(step.service, ())
@@ -252,7 +258,10 @@ def _readmissions(observed: Observed, service: str) -> list[ReplicaStep]:
 
 
 def _spare(fleet: Fleet, observed: Observed, service: str, returned: Sequence[Absence]) -> list[ObservedReplica]:
-    """Return the surplus from these returns: replicas that do not serve, then substitutes, then the hosts' own."""
+    """Return the replicas that are surplus now that these hosts have returned.
+
+    Those that do not serve are chosen first, then substitutes, and then the returned hosts' own.
+    """
     unheld, hosts = _unheld(observed, service), {absence.host for absence in returned}
 
     def is_substitute(existing: ObservedReplica) -> bool:
@@ -264,7 +273,7 @@ def _spare(fleet: Fleet, observed: Observed, service: str, returned: Sequence[Ab
 
 
 def _surplus(fleet: Fleet, observed: Observed, service: str) -> list[ReplicaStep]:
-    """Return the removals of the surplus, as far as the service keeps all that was deployed serving."""
+    """Return steps that remove surplus replicas, as far as the deployed number of replicas goes on serving."""
     if not _all_balancers_listen(observed):
         return []  # A balancer that cannot be told may know only the replicas that would go.
     to_spare = sum(each.serving for each in _unheld(observed, service)) - fleet.services[service].replicas

@@ -1,4 +1,4 @@
-"""Finds the sets of cards on which a release keeps dying, although it runs elsewhere.
+"""Finds the sets of Gaudi cards on which vLLM engines keep crashing, although the same release runs on other cards.
 
 Some sets hang at their first collective while each card passes its own tests, so no check of a host finds them. A bad
 release or a bad request kills engines on any cards, and so a set is compared with the others that have run the release.
@@ -35,7 +35,7 @@ class Suspect:
 
 
 def find(observed: Observed) -> list[Suspect]:
-    """Return the suspects. A release that no replica has had admitted proves nothing against its cards."""
+    """Return the suspect sets of cards. Crashes of a release that has passed its probes nowhere do not count."""
     deaths: defaultdict[str, Counter[tuple[str, tuple[int, ...]]]] = defaultdict(Counter)
     for host, survey in observed.surveys.items():
         for death in survey.deaths:
@@ -65,7 +65,7 @@ def capacities(observed: Observed, without: Container[str]) -> dict[str, HostCap
 
 
 def keeps_dying(observed: Observed, existing: ObservedReplica) -> Suspect | None:
-    """Return a replica's cards if they are suspect for its own deaths, and not only for an earlier replica's."""
+    """Return the `Suspect` for a replica's cards if this replica itself, not just an earlier one, keeps dying there."""
     current, survey = existing.replica.current, observed.surveys.get(existing.host)
     own = existing.host, current.modules, current.release
     deaths = (each for each in (survey.deaths if survey else ()) if each.at > current.since)

@@ -1,4 +1,7 @@
-"""Decides which release each service should run: the fleet file's in a deploy, and the previous one in a rollback."""
+"""Decides each service's target: the release (image, weights and settings) that it should run, and on which hosts.
+
+A deploy takes the release from the fleet file, and a rollback takes the previous one.
+"""
 
 from __future__ import annotations
 

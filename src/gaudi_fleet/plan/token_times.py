@@ -1,4 +1,4 @@
-"""Compares one engine's time for each token with that of others, over stretches of time that they share."""
+"""Tests whether one vLLM engine's time per token is significantly longer than others' over the same intervals."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.plan import odds
 
 LIKE_LOAD = 0.8  # A busier engine is slower, so it is compared only with those that made this share of its tokens.
-CLEAR = 1e-3  # The chance below which a difference is believed.
+CLEAR = 1e-3  # The p-value below which a difference counts as significant.
 
 Stretches = Sequence[tuple[Latency, Sequence[Latency]]]  # for each stretch, the engine's tokens and each other's
 
 
 def is_slower(stretches: Stretches, margin: float) -> bool | None:
-    """Say whether an engine clearly takes more than `margin` times as long as the others.
+    """Say whether an engine clearly takes more than `margin` times as long per token as the others.
 
-    It must do so over the whole time, and by a sign test over the stretches of like load. None means that those are too
-    few for any result to be clear.
+    It must do so over the whole time, and by a sign test over the stretches (intervals) in which others had a similar
+    load. None means that there are too few such stretches for a significant result.
     """
 
     def exceeds(own: Latency, others: Latency) -> bool:

@@ -1,7 +1,7 @@
-"""Has a new probe or timer tried on one engine first, since a wrong one could take every replica out of traffic.
+"""Plans the trial of changed probes (health checks) or timers on one serving engine, before all replicas get them.
 
-Probes and timers change with no restart, so no canary tries them. A trial does: it runs them against an engine that
-is already serving, and its result affects no gate.
+A wrong setting could take every replica out of traffic. These settings change with no restart, so no canary tests them.
+A trial's result does not change the health that the replica reports to the load balancers.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ SHORTEST = {"check_interval": 0.05, "check_timeout": 0.5}
 
 
 def untried_probes(old: Suite, new: Suite) -> tuple[Choice, ...]:
-    """Return the probes that are new, that block now, or that have other settings."""
+    """Return the probes that are new, that have changed from `warn` to `block`, or that have other settings."""
     before = {choice.name: choice for choice in old.choices}
 
     def is_untried(choice: Choice) -> bool:
@@ -46,7 +46,7 @@ def cautious(old: Replica, wanted: Replica) -> Replica:
 def first_order(
     trial: Trial, existing: ObservedReplica, budget: Budget, peers: Sequence[ObservedReplica]
 ) -> TrialOrder:
-    """Return the order for the replica that goes first, which gets every changed probe at its full length.
+    """Return the trial instructions for the first replica, which runs every changed probe at its full length.
 
     For probes that need the engine to themselves or can crash it, the replica leaves traffic if the budget allows.
     """
@@ -59,7 +59,7 @@ def first_order(
 
 
 def later_order(trial: Trial, existing: ObservedReplica) -> TrialOrder:
-    """Return the order for a replica after the first: the new blocking probes, in the form that suits live traffic."""
+    """Return the trial instructions for a later replica: the changed blocking probes, in their short form."""
     old, new = existing.replica, trial.records[existing.key]
     choices = [each for each in untried_probes(old.current.suite, new.current.suite) if each.mode is Mode.BLOCK]
     return _order(old, new, choices, live=True)
@@ -83,7 +83,7 @@ def too_risky(trial: Trial, existing: ObservedReplica, order: TrialOrder) -> Pro
 
 
 def with_forecast(service: ServicePlan, observed: Observed) -> tuple[ServicePlan, Problem | None]:
-    """Add to a service's plan what its trial will do, and return with it any reason why that cannot be done."""
+    """Add a note on its trial to a service's plan. Return the plan, and a problem if the trial is too risky."""
     if service.trial is None:
         return service, None
     replicas = observed.by_service[service.name]
@@ -116,7 +116,7 @@ def short_start_timeouts(target: Target, replicas: Sequence[ObservedReplica]) ->
 
 
 def hasty_checks(fleet: Fleet, observed: Observed) -> Iterator[Problem]:
-    """Refuse to shorten the balancers' checks of serving replicas so far that healthy gates would fail them."""
+    """Yield a problem for each health-check timer that is being shortened so far that healthy gates would fail."""
     in_force: set[Timers] = {existing.replica.timers for existing in observed.replicas if existing.gate_open}
     for name, shortest in SHORTEST.items():
         if any(getattr(fleet.timers, name) < min(shortest, getattr(timers, name)) for timers in in_force):

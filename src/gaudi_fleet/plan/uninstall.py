@@ -1,4 +1,4 @@
-"""Decides whether a host may be uninstalled, and what the fleet and its ledger are without it."""
+"""Decides whether `gaudi-fleet uninstall` may clear a host, and computes the fleet's state and records without it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def bare_hosts(observed: Observed) -> list[str]:
 
 
 def without(observed: Observed, hosts: Collection[str]) -> Observed:
-    """Return the fleet without these hosts, and with all that their copies of the ledger know."""
+    """Return the observed fleet without these hosts, keeping what their copies of the ledger record."""
 
     def others(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in names if name not in hosts)

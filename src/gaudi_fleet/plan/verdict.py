@@ -1,4 +1,7 @@
-"""Judges whether clients can reach what they should. The exit status of a deploy, `status` and `heal` rests on this."""
+"""Checks that each service has all its replicas serving through every load balancer, and lists what is missing.
+
+The exit status of a deploy, of `status` and of `heal` depends on the result.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ from gaudi_fleet.plan.observed import Observed, ObservedReplica
 def shortfalls(
     observed: Observed, wanted: Mapping[str, int], excuses: Callable[[Hold], bool] = lambda hold: True
 ) -> Iterator[Problem]:
-    """Name each service that has fewer replicas serving than are wanted, less those under a hold that excuses them."""
+    """Yield a problem for each service with too few replicas serving.
+
+    Held ones that `excuses` accepts are not missed.
+    """
     inventory = observed.topology.name
     for name, number in wanted.items():
         replicas = observed.by_service.get(name, ())
@@ -31,11 +37,11 @@ def shortfalls(
 
 
 def unreached(observed: Observed) -> Iterator[Problem]:
-    """Name what keeps clients from replicas whose gates are open."""
+    """Yield a problem for each balancer that sends no traffic to replicas whose gates are open."""
     topology, inventory = observed.topology, observed.topology.name
     if not (replicas := [existing for existing in observed.replicas if existing.gate_open]):
         return
-    # A silent or stopped balancer is reported by itself, unless it is held. Then this would go unsaid.
+    # An unreachable or stopped balancer is reported elsewhere unless it is held, so this covers the case that all are.
     if topology.balancers and observed.held_hosts.issuperset(topology.balancers) and not observed.running_balancers:
         yield Problem(", ".join(topology.balancers), "no balancer answers, so clients reach nothing", "repair one")
     for balancer in topology.balancers:

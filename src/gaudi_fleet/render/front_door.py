@@ -1,4 +1,8 @@
-"""Renders what a balancer needs to admit and route requests: its Lua modules, their tables, and the reader."""
+"""Renders the Lua modules and tables with which HAProxy checks API keys and routes requests by model name.
+
+The "front door" is that routing, which `endpoint` or `keys` in the fleet file turns on. This module also renders the
+"reader", a second HAProxy that finds the model in bodies too large for the main one's buffer.
+"""
 
 from __future__ import annotations
 
@@ -77,7 +81,10 @@ def key_files(fleet: Fleet, api_keys: Mapping[str, Sequence[str]], named: Mappin
 
 
 def as_clients_see_it(fleet: Fleet) -> list[str]:
-    """Describe a fleet's ports, queues and names. Balancers store a hash of this, so unused features add nothing."""
+    """Describe a fleet's ports, queues and model names.
+
+    Balancers store a hash of this, so a feature that is not in use adds no line, and leaves the hash as it is.
+    """
     lines = sorted(f"{name}:{service.port}" for name, service in fleet.services.items())
     queues = {name: each.max_queued for name, each in fleet.services.items() if each.max_queued is not None}
     lines += [quoting.lua(queues)] if queues else []
@@ -126,7 +133,7 @@ def _rules(fleet: Fleet) -> dict[str, object]:
 
 
 def _port(fleet: Fleet, service: Service | None, models: Mapping[str, tuple[str, ...]]) -> dict[str, object]:
-    """Describe the endpoint, or a service's own port, where every name that can mean that service does."""
+    """Return the Lua rules of the endpoint, or of a service's own port, where each name it can have routes to it."""
     if service:
         names = [*service.launch.served_names, *(name for name in models if service.name in models[name])]
         models = dict.fromkeys(names, (service.name,))

@@ -113,7 +113,10 @@ def server_name(placed: Placed) -> str:
 
 
 def _shares(listed: Sequence[Placed]) -> dict[str, int]:
-    """Return how many of the draws go to each canary that has a share. The newest comes first, and so gets them."""
+    """Return each canary's traffic share, out of `affinity.DRAWS`.
+
+    The newest is listed first, and so gets its share.
+    """
     marks = ((each, mark.share) for each in listed if (mark := each.replica.current.canary) and mark.share)
     ranked = sorted(marks, key=lambda pair: -(pair[0].replica.current.since or math.inf))
     return {server_name(each): round(share / 100 * affinity.DRAWS) for each, share in ranked}

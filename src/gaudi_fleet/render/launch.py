@@ -1,4 +1,4 @@
-"""Renders launch.sh, the script that starts vLLM inside a release's container."""
+"""Renders launch.sh, the script that starts vLLM inside its container, and adds our default variables and flags."""
 
 from __future__ import annotations
 

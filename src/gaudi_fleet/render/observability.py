@@ -1,4 +1,4 @@
-"""Renders the files with which a balancer is watched: its access log's units, and its certificate's metric."""
+"""Renders a load balancer's monitoring files: the access log's systemd units, and the certificate expiry metric."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Says how the fleet file protects each service. The plan, the ledger and the guard against exposure all ask here."""
+"""Works out from the fleet file which API keys, TLS and firewall protect each service.
+
+The printed plan, the deployment record and the check against exposing a service all use this one result.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Renders a Gaudi host's systemd units. They name no release, so a change of release does not change them."""
+"""Renders the systemd units of each vLLM engine and its gate (health-check sidecar), and those for boot and shutdown.
+
+They name no image, weights or flags, so a new release of a service does not change them.
+"""
 
 from __future__ import annotations
 

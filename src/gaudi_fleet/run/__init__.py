@@ -1,1 +1,4 @@
-"""One run against a fleet: its state, and the actions that a deploy's steps and the commands share."""
+"""Carries out commands on the hosts. `state.Run` holds one command's state, and the other modules are its actions.
+
+The steps of a deploy and the `gaudi-fleet` commands share these actions.
+"""

@@ -1,4 +1,4 @@
-"""Installs this version of the agent on a host."""
+"""Copies the agent, gaudi-fleet's program on the hosts, to a host that has another version of it or none."""
 
 from __future__ import annotations
 

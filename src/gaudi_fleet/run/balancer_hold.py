@@ -1,4 +1,4 @@
-"""Waits for a held balancer's streams to end."""
+"""Drains a load balancer that has been held (cordoned), by waiting for its open client connections to end."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from gaudi_fleet.run.state import Run
 
 
 def drain(run: Run, host: str) -> None:
-    """Give whatever stands in front time to move away, and wait for the requests that are open then.
+    """Give clients and upstream balancers time to see /health fail, and wait for the requests that are open then.
 
-    Later requests are answered too, but not waited for: nothing of ours can make clients stay away.
+    Later requests are answered too, but not waited for, since gaudi-fleet cannot make clients stay away.
     """
     if (balancer := run.observed.running_balancers.get(host)) is None:
         return

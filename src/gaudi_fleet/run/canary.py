@@ -1,4 +1,4 @@
-"""Watches a canary while it bakes, and acts on what that has shown."""
+"""Compares a canary replica with the old ones while both serve (the bake), then promotes, pauses or rejects it."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def watch(run: Run, bake: Bake) -> Finding:
 
 
 def conclude(run: Run, bake: Bake, finding: Finding) -> BakeResult:
-    """Report a finding, and promote the canary, pause it, or say how it goes back."""
+    """Report a bake's finding, and promote the canary, pause it, or return the step that rolls it back."""
     run.refresh()
     if canaries.readable(bake.canary, run.observed) is None:
         finding = LOST
@@ -71,13 +71,13 @@ def conclude(run: Run, bake: Bake, finding: Finding) -> BakeResult:
 
 
 def is_gone(result: StepResult) -> bool:
-    """Whether a step has ended a canary, or failed to start one. An old replica in its place needs its traffic back."""
+    """Whether a step has removed or replaced a canary, or failed to start one. The balancers then need an update."""
     loser = result.step.old if result.succeeded else result.step.new
     return bool(loser and loser.current.canary) and result.step.kind is not StepKind.RESTART
 
 
 def publish(run: Run, pending: Sequence[ReplicaStep]) -> None:
-    """Tell the balancers and the ledger how the canaries stand. The controller may not live to the end of the run."""
+    """Write the canaries' state to the balancers and the ledger now, in case the controller dies during the run."""
     run.refresh()
     balancers.configure(run, pending)
     ledger.note_applied(run)
@@ -85,7 +85,7 @@ def publish(run: Run, pending: Sequence[ReplicaStep]) -> None:
 
 
 def _read_tokens(run: Run, observed: Observed, service: str) -> Mapping[ReplicaKey, Latency]:
-    """Read the engines whose gates are open, so that no probes of a start are counted."""
+    """Read the token counters of the engines whose gates are open, which leaves out the probes of a starting engine."""
     slots: dict[str, dict[str, int]] = {}
     for each in observed.by_service.get(service, ()):
         if each.gate_open:

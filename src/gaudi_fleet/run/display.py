@@ -1,4 +1,4 @@
-"""Prints a run's messages, and the progress of the jobs that it waits for.
+"""Prints a run's messages, and the progress of its jobs (background tasks on hosts, such as an image pull).
 
 On a terminal, each job has one line that is redrawn in place, with a bar for a pull or a download. In a log, a job
 gets a line when it enters a phase, and reminders at growing intervals while it stays there.

@@ -1,4 +1,4 @@
-"""Reads from every host what `gaudi-fleet doctor` needs beyond the survey, and runs all the host checks on it."""
+"""Carries out `gaudi-fleet doctor`: gathers each host's facts and diagnostics, and runs all host checks."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ def examine(run: Run, holds_excuse: bool = True) -> list[doctor.CheckResult]:
 
 
 def _sized(run: Run, host: str, target: Target) -> Target:
-    """Add the size of weights that the host lacks. The ledger does not have it for a commit, or once it was rebuilt."""
+    """Add the size of weights that the host lacks.
+
+    A rebuilt ledger has no size, nor has a revision that is a commit.
+    """
     with contextlib.suppress(FleetError):  # A fleet that serves is healthy without its hub.
         if must_fetch(run.observed.surveys[host], target):
             return staging.with_size(run, host, target)

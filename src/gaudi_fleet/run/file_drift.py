@@ -1,4 +1,7 @@
-"""Finds file drift: files that a deploy would rewrite, and edited launch scripts, which it would not."""
+"""Finds the files on hosts that differ from what a deploy would write.
+
+That includes launch scripts that were edited by hand, although a deploy does not rewrite those.
+"""
 
 from __future__ import annotations
 

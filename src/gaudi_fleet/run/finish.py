@@ -1,4 +1,7 @@
-"""Ends a deploy, a rollback or a promotion, however it went: the last changes to the fleet, and then the summary."""
+"""Ends a deploy, a rollback or a promotion, whether or not it succeeded.
+
+It updates the load balancers and the ledger (the deployment record) a last time, and prints the summary.
+"""
 
 from __future__ import annotations
 
@@ -54,14 +57,14 @@ def tidy(run: Run) -> None:
 
 
 def _summary(run: Run) -> Iterable[str]:
-    """A promotion knows the fleet only from the ledger, which has too little for a `curl` line."""
+    """Return the summary's lines. A promotion gets no `curl` line, since the ledger records too little for one."""
     if run.kind is RunKind.PROMOTE:
         return [serving_line(each.target.service, run.observed) for each in run.proposal.plan.services if each.target]
     return service_lines(run.fleet, run.observed, run.secrets.credentials.certificate)
 
 
 def _judge(run: Run) -> None:
-    """Fail the run unless clients can reach all that it was to bring about, however well each of its steps went."""
+    """Fail the run unless clients can reach every replica that it planned, even if all of its steps succeeded."""
     observed, plan = run.observed, run.proposal.plan
     run.fail(verdict.of_run(observed, plan))
     if not run.problems and observed.topology.limit is None:

@@ -1,6 +1,7 @@
-"""Carries out one round of `heal`: holds lost hosts, makes up for their replicas, and lets hosts back.
+"""Runs one round of `gaudi-fleet heal`: cordons lost hosts, replaces their replicas, and readmits hosts that return.
 
-A round may be cut off at any moment. All that the next one needs is in the ledger and on the hosts.
+A round may be interrupted at any moment. The next one finds all that it needs on the hosts and in the ledger (the
+deployment record).
 """
 
 from __future__ import annotations
@@ -35,13 +36,13 @@ LISTEN_SECONDS = 2  # How long a balancer waits for the gates of a silent host.
 
 
 class Round:
-    """One round, on a run that has just had a quick look at the fleet. It takes the lock only if it has work."""
+    """One round of `heal`, on a run that has just read the replicas' state. It takes the lock only if it has work."""
 
     def __init__(self, run: Run, after: float, steps: Sequence[Callable[[Run], None]]) -> None:
         """`steps` are those of a deploy between its lock and its finish."""
         self.run, self.after, self._steps = run, after, steps
         self.decision = Decision(run.observed.ledger.absences)
-        self.obstacles: dict[str, Sequence[Problem]] = {}  # to work that is due, by host, or "" for the plan's
+        self.obstacles: dict[str, Sequence[Problem]] = {}  # what blocks due work, by host; "" keys the plan's
         self._blueprints: dict[str, Blueprint] = {}
         self._avoid: set[str] = set()  # the hosts on which something has failed in this round
         self._tried: set[tuple[str, str]] = set()  # the kind and name of each step that it has begun
@@ -138,7 +139,7 @@ class Round:
         return found | absences.together(said.values())
 
     def _due(self) -> list[Absence]:
-        """Return the absences that may call for work now. After a failure, they rest for a while."""
+        """Return the absences that may need work now. One whose work has failed is left out until its back-off ends."""
         return [each for each in absences.under_way(self.run.observed) if each.rests_until(self.after) <= time.time()]
 
     def _fit_to_return(self) -> list[str]:
@@ -184,7 +185,7 @@ class Round:
         self._remember({**run.observed.ledger.absences, host: absences.held(run.observed, host, time.time())})
 
     def _release(self, host: str) -> None:
-        """End our hold on a host, which has its replicas probed again. Those that deploys have outdated go first."""
+        """End `heal`'s hold on a host, so that its replicas are probed again. Obsolete replicas are removed first."""
         run = self.run
         put_agent(run, host)
         for step in substitutes.outdated(run.fleet, run.observed, host):

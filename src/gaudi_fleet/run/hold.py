@@ -1,4 +1,4 @@
-"""Carries out `hold` and `unhold`: takes replicas and balancers out of service, and puts them back."""
+"""Carries out `gaudi-fleet hold` and `unhold`, which cordon and drain a host or a replica, and uncordon it."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def unhold(run: Run, name: str) -> None:
 
 
 def lock_and_read(run: Run) -> None:
-    """Begin a command that changes the fleet and shows no plan first."""
+    """Take the lock, read the fleet and deliver missed holds. Commands that show no plan first begin with this."""
     run.hosts.lock(run.owner, run.command)
     planning.read_fleet(run, wait=True)
     # A host that was away when it was held must get its holds before a balancer lists it or a hold is lifted.
@@ -78,7 +78,7 @@ def lock_and_read(run: Run) -> None:
 
 
 def _leave_out(run: Run, new: Hold, why: str) -> None:
-    """Take what is held out of the balancers, since its host cannot be relied on, and say how far that has worked."""
+    """Remove the held replicas from the balancers, since their host may not enforce the hold, and report the result."""
     balancers.configure(run, pending=())
     routes = (each for existing in holds.covered(run.observed, new) for each in existing.routes.items())
     listing = sorted({balancer for balancer, route in routes if route is not Route.ABSENT})

@@ -1,4 +1,7 @@
-"""The secrets of a run that works on the fleet as it was deployed, and must do without those that it cannot read."""
+"""Supplies secrets to `heal` and `promote`, which work from the stored deployment record, where secrets are blank.
+
+These commands must work even if they cannot read the secrets that the operator's fleet file names.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from gaudi_fleet.spec.model import Fleet
 
 
 class KeptSecrets(Secrets):
-    """Balancers keep the keys and the certificate that they have. Downloads use what secrets the checkout has."""
+    """Secrets that leave the balancers' keys and certificate as they are. Downloads use the checkout's, if readable."""
 
     def __init__(self, deployed: Fleet, applied: Applied, checkout: Fleet | None) -> None:
         super().__init__(_with_logins_of(checkout, deployed))

@@ -1,4 +1,4 @@
-"""Writes the ledger (replica placement, holds and the history of runs) to every state host that answers."""
+"""Writes the ledger (the record of replicas, cordons and past runs) to each reachable host that keeps a copy of it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def write(run: Run, result: str, pending: Sequence[ReplicaStep] = ()) -> None:
 
 
 def write_absences(run: Run, absences: Mapping[str, Absence]) -> None:
-    """Store what `heal` knows of missing hosts. That alone is no part of the history."""
+    """Store `heal`'s records of missing hosts, without adding an entry to the history."""
     _write(run, None, absences=absences)
 
 
@@ -54,7 +54,7 @@ def read_blueprint(run: Run, release: str) -> Blueprint | None:
 
 
 def note_applied(run: Run) -> bool:
-    """Have the next write record what this run has put into effect, and return whether that is news.
+    """Set `run.applied` to what this run has put into effect, and return whether the ledger lacks that so far.
 
     A deploy counts from the moment when a balancer has its configuration. One that ends earlier has deployed nothing.
     """

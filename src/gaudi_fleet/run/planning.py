@@ -1,4 +1,4 @@
-"""Reads the fleet, plans a run, and shows the plan."""
+"""Gathers the hosts' facts, resolves model revisions, computes what a run will change, and prints that plan."""
 
 from __future__ import annotations
 
@@ -72,7 +72,11 @@ def make_plan(run: Run) -> None:
 
 
 def _check_accepted_drifts(run: Run) -> None:
-    """The planner misses any other word that is misspelt. This one would be missed only once a replica has stopped."""
+    """Refuse an unknown service in `--data accept-drift`.
+
+    The planner notices a misspelt name in the other `--data` options. This one would show only after a replica had
+    stopped.
+    """
     if unknown := sorted(run.consent.accept_drift.difference(run.fleet.services, [""])):
         raise InputError(
             Problem("--data accept-drift", f"{quoted(name)} is not a service", suggest(name, run.fleet.services))
@@ -114,7 +118,10 @@ def show(run: Run) -> None:
 
 
 def lock_holders(run: Run) -> dict[str, Holder]:
-    """The other runs that held a host's lock when it was read, by host. `heal` gives way, and so is not one."""
+    """Return the other runs that held a host's lock when it was read, by host.
+
+    `heal` yields its lock, so is left out.
+    """
     holders = {host: survey.holder for host, survey in run.observed.surveys.items()}
     return {host: holder for host, holder in holders.items() if holder and not holder.gives_way}
 

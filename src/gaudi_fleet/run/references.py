@@ -1,4 +1,8 @@
-"""Takes the drift probe's references to the hosts, and chooses one when replicas of a new release offer theirs."""
+"""Fetches or records the reference logprobs for the drift probe, and copies them to the hosts.
+
+The drift probe compares an engine's logprobs with that reference. When a release needs its own reference, its first
+replicas each offer a recording, and the first offer is taken.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,7 @@ def distribute(run: Run, planned: ReferencePlan) -> None:
 
 
 def answering_offers(run: Run, step: ReplicaStep, watch: ProgressCallback) -> ProgressCallback:
-    """Wrap the watcher of a step's job, so that the first recording that a gate offers becomes its release's."""
+    """Wrap a step's progress callback, so that the first recording a gate offers becomes the release's reference."""
 
     def watching(job: JobState) -> None:
         planned = run.awaiting_offers.get(step.service)
@@ -52,7 +56,7 @@ def answering_offers(run: Run, step: ReplicaStep, watch: ProgressCallback) -> Pr
 
 
 def report(run: Run, step: ReplicaStep) -> None:
-    """Show how a release with an excuse differs from the one before it. The replica that recorded has measured that."""
+    """Print the drift from the previous release, if this step's replica measured it while recording a new reference."""
     if step.new and (key := ReplicaKey(step.host, step.new.name)) in run.reporters:
         with contextlib.suppress(FleetError):  # The receipt has it too.
             run.display.say(f"{key}  drift: {run.hosts[key.host].call(references.verdict_of, key.name)}")
@@ -108,7 +112,10 @@ def _record(run: Run, planned: ReferencePlan, existing: ObservedReplica) -> Refe
 
 
 def _read_and_try(run: Run, planned: ReferencePlan, pinned: Pinned) -> Reference:
-    """Read the operator's file. A release that serves must agree with it, or its next restart would keep it out."""
+    """Read the operator's reference file, and test a replica that already serves this release against it.
+
+    A replica that disagrees with the file would fail its probes at its next restart, and stay out of traffic.
+    """
     service = planned.target.service
     try:
         reference = reference_file.read(pinned.path, service.probes.subject.model)
@@ -127,7 +134,7 @@ def _read_and_try(run: Run, planned: ReferencePlan, pinned: Pinned) -> Reference
 
 
 def _send(run: Run, planned: ReferencePlan, expectation: Expectation) -> None:
-    """Write an expectation to its hosts. One that fails must not start the release, since nothing would judge it."""
+    """Write the reference to its hosts. A host that misses it must not start the release, which would go unchecked."""
     name, release = planned.target.service.name, planned.target.release.id
     hosts = [host for host in planned.hosts if host not in run.failed]
     _, errors = run.hosts.each(

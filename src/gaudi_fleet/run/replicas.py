@@ -1,4 +1,4 @@
-"""Has hosts carry out the steps of a rollout, such as swapping one replica, and follows them to their end."""
+"""Runs each step of a rolling update, such as replacing one replica, as a job on its host, and waits for it."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class BackgroundSteps:
 
 
 def report(run: Run, result: StepResult) -> None:
-    """Say how a step has ended, and fail its host if the step has."""
+    """Print how a step has ended, and mark its host as failed if the step failed."""
     for warning in wording.warnings(result):
         run.warn(warning)
     if result.succeeded:
@@ -79,7 +79,10 @@ def report(run: Run, result: StepResult) -> None:
 
 
 def order_for(run: Run, step: ReplicaStep, retires: bool = False) -> SwapOrder:
-    """Return a host's instructions for a step. `retires` says that an old replica goes for the new one."""
+    """Return a host's instructions for a step.
+
+    `retires` says that an old replica is removed once the new one serves.
+    """
     # The host waits until this many balancers send traffic to the new replica. If an old one is to be removed, that is
     # at least one, even if no balancer answers us. It then includes held ones, which a gate cannot tell from the rest.
     awaited = run.observed.running_balancers if retires else run.observed.routing_balancers

@@ -1,4 +1,4 @@
-"""Carries out `restart`: a rollout in which nothing is staged, and no balancer is reconfigured."""
+"""Carries out `gaudi-fleet restart`, a rolling restart that downloads nothing and leaves HAProxy as it is."""
 
 from __future__ import annotations
 

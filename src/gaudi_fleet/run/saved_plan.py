@@ -1,4 +1,4 @@
-"""Writes the file of `plan --out`, and holds a run with `--data plan=FILE` to what that file says."""
+"""Saves a plan for `gaudi-fleet plan --out`, and stops a run with `--data plan=FILE` that would do anything else."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def check(run: Run) -> None:
 
 def _facts(run: Run, without_secrets: bool) -> dict[str, str]:
     found = facts(run.proposal, run.describers, zipapp.build().name, without_secrets)
-    # Any other word shows in the work that it permits. This one only changes what the ledger is written with.
+    # Every other consent shows in the planned work. `forget` changes only the ledger, so it is listed separately.
     if forgotten := run.consent.forget.intersection(existing.host for existing in run.observed.departed):
         found["the hosts to forget"] = ", ".join(sorted(forgotten))
     return found

@@ -1,4 +1,7 @@
-"""Helpers for the steps that put images, weights and releases on a host before any replica needs them."""
+"""Helps the deploy steps that put images, weights and launch files on a host before any replica needs them.
+
+It checks disk space, asks the model hub for the weights' size, and names the background jobs.
+"""
 
 from __future__ import annotations
 

@@ -72,7 +72,7 @@ class Run:
         self.revisions: dict[str, Revision] = {}  # of each service's weights
         self.deployed: Deployed | None = None  # what a deploy asks for, once it has the lock
         self.applied: Applied | None = None  # what this run has put into effect
-        self.commit: str | None = None  # of the checkout that a deploy is made from
+        self.commit: str | None = None  # the git commit of the checkout that a deploy is made from
         self.dirty = False  # that checkout has changes that are not committed
         self.balancing = ""  # the description of the configuration that this run last had for the balancers
 
@@ -83,8 +83,8 @@ class Run:
         self.finished = False  # the balancers have been tidied and the result is in the ledger
         self.completed: set[tuple[str, str | None]] = set()  # a step's title, and its host or None for the fleet
         self.in_flight: dict[Greenlet[..., StepResult], ReplicaStep] = {}  # by the greenlet that follows each
-        self.baking: dict[Greenlet[..., Finding], Bake] = {}  # likewise
-        self.driver_swaps: list[StepResult] = []  # how those have ended that came before the rollout, with a driver
+        self.baking: dict[Greenlet[..., Finding], Bake] = {}  # by the greenlet that watches each
+        self.driver_swaps: list[StepResult] = []  # the results of the swaps made during driver changes
         self.awaiting_offers: dict[str, ReferencePlan] = {}  # by service, until a replica has recorded its reference
         self.reporters: set[ReplicaKey] = set()  # the replicas that recorded one, and compared it with the one before
         self.downloads = Semaphore(self.fleet.downloads.parallel)

@@ -1,4 +1,4 @@
-"""Carries out the trial of a service's new settings, and gives them to its replicas only if none has failed."""
+"""Tries a service's changed probes (health checks) and timers on serving replicas, and applies them if none fails."""
 
 from __future__ import annotations
 

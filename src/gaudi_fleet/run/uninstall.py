@@ -1,6 +1,7 @@
-"""Carries out `uninstall`. A host's ledger and usage counts are safe elsewhere before any file of its own goes.
+"""Carries out `gaudi-fleet uninstall`, which removes gaudi-fleet's replicas, units and downloads from one host.
 
-Every part can be repeated, so a run that was cut off is finished by the next.
+The host's copy of the ledger (the deployment record) and its usage counts are saved elsewhere before any of its files
+is deleted. Every part can be repeated, so a run that was cut off is finished by the next.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ class Uninstalled:
 
 @dataclass(frozen=True)
 class LastRecords:
-    """The file in which the operator gets what a fleet's last host knew."""
+    """The ledger and usage counts of a fleet's last host, which are saved to a file for the operator."""
 
     fleet: str
     ledger: Ledger
@@ -116,7 +117,7 @@ class Uninstallation:
             self._note_removed(f"replica {step.replica.name}")
 
     def _hand_over_ledger(self) -> str | None:
-        """Write the ledger without this host and its holds, and return a host that has it. The last host has none."""
+        """Write the ledger without this host and its holds. Return a host that stores it, or None if none is left."""
         run, holds = self.run, self.run.observed.hold_record
         ends = tuple(hold.ended(time.time()) for hold in holds.of_host(self.host).holds)
         holds = merge_holds((holds, Holds(ended=ends)))

@@ -1,4 +1,7 @@
-"""Reads the Gaudi hosts' activity again and again, each at its own pace, so that a slow one holds up no other."""
+"""Polls the engine and card activity of each Gaudi host for `gaudi-fleet top`.
+
+Each host is polled separately, so that a slow one delays no other.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ REPLY_SECONDS = 8  # A host gives up on its engines and on hl-smi well before th
 
 
 class Watch:
-    """The newest reading of each host. One that is lost is connected to again, for as long as the watch lasts."""
+    """Keeps the newest reading of each host, and reconnects to a lost host for as long as polling goes on."""
 
     def __init__(self, hosts: Hosts, observed: Observed) -> None:
         self._hosts = hosts

@@ -1,4 +1,4 @@
-"""Checks that no unknown process holds a card. A card serves one process, so an engine could not acquire it."""
+"""Checks that no unknown process has a Gaudi card open, since an engine could then not acquire that card."""
 
 from __future__ import annotations
 

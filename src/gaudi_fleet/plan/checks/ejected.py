@@ -1,4 +1,4 @@
-"""Reports the replicas that a balancer has ejected, because they fail requests that their siblings do not."""
+"""Reports the replicas that a load balancer has ejected from its pool for failing requests that others do not."""
 
 from __future__ import annotations
 

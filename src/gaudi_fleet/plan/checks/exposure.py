@@ -1,4 +1,7 @@
-"""Checks that engines cannot be reached directly. An engine's own port asks for no key and ignores its gate."""
+"""Checks that a firewall keeps clients from reaching the vLLM engines directly, past the load balancers.
+
+An engine's own port asks for no API key, and answers even while its gate (health-check sidecar) reports it unready.
+"""
 
 from __future__ import annotations
 

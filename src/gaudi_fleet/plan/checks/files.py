@@ -22,19 +22,22 @@ def check_balancer_files(facts: HostFacts) -> Iterator[Fault]:
 
 
 def check_disks(facts: HostFacts) -> Iterator[Fault]:
-    """Keep a host from stopping an engine when it could not start another. Nothing that starts one needs /tmp."""
+    """Report unwritable disks, so that a host does not stop an engine when it could not start another.
+
+    An unwritable /tmp is only a warning, since starting an engine does not need it.
+    """
     for disk, fault in zip(facts.survey.unwritable, damage.disk_faults(facts.observed, facts.host), strict=True):
         yield Fault(*fault, warning=disk.folders == ("/tmp",))
 
 
 def check_disks_for_a_restart(facts: HostFacts) -> Iterator[Fault]:
-    """A restart or a rollback is no new engine to the other checks, but it needs the disks just as much."""
+    """Check the disks before a restart or a rollback too, for which `BEFORE_NEW_ENGINE` checks do not run."""
     if facts.staged and not facts.new_engines:
         yield from (fault for fault in check_disks(facts) if not fault.warning)
 
 
 def check_balancer_disks(facts: HostFacts) -> Iterator[Fault]:
-    """Keep a balancer from being left with half of a configuration."""
+    """Report a balancer's unwritable disks, so that it is not left with half of a configuration."""
     for disk, fault in zip(facts.survey.unwritable, damage.disk_faults(facts.observed, facts.host), strict=True):
         yield Fault(*fault, warning=NEEDED_FOR_A_RELOAD.isdisjoint(disk.folders))
 

@@ -28,7 +28,7 @@ def check(facts: HostFacts) -> Iterator[Fault]:
 
 
 def check_candidates(facts: HostFacts) -> Iterator[Fault]:
-    """Check the image of each service that may run here. An image is the same everywhere, so any host's record does."""
+    """Check the image of each service that may run here, using any host's record of that image's contents."""
     records = [record for survey in facts.observed.surveys.values() for record in survey.images.values()]
     known = {each.ref: each for each in sorted(records, key=lambda each: each.is_complete)}  # Complete records win.
     driver = gaudi_release(facts.survey.cards.driver)
@@ -99,9 +99,9 @@ def has_lazy_mode(contents: Contents) -> bool:
 
 
 def version_of(contents: Contents) -> str | None:
-    """Return the vllm-gaudi version to declare an image as.
+    """Return the vllm-gaudi version that the fleet file should declare for an image.
 
-    A branch build takes that of its commit if we know it, and else that of the vLLM beside it.
+    A build from a branch gets the version of its commit if we know that commit, and otherwise that of the image's vLLM.
     """
     if ".dev" in (contents.vllm_gaudi or ""):
         commits = [*_commits(contents), *_commit_in(contents.vllm)]

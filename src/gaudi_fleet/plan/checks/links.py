@@ -24,7 +24,7 @@ def check(facts: HostFacts) -> Iterator[Fault]:
 
 
 def check_all_ports(facts: HostFacts) -> Iterator[Fault]:
-    """Report an uncabled port 8 or a port 9 that retrains whatever is planned, and internal ports that are down."""
+    """Report an uncabled port 8, a port 9 that retrains, and internal ports that are down, whatever is planned."""
     # An uncabled port 8 resets port 9, so it is the one to repair first.
     stalls = list(_uncabled_ports(facts)) or _retraining_ports(facts)
     yield from (replace(fault, warning=not _any_spans_board(facts.candidates)) for fault in stalls)

@@ -1,4 +1,4 @@
-"""Reports the replicas that have lately been much slower than their siblings."""
+"""Warns of replicas whose recent time per token is much longer than that of their service's other replicas."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checks that a balancer can connect to every gate, and to the engine behind every open one."""
+"""Checks that a load balancer can connect to each replica's gate (health-check sidecar), and to each ready engine."""
 
 from __future__ import annotations
 
