@@ -1,1 +1,4 @@
-"""Engine fixes. They run inside the container, and import nothing of gaudi_fleet."""
+"""Holds the fixes: patches for bugs in vLLM and vllm-gaudi, one in each folder, which apply_all.py installs.
+
+They run inside vLLM's container, and import nothing of gaudi_fleet.
+"""

@@ -5,7 +5,7 @@ import gc
 import sys
 
 if __name__ == "__main__":
-    # The pack is hashed into a release and mounted read-only: leave no bytecode in it.
+    # This folder is mounted read-only, and its hash is part of a release's id, so leave no bytecode in it.
     sys.dont_write_bytecode = True
     # Nearly all the work is building syntax trees that live until the end.
     gc.disable()

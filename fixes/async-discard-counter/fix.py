@@ -1,4 +1,7 @@
-"""Drop unexpected tokens using the counter that vLLM 0.26.0 has, and not the flag that it no longer has."""
+"""Stop vllm-gaudi's async scheduler from crashing when it drops an unexpected token, as after a preemption.
+
+It reads a flag that vLLM 0.26.0 lacks, so this patch uses that version's counter instead.
+"""
 
 from typing import Any
 

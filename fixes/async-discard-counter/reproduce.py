@@ -1,3 +1,5 @@
+"""Reproduces the bug that async-discard-counter fixes: the async scheduler crashes on an unexpected token."""
+
 from selftest import reproduction
 
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that async-inputs fixes: a decode that missed a step is fed a stale token."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

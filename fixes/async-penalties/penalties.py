@@ -1,4 +1,7 @@
-"""The three penalties as a logits processor, over a padded list of the distinct tokens that each row has seen."""
+"""Applies the repetition, frequency and presence penalties as a logits processor whose tensor shapes are static.
+
+It works on a padded list of the distinct tokens that each request has seen.
+"""
 
 from array import array
 from collections.abc import Iterable, Sequence

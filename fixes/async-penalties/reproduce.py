@@ -1,3 +1,5 @@
+"""Reproduces the bugs that async-penalties fixes: penalties and bad words do not see a request's output."""
+
 from typing import Any
 
 import torch

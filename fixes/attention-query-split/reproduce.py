@@ -1,3 +1,8 @@
+"""Shows the operation that attention-query-split avoids: the fused attention kernel gets a bias of 2**31 bytes.
+
+The NaN that results can be seen only on a Gaudi card.
+"""
+
 from selftest import reproduction
 from selftest.kernel import bias_bytes
 

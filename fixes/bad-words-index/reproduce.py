@@ -1,3 +1,5 @@
+"""Reproduces the bug that bad-words-index fixes: a request with `bad_words` raises IndexError in the sampler."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

@@ -1,4 +1,7 @@
-"""The command line, which is the Gaudi Cookbook's with --json and --self-test added."""
+"""Parses the command line of apply_all.py, then lists, checks, applies or self-tests the patches for vLLM.
+
+The options are those of the Gaudi Cookbook's script of the same name, with --json and --self-test added.
+"""
 
 import argparse
 import json

@@ -1,7 +1,7 @@
-"""Puts gaudi-fleet's fixes in force. Installed as vllm/_fleet_fixes/__init__.py by fixes/apply_all.py.
+"""Loads gaudi-fleet's patches as vLLM is imported. fixes/apply_all.py installs it as vllm/_fleet_fixes/__init__.py.
 
-Each repaired module ends with a call to `install`, so the fixes hold in every process that imports it.
-Only what applied.json lists is loaded, and without that file nothing is.
+Each patched module ends with a call to `install`, so the patches take effect in every process that imports it. Only the
+patches that applied.json lists are loaded, and without that file none is.
 """
 
 import functools

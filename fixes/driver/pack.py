@@ -1,4 +1,4 @@
-"""The fixes that are present in the pack, and which of them a command line selects."""
+"""Selects the patches that a command line asks for from the pack (the fixes/ folder), and reads their code."""
 
 import difflib
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ PACK = Path(__file__).resolve().parent.parent
 
 
 def select(pack: Sequence[Fix], profile: str | None, ids: Sequence[str]) -> list[Fix]:
-    """The profile's members, the named fixes, and all that those need, in application order."""
+    """Return the fixes of this profile (vllm-gaudi version), the named ones and all they need, in application order."""
     by_id = {fix.id: fix for fix in pack}
     for fix_id in ids:
         if fix_id not in by_id:
@@ -35,5 +35,5 @@ def select(pack: Sequence[Fix], profile: str | None, ids: Sequence[str]) -> list
 
 
 def code_of(name: str) -> dict[str, bytes]:
-    """The files of a pack's folder that run inside the engine."""
+    """Return, by file name, the Python files of one folder of the pack that run inside vLLM."""
     return {path.name: path.read_bytes() for path in sorted((PACK / name).glob("*.py")) if path.name != "reproduce.py"}

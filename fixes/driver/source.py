@@ -1,4 +1,7 @@
-"""Checks what a fix relies on against upstream's source, without importing it."""
+"""Checks that the installed vllm and vllm_gaudi have the functions, parameters and names that a patch relies on.
+
+It parses their source, and does not import them.
+"""
 
 import ast
 import functools
@@ -14,7 +17,7 @@ NOT_PLAIN_FUNCTIONS = {"staticmethod", "classmethod", "property", "cached_proper
 
 
 class Mismatch(Exception):
-    """The source is not what a fix was written for."""
+    """Reports that the installed source differs from the source that a fix was written for."""
 
 
 class Source:
@@ -129,7 +132,7 @@ def _names_used(root: ast.AST) -> Iterator[str]:
 
 @functools.cache
 def _origins(module: ast.Module) -> dict[str, set[str]]:
-    """Where each name gets its value, anywhere in the module: from `module:name`, or from the module's own code."""
+    """Map each name that the module binds, at any depth, to its origins: `module:name`, or the module's own code."""
     origins: dict[str, set[str]] = {}
     for node in ast.walk(module):
         if isinstance(node, ast.ImportFrom):

@@ -1,4 +1,4 @@
-"""Where each selected fix stands on a tree."""
+"""Works out the status of each patch on the installed packages: applied, pending, not needed or mismatch."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,8 @@
-"""The installed packages, and the only code that writes to them.
+"""Finds the installed vllm and vllm_gaudi packages and writes the patches into them. No other code writes there.
 
-All or nothing rests on the order of writes. The loader, the fixes' code (in folders named by content) and the
-modules' footers do nothing by themselves; one rename of applied.json then puts every fix in force.
+The order of the writes makes a run all or nothing. The loader, the patches' code (in folders named by a hash of it) and
+the call that is appended to each patched module do nothing by themselves. One last rename, of applied.json, then
+activates every patch.
 """
 
 import contextlib
@@ -68,7 +69,7 @@ class Tree:
                 ) from error
 
     def _writes(self, fixes: Sequence[Fix]) -> dict[Path, bytes]:
-        """The files that differ from what `fixes` need, in the order in which it is safe to write them."""
+        """Return the new content of each file that must change for `fixes`, in an order that is safe to write in."""
         wanted = {self._home / "__init__.py": (PACK / "driver" / "loader.py").read_bytes()}
         applied = self._applied()
         for name in ("fixkit", *(fix.id for fix in fixes)):
@@ -101,7 +102,7 @@ def _find_package(name: str, root: Path | None) -> Path | None:
 
 def _replace(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A fixed name, so that the next run takes over what a killed one left.
+    # The temporary file has a fixed name, so that the next run replaces one that a killed run left.
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     draft.write_bytes(content)

@@ -1,3 +1,5 @@
+"""Reproduces the bug that dropped-tensor-fatal fixes: a model starts although a checkpoint tensor was not loaded."""
+
 import torch
 from selftest import reproduction
 from selftest.checkpoint import load

@@ -1,3 +1,5 @@
+"""Reproduces the bug that exact-sliding-window fixes: a sliding-window layer sees too few or too many tokens."""
+
 from selftest import reproduction
 from selftest.attention import TEXT, SlidingLayer
 

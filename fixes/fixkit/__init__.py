@@ -1,4 +1,7 @@
-"""What a fix is written with. A copy is installed with the fixes. All but `card` need only the standard library."""
+"""Provides the library with which each fix.py declares its patch and wraps functions of vLLM or vllm-gaudi.
+
+A copy is installed with the patches. Every module but `card` needs only the standard library.
+"""
 
 from fixkit.declaration import Fix, Stock, Wrap, load_fix, load_pack
 from fixkit.overlay import Overlay

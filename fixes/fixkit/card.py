@@ -1,7 +1,8 @@
-"""How the sampling fixes hand data to the card without causing a compilation or a wait.
+"""Helps the sampling patches to copy data to the Gaudi card without causing a graph compilation or a wait.
 
-In lazy mode, shapes, slices and Python numbers are part of a graph, and each new graph is compiled while every stream
-waits. So whatever differs between requests travels as the contents of a tensor with one row for each row of logits.
+In Gaudi's lazy mode, shapes, slices and Python numbers are part of a graph, and each new graph is compiled while every
+stream waits. So whatever differs between requests travels as the contents of a tensor with one row for each row of
+logits.
 
 This module imports torch, so a `fix.py` imports it only inside its functions.
 """
@@ -36,7 +37,7 @@ def padded(lists: Mapping[int, Any], rows: int, width: int, dtype: DTypeLike) ->
 
 
 def join_columns(*parts: torch.Tensor) -> torch.Tensor:
-    """Concatenate token ids in a lazy graph of their own, since fused with its neighbours the join may corrupt them."""
+    """Concatenate token ids in a lazy graph of their own, since fusing it with other operations may corrupt them."""
     _end_lazy_graph()
     joined = torch.cat(parts, dim=1)
     _end_lazy_graph()

@@ -1,4 +1,4 @@
-"""A fix: its declaration, and the wrappers that it puts round upstream's functions."""
+"""Defines `Fix`, which declares one patch and wraps functions of vLLM or vllm-gaudi, and loads the fix.py files."""
 
 import functools
 import importlib.util
@@ -17,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Wrap:
-    """`wrapper(stock, ...)` runs in place of the function at `place`.
+    """Replaces the function at `place` with `wrapper(stock, ...)`, where `stock` is the function that was there.
 
     The wrapper's signature is a declaration too: upstream must have the parameters that it names, in that order,
     and may have more only if the wrapper passes them on.
@@ -29,16 +29,20 @@ class Wrap:
 
 @dataclass
 class Fix:
-    """What a fix's `fix.py` binds to `FIX`. That file imports torch and vLLM only inside its functions."""
+    """Declares one patch: when it applies, what it relies on, and which functions it wraps.
+
+    Each `fix.py` binds one to `FIX`, and imports torch and vLLM only inside its functions.
+    """
 
     order: int
     profiles: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     relies_on: tuple[Reliance, ...] = ()
-    # Where the source shows whether upstream has repaired the defect.
+    # These detect an upstream repair. The fix is skipped if the source lacks a name of the first, or has all those of
+    # the second.
     needed_if: Mentions | None = None
     needed_unless: Mentions | None = None
-    # The arguments of a fix that is a program of its own.
+    # Only a standalone fix, which is a separate program (apply.py), sets this, to that program's arguments.
     usage: str | None = None
 
     id: str = field(default="", init=False)
@@ -57,7 +61,7 @@ class Fix:
         return {module_of(wrap.place) for wrap in self.wrappers} | {module for module, _ in self.hooks}
 
     def is_for(self, profile: str | None) -> bool:
-        """False for a member of other profiles only: this release has the repair upstream."""
+        """Return False if the fix is only for other profiles (vllm-gaudi versions), as this one has the repair."""
         return profile is None or not self.profiles or profile in self.profiles
 
     def wraps(self, *places: str) -> Callable[[Function], Function]:
@@ -68,7 +72,7 @@ class Fix:
         return register
 
     def on_import(self, *modules: str) -> Callable[[Function], Function]:
-        """Call the function with each module, after this fix's wrappers are in it."""
+        """Register a function to be called with each of these modules once it is imported and has our wrappers."""
 
         def register(hook: Function) -> Function:
             self.hooks += [(module, hook) for module in modules]
@@ -87,7 +91,7 @@ class Fix:
                 hook(module)
 
     def around(self, stock: Stock, wrapper: Callable[..., Any]) -> Stock:
-        """The wrapped function. Its `fleet_fixes` attribute lists the fixes in force on it."""
+        """Return `stock` wrapped in `wrapper`. The result's `fleet_fixes` attribute lists the fixes that wrap it."""
 
         @functools.wraps(stock)
         def fixed(*args: Any, **kwargs: Any) -> Any:
@@ -98,7 +102,7 @@ class Fix:
 
 
 def load_fix(fix_id: str, folder: Path) -> Fix:
-    """Import `folder/fix.py` as a package, so that it can import its neighbours."""
+    """Import `folder/fix.py` as a package, so that it can import the files beside it, and return its `FIX`."""
     name = "fleet_fix_" + fix_id.replace("-", "_")
     spec = importlib.util.spec_from_file_location(name, folder / "fix.py", submodule_search_locations=[str(folder)])
     assert spec is not None

@@ -1,10 +1,13 @@
-"""A view of an object with a few attributes replaced."""
+"""Defines `Overlay`, a proxy for an object that overrides a few of its attributes and leaves the object unchanged."""
 
 from typing import Any
 
 
 class Overlay:
-    """Lets upstream's own code run on corrected facts, while everyone else still sees the object as it is."""
+    """Lets a fix run upstream's code on corrected attribute values, while all other code sees the real ones.
+
+    Reads of any other attribute, and all assignments, go to the underlying object.
+    """
 
     def __init__(self, base: Any, **replaced: Any) -> None:
         object.__setattr__(self, "_overlay_base", base)

@@ -1,4 +1,7 @@
-"""How a fix says what it relies on. A place is `module:Class.method`; names are separated by spaces."""
+"""Defines the claims that a patch makes about the source of vLLM and vllm-gaudi, which apply_all.py checks first.
+
+Each claim has a `place`, written `module:Class.method`, and `names`, which are separated by spaces.
+"""
 
 from dataclasses import dataclass
 
@@ -15,22 +18,23 @@ class Reliance:
 
 
 class Has(Reliance):
-    """The class itself defines or assigns these attributes."""
+    """Claims that the class at `place` itself defines or assigns these attributes."""
 
 
 class Mentions(Reliance):
-    """The function's body uses these names: the evidence that a wrapper is on its path."""
+    """Claims that the function at `place` uses these names, which shows, for example, that it calls what we wrap."""
 
 
 class Takes(Reliance):
-    """The function's first parameters are these, in this order."""
+    """Claims that the first parameters of the function at `place` are these, in this order."""
 
 
 class Imports(Reliance):
-    """The module at `place` takes each `module:name` from that module, and binds the name to nothing else."""
+    """Claims that the module at `place` imports each `module:name` from there, and binds the name to nothing else."""
 
 
-# A plugin that brings its own copy of the sampler leaves vLLM's in place, where every other check would still pass.
+# These claim that vllm-gaudi uses vLLM's sampler. If it brought its own copy, vLLM's would still be installed, and
+# every other check would pass although the patches had no effect.
 VLLMS_SAMPLER = (
     Imports("vllm_gaudi.v1.worker.hpu_model_runner", "vllm.v1.sample.sampler:Sampler"),
     Imports("vllm_gaudi.v1.worker.hpu_input_batch", "vllm.v1.sample.metadata:SamplingMetadata"),

@@ -1,4 +1,7 @@
-"""The requests behind a sampling call, for fixes that need more of them than the batch keeps."""
+"""Tracks the requests in vllm-gaudi's input batch, so that a sampling patch can find the one behind each logits row.
+
+The patches need more of a request than the batch itself keeps.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ RELIES_ON = (
 
 @dataclass(frozen=True)
 class Draw:
-    """One logits row: the worker's record of its request, and how many output tokens came before this one."""
+    """Describes one token to be sampled: its logits row, its request, and how many output tokens came before it."""
 
     row: int
     request: Any
@@ -29,7 +32,7 @@ class Draw:
 
 
 def track(fix: Fix) -> None:
-    """Have `fix` keep each batch's requests by id, which `draws` reads."""
+    """Add wrappers to `fix` that record each batch's requests by id, for `draws` to read."""
 
     @fix.wraps(f"{BATCH}.add_request")
     def remember(stock: Stock, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -43,7 +46,10 @@ def track(fix: Fix) -> None:
 
 
 def draws(batch: Any, selection: Selection) -> Iterator[Draw]:
-    """Each selected request once: padding repeats the first, and its samples are thrown away."""
+    """Yield one `Draw` for each selected request.
+
+    The rows that pad the batch repeat the first request. They are skipped, since their samples are thrown away.
+    """
     # The sampler's warm-up fills rows without add_request, so some ids are unknown here.
     unseen = dict(in_batch(batch))
     for row, (req_id, _) in enumerate(selection):
@@ -57,6 +63,6 @@ def draws(batch: Any, selection: Selection) -> Iterator[Draw]:
 
 
 def in_batch(batch: Any) -> dict[str, Any]:
-    """The worker's record of each request in the batch, by id."""
+    """Return the worker's record of each request in the batch, by id."""
     requests: dict[str, Any] = vars(batch).setdefault("_fleet_requests", {})
     return requests

@@ -1,3 +1,8 @@
+"""Shows the operation that gather-logprobs-int32 avoids: logprob token ids are concatenated as int64.
+
+The corruption of the ids can be seen only on a Gaudi card.
+"""
+
 import torch
 from selftest import reproduction
 from selftest.operations import Operations

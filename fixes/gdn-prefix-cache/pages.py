@@ -1,4 +1,4 @@
-"""Stores tensors of any type, bit for bit, in one attention layer's keys and values for a block.
+"""Stores a recurrent state, bit for bit, in the unused part of an attention layer's KV cache that belongs to a block.
 
 All groups of layers draw their blocks from one pool, but the plugin gives every attention layer tensors of its own. So
 while a block belongs to recurrent layers, its part of those tensors is unused, and vLLM has sized it to hold a state.

@@ -1,3 +1,5 @@
+"""Reproduces the bug that gdn-prefix-cache fixes: a prefix-cache hit resumes from the wrong recurrent state."""
+
 from selftest import reproduction
 from selftest.hybrid import KV_BLOCK, HybridEngine, history
 

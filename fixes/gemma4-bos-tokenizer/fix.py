@@ -1,4 +1,4 @@
-"""A step of its own, before `vllm serve`: see apply.py."""
+"""Declares the fix that makes Gemma 4's tokenizer add <bos>. It patches no code: run apply.py before `vllm serve`."""
 
 from fixkit import Fix
 

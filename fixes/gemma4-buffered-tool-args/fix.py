@@ -1,4 +1,7 @@
-"""Undo the escaping that Gemma 4 sometimes adds inside its own string delimiters, once a call is complete."""
+"""Remove the stray backslashes that Gemma 4 sometimes writes into the string arguments of a tool call.
+
+The arguments are buffered, and are repaired and sent once the call is complete.
+"""
 
 import json
 from typing import Any

@@ -1,3 +1,5 @@
+"""Reproduces the bug that gemma4-buffered-tool-args fixes: a tool call's argument keeps stray backslashes."""
+
 import json
 
 from selftest import reproduction

@@ -1,4 +1,7 @@
-"""Decides whether a string was escaped once too often. A heuristic: in doubt the string stays as it is."""
+"""Removes one level of backslash escapes from a tool call's strings if the model escaped them once too often.
+
+This is a heuristic, and in doubt a string stays as it is.
+"""
 
 import ast
 import re

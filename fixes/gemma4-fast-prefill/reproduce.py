@@ -1,3 +1,5 @@
+"""Reproduces the bug that gemma4-fast-prefill fixes: `--kv-sharing-fast-prefill` crashes the first forward pass."""
+
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock, patch

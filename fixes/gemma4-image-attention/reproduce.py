@@ -1,3 +1,5 @@
+"""Reproduces the bugs that gemma4-image-attention fixes: an image is masked causally, and is split between chunks."""
+
 from selftest import reproduction
 from selftest.attention import IMAGE, TEXT, SlidingLayer
 from selftest.scheduling import chunk_end

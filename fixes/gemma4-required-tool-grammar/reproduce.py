@@ -1,3 +1,5 @@
+"""Reproduces the bug that gemma4-required-tool-grammar fixes: `tool_choice="required"` sets no grammar."""
+
 from selftest import reproduction
 from selftest.text import calls_in, gemma_parser, streamed
 

@@ -1,4 +1,4 @@
-"""Turns a streamed JSON array of calls into deltas, one for each whole call.
+"""Turns a streamed JSON array of tool calls into OpenAI stream deltas, one for each complete call.
 
 vLLM's own extractor parses partial JSON. It raises IndexError on an unmatched bracket, and sends arguments to the
 wrong call when one delta spans two of them.

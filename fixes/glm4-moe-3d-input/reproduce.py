@@ -1,3 +1,5 @@
+"""Reproduces the bug that glm4-moe-3d-input fixes: GLM-4's mixture of experts raises on a batch of sequences."""
+
 from types import SimpleNamespace
 
 import torch

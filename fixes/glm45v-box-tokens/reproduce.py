@@ -1,3 +1,5 @@
+"""Reproduces the bug that glm45v-box-tokens fixes: GLM-4.5V's box tokens reach the client in its replies."""
+
 from selftest import reproduction
 from selftest.replies import GLM, Reply
 

@@ -1,4 +1,4 @@
-"""Makes one well-formed header of what gpt-oss wrote when it abandoned a header and began another."""
+"""Rebuilds a valid Harmony message header when gpt-oss has abandoned one header and begun another."""
 
 import re
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that gptoss-harmony-parse-recovery fixes: an abandoned message header raises HarmonyError."""
+
 from selftest import reproduction
 from selftest.harmony import replies
 from selftest.replies import Reply

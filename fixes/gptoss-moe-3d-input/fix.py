@@ -1,4 +1,4 @@
-"""Let gpt-oss's mixture of experts take a batch of sequences that are longer than the model is wide."""
+"""Flatten the input of gpt-oss's mixture of experts, which otherwise cuts each sequence to `hidden_size` tokens."""
 
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that gptoss-moe-3d-input fixes: gpt-oss's experts cut a sequence to `hidden_size` tokens."""
+
 from types import SimpleNamespace
 
 import torch

@@ -1,3 +1,5 @@
+"""Reproduces the bug that hybrid-decode-pad fixes: a decode batch's padding writes into the requests' KV blocks."""
+
 from selftest import reproduction
 from selftest.hybrid import BLOCKS, KV_BLOCK, HybridEngine
 

@@ -1,4 +1,7 @@
-"""Route ungrouped mixture-of-experts layers as they declare, and not always by a renormalised softmax."""
+"""Make vllm-gaudi choose a mixture's experts by the layer's own scoring function and bias, as Laguna needs.
+
+Unpatched, it routes every layer without expert groups by a renormalised softmax.
+"""
 
 from typing import Any
 

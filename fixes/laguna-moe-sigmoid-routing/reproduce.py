@@ -1,3 +1,5 @@
+"""Reproduces the bug that laguna-moe-sigmoid-routing fixes: the choice of experts ignores the router's bias."""
+
 import torch
 from selftest import reproduction
 from selftest.layers import route

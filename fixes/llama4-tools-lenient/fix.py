@@ -1,4 +1,7 @@
-"""A tool parser and a chat template for Llama 4. A recipe's flags name their files, and this module ends streams."""
+"""Tell this folder's tool parser for Llama 4 when a stream ends, so that it sends the text that it has held back.
+
+The parser and the chat template are separate files, which a recipe names in its `vllm serve` flags.
+"""
 
 from typing import Any
 

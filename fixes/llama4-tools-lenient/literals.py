@@ -1,4 +1,7 @@
-"""Reads calls that are written as Python or as JSON. Nothing is evaluated. Text that is no call raises ValueError."""
+"""Parses tool calls that Llama 4 writes as Python or as JSON, without running any code.
+
+Text that is not a call raises ValueError.
+"""
 
 import ast
 import json

@@ -1,4 +1,7 @@
-"""The file for `--tool-parser-plugin`. It registers `llama4_lenient`, and needs the fix to have been applied."""
+"""Registers the tool parser `llama4_lenient` with vLLM. Pass this file to `--tool-parser-plugin`.
+
+It works only after apply_all.py has applied the llama4-tools-lenient patch.
+"""
 
 import importlib
 

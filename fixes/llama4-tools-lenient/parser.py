@@ -1,4 +1,7 @@
-"""The tool parser as vLLM sees it. It gives arguments the types of their schema, and applies the policy."""
+"""Implements vLLM's ToolParser for Llama 4: finds a reply's tool calls and gives their arguments the schema's types.
+
+It drops the parallel calls that LLAMA4_TOOL_CALL_POLICY does not allow.
+"""
 
 import json
 from collections.abc import Iterator

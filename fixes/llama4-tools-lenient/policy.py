@@ -1,4 +1,7 @@
-"""Decides which of a reply's calls are kept. A later call was written without the results of the earlier ones."""
+"""Decides, by LLAMA4_TOOL_CALL_POLICY, how many of the tool calls in one Llama 4 reply are kept.
+
+A later call may be unsound, because the model wrote it without the results of the earlier ones.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""Separates a reply into prose and calls as it arrives. How the text is cut into pieces does not change the result."""
+"""Splits a Llama 4 reply into prose and tool calls as it streams in.
+
+The result is the same however the text is cut into pieces.
+"""
 
 from collections.abc import Collection
 

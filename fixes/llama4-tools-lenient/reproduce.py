@@ -1,3 +1,5 @@
+"""Reproduces the bug that llama4-tools-lenient fixes: Llama 4's tool calls are missed, or get the wrong types."""
+
 from selftest import reproduction
 from selftest.replies import Reply, llama
 

@@ -1,3 +1,8 @@
+"""Shows the operation that logits-empty-guard avoids: an empty logits tensor enters the tensor-parallel gather.
+
+The abort that results can be seen only on a Gaudi card.
+"""
+
 from types import SimpleNamespace
 from unittest.mock import patch
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that logitsprocs-rows fixes: `logit_bias`, `min_tokens` and `min_p` are ignored."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

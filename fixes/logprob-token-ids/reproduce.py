@@ -1,3 +1,5 @@
+"""Reproduces the bug that logprob-token-ids fixes: a request does not get the logprobs of the tokens it names."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that logprobs-decode-guard fixes: decoding a corrupt logprob token id raises OverflowError."""
+
 from types import SimpleNamespace
 
 from selftest import reproduction

@@ -1,3 +1,5 @@
+"""Reproduces the bug that minimax-m2-expert-mapping fixes: MiniMax-M2's weight loader raises AttributeError."""
+
 from types import SimpleNamespace
 
 from selftest import reproduction

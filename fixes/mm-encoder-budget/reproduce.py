@@ -1,3 +1,8 @@
+"""Shows the operation that mm-encoder-budget avoids: all of a step's images go to the vision encoder in one call.
+
+Running out of memory can be seen only on a Gaudi card.
+"""
+
 import os
 from unittest.mock import patch
 

@@ -1,3 +1,8 @@
+"""Shows the operation that mm-merge-idxcopy avoids: image embeddings are merged with `masked_scatter_`.
+
+The failed graph compilation can be seen only on a Gaudi card.
+"""
+
 import importlib
 
 import torch

@@ -1,3 +1,5 @@
+"""Reproduces the bugs that mm-pooling-inputs fixes: an embedding model crashes on M-RoPE, and ignores images."""
+
 from selftest import reproduction
 from selftest.media import embed
 

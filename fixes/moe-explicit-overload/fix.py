@@ -1,4 +1,7 @@
-"""Call the FP8 experts' kernel by its overload's name, since PyTorch's search for it waits for the card."""
+"""Call the FP8 mixture-of-experts kernel by the name of its overload, which avoids a wait for the card in each layer.
+
+PyTorch's own search for the overload prints a tensor into an error text, and printing waits for the card.
+"""
 
 import functools
 from typing import Any

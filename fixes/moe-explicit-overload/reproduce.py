@@ -1,4 +1,7 @@
-"""The kernel's overloads are declared here as the plugin's calls imply them, and PyTorch's own search runs on them."""
+"""Shows the cause of the slowness that moe-explicit-overload fixes: PyTorch's overload search prints a tensor.
+
+The kernel's overloads are declared here as vllm-gaudi's calls imply them, and PyTorch's own search runs on them.
+"""
 
 from types import SimpleNamespace
 from typing import Any

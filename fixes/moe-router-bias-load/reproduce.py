@@ -1,3 +1,5 @@
+"""Reproduces the bug that moe-router-bias-load fixes: the router's correction bias stays zero after loading."""
+
 import torch
 from selftest import reproduction
 from selftest.checkpoint import BIAS, load

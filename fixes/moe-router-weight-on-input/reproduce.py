@@ -1,3 +1,5 @@
+"""Reproduces the bug that moe-router-weight-on-input fixes: the router's weight goes on an expert's output."""
+
 from selftest import reproduction
 from selftest.layers import through_a_squaring_expert
 

@@ -1,4 +1,7 @@
-"""Score each prompt chunk straight after its forward, wherever its tokens lie in the hidden states."""
+"""Make `prompt_logprobs` work on vllm-gaudi, whether the hidden states are flat, padded or merged.
+
+Each chunk of a prompt is scored straight after its forward pass.
+"""
 
 import itertools
 import logging

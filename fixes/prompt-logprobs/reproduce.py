@@ -1,3 +1,5 @@
+"""Reproduces the bug that prompt-logprobs fixes: `prompt_logprobs` crashes on a model with flat hidden states."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

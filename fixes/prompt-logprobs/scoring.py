@@ -1,4 +1,4 @@
-"""The logprobs of one prompt, gathered chunk by chunk on the host."""
+"""Computes a request's `prompt_logprobs` one prefill chunk at a time, and collects them in host memory."""
 
 from dataclasses import dataclass
 from typing import Any

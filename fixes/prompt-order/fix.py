@@ -1,4 +1,4 @@
-"""Run each prompt before the prompts that were given its blocks as a prefix hit."""
+"""Reorder a step's prompts, so that one that fills prefix-cache blocks runs before those that read them as a hit."""
 
 from typing import Any
 

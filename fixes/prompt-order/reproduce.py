@@ -1,3 +1,5 @@
+"""Reproduces the bug that prompt-order fixes: a prompt reads prefix-cache blocks before another has filled them."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that qwen3-strict-think-end fixes: a tool call that is quoted in reasoning counts as real."""
+
 from selftest import reproduction
 from selftest.replies import QWEN, Reply
 

@@ -1,4 +1,4 @@
-"""Let a dense Qwen3.5 run on several cards, with the loop over layers that the plugin gives its siblings."""
+"""Let a dense Qwen3.5 run with tensor parallelism, by giving it the layer loop that vllm-gaudi gives the MoE models."""
 
 from typing import Any
 

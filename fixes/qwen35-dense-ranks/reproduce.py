@@ -1,3 +1,5 @@
+"""Reproduces the bug that qwen35-dense-ranks fixes: on two ranks, each layer of a dense Qwen3.5 doubles the batch."""
+
 import sys
 from types import SimpleNamespace
 from typing import Any

@@ -1,4 +1,7 @@
-"""End a worker whose failure nobody would hear of, so that the engine stops instead of running out of step."""
+"""Make a worker exit on an exception that vLLM would only log, so that the engine stops and does not run out of step.
+
+vLLM passes on only the exceptions of the rank that answers a call.
+"""
 
 import logging
 import os

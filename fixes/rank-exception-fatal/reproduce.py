@@ -1,3 +1,5 @@
+"""Reproduces the bug that rank-exception-fatal fixes: a worker rank carries on after an exception."""
+
 from selftest import reproduction
 from selftest.ranks import SURVIVED, serve
 

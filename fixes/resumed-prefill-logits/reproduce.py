@@ -1,3 +1,5 @@
+"""Reproduces the bug that resumed-prefill-logits fixes: a preempted request repeats its output after a cache hit."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

@@ -1,3 +1,8 @@
+"""Shows the operation that rope-cpu-cache avoids: the rotary tables' sines and cosines are computed on the device.
+
+The loss of accuracy can be seen only on a Gaudi card.
+"""
+
 import torch
 from selftest import reproduction
 from selftest.layers import vllm_config

@@ -1,4 +1,4 @@
-"""After batch rows have moved, sample each request with its own settings."""
+"""Keep each request's sampling settings with it when vllm-gaudi swaps or condenses the rows of its input batch."""
 
 from typing import Any
 

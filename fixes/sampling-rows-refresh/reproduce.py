@@ -1,3 +1,5 @@
+"""Reproduces the bug that sampling-rows-refresh fixes: requests get each other's settings once batch rows move."""
+
 from selftest import reproduction
 from selftest.cpu import hpu_is_cpu
 from selftest.worker import Worker

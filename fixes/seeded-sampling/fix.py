@@ -1,4 +1,7 @@
-"""Draw a seeded request's noise on the card, from its seed and the index of the token being drawn."""
+"""Make a request's `seed` give the same tokens under any load.
+
+The sampling noise is computed on the card, from the seed and the index of the token being drawn.
+"""
 
 import copy
 import dataclasses

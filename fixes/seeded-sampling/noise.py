@@ -1,4 +1,4 @@
-"""The noise of a whole bucket of seeded rows, computed on the card from a few numbers for each row.
+"""Computes the sampling noise of all seeded requests in a batch, on the card, from a few numbers for each request.
 
 A token's noise is its id, encrypted under keys that the host derives from the request's seed and from the index of the
 token being drawn. The cipher is a Feistel network in the style of Philox, on two halves of 16 bits. Gaudi narrows int64

@@ -1,3 +1,5 @@
+"""Reproduces the bug that seeded-sampling fixes: the same seed gives different tokens in a padded batch."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

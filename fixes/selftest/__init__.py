@@ -1,4 +1,7 @@
-"""Reproduces each defect on a CPU, through the installed vllm and vllm_gaudi. Never shipped with a release."""
+"""Holds the harness with which each patch's reproduce.py shows its bug on a CPU, in the installed vllm and vllm_gaudi.
+
+`apply_all.py --self-test` runs these reproductions. A deploy never copies this package to the hosts.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +9,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Reproduction:
-    """`observe` returns `wrong` on stock and `right` once fixed. An exception is observed as its type's name."""
+    """Describes one check of a bug: `observe` returns `wrong` on unpatched code, and `right` on patched code.
+
+    If `observe` raises an exception, the name of its type counts as the result.
+    """
 
     observe: Callable[[], object]
     wrong: object
     right: object
-    # The failure itself needs a card, so what is observed is the operation that is reported to cause it.
+    # True if the failure shows only on a Gaudi card. `observe` then looks for the operation that is blamed for it.
     card_only: bool
 
 

@@ -1,4 +1,7 @@
-"""Shows which tokens a sliding layer is allowed to see, by the real runner's metadata and the real adapter's masks."""
+"""Builds vllm-gaudi's real attention masks on a CPU, and reports which tokens a sliding-window layer may see.
+
+The metadata comes from the real model runner, and the masks from the real model adapter.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -24,7 +27,7 @@ def model_config(model_type: str, *, both_ways: bool) -> SimpleNamespace:
 
 
 class SlidingLayer:
-    """A sliding layer's view of its requests. A key is named by its request's row and its position."""
+    """Reports which keys a sliding-window layer sees. A key is identified by its request's row and its position."""
 
     def __init__(self, window: int, model_type: str = "laguna", *, both_ways: bool = False, **settings: Any) -> None:
         from vllm_gaudi.v1.worker import hpu_model_runner as upstream
@@ -110,7 +113,7 @@ class SlidingLayer:
         with (
             patch.object(self.upstream, "set_forward_context") as set_context,
             patch.object(self.upstream, "set_hpu_dp_metadata", lambda *_: nullcontext()),
-            # The card's one_hot takes the padding's class of -1, and the CPU's does not.
+            # Padding has the class -1, which one_hot accepts on a Gaudi card but not on the CPU.
             patch("torch.nn.functional.one_hot", one_hot),
         ):
             trimmed = self.upstream.trim_attn_metadata(metadata)

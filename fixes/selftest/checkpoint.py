@@ -13,7 +13,7 @@ EXPERTS = 4
 
 
 def experts() -> Any:
-    """Make the real layer without its constructor. It has a router bias, and no experts to load."""
+    """Build vLLM's real `RoutedExperts` layer without its constructor. It has a router bias, and no experts to load."""
     from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 
     layer: Any = nn.Module()

@@ -1,4 +1,4 @@
-"""`apply_all.py --self-test`: runs the reproductions in a process of their own, and reports."""
+"""Implements `apply_all.py --self-test`: runs the patches' bug reproductions in a subprocess, and prints results."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def _run(ids: Sequence[str], root: Path | None) -> list[dict[str, str]]:
     paths = [PACK, root and root.resolve(), os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
     with tempfile.TemporaryDirectory() as folder:
-        # A file, because vLLM logs to both streams.
+        # The results come back in a file, because vLLM logs to both stdout and stderr.
         report = Path(folder) / "report.json"
         command = [sys.executable, "-B", "-m", "selftest.run", str(report), *ids]
         try:

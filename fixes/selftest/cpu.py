@@ -1,4 +1,4 @@
-"""Lets vllm and vllm_gaudi run with no card: stand-ins for Habana's packages, and `hpu` taken to mean the CPU."""
+"""Lets vllm and vllm_gaudi run without a Gaudi card: mocks Habana's packages, and maps the device `hpu` to the CPU."""
 
 import importlib.abc
 import importlib.machinery
@@ -14,7 +14,10 @@ STOOD_IN = ("habana_frameworks", "numba")
 
 
 class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Ahead of the real packages too, so that a self-test never takes a card from a replica."""
+    """Imports mocks of the packages in `STOOD_IN`.
+
+    They win even over installed packages, so that a self-test never takes a card from a serving replica.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if name.partition(".")[0] not in STOOD_IN:
@@ -29,7 +32,7 @@ class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def prepare() -> None:
-    """Call before torch or vLLM is imported."""
+    """Set the environment and install the mocks. Call this before torch or vLLM is imported."""
     os.environ.update(
         TORCH_DEVICE_BACKEND_AUTOLOAD="0",
         VLLM_PLUGINS="",

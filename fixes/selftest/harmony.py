@@ -1,6 +1,7 @@
-"""vLLM's real parser for gpt-oss, over Harmony's own parser or over a stand-in for it.
+"""Passes a gpt-oss reply through vLLM's real parser, on top of either openai-harmony's parser or a fake of it.
 
-Harmony's needs a vocabulary that it downloads. It is used where TIKTOKEN_ENCODINGS_BASE names a folder that holds it.
+The real one needs a vocabulary that it downloads, so it is used only if TIKTOKEN_ENCODINGS_BASE names a folder that
+holds that vocabulary.
 """
 
 import os
@@ -17,14 +18,14 @@ HEADER = re.compile(r"(?:assistant)?<\|channel\|>(\w+)(?: to=([\w.]+))?(?: (?:<\
 
 
 class StandInParser:
-    """Reads well-formed messages, and raises where Harmony does: at a bad header's end, or where none starts."""
+    """Fakes Harmony's parser. Like the real one, it raises at the end of a bad header, or if a start is missing."""
 
     def __init__(self) -> None:
         self.messages: list[Any] = []
         self.current_channel: str | None = None
         self.current_recipient: str | None = None
         self.last_content_delta: str | None = None
-        self._text: str | None = ""  # of the header or the payload, or None between messages
+        self._text: str | None = ""  # the header or payload so far, or None between messages
 
     def process(self, token: int) -> None:
         from openai_harmony import HarmonyError

@@ -1,4 +1,4 @@
-"""vLLM's real scheduler and the plugin's real runner and caches, round a stand-in for a Gated DeltaNet hybrid."""
+"""Runs a fake Gated DeltaNet hybrid model on a CPU, with vLLM's real scheduler and vllm-gaudi's runner and caches."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -35,14 +35,17 @@ def _folded(state: int, tokens: Sequence[int]) -> int:
 
 
 class RecurrentModel(CountingModel):
-    """Its state is a hash of every token so far, and decides the next one. It addresses the caches as layers do."""
+    """Fakes a recurrent model, whose state is a hash of every token so far and decides the next token.
+
+    It addresses the caches as real layers do.
+    """
 
     def __init__(self) -> None:
         super().__init__(flat=False)
         self.table = torch.eye(VOCAB)
         self.config = SimpleNamespace(architectures=[])
         self.layers = {name: SimpleNamespace() for name in (*RECURRENT, ATTENTION)}
-        self.starts: list[int] = []  # of each chunk of a prompt
+        self.starts: list[int] = []  # the position at which each chunk of a prompt starts
         self.slots: list[list[int]] = []  # the attention slots that each call writes
 
     def forward(self, input_ids: torch.Tensor, **inputs: Any) -> torch.Tensor:
@@ -79,7 +82,7 @@ class HybridEngine:
         self.model = RecurrentModel()
         self.cache = _cache_config(caching)
         self.scheduler = make_scheduler(self.cache, budget=budget, caching=caching, slots=SLOTS, is_async=is_async)
-        # The plugin does this to the configuration after the scheduler is built.
+        # Reset the configured block size, as vllm-gaudi does after the scheduler is built.
         self.scheduler.cache_config.block_size = BLOCK
         self.runner = _runner(self.model, self.scheduler.cache_config, is_async)
         self.runner.max_prefill_batch_size = prompts_in_a_batch

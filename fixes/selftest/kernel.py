@@ -1,4 +1,7 @@
-"""Runs the plugin's attention. A stand-in for Intel's fused kernel records its biases, and ignores sinks."""
+"""Runs vllm-gaudi's prompt attention and paged attention on a CPU.
+
+A fake of Intel's fused kernel records the size of each bias that it gets, and ignores attention sinks.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +23,7 @@ class RecordingKernel:
         )
 
     def attend(self, query: Any, key: Any, value: Any, bias: Any, sinks: Any = None) -> Any:
-        """Call it as a layer does. The first three tensors are (batch, tokens, heads, head size)."""
+        """Run prompt attention on this kernel. The first three tensors are (batch, tokens, heads, head size)."""
         from vllm_gaudi.extension import ops, utils
 
         with patch.object(ops, "get_config"), patch.object(utils, "SlicedFusedSDPA") as sliced:

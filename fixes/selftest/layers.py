@@ -1,4 +1,4 @@
-"""What vLLM's and vllm-gaudi's layers need in order to be built and called outside an engine."""
+"""Builds and calls single layers of vLLM and vllm-gaudi outside an engine, chiefly the mixture-of-experts routing."""
 
 import functools
 import importlib
@@ -24,7 +24,7 @@ def _config() -> Any:
 
 
 def route(site: str, logits: torch.Tensor, *, model_type: str = "laguna", **declared: Any) -> tuple[Any, Any]:
-    """The experts and weights that `module:Class.method` of vllm_gaudi.ops hands to the kernel."""
+    """Return the experts and weights that `site`, a `module:Class.method` of vllm_gaudi.ops, hands to the kernel."""
     seen = []
 
     def kernel(x: torch.Tensor, experts: torch.Tensor, weights: torch.Tensor, **_: object) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The real runner's handling of images, round a stand-in model for which an image is one number."""
+"""Runs the image handling of vllm-gaudi's real model runner on a CPU, with a fake model whose images are numbers."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from selftest.runner import MAX_TOKENS, CountingModel, make_runner
 
 
 class SeeingModel(CountingModel):
-    """Its embedding of a prompt is the first three tokens' values, and the number of dimensions of its positions."""
+    """Fakes a vision model. It embeds a prompt as its first three tokens' values, then `positions.dim()`."""
 
     def __init__(self) -> None:
         super().__init__(flat=True)
@@ -41,7 +41,7 @@ class Pooler:
 
 
 def image(number: int, patches: int | None = None, modality: str = "image") -> Any:
-    """Describe an image that stands in a prompt's third place, with a grid of this many patches or with none."""
+    """Build the input for an image that is a prompt's third token. It has a grid only if `patches` is given."""
     from vllm.multimodal import inputs
 
     fields = {"pixels": number} | ({f"{modality}_grid_thw": [1, 2, patches // 2]} if patches else {})

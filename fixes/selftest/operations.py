@@ -24,5 +24,5 @@ class Operations(TorchDispatchMode):
         return [result for name, result in self._seen if name in names]
 
     def graph(self) -> tuple[str, ...]:
-        """All that lazy mode could compile into a graph: each call, with its shapes, types and Python numbers."""
+        """Return all that lazy mode could compile into a graph: each call, with its shapes, types and numbers."""
         return tuple(self._calls)

@@ -12,9 +12,10 @@ CHUNK_SECONDS, DECODE_SECONDS = 4, 1
 
 
 def steps_beside_a_long_prompt(*, others: int = 1, slots: int = 4, is_async: bool = False, **settings: str) -> str:
-    """Describe each step until the prompt is read: `L` has a chunk of it, `.` only decodes, and `_` is empty.
+    """Return a letter for each step until the long prompt is read: `L` has a chunk of it, `.` decodes, `_` is empty.
 
-    The settings are the environment's, without VLLM_LONG_PREFILL_. The short requests come first if they have slots.
+    `settings` are environment variables, without the prefix VLLM_LONG_PREFILL_. As many short requests are queued
+    before the long one as still leave it a place among the `slots` requests that may run at once.
     """
     from vllm.v1 import kv_cache_interface as kv
 

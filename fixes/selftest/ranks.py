@@ -9,7 +9,7 @@ SURVIVED = 77
 
 
 def serve(calls: list[tuple[str | bytes, int | None]], *, rank: int) -> tuple[list[str], int]:
-    """What the rank did and answered for each `(method, output rank)`, and its exit status."""
+    """Run each `(method, output rank)` call in a forked worker. Return its work and answers, and its exit status."""
     from vllm.v1.executor.multiproc_executor import WorkerProc
 
     reader, writer = os.pipe()

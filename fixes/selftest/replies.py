@@ -14,7 +14,7 @@ THINKING_AND_CALLS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 
 @dataclass(frozen=True)
 class Dialect:
-    """The parsers that a recipe's flags name, and the markers that its model has single tokens for."""
+    """Describes a model's output format: the parsers that its flags name, and the markers that are single tokens."""
 
     tool_parser: str
     reasoning_parser: str | None
@@ -42,7 +42,7 @@ GLM = Dialect("glm45", "glm45", (*THINKING_AND_CALLS, "<|begin_of_box|>", "<|end
 
 @functools.cache
 def llama() -> Dialect:
-    """Load the pack's parser as `--tool-parser-plugin` does. Without its fix that fails, and vLLM's own is used."""
+    """Load our Llama 4 parser as `--tool-parser-plugin` does. Without its fix that fails, and vLLM's own is used."""
     from vllm.tool_parsers import ToolParserManager
 
     ToolParserManager.import_tool_parser(

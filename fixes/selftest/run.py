@@ -1,4 +1,7 @@
-"""`python -m selftest.run REPORT ID...`: the process in which upstream's code is imported and driven."""
+"""Runs the reproduce.py of each named patch, and writes the results to REPORT as JSON.
+
+`apply_all.py --self-test` starts it as `python -m selftest.run REPORT ID...`, so only this subprocess imports vLLM.
+"""
 
 import gc
 import json

@@ -1,4 +1,4 @@
-"""The real HPUModelRunner, made without its constructor, round a stand-in model."""
+"""Builds vllm-gaudi's real HPUModelRunner on a CPU, with a fake model and without calling its constructor."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +14,7 @@ MAX_TOKENS = 512
 
 
 class CountingModel:
-    """The logits after token t are row t of `table`, which favours t + 1."""
+    """Fakes a model that counts: the logits after token t are row t of `table`, which favours t + 1."""
 
     def __init__(self, *, flat: bool) -> None:
         self.table = 5.0 * torch.eye(VOCAB).roll(1, dims=1)
@@ -31,7 +31,7 @@ class CountingModel:
 
 
 class PowersOfTwo:
-    """Buckets that pad, as real ones do."""
+    """Fakes the bucketing manager. It pads sizes to powers of two, so that batches have padding as real ones do."""
 
     def find_prompt_bucket(self, batch: int, length: int, blocks: int) -> tuple[int, int, int]:
         return _padded(batch), _padded(length), blocks
@@ -49,7 +49,7 @@ def make_runner(model: CountingModel, *, is_async: bool, merged: bool) -> Any:
     from vllm.v1.sample.sampler import Sampler
     from vllm_gaudi.v1.worker import hpu_model_runner as upstream
 
-    # What loading the plugin would do to the sampler.
+    # Patch vLLM's sampler as loading vllm-gaudi would.
     vllm_gaudi.patches._patch_batched_count_greater_than()
     vllm_gaudi.patches._patch_gather_logprobs()
     upstream.get_pp_group = lambda: SimpleNamespace(is_last_rank=True)

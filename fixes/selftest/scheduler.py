@@ -1,4 +1,4 @@
-"""vLLM's real scheduler and cache manager, with a configuration that names no model."""
+"""Builds vLLM's real scheduler and KV cache manager without a model, and queues requests on them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from selftest.runner import MAX_TOKENS
 
 
 def make_scheduler(cache: Any, *, budget: int, slots: int, caching: bool = False, is_async: bool = False) -> Any:
-    """`budget` is the tokens in a step, and `slots` the requests that may run at once."""
+    """Build a scheduler that runs at most `budget` tokens in a step, and `slots` requests at once."""
     from vllm.config import CacheConfig, DeviceConfig, SchedulerConfig, VllmConfig
     from vllm.v1.core.kv_cache_utils import resolve_kv_cache_block_sizes
     from vllm.v1.core.sched.async_scheduler import AsyncScheduler

@@ -17,7 +17,7 @@ def chunk_end(
     modality: str = "image",
     both_ways: bool = True,
 ) -> int:
-    """Return where a chunk ends that may take `budget` tokens from `start`. The images' encodings are cached."""
+    """Return where the scheduler ends a chunk of up to `budget` tokens from `start`. Image encodings are cached."""
     from vllm.multimodal.inputs import PlaceholderRange
     from vllm.v1.core.sched.scheduler import Scheduler
 

@@ -17,7 +17,7 @@ def tokenizer() -> Any:
 
 
 def tokenizer_with(markers: Iterable[str]) -> Any:
-    """One token for each printable character, and one for each marker."""
+    """Build a tokenizer with one token for each printable character, and one for each marker."""
     from tokenizers import Tokenizer, decoders, models
     from transformers import PreTrainedTokenizerFast
 
@@ -28,7 +28,7 @@ def tokenizer_with(markers: Iterable[str]) -> Any:
 
 
 def gemma_parser(tool_choice: object) -> tuple[Any, Any]:
-    """A parser for one reply, as the recipe's flags make it, and the request once the parser has adjusted it."""
+    """Return a parser for one reply, as Gemma's recipe configures it, and the request that the parser has adjusted."""
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
     from vllm.parser.parser_manager import ParserManager
 
@@ -39,7 +39,7 @@ def gemma_parser(tool_choice: object) -> tuple[Any, Any]:
 
 
 def streamed(reply: str, tool_choice: object, *, tokens_per_delta: int = 1) -> list[Any]:
-    """The deltas that a client gets for this reply."""
+    """Stream this reply through the Gemma 4 parser, and return the deltas that a client gets."""
     parser, request = gemma_parser(tool_choice)
     ids = tokenizer().encode(reply)
     deltas = []
@@ -50,7 +50,7 @@ def streamed(reply: str, tool_choice: object, *, tokens_per_delta: int = 1) -> l
 
 
 def calls_in(deltas: Iterable[Any]) -> list[tuple[str, str]]:
-    """The name and arguments of each call, put together as a client would."""
+    """Return the name and arguments of each tool call, put together from the deltas as a client would."""
     calls: dict[int, tuple[str, str]] = {}
     for piece in (piece for delta in deltas for piece in delta.tool_calls):
         name, arguments = calls.get(piece.index, ("", ""))

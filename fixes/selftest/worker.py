@@ -1,4 +1,4 @@
-"""Drives the real runner step by step, in the scheduler's place."""
+"""Drives vllm-gaudi's real model runner on a CPU one step at a time, with the caller acting as vLLM's scheduler."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -51,7 +51,11 @@ class Worker:
     def step(
         self, *req_ids: str, chunks: Mapping[str, int] | None = None, grammars: Mapping[str, int] | None = None
     ) -> dict[str, list[int]]:
-        """Run these requests, or only a chunk of some. A grammar allows one token. Returns each one's new tokens."""
+        """Run one step for these requests, and return the new tokens of each.
+
+        `chunks` gives the number of tokens to run for a request that runs only in part. `grammars` gives the one token
+        that a request's grammar allows.
+        """
         sizes = {req_id: self.requests[req_id].remaining for req_id in req_ids} | dict(chunks or {})
         with hpu_is_cpu():
             self.runner.execute_model(self._schedule(sizes))

@@ -1,4 +1,7 @@
-"""Count an attention sink once in each softmax: not once for each block when decoding, and not never in a prompt."""
+"""Count each attention sink (as in gpt-oss) exactly once in its softmax.
+
+Unpatched, decoding counts it once for each KV block, and the kernel for prompts is reported to ignore it.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Every score and sink is zero and every value is one, so attention over n tokens should give n / (n + 1)."""
+"""Reproduces the bugs that sink-once fixes: an attention sink counts once for each block, or not at all in a prompt.
+
+Every score and sink is zero and every value is one, so attention over n tokens should give n / (n + 1).
+"""
 
 import torch
 from selftest import reproduction

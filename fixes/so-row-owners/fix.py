@@ -1,4 +1,7 @@
-"""In a step with a grammar, give masks, settings and logprobs to the requests that really have a logits row."""
+"""In a step with structured outputs, match grammar masks, sampling settings and logprobs to the right logits rows.
+
+vllm-gaudi assumes one row for each request, but an unfinished prompt chunk may have none.
+"""
 
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""Reproduces the bugs that so-row-owners fixes: with structured outputs, a partial prefill crashes or gets a token."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

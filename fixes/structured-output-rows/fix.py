@@ -1,4 +1,7 @@
-"""In a step with a grammar, list the requests in the order in which their logits are stacked."""
+"""In a step with structured outputs, give the sampler the requests in the order of their logits rows.
+
+Otherwise requests are sampled with each other's settings.
+"""
 
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that structured-output-rows fixes: beside a grammar, requests get each other's settings."""
+
 from selftest import reproduction
 from selftest.worker import Worker
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that structured-outputs-auto-whitespace fixes: `auto` refuses `disable_any_whitespace`."""
+
 from contextlib import suppress
 
 from selftest import reproduction

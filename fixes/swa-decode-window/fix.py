@@ -1,4 +1,7 @@
-"""The Gaudi Cookbook's name for a part of exact-sliding-window, so that a recipe which requires it gets that fix."""
+"""Declares an alias that patches nothing itself, and only brings in the exact-sliding-window patch.
+
+The Gaudi Cookbook has this name for a part of that patch, so its recipes may require it.
+"""
 
 from fixkit import Fix
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that swa-decode-window fixes: gpt-oss sees tokens beyond its sliding window as it decodes."""
+
 from selftest import reproduction
 from selftest.attention import SlidingLayer
 from selftest.runner import BLOCK

@@ -1,3 +1,5 @@
+"""Reproduces the bug that vllm-long-prefill-share fixes: every step carries a chunk of a long prompt."""
+
 from selftest import reproduction
 from selftest.pacing import steps_beside_a_long_prompt
 

@@ -1,3 +1,5 @@
+"""Reproduces the bug that xgrammar-generation-eos-stop fixes: a grammar can end only on the tokenizer's EOS."""
+
 from types import SimpleNamespace
 
 from selftest import reproduction
