@@ -1,4 +1,8 @@
-"""`python -m chaos run SEED...` runs seeds and judges them. `python -m chaos judge FOLDER` judges a run again."""
+"""Provides the command line of the chaos test, which injects faults into a simulated fleet and checks its guarantees.
+
+`python -m chaos run SEED...` runs each seed's schedule and judges the result. `python -m chaos judge FOLDER` judges a
+recorded run again.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The clients: a steady load through every balancer, and a census that tries to reach every replica."""
+"""Sends and records the client requests of a chaos run.
+
+They are a steady load through every load balancer, and a census: a burst that tries to reach every replica.
+"""
 
 from __future__ import annotations
 

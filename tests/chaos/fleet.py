@@ -1,4 +1,7 @@
-"""The fleet under test: the lab's own, with short timers, keys, few probes, and engines that keep records."""
+"""Configures the simulated fleet for a chaos run, and finds the replicas on its hosts.
+
+It is the lab's default fleet with short timers, few health probes, and fake engines that record their requests.
+"""
 
 from __future__ import annotations
 

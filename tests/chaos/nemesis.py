@@ -1,4 +1,7 @@
-"""Plants the faults, undoes them, and records those that took effect. Each stays inside one lab host."""
+"""Injects a chaos run's faults (crashes, hangs, partitions, full disks, damaged files) and undoes them.
+
+It records those that took effect. Each stays inside one simulated host, or hits the running command.
+"""
 
 from __future__ import annotations
 

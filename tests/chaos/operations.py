@@ -1,4 +1,4 @@
-"""The operator: edits the fleet file, types commands, and records how each one ended."""
+"""Plays the operator in a chaos run: edits the fleet file, runs commands, and records how each one ended."""
 
 from __future__ import annotations
 

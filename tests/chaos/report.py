@@ -1,4 +1,4 @@
-"""Puts a history and its verdict into words. Times are in UTC, as in the hosts' journals."""
+"""Formats the timeline and the violations of a chaos run as text. Times are in UTC, as in the hosts' journals."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs schedules in a lab of their own, and leaves the history and the hosts' journals in a folder."""
+"""Runs chaos schedules on a new set of simulated hosts, and saves the history and the hosts' journals in a folder."""
 
 from __future__ import annotations
 

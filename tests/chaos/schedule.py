@@ -1,4 +1,4 @@
-"""Draws a run's schedule from its seed.
+"""Generates the schedule of a chaos run from a random seed: which commands to run, and which faults to inject.
 
 A schedule is a list of rounds. In each, the operator does something while two lanes of faults go on beside it: one long
 fault, and a few short ones in a row. So there are never more than two at once.

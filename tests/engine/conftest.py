@@ -1,4 +1,4 @@
-"""One lab for all the tests, since an engine takes minutes to start."""
+"""Starts one lab (a set of simulated hosts) for all the tests of real vLLM, since an engine takes minutes to start."""
 
 import cpu_lab
 import pytest

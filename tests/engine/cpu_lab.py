@@ -1,6 +1,6 @@
-"""A lab whose registry holds real vLLM for the CPU, and whose hub holds real weights.
+"""Puts real vLLM for the CPU, and real model weights, into the image registry and model hub of the simulated fleet.
 
-An image has the `vllm` package, which the fixes patch. PyTorch and the other dependencies are gigabytes, so they stay
+An image has the `vllm` package, which our fixes patch. PyTorch and the other dependencies are gigabytes, so they stay
 in the cache, and reach the engine through the service's `mounts`.
 """
 

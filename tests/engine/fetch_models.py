@@ -1,4 +1,4 @@
-"""Download models into the layout of the stand-in hub's store. Usage: fetch_models.py FOLDER [MODEL...]"""
+"""Download small real models for the tests' fake Hugging Face hub to serve. Usage: fetch_models.py FOLDER [MODEL...]"""
 
 import sys
 import tempfile

@@ -1,3 +1,4 @@
+# Describes the services that the tests of real vLLM on the CPU deploy to simulated hosts.
 # The images are added once they are in the registry. Each test deploys the services that it needs.
 name: engine
 weights:

@@ -1,4 +1,6 @@
-"""The drift probe and `qualify` against real vLLM on the CPU, in BF16, which has the noise of a real engine.
+"""Tests the drift probe, which compares logprobs with a trusted engine's, and `gaudi-fleet qualify` on real vLLM.
+
+vLLM runs on the CPU in BF16, which has the noise of a real engine.
 
 Run these with `make test-engine PYTEST_ARGS='-m drift'`. Each prints its row for the table in docs/drift.md. One
 replica of 0.26.0 serves throughout, and every other engine starts beside it, so each case costs one start.

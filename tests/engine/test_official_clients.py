@@ -1,4 +1,4 @@
-"""The official clients, through the endpoint with TLS, to real vLLM."""
+"""Tests that the official OpenAI and Anthropic clients work with real vLLM, through the balancer's shared TLS port."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Usage and load, as real vLLM tells them to its clients and as gaudi-fleet reports them."""
+"""Tests that `gaudi-fleet usage` reports the token counts that real vLLM gave its clients, and `top` their load."""
 
 import hashlib
 import json

@@ -1,5 +1,5 @@
-# Proves the fix pack against the makers' vLLM wheels. Set VLLM_GAUDI_SRC to a vllm-gaudi v0.26.0 checkout to run
-# the tests that need the plugin too.
+# Type-checks the patches in fixes/, and tests them against the official vLLM wheels. Set VLLM_GAUDI_SRC to a
+# vllm-gaudi v0.26.0 checkout to also run the tests that need that plugin.
 
 ROOT := $(abspath ../..)
 PYTHON ?= python3

@@ -1,3 +1,5 @@
+"""Provides pytest fixtures with copies of vLLM and vllm-gaudi, patched and unpatched, for the version in --release."""
+
 import gc
 import shutil
 import sys

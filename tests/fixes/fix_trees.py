@@ -1,4 +1,4 @@
-"""Trees of packages for the driver to work on, and the driver as a user runs it."""
+"""Helps tests to copy real or skeleton vllm and vllm_gaudi packages into a folder, and to run apply_all.py on them."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The batch-row fixes together: whatever happens round a request, it gets the tokens that it would get alone."""
+"""Tests the sampling patches together: whatever else is in the batch, a request gets the tokens it would get alone."""
 
 import random
 from dataclasses import dataclass

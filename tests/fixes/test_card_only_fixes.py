@@ -1,4 +1,7 @@
-"""Where the failure needs a card: results equal upstream's, and the operation that is blamed does not run."""
+"""Tests on a CPU the patches for bugs that show only on a Gaudi card.
+
+Their results must equal those of the unpatched code, and the operation that is blamed for the bug must not run.
+"""
 
 import importlib
 import inspect

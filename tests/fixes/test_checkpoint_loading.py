@@ -1,4 +1,4 @@
-"""A tensor that is lost from a layer in use fails the start. One that a model has no use for does not."""
+"""Tests that patched vLLM refuses to start if its loader drops a checkpoint tensor, unless the tensor is unused."""
 
 import re
 import weakref

@@ -1,4 +1,7 @@
-"""Which images each call to the encoder is given. `encoder_calls` also checks that each keeps its own encoding."""
+"""Tests how the mm-encoder-budget patch groups images into calls to the vision encoder.
+
+`encoder_calls` also checks that each image keeps its own encoding.
+"""
 
 import pytest
 from selftest.media import encoder_calls, image

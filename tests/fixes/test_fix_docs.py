@@ -1,4 +1,4 @@
-"""docs/fixes.md and the fixes' own pages say what the pack holds."""
+"""Tests that docs/fixes.md lists exactly the patches in fixes/, and that each README has the required headings."""
 
 from fix_trees import IN_VLLM_ALONE, PACK, ROOT, listed, reproductions
 

@@ -1,4 +1,4 @@
-"""apply_all.py as a user runs it, on the lab's skeletons."""
+"""Tests fixes/apply_all.py as a user runs it, on skeletons: stub packages with the names of vllm and vllm_gaudi."""
 
 import compileall
 import itertools

@@ -1,4 +1,4 @@
-"""Real vLLM's argument parser judges our table of values, and the cases that the checks of flags are tested on."""
+"""Tests that our table of flag values, and the test cases of our flag validation, agree with vLLM's real parser."""
 
 import json
 import os

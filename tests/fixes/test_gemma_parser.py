@@ -1,4 +1,4 @@
-"""vLLM's real Gemma 4 parser with both opt-in fixes."""
+"""Tests vLLM's real Gemma 4 tool parser with the patches gemma4-required-tool-grammar and gemma4-buffered-tool-args."""
 
 import json
 from types import SimpleNamespace

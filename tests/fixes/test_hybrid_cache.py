@@ -1,4 +1,7 @@
-"""A hybrid's answers do not depend on what is cached, with vLLM's real scheduler and the plugin's real runner."""
+"""Tests that the answers of a hybrid (attention and recurrent) model do not depend on what is in the prefix cache.
+
+A fake model runs with vLLM's real scheduler and vllm-gaudi's real, patched model runner.
+"""
 
 import random
 from unittest.mock import patch

@@ -1,4 +1,4 @@
-"""The Llama 4 parser inside vLLM's real one, and the template through transformers' real renderer."""
+"""Tests our Llama 4 tool parser inside vLLM's real parser, and our chat template in transformers' real renderer."""
 
 import pytest
 from fix_trees import PACK

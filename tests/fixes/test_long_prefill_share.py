@@ -1,4 +1,7 @@
-"""vLLM's real scheduler against a false clock. A step with a chunk (L) takes 4 s, and one that only decodes (.) 1 s."""
+"""Tests that the vllm-long-prefill-share patch spaces out a long prompt's chunks, on vLLM's real scheduler.
+
+The clock is fake: a step with a chunk (L) takes 4 s, and one that only decodes (.) takes 1 s.
+"""
 
 import pytest
 from selftest.pacing import steps_beside_a_long_prompt

@@ -1,4 +1,4 @@
-"""Every mixture-of-experts site routes as vLLM's own reference does."""
+"""Tests that each patched mixture-of-experts method of vllm-gaudi picks the same experts and weights as vLLM does."""
 
 import itertools
 from types import SimpleNamespace

@@ -1,4 +1,4 @@
-"""Each release's own sampler takes the seeds, processors and token ids that the fixes in vllm_gaudi hand it."""
+"""Tests that each vLLM version's real sampler works with the seeds, logits processors and token ids of our patches."""
 
 import importlib
 import inspect

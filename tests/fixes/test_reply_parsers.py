@@ -1,4 +1,7 @@
-"""Qwen's, GLM's and gpt-oss's replies through vLLM's real parsers. A stream must come to what the whole reply does."""
+"""Tests vLLM's patched parsers on replies of Qwen, GLM and gpt-oss. Streamed and whole replies must parse alike.
+
+It also tests the patch for `disable_any_whitespace`.
+"""
 
 import json
 import re

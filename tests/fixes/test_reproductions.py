@@ -1,4 +1,4 @@
-"""Each defect, through the real upstream code: wrong on stock, right with the whole profile applied."""
+"""Runs every patch's reproduce.py on real vLLM: its bug must show unpatched, and be gone with all patches applied."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

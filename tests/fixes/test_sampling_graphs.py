@@ -1,4 +1,7 @@
-"""Lazy mode compiles each new sequence of operations, so it must not depend on which rows use a sampling option."""
+"""Tests that the patched sampler runs the same operations whichever requests in a batch use a sampling option.
+
+Gaudi's lazy mode compiles each new sequence of operations.
+"""
 
 import random
 from unittest.mock import patch

@@ -1,4 +1,7 @@
-"""The cases on both sides of gemma4-buffered-tool-args' heuristic. They are model-labelled."""
+"""Tests which strings the heuristic of gemma4-buffered-tool-args unescapes, and which it leaves alone.
+
+The cases are model-labelled.
+"""
 
 import runpy
 

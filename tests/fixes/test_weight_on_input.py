@@ -1,4 +1,4 @@
-"""Where each mixture-of-experts site puts the router's weight."""
+"""Tests that vllm-gaudi's patched experts get the router's weight on their input or output, as the layer asks."""
 
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""Only a failure that nobody would hear of ends a worker."""
+"""Tests the rank-exception-fatal patch: a vLLM worker exits on an exception only if another rank answers that call."""
 
 import cloudpickle
 import pytest

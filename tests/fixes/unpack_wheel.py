@@ -1,4 +1,7 @@
-"""`unpack_wheel.py WHEEL FOLDER`: only the Python files, since the rest of vLLM's wheel is built for CUDA."""
+"""Extracts only the Python files of a vLLM wheel, since the rest is built for CUDA.
+
+Usage: unpack_wheel.py WHEEL FOLDER
+"""
 
 import sys
 import zipfile

@@ -1,4 +1,7 @@
-"""Tiny models, with random weights, of the kinds that the shipped recipes do not have. They run with the whole pack."""
+"""Defines tiny models with random weights, and their vLLM flags, for the architectures that no shipped recipe has.
+
+They are served with all of our patches, the opt-in ones too.
+"""
 
 import functools
 from collections.abc import Callable

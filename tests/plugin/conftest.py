@@ -1,4 +1,4 @@
-"""Trees of the real engine, tiny models, and one server at a time."""
+"""Provides pytest fixtures for real vllm-gaudi on a CPU: patched copies, tiny models, and one server at a time."""
 
 import functools
 from pathlib import Path

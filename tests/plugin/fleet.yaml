@@ -1,3 +1,4 @@
+# Describes the service that test_deploy.py deploys to simulated hosts: the real vllm-gaudi, on the CPU.
 # The image is added once it is in the registry.
 name: plugin
 weights:

@@ -1,6 +1,7 @@
-"""Run as a program over the shim, with a tiny Gemma's folder: prints how far fast prefill is from the usual path.
+"""Prints how far a tiny Gemma 4's hidden states with fast prefill are from those without it.
 
-It builds the real model with random weights inside the plugin's adapter, and calls it twice. It starts no engine.
+Run it as a program with the model's folder, and with shim/ (the fake Gaudi bridge) on PYTHONPATH. It builds the real
+model with random weights inside vllm-gaudi's adapter, and calls it twice. It starts no engine.
 """
 
 import sys

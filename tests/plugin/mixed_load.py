@@ -1,4 +1,7 @@
-"""Concurrent requests of many kinds. Each token is judged by what its own request's settings demand of transformers."""
+"""Sends a server concurrent requests with many kinds of sampling option, and checks every token of the replies.
+
+Each token must be one that transformers' logits allow under its own request's settings.
+"""
 
 import contextlib
 import itertools

@@ -1,4 +1,7 @@
-"""The judge: transformers in float32, in a process that has neither the shim, nor vLLM, nor our fixes."""
+"""Computes reference logits with transformers in float32, and compares a server's answers with them.
+
+It runs in a process that has neither the fake Gaudi bridge, nor vLLM, nor our patches.
+"""
 
 from dataclasses import dataclass
 

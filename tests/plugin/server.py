@@ -1,4 +1,7 @@
-"""`vllm serve` with the real plugin, over the shim, on loopback, with a shipped recipe's environment and flags."""
+"""Starts `vllm serve` with the real vllm-gaudi on a CPU, on loopback, with a model recipe's environment and flags.
+
+The package in shim/ takes the place of Intel's PyTorch bridge.
+"""
 
 import contextlib
 import json

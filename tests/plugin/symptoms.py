@@ -1,6 +1,6 @@
-"""For each fix whose absence shows in the answers of a server on the CPU: on which model, and how to see it.
+"""Lists the patches whose absence shows in the answers of a server on the CPU, each with a model and a symptom.
 
-A symptom is a function of a server and its reference. It returns what is wrong, or None.
+A symptom is a function of a server and the same model in transformers. It returns what is wrong, or None.
 """
 
 import json

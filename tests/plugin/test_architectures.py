@@ -1,4 +1,7 @@
-"""With the whole pack, the real plugin gives transformers' answers on the cookbook's other kinds of model."""
+"""Tests that fully patched vllm-gaudi gives transformers' answers on tiny Qwen, GLM, Llama, gpt-oss and other models.
+
+These are the Gaudi Cookbook's kinds of model for which we ship no recipe.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,7 @@
-"""Windows and images at the edges of chunks, cached prefixes and preemption. Small chunks keep the prompts short."""
+"""Tests patched vllm-gaudi's sliding windows and images at chunk edges, after cache hits and under preemption.
+
+The answers must equal transformers'. Small chunks keep the prompts short.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,7 @@
-"""The real plugin serves real weights through our deploy, in the lab. The image has vLLM; the plugin is mounted."""
+"""Tests that gaudi-fleet deploys the real vllm-gaudi to simulated hosts, where it serves real weights on the CPU.
+
+The image has vLLM, and vllm-gaudi is mounted into the container.
+"""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""A fix is needed end to end if the engine is right with the whole pack, and wrong with that one fix left out."""
+"""Tests that each patch in symptoms.py is needed: a server is right with all patches, and wrong without that one."""
 
 import re
 

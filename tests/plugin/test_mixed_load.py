@@ -1,4 +1,7 @@
-"""Under a mixed load with cancellations and preemption, the pack leaves no answer wrong. Stock leaves many."""
+"""Tests that patched vllm-gaudi answers a mixed load correctly, under cancellations and preemption.
+
+Unpatched, it must get many answers wrong.
+"""
 
 import mixed_load
 import pytest

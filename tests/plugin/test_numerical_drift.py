@@ -1,4 +1,6 @@
-"""The drift probe on the real plugin: it passes the whole pack, and refuses the defects that only change numbers.
+"""Tests the drift probe, which compares logprobs with a trusted engine's, on the real vllm-gaudi.
+
+It must pass a fully patched server, and refuse one with a bug that only changes numbers.
 
 Run these alone with `make test-plugin PLUGIN=FOLDER PYTEST_ARGS='-m drift'`.
 """

@@ -1,4 +1,4 @@
-"""With the pack, the real plugin gives transformers' tokens and logprobs. Stock does not."""
+"""Tests that vllm-gaudi gives transformers' tokens and logprobs on tiny models with our patches, and not without."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""The sampling options that the mixed load lacks, on two engines: one that schedules asynchronously, and one not."""
+"""Tests on patched vllm-gaudi the sampling cases that mixed_load.py lacks, under both async and sync scheduling."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,7 @@
-"""Gemma 4 and Laguna with random weights: four narrow layers of the real ones' kinds, and their real windows."""
+"""Builds tiny Gemma 4 and Laguna checkpoints with random weights, for the tests to serve on a CPU.
+
+Each has four narrow layers of the real model's kinds, and the real model's sliding window.
+"""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Judges the guarantees from a recorded history.
+"""Checks the recorded history of a chaos run against gaudi-fleet's guarantees, and returns the violations.
 
 It imports only the standard library and itself, so that it cannot share a mistake with the product. Each rule is a
 pure function from a history to its violations.

@@ -1,6 +1,6 @@
-"""Once the faults have ended, every command succeeds, and the fleet is exactly what its file asks for.
+"""Checks that once a chaos run's faults have ended, every command succeeds and the fleet matches its fleet file.
 
-That clients can reach it follows from the exit statuses, which another rule holds to the truth.
+That clients can reach the fleet follows from the exit statuses, which exit_status.py checks.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What each fault may do, to whom, and for how long. Whatever is not allowed here is the product's doing.
+"""Defines what harm each injected fault may do, to what, and for how long. The checker blames the rest on gaudi-fleet.
 
 The limits follow from the fleet's timers, as the manual describes them.
 """

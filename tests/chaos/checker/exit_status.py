@@ -1,4 +1,7 @@
-"""A command ends, with no traceback, and its status 0 is the truth: clients then find what it stands for."""
+"""Checks that each command of a chaos run ends without a traceback, and that clients confirm each exit status of 0.
+
+For example, after a successful deploy they must reach every replica, on the right image and with the right keys.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""No request fails, except those that a fault itself explains. No request without a valid key succeeds."""
+"""Checks that a chaos run's requests fail only if an injected fault explains it, and succeed only with a valid key."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""We never take a serving replica out while that leaves more than `max_unavailable` out, or none serving."""
+"""Checks that in a chaos run gaudi-fleet keeps each service's minimum capacity.
+
+It must never take a serving replica out if that leaves more than `max_unavailable` out, or none serving.
+"""
 
 from __future__ import annotations
 

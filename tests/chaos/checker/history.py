@@ -1,4 +1,4 @@
-"""What a run records: the clients' requests, the engines' lives, the operator's commands and the planted faults.
+"""Defines and loads the records of a chaos run: client requests, vLLM processes, commands and injected faults.
 
 All times are seconds of one clock, which the lab's hosts share.
 """

@@ -1,4 +1,4 @@
-"""Which replicas were held, and when, as far as the operator's commands tell."""
+"""Works out from a chaos run's commands which replicas were held (cordoned off from traffic and deploys), and when."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""No engine gets a client's request before it has passed its probes, or long after it has begun to answer wrongly."""
+"""Checks that in a chaos run no vLLM engine gets a client's request before it has passed its probes (health checks).
+
+Nor may an engine get one long after it has begun to answer wrongly.
+"""
 
 from __future__ import annotations
 

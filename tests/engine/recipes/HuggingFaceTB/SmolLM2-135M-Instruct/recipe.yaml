@@ -1,3 +1,4 @@
+# Gives the vLLM flags and health probes with which the tests serve a small chat model on the CPU.
 meta:
   tasks: [text]
 model:

@@ -1,3 +1,4 @@
+# Gives the vLLM flags with which the tests serve a small reranker on the CPU.
 meta:
   tasks: [reranking]
 model:

@@ -1,3 +1,4 @@
+# Gives the vLLM flags with which the tests serve a small embedding model on the CPU.
 meta:
   tasks: [embedding]
 model:

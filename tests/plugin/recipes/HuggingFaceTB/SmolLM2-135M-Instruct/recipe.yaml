@@ -1,3 +1,4 @@
+# Gives the settings and health probes with which the tests serve a small chat model on vllm-gaudi, on the CPU.
 meta:
   tasks: [text]
 model:
