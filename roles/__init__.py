@@ -1,4 +1,4 @@
-"""What deploy.py calls: the 13 roles in their order, and `may_change` for operations of the user's own.
+"""Defines the 13 roles that deploy.py calls in order, and `may_change`, a condition for the user's own operations.
 
 Users own their copy of deploy.py, so there will never be a fourteenth role. New work is a step in `sequence.ROLES`.
 """
@@ -30,12 +30,12 @@ def plan() -> None:
 
 
 def lock() -> None:
-    """Take the fleet's lock, and check that the plan still holds."""
+    """Take the fleet's lock, and check that the plan is still valid."""
     adapter.add_role("lock")
 
 
 def preflight() -> None:
-    """Fail the hosts whose checks found a fault, and copy the agent to the others."""
+    """Fail the hosts whose checks found a fault, and copy the agent (gaudi-fleet's host program) to the others."""
     adapter.add_role("preflight")
 
 
@@ -45,7 +45,7 @@ def provision() -> None:
 
 
 def firewall() -> None:
-    """Limit who may reach the ports of engines and gates."""
+    """Limit who may reach the ports of the vLLM engines and of their gates (health-check sidecars)."""
     adapter.add_role("firewall")
 
 
@@ -60,7 +60,7 @@ def weights() -> None:
 
 
 def release() -> None:
-    """Write each release to its hosts, and try its fixes in a throwaway container."""
+    """Write each release's launch script and files to its hosts, and try its vLLM patches in a throwaway container."""
     adapter.add_role("release")
 
 
@@ -85,13 +85,13 @@ def rollout() -> None:
 
 
 def finish() -> None:
-    """Remove retired replicas from the balancers, and record the run in the ledger."""
+    """Remove retired replicas from the load balancers, and write the run to the ledger (the deployment record)."""
     adapter.add_role("finish")
 
 
 def may_change() -> bool:
     """Whether an operation of your own may change the current host. Pass it as `_if=roles.may_change`.
 
-    It is False for a host that is held or has failed, and for every host once the deploy has been aborted.
+    It is False for a host that is held (cordoned) or has failed, and for every host once the deploy has been aborted.
     """
     return adapter.may_change()

@@ -1,8 +1,8 @@
-"""Turns the steps of each role into pyinfra operations, and keeps the run and pyinfra agreed on what has failed.
+"""Turns the steps of each role into pyinfra operations, and keeps our list of failed hosts in sync with pyinfra's.
 
 pyinfra runs deploy.py once for each host to collect operations, and then executes each operation on all hosts before
 the next. Every host emits every step, which keeps pyinfra's order the same as ours. A step yields a command only where
-it has work, which keeps pyinfra's tables true.
+it has work, so that pyinfra's tables of changes and results are accurate.
 """
 
 from __future__ import annotations
@@ -53,18 +53,18 @@ def may_change() -> bool:
 
 
 class Deploy(BaseStateCallback):
-    """One run under pyinfra. It checks deploy.py once that is loaded, and pyinfra calls it before each operation."""
+    """Tracks one deploy under pyinfra. It checks deploy.py once that is loaded, and runs before each operation."""
 
     def __init__(self, invocation: Invocation, run: Run, plan_call: RoleCall) -> None:
         self.run = run
         self.planned_hosts: set[str] = set()  # the hosts for which deploy.py has called roles.plan()
         self._plan_call = plan_call
         self._calls: defaultdict[str, list[RoleCall]] = defaultdict(list)  # by host
-        self._operations: dict[str, tuple[RoleCall, Step]] = {}  # ours, by pyinfra's hash
+        self._operations: dict[str, tuple[RoleCall, Step]] = {}  # gaudi-fleet's operations, by pyinfra's hash
         self._checked_proposal = run.proposal
         self._has_work = any(step.hosts(run.proposal) for step in STEPS)
         self._head_start_before: str | None = None  # the hash of the operation before which the canary may start
-        # pyinfra would exit 1 for a host to which it could not connect, but a held host is expected to be away.
+        # pyinfra would exit 1 for an unreachable host, but a held (cordoned) host is expected to be down.
         state.failed_hosts -= {each for each in state.failed_hosts if each.name in run.observed.held_hosts}
         state.add_callback_handler(self)
         invocation.after_loading.append(self._check_deploy_file)
@@ -92,7 +92,7 @@ class Deploy(BaseStateCallback):
             if run.aborted:
                 raise PyinfraError("The deploy was aborted, so the remaining operations of deploy.py are not run")
             return
-        # A step for the whole fleet is still due if every host that called its role has failed since.
+        # Run any earlier fleet-wide step that pyinfra skipped because every host that called its role has failed.
         for earlier in STEPS[: STEPS.index(self._operations[op_hash][1])]:
             if isinstance(earlier, FleetStep):
                 earlier.run_everywhere(run)
@@ -118,7 +118,8 @@ class Deploy(BaseStateCallback):
     def _place_of_head_start(self, order: list[str]) -> str | None:
         """Find the operation before which the canary may start, or None if it has to wait for `roles.rollout()`.
 
-        It must not overtake an operation of the user's own, nor a failure that `--fail-percent` would stop at.
+        An early start must not run ahead of an operation of the user's own, nor of a failure at which `--fail-percent`
+        would stop the deploy.
         """
         steps = (*canary.OVERTAKEN, roll_out)
         places = [
@@ -142,7 +143,7 @@ class Deploy(BaseStateCallback):
                 yield f"{_name_of(op)} also runs on held hosts ({hosts}); `_if=roles.may_change` would leave them out"
 
     def _adopt_failed_hosts(self) -> None:
-        """Leave alone each host on which an operation or a fact of the user's own has failed.
+        """Exclude from the deploy each host on which an operation or a fact of the user's own has failed.
 
         pyinfra skips such a host's staging, so a rollout would drain its replicas for a release that it never got.
         """
@@ -211,13 +212,13 @@ def _required_deploy(where: str) -> Deploy:
 
 
 def _calling_line() -> str:
-    """The file and line that called the public function in `roles`, which in turn called this module."""
+    """Return the file and line that called the public function in `roles`, which in turn called this module."""
     frame = sys._getframe(3)
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _name_of(op_hash: str) -> str:
-    """An operation's name, without the arguments that pyinfra shows beside it, which may hold secrets."""
+    """Return an operation's name without the arguments that pyinfra shows beside it, which may hold secrets."""
     return f'"{", ".join(sorted(state.get_op_meta(op_hash).names))}"'
 
 

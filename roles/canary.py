@@ -1,7 +1,8 @@
-"""Gives the canary a head start: its host stages first, and its engine starts while the other hosts stage.
+"""Starts the canary replica early, so that its vLLM engine loads while the other hosts are still being staged.
 
-Nothing else changes order. The canary's host has passed every staging step before its replica stops, and the sliding
-window still opens only in the `rollout` role, when every host has staged or failed.
+Staging puts the new image, weights and files on a host. The canary's host is staged first, and has passed every staging
+step before its replica stops. Nothing else changes order: the rest of the rolling update still begins only in the
+`rollout` role, when every host has staged or failed.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ OVERTAKEN = STEPS[STEPS.index(ROLES["image"][0]) : STEPS.index(ROLES["rollout"][
 def start_early(run: Run) -> None:
     """Stage the hosts of the rollout's first steps, update the balancers, and start those steps in the background."""
     plan = run.proposal.plan
-    if plan.on_trial:  # A trial needs the new agent on each of its hosts, and comes before any step.
+    if plan.on_trial:  # New probe settings must be tried before any step, and that needs the new agent on each host.
         return
     if not (hosts := head_start_hosts(run.proposal, run.observed, run.failed)):
         return
@@ -34,7 +35,7 @@ def start_early(run: Run) -> None:
             return
     background = BackgroundSteps(run)
     observed = background.observe()
-    # A host that no longer answers has just lost its survey, which its staging steps would read.
+    # Fail the hosts that have stopped answering. Their surveys (host facts) are gone, and staging would read them.
     for host in sorted(run.proposal.workers.intersection(observed.unreachable) - run.failed):
         run.fail([Problem(host, observed.unreachable[host])], host)
     for replica_step in schedule.first_steps(plan, observed, run.failed):

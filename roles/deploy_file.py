@@ -1,4 +1,4 @@
-"""Checks the roles that the user's deploy.py has called: none that has work may be missing, and none out of order."""
+"""Checks that the user's deploy.py calls the roles in order, once each, and leaves out none that has work to do."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The roles that follow `roles.plan()`, in their order, and the steps of each.
+"""Lists the roles that follow `roles.plan()` in deploy.py, in their order, with the steps of each.
 
 pyinfra's operations, the plan's line for each host and the sequence of a rollback are all derived from this table.
 """

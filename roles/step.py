@@ -1,4 +1,4 @@
-"""A step is one unit of a deploy's work: where it has work, how the plan describes it, and what it does."""
+"""Defines a step, one unit of a deploy: the hosts where it has work, its text in the plan, and its action."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ FleetAction = Callable[[Run], None]
 
 @dataclass(frozen=True)
 class Step(ABC):
-    """What the two kinds of step have in common.
+    """The base class of `HostStep` and `FleetStep`.
 
     A run takes the lock only if the plan changes a replica or has a line for some host. So a step needs `describe`,
-    unless it has work only when another step has some too.
+    unless it only ever has work together with another step.
     """
 
     title: str  # the name of its pyinfra operation, which no other step may share

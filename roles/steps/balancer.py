@@ -22,7 +22,8 @@ def configure_balancers(run: Run) -> None:
     """Update every balancer, and abort if one that stays outdated would lose the replicas that the rollout moves."""
     plan = run.proposal.plan
     outdated = configure(run, [step for step in plan.steps if step.host not in run.failed])
-    if ledger.note_applied(run) and plan.steps:  # The rollout is long, and this controller may not see its end.
+    # Write the ledger before the rollout, because this process may die before that ends.
+    if ledger.note_applied(run) and plan.steps:
         ledger.write(run, "unfinished", plan.steps)
     if outdated and any(map(plan.retires, plan.steps)):
         what = "may be serving with an old configuration, and would lose its replicas in this rollout"

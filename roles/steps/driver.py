@@ -1,4 +1,7 @@
-"""The `driver` role: installs a pinned driver and reboots, on as many hosts at a time as every budget allows."""
+"""The `driver` role: drains hosts, installs the pinned Gaudi driver and reboots them, in batches.
+
+A batch has as many hosts as every service's `max_unavailable` allows.
+"""
 
 from __future__ import annotations
 
@@ -42,9 +45,10 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @once("Change drivers", lambda proposal: proposal.setup.drivers, _describe)
 def change_drivers(run: Run) -> None:
-    """Change drivers in batches, and stop at the first failure. One host goes alone until its replicas have passed.
+    """Change drivers in batches, and stop at the first failure.
 
-    A host that has not got its driver is failed, because the rollout was planned for the new one.
+    Hosts go one at a time until the replicas of one have passed their probes on the new driver. A host that has not got
+    its driver is failed, because the rollout was planned for the new one.
     """
     swaps = run.proposal.plan.driver_swaps
     for step in (step for step in swaps if step.service in trials.not_passed(run)):
@@ -67,7 +71,7 @@ def change_drivers(run: Run) -> None:
 
 
 def _change(run: Run, host: str) -> None:
-    """Take one host through the change, until the replicas that were serving on it are serving again."""
+    """Change one host's driver, and wait until the replicas that were serving on it are serving again."""
     change, boot = run.proposal.setup.drivers[host], run.hosts[host].call(provision.boot_id)
     serving = [existing for existing in run.observed.replicas if existing.host == host and existing.gate_open]
     swaps = [step for step in run.proposal.plan.driver_swaps if step.host == host]
@@ -153,7 +157,7 @@ def _wait(run: Run, host: str, phase: str, condition: Callable[[], bool], second
 
 
 def _bring_back(run: Run, host: str, unchanged: Sequence[ObservedReplica], swaps: Sequence[ReplicaStep]) -> None:
-    """Follow the swaps that the boot has begun, and wait for the replicas that keep their release."""
+    """After the reboot, wait for the replicas that the host is moving to a new release, and then for the others."""
     results = gevent.pool.Group().map(lambda step: carry_out(run, step, run.proposal.plan.retires(step)), swaps)
     run.driver_swaps += results
     for result in results:

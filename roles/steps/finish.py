@@ -1,4 +1,4 @@
-"""The `finish` role: removes retired replicas from the balancers, and records the run in the ledger."""
+"""The `finish` role: removes retired replicas from HAProxy, and writes the run to the ledger (deployment record)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `firewall` role: limits who may reach the ports of engines and gates."""
+"""The `firewall` role: limits, with nftables, who may reach vLLM engines and their gates (health-check sidecars)."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @once("Limit engine and gate ports", lambda proposal: proposal.firewalls, _describe, in_rollback=True)
 def apply_firewalls(run: Run) -> None:
-    """Load or remove each host's nftables table. A host that fails gets no new replica, which anyone could reach."""
+    """Load or remove each host's nftables table. A host that fails gets no new replica, as it would be exposed."""
 
     def apply(host: str) -> None:
         if table := run.proposal.firewalls[host]:

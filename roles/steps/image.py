@@ -32,7 +32,7 @@ def pull_images(run: Run, host: str) -> None:
         with run.downloads:
             contents = _stage_image(run, host, ref, label)
             if any(image_check.must_be_read(each, {ref: contents}) for each in users):
-                # We joined a job of an older agent, which reads less.
+                # The result came from a running job of an older agent, which reads less of the image, so ask again.
                 contents = _stage_image(run, host, ref, label)
         for target in users:
             faults = image_check.target_faults(target, contents, driver, pinned)

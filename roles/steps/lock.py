@@ -1,4 +1,4 @@
-"""The `lock` role: takes the fleet's lock, checks that the plan still holds, and opens the run's history entry."""
+"""The `lock` role: takes the fleet-wide deploy lock, checks that the plan is still valid, and opens a history entry."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ def lock_fleet(run: Run) -> None:
     run.changes += _history_lines(run.proposal)
     ledger.write(run, "unfinished", run.proposal.plan.steps)
     ledger.write_blueprints(run)
-    # A host that was away when it was held must learn of the hold before a balancer hears of its replicas again.
+    # A host that was held (cordoned) while unreachable must be told so before a balancer lists its replicas again.
     for host, holds in run.proposal.holds.items():
         hold.deliver(run, host, holds)
 
 
 def _plan_again(run: Run) -> None:
-    """Plan from a reading taken under the lock, because another run may have ended since the plan was shown."""
+    """Read the hosts and plan again under the lock, because another run may have ended since the plan was shown."""
     shown = run.proposal
     planning.read_and_plan(run, wait=True)
     if _essentials(run.proposal) != _essentials(shown):
@@ -47,12 +47,12 @@ def _plan_again(run: Run) -> None:
 
 
 def _essentials(proposal: Proposal) -> object:
-    """The parts of a proposal that must not change between the operator's confirmation and the run."""
+    """Return the parts of a proposal that must not change between the operator's confirmation and the run."""
     return proposal.plan.steps, proposal.hosts, proposal.setup.drivers, proposal.plan.on_trial
 
 
 def _history_lines(proposal: Proposal) -> Iterator[str]:
-    """Summarise the run for `gaudi-fleet history`. Beside a rollout, only a change of driver earns a host a line."""
+    """Summarise the run for `gaudi-fleet history`. In a rollout, a host gets a line only if its driver changes."""
     plan = proposal.plan
     for service in plan.services:
         if service.steps:

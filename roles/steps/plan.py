@@ -1,4 +1,4 @@
-"""The `plan` role: refuses pyinfra flags that cannot be safe, reads the fleet, and shows the plan."""
+"""The `plan` role: refuses unsafe pyinfra flags, gathers facts from every host, and shows what the deploy will do."""
 
 from __future__ import annotations
 

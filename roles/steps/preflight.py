@@ -1,4 +1,7 @@
-"""The `preflight` role: mends damaged files, fails the hosts whose checks found a fault, and copies the agent."""
+"""The `preflight` role: repairs gaudi-fleet's damaged files on hosts, and fails the hosts whose checks found a fault.
+
+It copies the agent, the program that gaudi-fleet runs on hosts, to those that pass.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ def _describe(proposal: Proposal, host: str) -> Iterator[str]:
 
 @once("Mend damaged files", lambda proposal: proposal.repairs, _describe, in_rollback=True)
 def mend_files(run: Run) -> None:
-    """This is one step for the whole fleet, so that it reaches held hosts, whose holds may be what is damaged."""
+    """Repair damaged files. The step is fleet-wide so that it reaches held hosts, whose hold files may be damaged."""
 
     def mend(host: str) -> None:
         put_agent(run, host)
@@ -36,7 +39,7 @@ def _hosts(proposal: Proposal) -> set[str]:
 
 @on_each_host("Check hosts", _hosts, in_rollback=True)
 def check_host(run: Run, host: str) -> None:
-    """The checks have already run, as part of the plan. This step only acts on their result."""
+    """Fail a host whose checks found a fault, or else copy the agent to it. The checks ran as part of the plan."""
     if host in run.proposal.plan.failed_hosts:
         raise FleetError(problem for problem in run.proposal.plan.problems if problem.where == host)
     put_agent(run, host)

@@ -1,4 +1,7 @@
-"""The `release` role: writes each release to its hosts, and tries its fixes in a throwaway container."""
+"""The `release` role: writes each engine's launch script and files to its hosts, and tests that its patches apply.
+
+A release is everything that one vLLM engine runs. Its fixes (patches to vLLM) are tried in a throwaway container.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from gaudi_fleet.run.state import Run
 
 
 def _describe(proposal: Proposal, host: str) -> Iterator[str]:
-    """A release that a step starts has its line under its service. Any other is written because it is damaged."""
+    """Describe the releases that are rewritten because they are damaged. The others appear under their service."""
     started = {target.release.id for target in proposal.plan.targets.get(host, ())}
     for target in proposal.releases.get(host, ()):
         if target.release.id not in started:

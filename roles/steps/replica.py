@@ -1,4 +1,8 @@
-"""The `replica` role: updates the agent, the systemd units and replicas' settings. It restarts no engine."""
+"""The `replica` role: updates systemd units, replica settings and the agent (gaudi-fleet's program on each host).
+
+It also sends hosts the reference logprobs for the drift probe, and tries changed probes and timers on the running
+replicas. It restarts no vLLM engine.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ def _reference_hosts(proposal: Proposal) -> set[str]:
 
 
 def _describe_references(proposal: Proposal, host: str) -> Iterator[str]:
-    """A reference that comes with a new replica is part of its service's plan, and needs no line here."""
+    """Describe the drift references to write, except for a service that starts a replica, whose plan covers that."""
     starting = {step.service for step in proposal.plan.steps if step.new}
     if names := [name for name, each in proposal.references.items() if host in each.hosts and name not in starting]:
         yield f"write the drift probe's reference for {', '.join(names)}"

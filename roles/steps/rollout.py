@@ -1,4 +1,4 @@
-"""The `rollout` role: has the hosts replace replicas as the schedule allows, and reports what was left undone."""
+"""The `rollout` role: runs the rolling update of the replicas, and reports those that it did not get to."""
 
 from __future__ import annotations
 

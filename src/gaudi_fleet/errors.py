@@ -46,7 +46,7 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
 
 
 class Suggester:
-    """`suggest` for a list of any length. Each search reads every known name, so only the first few words get one."""
+    """Calls `suggest` for many unknown words. Each search reads every known name, so only the first few get one."""
 
     SEARCHES = 20
 

@@ -37,7 +37,7 @@ def _kinds(parameter: click.Parameter) -> list[str]:
 
 
 def _recipes() -> list[str]:
-    from gaudi_fleet.spec.recipes import catalogue  # here, so that only a completion waits for it
+    from gaudi_fleet.spec.recipes import catalogue  # Imported late, so that only a completion waits for it.
 
     return list(catalogue([Path.cwd()]))
 

@@ -1,4 +1,4 @@
-"""Loads an inventory as pyinfra's own command line does, for the commands that take one."""
+"""Loads a pyinfra inventory and its fleet file for a `gaudi-fleet` command, as pyinfra's own command line would."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def connect(inventory: str, must_fit: bool = True) -> Iterator[Hosts]:
 
 
 def lookout_for(inventory: str) -> Lookout:
-    """Reach the fleet as it was last deployed. The fleet file need not load."""
+    """Return a `Lookout`, which connects to the fleet as it was last deployed, even if the fleet file does not load."""
 
     def read_checkout() -> Checkout:
         pyinfra_setup.current = None

@@ -1,4 +1,4 @@
-"""Chooses the Docker that the `image` commands use: this machine's, or a host's."""
+"""Chooses the Docker daemon that the `gaudi-fleet image` commands use: this machine's, or a host's over SSH."""
 
 from __future__ import annotations
 

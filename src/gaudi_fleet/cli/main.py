@@ -1,4 +1,4 @@
-"""The entry point: finds the subcommands, and turns errors into messages and exit statuses."""
+"""The entry point of `gaudi-fleet`: finds the subcommands, and turns errors into messages and exit statuses."""
 
 from __future__ import annotations
 

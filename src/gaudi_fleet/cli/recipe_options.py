@@ -1,4 +1,4 @@
-"""The options that say where a command finds recipes and fixes, when it reads no fleet file for them."""
+"""Defines `--from` and `--pack`, which say where to find model recipes and vLLM patches without a fleet file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the commands that take a server's `--url` have in common."""
+"""Holds the helpers of the commands that test a server by `--url`: `--json`, `--api-key-env` and `--reference`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def api_key(variable: str | None) -> str | None:
 
 
 def read_reference(path: Path | None, model: str) -> Reference | None:
-    """Return the reference in the file that `--reference` names, if it was given."""
+    """Return the baseline logprobs in the file that `--reference` names, if it was given."""
     try:
         return reference_file.read(path, model) if path else None
     except InvalidValue as wrong:

@@ -18,7 +18,7 @@ STYLES = {Phase.SERVING: "", Phase.HELD: "dim", Phase.FAILED: "red", Phase.STALL
 
 
 def screen(report: FleetTop) -> Group:
-    """The notes come first, so that a fleet with more replicas than the terminal has lines still shows them."""
+    """Build the live screen. Notes come first, so that they show even if the table is taller than the terminal."""
     table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim")
     for heading in HEADING:
         table.add_column(heading, justify="left" if heading in NAMES else "right", no_wrap=True)

@@ -72,7 +72,10 @@ def _host_fault(host: str | tuple[object, ...]) -> tuple[str, str] | None:
 
 
 def _is_group_data(inventory: Path, name: str, hosts: Collection[object], data: object) -> bool:
-    """pyinfra needs a real dictionary only for `all`, and where it merges a group_data file into the data."""
+    """Whether pyinfra accepts `data` as a group's data.
+
+    It needs a real dictionary only for `all`, and where it merges a group_data file into the data.
+    """
     if name == "all" or any((folder / f"group_data/{name}.py").exists() for folder in (Path(), inventory.parent)):
         return isinstance(data, Mapping)
     return not hosts or _is_data(data)

@@ -1,4 +1,4 @@
-"""Reads and locks all the hosts of an inventory, including those outside `--limit`."""
+"""Gathers facts from all the hosts of an inventory and takes their deploy locks, even outside pyinfra's `--limit`."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class Hosts:
             link.close()
 
     def observe(self) -> Observed:
-        """Survey every host, with one call each. Fail if any belongs to another fleet or has newer state."""
+        """Gather each host's facts in one call. Fail if any belongs to another fleet or has newer state."""
         self._resolve_aliases()
         surveys, errors = self.each(self.topology.hosts, self.survey)
         if too_new := [error for error in errors.values() if isinstance(error, StateTooNew)]:
@@ -124,12 +124,12 @@ class Hosts:
         return Observed(self.topology, surveys, dict(sorted(unreachable.items()))), receipts
 
     def _resolve_aliases(self) -> None:
-        """Ask the balancers which of ssh_config's aliases they know. Without aliases, nothing is asked."""
+        """Ask the balancers which of ssh_config's host aliases they can resolve. Without aliases, nothing is asked."""
         if self.topology.aliases and (found := self._look_up(self.topology.aliases.values())):
             self.topology = with_known_aliases(self.topology, set.intersection(*map(set, found.values())))
 
     def check_new_names(self, observed: Observed, plan: Plan) -> None:
-        """Ask the balancers about the hosts that are to get their first replica, before anything is downloaded."""
+        """Check that the balancers can resolve each host that is to get its first replica, before any download."""
         with_replicas = {existing.host for existing in (*observed.replicas, *observed.departed)}
         if new := {step.host for step in plan.steps} - with_replicas:
             found = self._look_up(self.topology.addresses[host] for host in self.topology.gaudi)
@@ -179,7 +179,7 @@ class Hosts:
         return Observed(self.topology, surveys, unreachable, before.ledger, before.renamed)
 
     def _settled(self, observed: Observed) -> Observed:
-        """Give the balancers time to catch up with the gates, so that one which lags is not taken to be cut off."""
+        """Wait for the balancers to notice the gates' health changes, so that a slow one is not taken to be cut off."""
         timers = self.fleet.timers
         deadline = time.monotonic() + 2 * timers.reaction_time
         while not observed.settled and time.monotonic() < deadline:

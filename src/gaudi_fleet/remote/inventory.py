@@ -1,4 +1,7 @@
-"""Converts pyinfra's inventory to the planner's Topology, and refuses hosts that cannot work."""
+"""Converts pyinfra's inventory to a `Topology`, the hosts' groups and addresses from which a deploy is planned.
+
+It refuses a host that is not reached by SSH, has wrong SSH settings, or is listed under two names.
+"""
 
 from __future__ import annotations
 

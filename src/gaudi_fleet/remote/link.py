@@ -1,4 +1,4 @@
-"""The controller's connection to one host: an SSH channel with the agent at its other end.
+"""Makes remote procedure calls to one host, over an SSH channel to the agent (gaudi-fleet's program on the host).
 
 Both ends always have the same version, since a host that lacks it is sent the agent and runs it from memory. Arguments
 travel down the channel, so none appears on a command line or passes through pyinfra's logging.
@@ -65,7 +65,10 @@ class Link:
     def job(
         self, name: str, watch: Callable[[JobState], None], job: Job[P, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
-        """Start a job, or join the running one of this name, and return its result. `watch` gets its progress."""
+        """Start a background job, or join the running one of this name, and return its result.
+
+        `watch` is called with the job's progress.
+        """
         self.call(job_runner.start, name, zipapp.build().name, job.request(*args, **kwargs))
         state = self.follow(name, watch)
         if state.error:
@@ -206,7 +209,7 @@ class Link:
 
 @dataclass(frozen=True)
 class TimedLink:
-    """A link whose calls wait for a given time, whatever their declarations say."""
+    """A link whose calls all have the given timeout, in place of the one that each call declares."""
 
     link: Link
     timeout: float

@@ -1,4 +1,8 @@
-"""Reaches a fleet as it was last deployed. Of the checkout it takes only the way to log in to each host."""
+"""Connects to a fleet as it was last deployed, for `heal` and `promote`, which must ignore undeployed edits.
+
+The hosts and services come from the ledger, the deployment record that the hosts keep. The local inventory supplies
+only the way to log in to each host.
+"""
 
 from __future__ import annotations
 
@@ -20,23 +24,23 @@ from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.remote.link import Link
 from gaudi_fleet.spec.model import Fleet
 
-WAIT_SECONDS = 8  # For a host, after the others have answered. `status` waits less, but acts on nothing.
-READINGS = 3  # A record may name state hosts that have a later one, which may name others.
+WAIT_SECONDS = 8  # How long to wait for a host after the others. `status` waits less, but it changes nothing.
+READINGS = 3  # The most tries to find the newest ledger. One copy may name hosts that keep a later copy.
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """What could be read of the operator's files."""
+    """The operator's local inventory and fleet file, as far as they could be loaded."""
 
     inventory: Inventory
     fleet: Fleet | None  # None if the fleet file does not load
 
 
 class Lookout:
-    """Looks at the fleet as often as it is asked, and follows the deploys that happen in between."""
+    """Reads the deployed fleet on each call of `look`, and picks up the deploys that happen between calls."""
 
     def __init__(self, name: str, read_checkout: Callable[[], Checkout]) -> None:
-        """`name` is the inventory's path, for messages."""
+        """Load the operator's files. `name` is the inventory's path, for messages."""
         self._name, self._read_checkout = name, read_checkout
         self.checkout = read_checkout()
         self._ledger: Ledger | None = None
@@ -85,7 +89,10 @@ class Lookout:
                 hosts[name].disconnect()
 
     def _find_ledger(self) -> Ledger:
-        """Ask the likely state hosts first. A fleet file that does not load may name any host of the inventory."""
+        """Find a copy of the ledger, asking first the hosts that are likely to keep one.
+
+        If the fleet file does not load, its `state_hosts` are unknown, so every host of the inventory may be asked.
+        """
         inventory, fleet = self.checkout.inventory, self.checkout.fleet
         balancers, gaudi = ([host.name for host in inventory.groups.get(group, ())] for group in ("balancers", "gaudi"))
         silent: dict[str, str] = {}

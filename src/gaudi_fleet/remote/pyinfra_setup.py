@@ -1,4 +1,4 @@
-"""Implements `use_fleet`: loads the fleet file, and overrides the defaults of pyinfra that would break a guarantee.
+"""Implements `use_fleet`: loads the fleet file, and overrides the pyinfra defaults that would make a deploy unsafe.
 
 This happens in the inventory file because nothing else of the user's runs after pyinfra has read its command line and
 before it connects.
@@ -145,7 +145,7 @@ def _hook_after_loading(invocation: Invocation) -> None:
 
 
 def _walk_stacks_without_source() -> None:
-    """pyinfra walks the call stack for each operation on each host. It reads every frame's source, and uses none."""
+    """Stop pyinfra from reading every stack frame's source for each operation on each host. It never uses the text."""
     for walk in (inspect.stack, inspect.getframeinfo):
         setattr(util, walk.__name__, functools.partial(walk, context=0))
 

@@ -30,7 +30,7 @@ class Hop:
 def route(alias: str, port: int | None, config_file: str | None) -> list[Hop]:
     """Return the servers through which OpenSSH would reach a host, ending with the host itself."""
     hops = [_hop(alias, port, None, config_file)]
-    # Of a list of jump hosts, only the first is reached as its own settings say.
+    # As in OpenSSH, only the first jump host in a list has its own ProxyJump followed.
     while jumps := _jumps(_settings(hops[0].alias, config_file)):
         earlier = [_parse_jump(jump, config_file) for jump in jumps]
         if earlier[0] in hops:

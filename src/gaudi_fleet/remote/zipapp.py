@@ -1,4 +1,4 @@
-"""Packs the agent into one zip archive, which a host's Python can run."""
+"""Builds the agent, the program that gaudi-fleet runs on hosts, into one zip archive that a host's Python can run."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ main(["session"])
 
 
 class Zipapp:
-    """The agent's archive. Its name is a hash of its sources, so every controller of one version gives the same."""
+    """The agent's archive. It is named by a hash of its sources, so one version has the same name on every machine."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files

@@ -1,4 +1,7 @@
-"""What the plan, a run and `status` say of a canary."""
+"""Formats the messages about a canary replica for the plan, a running deploy and `gaudi-fleet status`.
+
+A canary's bake is the time for which it serves beside the old replicas and is compared with them.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ def row(service: str, existing: ObservedReplica) -> CanaryRow:
 
 
 def lines(canary: CanaryRow, inventory: str, is_deploying: bool = False) -> Iterator[str]:
-    """Say how a canary stands, and what comes next."""
+    """Describe a canary's state, and the commands that the operator can run next."""
     who = f"{canary.replica} on {canary.host}, which has {canary.image} and {_share(canary.share)}"
     if canary.state == "paused":
         yield f"{canary.service} is paused at its canary, {who}"
@@ -74,7 +77,7 @@ def summary(finding: Finding) -> str:
 
 
 def problems(bake: Bake, finding: Finding, inventory: str) -> Iterator[Problem]:
-    """Yield the problem of a bake that keeps the run from doing what the fleet file asks for."""
+    """Yield a problem if the bake's result stops a rollout that the fleet file wanted to go on."""
     where, what = str(bake.canary), f"the canary {summary(finding)}"
     if finding.verdict is Verdict.WORSE:
         logs = f"gaudi-fleet logs {inventory} {bake.canary.name} --previous"

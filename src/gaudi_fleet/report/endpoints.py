@@ -1,4 +1,4 @@
-"""Where clients reach each service, and a `curl` command that tries it. A deploy ends with these lines."""
+"""Formats the last lines of a deploy: the URLs of each service, and a `curl` command that tries it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The report of one round of `gaudi-fleet heal`."""
+"""Builds the report of one round of `gaudi-fleet heal`, which replaces the replicas of hosts that stop answering."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from gaudi_fleet.report.status import FleetStatus, ReplicaCounts
 
 @dataclass(frozen=True)
 class HealReport:
-    """The fields are the keys of `heal --json`."""
+    """The result of one round. The fields are the keys of `heal --json`."""
 
-    changes: tuple[str, ...] = ()  # as the history has them
+    changes: tuple[str, ...] = ()  # worded as in `gaudi-fleet history`
     services: Mapping[str, ReplicaCounts] = field(default_factory=dict)
     holds: tuple[Hold, ...] = ()
     notes: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class HealReport:
 def heal_report(
     status: FleetStatus, decision: Decision, after: float, changes: Sequence[str], failures: Sequence[Problem]
 ) -> HealReport:
-    """Report how the fleet stands after a round. What failed on the way is only a note if it serves all the same."""
+    """Report the fleet's state after a round. A failure in the round is only a note if everything is serving anyway."""
     failures = [*filter(None, [decision.refusal]), *failures]
     notes = list(_waits(decision, after))
     if status.lock:  # Whatever failed may have failed because that run took the lock.
@@ -51,7 +51,7 @@ def lines(report: HealReport) -> Iterator[str]:
 
 
 def history_line(step: ReplicaStep) -> str:
-    """Say what a step is for."""
+    """Describe a step of `heal` for the history: it adds a replacement replica, probes one again, or removes one."""
     what = {StepKind.ADD: f"add a substitute, on {step.replica.current.label}", StepKind.RESUME: "probe again"}
     return f"{step.name}: {what.get(step.kind, 'remove, as surplus')}"
 

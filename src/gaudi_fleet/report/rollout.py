@@ -1,4 +1,4 @@
-"""The messages that report how each step of a rollout ended, and which steps were never started."""
+"""Formats the messages that say how each step of a rolling update ended, and which steps were never started."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def failure(result: StepResult, inventory: str) -> list[Problem]:
 
 
 def unfinished(service: ServicePlan, observed: Observed, progress: RolloutProgress) -> Iterator[Problem]:
-    """Name the replicas that a rollout did not get to, and say why if it was the budget that stopped it."""
+    """Name the replicas that a rollout did not get to, and say why if it was `max_unavailable` that stopped it."""
     replicas, inventory = observed.by_service.get(service.name, []), observed.topology.name
     if way_back := progress.ways_back.get(service.name):
         yield Problem(

@@ -1,4 +1,7 @@
-"""Reduces a proposal to the facts that a saved plan promises, and says how two sets of them differ."""
+"""Builds the contents of a saved plan (`gaudi-fleet plan --out`), and lists how a later plan differs from it.
+
+A plan is reduced to named facts, such as the steps of a service or the work on a host, and only those are compared.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class SavedPlan:
 
 
 def facts(proposal: Proposal, describers: Sequence[Describer], agent: str, without_secrets: bool) -> dict[str, str]:
-    """Return all that decides what a deploy does, by subject: its work, and the settings that the work is made of.
+    """Return everything that decides what a deploy does, as text by subject: its work, and the settings behind it.
 
     `without_secrets` leaves out whatever depends on the value of a key or of the certificate.
     """

@@ -67,14 +67,14 @@ class FleetStatus:
     holds: tuple[Hold, ...]
     lock: Holder | None
     problems: tuple[Problem, ...]
-    warnings: tuple[Problem, ...] = ()  # What is wrong, but leaves all that was deployed serving.
+    warnings: tuple[Problem, ...] = ()  # Faults that leave every deployed replica serving.
     canaries: tuple[canary.CanaryRow, ...] = ()
     card_deaths: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # The last day's, by host and module.
 
 
 def fleet_status(fleet: Fleet, observed: Observed, receipts: Mapping[ReplicaKey, Receipt]) -> FleetStatus:
     """Build the report. `receipts` has each replica's latest probe results, by host and replica name."""
-    # An edit that waits, in the fleet file or in the inventory, is not yet wanted.
+    # Compare with what was deployed, and ignore undeployed edits to the fleet file or the inventory.
     fleet, observed = deployed.fleet_of(observed.ledger) or fleet, deployed.without_edits(observed)
     rows = tuple(
         _row(existing, observed, receipts.get(existing.key)) for existing in (*observed.replicas, *observed.departed)
@@ -166,7 +166,7 @@ def _problems(observed: Observed, services: Mapping[str, ReplicaCounts]) -> Iter
         if host not in observed.held_hosts and why != NOT_LISTED:
             yield Problem(host, why, "repair it, or hold it" if host in observed.topology.gaudi else "repair it")
     wanted = {name: counts.wanted for name, counts in services.items()}
-    # Nobody has agreed to do without the replicas that `heal` has held.
+    # An operator's hold excuses a missing replica. A hold by `heal` does not, since no person chose it.
     yield from verdict.shortfalls(observed, wanted, excuses=lambda hold: not hold.by_heal)
     yield from verdict.unreached(observed)
     yield from behind.problems(observed)

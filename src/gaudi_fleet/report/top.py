@@ -1,4 +1,4 @@
-"""Builds the report of `gaudi-fleet top` from a series of readings of the hosts."""
+"""Builds the report of `gaudi-fleet top`: each service's and replica's load, from a series of readings of the hosts."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Figures:
-    """The figures of a replica or a service. None is one that is unknown, or a mean of no requests."""
+    """The metrics of a replica or a service. A field is None if it is unknown, or is a mean over no requests."""
 
     running: int | None = None
     waiting: int | None = None

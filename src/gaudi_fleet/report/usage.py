@@ -1,4 +1,4 @@
-"""Builds the report of `gaudi-fleet usage` from what each host has counted."""
+"""Builds the report of `gaudi-fleet usage`: adds up the hosts' request and token counts by API key and service."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class FleetUsage:
 
 
 def period(since: str, until: str | None, now: float) -> tuple[int, int | None]:
-    """Return the period that the options name, with its ends moved back to moments that the hosts can tell apart."""
+    """Return the period that --since and --until name, with each end rounded down to the hosts' time resolution."""
     start = aligned(_moment("--since", since, now), now)
     end = None if until is None else aligned(_moment("--until", until, now), now)
     if start > now:
@@ -74,7 +74,7 @@ def aligned(when: float, now: float) -> int:
 def fleet_usage(
     fleet: str, since: int, until: int | None, found: Mapping[str, HostUsage], unread: Mapping[str, str]
 ) -> FleetUsage:
-    """Add up the hosts' counts. `unread` says of each host that has none why that is."""
+    """Add up the hosts' counts. `unread` gives the reason for each host whose counts could not be read."""
     by_service: dict[str, list[Used]] = {}
     for host in found.values():
         for service, used in host.services.items():

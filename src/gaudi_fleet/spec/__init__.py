@@ -1,4 +1,4 @@
-"""Reads and checks the fleet file and its recipes, and returns them as typed values."""
+"""Reads and checks the fleet file (YAML that lists the services) and its model recipes, and returns typed values."""
 
 from gaudi_fleet.spec.fleet import load_fleet
 from gaudi_fleet.spec.preview import recipe_suite

@@ -1,7 +1,7 @@
-"""Warns of a launch whose attention bias is too large for Intel's fused attention kernel.
+"""Warns when a service's vLLM flags allow an attention bias that is too large for Intel's fused attention kernel.
 
-The kernel addresses the bias of a prompt's chunk, its tokens by those of the context, with a signed 32-bit offset in
-bytes. From 2^31 bytes on it returns NaN, and raises no error.
+The bias is a matrix of the tokens in a prefill chunk by the tokens in the context. The kernel addresses it with a
+signed 32-bit offset in bytes. From 2^31 bytes on it returns NaN, and raises no error.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ LIMIT = 2**31
 FIX = "attention-query-split"
 TILING, TILING_FROM = "VLLM_HPU_FSDPA_Q_TILE_ENABLE", "v0.30.0"  # the plugin's own remedy, which is off by default
 BLOCK = 128  # the plugin's default, to which it pads the context
-LONG_CONTEXT = 262144  # the longest that we assume of a model whose length is not given
-CHUNK = 2048  # vLLM's default for a small device, which it takes a card for because the plugin reports no memory
+LONG_CONTEXT = 262144  # the longest context that we assume for a model whose length is not given
+CHUNK = 2048  # vLLM's default for a small device. A card counts as small because the plugin reports no memory.
 
 
 def note_large_bias(merged: MergedRecipe, fixes: Collection[str], report: Report) -> None:

@@ -1,6 +1,7 @@
-"""Keeps the caches that a recipe puts in the container, which is removed at every start.
+"""Finds the cache folders that a model's recipe sets inside the container, so that they can be kept on the host.
 
-They go to the folder that the host keeps for each release and set of cards.
+The container is removed at every start, and compiled graphs and other caches would be lost with it. They go to a folder
+that the host keeps for each release (one version of what the engine runs) and set of cards.
 """
 
 from __future__ import annotations

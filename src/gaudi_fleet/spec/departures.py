@@ -1,4 +1,8 @@
-"""Judges a service that departs from a recipe with no rules of its own, as the cookbook's recipes are."""
+"""Warns of or refuses a service's risky changes to its model's recipe, for recipes that do not guard against them.
+
+The Gaudi Cookbook's recipes have no `fleet.rules`. For such a recipe, an older image or a larger token limit than it
+was verified with gets a warning. For any recipe, prefix caching on a hybrid model without its patch is refused.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ OWN_HYBRID_CACHE_FROM = "v0.30.0"  # With VLLM_COMPACT_GDN=0, the plugin then ke
 
 
 def note_unverified(merged: MergedRecipe, report: Report) -> None:
-    """Note an image that is older than the recipe's, and a size that is larger."""
+    """Warn of an image that is older than the recipe's, and of a token limit that is larger than the recipe's."""
     recipe, verified = merged.recipe, merged.recipe.verified.version
     if recipe.file.fleet.rules:
         return

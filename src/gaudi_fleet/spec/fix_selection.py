@@ -18,7 +18,7 @@ SPEED_ONLY = {"fp8-moe-gather": ("v0.30.0", "FP8 experts decode small batches mo
 
 @dataclass(frozen=True)
 class FixSelection:
-    """The fixes chosen for a service, and the arguments that make the pack's driver apply them."""
+    """The fixes chosen for a service, and the arguments with which the pack's `apply_all.py` applies them."""
 
     profile: str | None = None
     fixes: tuple[str, ...] = ()
@@ -37,8 +37,9 @@ def select(
 ) -> FixSelection:
     """Choose the fixes from the image's profile, the recipe's `required` ones and the service's `fixes` entry.
 
-    `location` is that entry's. A recipe whose list of required fixes is empty was verified on an unpatched image, and
-    gets none by default.
+    A pack is a collection of fixes, and a profile is those for one image version. `location` is where the `fixes` entry
+    is written. A recipe whose list of required fixes is empty was verified on an unpatched image, and gets none by
+    default.
     """
     selection = FixSelection()
     if pack:

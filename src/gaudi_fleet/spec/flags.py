@@ -1,4 +1,4 @@
-"""The flags of `vllm serve` in each version that we have a table for, and the ways to spell them.
+"""Loads the table of `vllm serve` flags for a vLLM version, and resolves a flag's aliases and abbreviations.
 
 The tables in flag_tables/ were taken from vLLM's own argument parser and parser registries.
 """

@@ -1,4 +1,7 @@
-"""Reads a fleet file and its recipes, and finds every problem in one pass."""
+"""Loads the fleet file (YAML that lists the services) and its recipes into a `Fleet`.
+
+It finds every problem in one pass.
+"""
 
 from __future__ import annotations
 
@@ -233,7 +236,7 @@ def _is_given(location: Location) -> bool:
 
 
 def _canary(entry: CanaryEntry) -> Canary:
-    """A canary that a person promotes bakes only if the file says for how long."""
+    """Convert a service's `canary` entry. With `promote: manual`, there is no bake time unless the file gives one."""
     pauses = entry.promote == "manual"
     by_default = 0 if pauses else Canary.bake
     return Canary(by_default if entry.bake is None else entry.bake, entry.share, pauses)

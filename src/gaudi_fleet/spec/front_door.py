@@ -1,4 +1,4 @@
-"""Checks what `endpoint` and `keys` say against the fleet's services."""
+"""Validates the fleet file's `endpoint` (one port for all models) and `keys` (named API keys) against its services."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gaudi_fleet.spec.yaml_reader import Null
 
 
 def check_references(file: FleetFile, root: Location, report: Report) -> None:
-    """Refuse an alias or a key that names an unknown service, and a hash that stands under two names."""
+    """Refuse an alias or a key that names an unknown service, and two keys that have the same hash."""
 
     def check(services: Iterable[str], location: Location) -> None:
         for index, name in enumerate(services):
@@ -25,7 +25,7 @@ def check_references(file: FleetFile, root: Location, report: Report) -> None:
     for name, key in file.keys.items():
         listed = root / "keys" / name / "services"
         check(key.services or (), listed)
-        if isinstance(listed.node.value, Null):  # Whoever takes away a key's last service does not mean to give it all.
+        if isinstance(listed.node.value, Null):  # Removing a key's last service must not give it access to all of them.
             report.refuse(listed, "has no value", "list the services, or remove this line to allow all of them")
         if key.sha256 and (first := owners.setdefault(key.sha256, name)) != name:
             report.refuse(root / "keys" / name / "sha256", f"is also the hash of {first}", "give each name its own key")

@@ -1,4 +1,4 @@
-"""Handles flags whose value is a model on the hub, such as --tokenizer.
+"""Checks the vLLM flags that name a Hugging Face model, such as --tokenizer, and points them at the local weights.
 
 The engine runs offline and only the service's own model is downloaded, so the engine could not find another.
 """

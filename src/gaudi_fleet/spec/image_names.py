@@ -20,7 +20,7 @@ def check_image_name(name: str) -> None:
     if not name or "//" in name:
         raise InvalidValue(wrong, "write REGISTRY/NAME@sha256:DIGEST")
     first, slash, rest = name.partition("/")
-    # Any other first part is a name on Docker Hub. A recent Docker would look up one with capitals as a host, in vain.
+    # Any other first part is a Docker Hub name. A recent Docker would try one with capitals as a host, and fail.
     has_registry = slash and (re.search("[.:]", first) or first == "localhost")
     registry, (path, colon, tag) = (first, rest.partition(":")) if has_registry else ("", name.partition(":"))
     if registry and not (REGISTRY.fullmatch(registry) or COMPONENT.fullmatch(registry)):

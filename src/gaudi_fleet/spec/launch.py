@@ -1,4 +1,7 @@
-"""Turns a recipe and a service's overrides into what the container runs, and runs every check on them."""
+"""Builds and checks a launch: the environment, setup, patches and `vllm serve` flags that an engine's container runs.
+
+The input is a model's recipe with a service's overrides applied. The engine's probes (health checks) are chosen too.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
     merged = named_files.with_absolute_paths(merged, pack, report)
     broken_flags = _check(merged, selection, report)
     model, source = _model(merged, report)
-    # The BOS step writes to the folder of --tokenizer, so an id there has a refusal of its own.
+    # The fix that adds a BOS token writes to the folder of --tokenizer, so `_bos_tokenizer` refuses a model id there.
     writes_tokenizer = BOS_STEP in selection.fixes or "--tokenizer" in broken_flags
     options = resolve_hub_models(merged, model, source, report, skip=("--tokenizer",) if writes_tokenizer else ())
     bos_tokenizer = _bos_tokenizer(merged, selection, report) if "--tokenizer" not in broken_flags else None

@@ -1,4 +1,4 @@
-"""Locations in a YAML file, and the report that collects the problems and notes found at them."""
+"""Tracks the file and line of each YAML value, and collects the errors and warnings that are reported there."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ class Image:
     version: str  # of vllm-gaudi, as vX.Y.Z
     allow_gaudi_sw: tuple[str, ...] = ()
     allow_version: tuple[str, ...] = ()  # versions that the image may report in place of `version`
-    allow_port: tuple[str, ...] = ()  # ports that the image is taken to hold
+    allow_port: tuple[str, ...] = ()  # the cookbook's model ports that the image is assumed to contain
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ class Launch:
     served_names: tuple[str, ...]  # the model's id first
     mounts: tuple[str, ...]  # HOST:CONTAINER[:ro]
     profile: str | None
-    fixes: tuple[str, ...]  # all that will run, in order, the BOS step included
+    fixes: tuple[str, ...]  # all the patches that will run, in order, including the BOS tokenizer fix
     driver_args: tuple[str, ...]  # for fixes/apply_all.py; empty when it is not to run
-    bos_tokenizer: Word | None  # where the BOS step writes, when it runs
+    bos_tokenizer: Word | None  # the folder to which the BOS tokenizer fix writes, if it runs
     files: Mapping[str, bytes] = field(repr=False)  # the pack's and the recipe's files, by path below $COOKBOOK
     removed_env: frozenset[str] = frozenset()  # the variables that the service sets to null, which get no default
     versioned_fixes: tuple[str, ...] = ()  # the pack's fixes that some versions of the image need, and others do not
@@ -89,7 +89,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class PinnedReference:
-    """The file that `probes.drift.reference` names."""
+    """The file of baseline logprobs that `probes.drift.reference` names."""
 
     path: Path  # on the controller
     digest: str
@@ -97,9 +97,9 @@ class PinnedReference:
 
 @dataclass(frozen=True)
 class Canary:
-    """How a new release meets real traffic on one replica, before the others get it."""
+    """A service's canary settings: how a new release serves real traffic on one replica before the others get it."""
 
-    bake: float = 600  # in seconds; 0 for no bake
+    bake: float = 600  # seconds for which it is compared with the old replicas; 0 for no comparison
     share: float | None = None  # its percentage of the conversations; None for an equal part
     pauses: bool = False  # `promote: manual`
 
@@ -127,7 +127,7 @@ class Service:
     reference: PinnedReference | None = None
     max_queued: int | None = None  # how many requests may wait for each replica; None means any number
     standby: int = 0  # how many hosts with no replica have its image and weights
-    stall_restart: float | None = None  # in place of the fleet's timer, where its recipe allows a longer step
+    stall_restart: float | None = None  # replaces the fleet's timer, if the recipe allows a longer engine step
     canary: Canary | None = None
 
     @property
@@ -215,7 +215,7 @@ class Fleet:
 
     @property
     def front_door(self) -> bool:
-        """Whether balancers, and not engines, judge a request's `model`, and usage is recorded."""
+        """Whether the fleet has an `endpoint` or `keys`. Balancers then check a request's `model`, and count usage."""
         return bool(self.endpoint or self.keys)
 
     @property
@@ -240,5 +240,5 @@ class Fleet:
         return found | dict(sorted(self.endpoint.aliases.items())) if self.endpoint else found
 
     def needs_key(self, service: Service) -> bool:
-        """Whether a service refuses clients that have no key. Named keys close every service."""
+        """Whether a service refuses clients that have no key. With any named key in the fleet, every service does."""
         return bool(service.api_keys or self.keys)

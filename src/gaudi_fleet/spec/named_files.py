@@ -1,4 +1,8 @@
-"""Finds the file behind each path that a launch names below $COOKBOOK: in the release, a mount or a port's image."""
+"""Checks that each file that a recipe's flags, environment or setup name under $COOKBOOK will exist in the container.
+
+$COOKBOOK is the container's folder for the recipe's files and the vLLM patches. A file may be shipped by the deploy,
+come from a mount, or be built into a model-specific image (which the Gaudi Cookbook calls a port).
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ RUNS_SCRIPT = re.compile(
 
 @dataclass(frozen=True)
 class Files:
-    """The files below $COOKBOOK that a launch needs."""
+    """The files below $COOKBOOK that a launch needs: those that a deploy ships, and those the image must have."""
 
     of_release: dict[str, bytes]
     of_image: tuple[str, ...] = ()
@@ -37,7 +41,7 @@ class Files:
 def with_absolute_paths(merged: MergedRecipe, pack: Pack | None, report: Report) -> MergedRecipe:
     """Put $COOKBOOK before a recipe's relative paths to files of its own or of the pack.
 
-    Recipes are written to be run from a checkout, and the engine does not start in one.
+    Recipes are written to be run from a checkout of the cookbook, but the engine starts in another directory.
     """
     if any(re.search(r"\bcd\s", line) for line in merged.recipe.file.gaudi.setup):
         return merged

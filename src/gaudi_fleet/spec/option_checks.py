@@ -46,7 +46,8 @@ LOOSE_CHOICES = ("--moe-backend", "--linear-backend", "--sparse-indexer-topk-bac
 def check_options(options: Options, table: FlagTable, version: str, report: Report, ported: bool = False) -> None:
     """Check each option's form and value, and its name too if the table is that of the image's version.
 
-    `ported` means that the image holds a port, which may register parsers that the table lacks.
+    `ported` means that the image holds a port (the cookbook's code for one model), which may register parsers that the
+    table lacks.
     """
     for option in options:
         if not option.name and not option.resolved:

@@ -1,4 +1,4 @@
-"""Groups a list of arguments into flags with their values, as vLLM's parser would."""
+"""Parses the arguments of `vllm serve` into flags with their values, as vLLM's own parser would."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Options:
         return Options(tuple(option for option in self.all if option.name not in names))
 
     def overridden(self, by: Options) -> Options:
-        """Merge in other options. A replaced flag keeps its position, so restating a value changes no release."""
+        """Merge in other options. A replaced flag keeps its position, so restating a value restarts no engine."""
         waiting = list(by)
         merged: list[Option] = []
         for option in self.all:

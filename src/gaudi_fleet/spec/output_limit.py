@@ -14,7 +14,7 @@ ROOM_TO_THINK = 8192  # what the probes allow a model that reasons
 
 
 def with_output_limit(options: Options, limit: int, location: Location, report: Report) -> Options:
-    """Add the limit to the generation config in whichever form that has, and keep its other fields."""
+    """Add the limit to --override-generation-config, in its JSON or its dotted form, and keep its other fields."""
     if options.value("--reasoning-parser") and limit < ROOM_TO_THINK:
         what = "reasoning counts too, so answers and probes may be cut off before they begin"
         report.note(location, what, f"allow {ROOM_TO_THINK} or more")

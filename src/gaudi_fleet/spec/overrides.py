@@ -1,4 +1,4 @@
-"""Applies a service's overrides to its recipe."""
+"""Applies a service's overrides from the fleet file, such as `env` and `args`, to its model's recipe."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Lists the fixes in a pack: ours by importing their declarations, and any other by its own `apply_all.py --list`."""
+"""Lists the fixes (patches to vLLM and its Gaudi plugin) in a pack, which is a folder of such patches.
+
+The built-in pack is listed by importing its declarations, and any other by running its own `apply_all.py --list`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from gaudi_fleet.spec.validation import InvalidValue
 
 BOS_STEP = "gemma4-bos-tokenizer"
 LIST_TIMEOUT = 30
-# The cookbook's driver does not list what a fix needs. Its README gives these.
+# The cookbook's `apply_all.py --list` does not show what a fix depends on. These come from its README.
 COOKBOOK_NEEDS = {
     "prompt-order": ("sampling-rows-refresh",),
     "so-row-owners": ("structured-output-rows",),
@@ -35,7 +38,7 @@ class Fix:
 
 @dataclass(frozen=True)
 class Pack:
-    """A folder of engine fixes, with the driver that applies them."""
+    """A folder of engine fixes, with the `apply_all.py` script that applies them."""
 
     name: str  # for messages
     folder: Path  # fixes/
@@ -47,7 +50,7 @@ class Pack:
 def builtin() -> Pack:
     """List the pack that comes with gaudi-fleet."""
     folder = Path(str(importlib.resources.files("gaudi_fleet") / "fixes")).resolve()
-    sys.path.insert(0, str(folder))  # The fixes import their kit by the name that it has in an engine.
+    sys.path.insert(0, str(folder))  # The fixes import `fixkit` as a top-level module, as they do in an engine.
     try:
         declared = importlib.import_module("fixkit").load_pack(folder)
     except Exception as error:  # Somebody may have added a fix to this checkout.

@@ -1,4 +1,8 @@
-"""What a launch needs if its recipe names a port: code for one model, which the operator builds into the image."""
+"""Checks a recipe that names a port: the Gaudi Cookbook's code for one model, which the operator builds into an image.
+
+It notes that a stock image will not do, and refuses a set of vLLM patches that the port cannot run with, or that lacks
+one which the recipe requires. TCP ports are not handled here.
+"""
 
 from __future__ import annotations
 

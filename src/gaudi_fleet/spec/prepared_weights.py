@@ -1,4 +1,7 @@
-"""Handles a recipe that loads a folder in place of the hub's weights. gaudi-fleet downloads nothing for it."""
+"""Works out where hosts must have the weights when a recipe loads a local folder in place of a Hugging Face model.
+
+gaudi-fleet downloads nothing for such a recipe, so the operator or the recipe's `setup` must prepare the weights.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ COMMIT = re.compile(r"\b[0-9a-f]{40}\b")
 
 
 def folder_to_check(merged: MergedRecipe, source: Word | None, report: Report) -> str | None:
-    """Return the container's folder in which each host must have the weights before a start, and say so.
+    """Return the container's folder in which each host must have the weights before a start, and add a note of it.
 
     That is the folder that the engine loads, or the hub's cache if `setup` makes the folder from there. It is None if
     the weights come from the hub, or if only the container's shell can tell.
@@ -48,7 +51,8 @@ def folder_to_check(merged: MergedRecipe, source: Word | None, report: Report) -
     give = f'put them on each host, and give the service `mounts: ["HOST_FOLDER:{to_mount}:ro"]`'
     if mount_of(wanted, merged.overrides.mounts):
         report.note(location, what, "a deploy checks them on each host before it stops anything")
-    elif merged.service and merged.recipe.file.gaudi.port:  # A port's image has no weights. Another may have them.
+    # A model-specific image (a port) has no weights. Any other image may have them.
+    elif merged.service and merged.recipe.file.gaudi.port:
         report.refuse(merged.service / "mounts", what, give)
     else:
         report.note(location, what, give)

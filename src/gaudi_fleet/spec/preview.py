@@ -1,4 +1,4 @@
-"""Resolves a recipe on its own, with no fleet file, for the `recipe`, `probe` and `image` commands."""
+"""Works out what a model's recipe would run, with no fleet file, for commands such as `recipe`, `probe` and `image`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Chooses a service's probes from its final flags and its probe settings."""
+"""Chooses a service's probes (health checks with known answers) from its final vLLM flags and its probe settings."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.validation import InvalidValue
 
 NO_PROMPT_LOGPROBS = "--kv-sharing-fast-prefill"  # With this flag, vLLM refuses prompt_logprobs.
-# An operator's own probe could have one of these names before the built-in one came.
+# A fleet file may use these built-in names for an operator's own probe, which is then renamed to own-NAME.
 LATER_PROBES = ("drift", "cache", "padding", "scoring", "image-embedding")
-HYBRID_FIXES = {"gdn-prefix-cache", "hybrid-decode-pad"}  # No flag shows a hybrid, but its recipe requires these.
+# No flag shows that a model is a hybrid, but its recipe requires these fixes.
+HYBRID_FIXES = {"gdn-prefix-cache", "hybrid-decode-pad"}
 STEP_TIMEOUT = "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"
 
 

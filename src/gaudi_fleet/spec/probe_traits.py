@@ -1,4 +1,4 @@
-"""What the planner needs to know of a probe: how it affects an engine that has clients."""
+"""Tells the planner whether a probe (a health-check request) is safe to run on a vLLM engine that has clients."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from gaudi_fleet.agent.model.probes import Choice
 
 
 def is_default(choice: Choice) -> bool:
-    """Whether a probe is as gaudi-fleet ships it. An operator's own probe always has settings."""
+    """Whether a probe has its built-in mode and no settings. An operator's own probe always has settings."""
     return not choice.settings and choice.mode is probes.probe_for(choice.name).mode
 
 

@@ -1,4 +1,7 @@
-"""The keys that we read in a recipe: the Gaudi Cookbook's format, and our own under `fleet`."""
+"""Defines the keys of a recipe, the YAML file that says how vLLM serves one model, as pydantic models.
+
+The format is the Gaudi Cookbook's, with gaudi-fleet's own keys under `fleet`.
+"""
 
 from __future__ import annotations
 

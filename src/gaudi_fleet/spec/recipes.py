@@ -1,4 +1,4 @@
-"""Finds recipes and reads them."""
+"""Finds and reads recipes, the YAML files that say how vLLM serves each model, by id or by path."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads and writes the file that `gaudi-fleet reference` records for the drift probe."""
+"""Reads and writes the file of `gaudi-fleet reference`: a trusted engine's tokens and logprobs for some prompts.
+
+The drift probe compares other engines with this baseline.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Collects the files that a container finds below $COOKBOOK.
+"""Collects the vLLM patches and recipe files that a deploy ships to hosts and mounts in the container at $COOKBOOK.
 
-They are hashed into the release id, so documentation is left out: editing it must not restart an engine.
+They are hashed into the release id, and a new id restarts the engines. So documentation is left out: editing it must
+not cause a restart.
 """
 
 from __future__ import annotations

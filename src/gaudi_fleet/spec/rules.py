@@ -1,4 +1,7 @@
-"""Refuses a service whose image, fixes, flags or variables break its recipe's `fleet.rules`, after its overrides."""
+"""Enforces a recipe's `fleet.rules`, which list the settings that are known to harm its model.
+
+A service is refused if its image, vLLM patches, flags or variables break a rule once its overrides are applied.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""JSON Schemas of fleet files and recipes, for editors. Only `gaudi-fleet check` also checks flags and rules."""
+"""Generates JSON Schemas of fleet files and recipes, for editors.
+
+A schema does not cover vLLM flags or a recipe's rules. `gaudi-fleet check` checks those too.
+"""
 
 from __future__ import annotations
 

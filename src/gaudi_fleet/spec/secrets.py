@@ -1,4 +1,7 @@
-"""Reads a secret's value. No message here may include the value, or anything that its command printed."""
+"""Reads a secret's value from an environment variable, a file or a command.
+
+No message here may include the value, or anything that its command printed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Converts a fleet or a service to JSON for the ledger, and back.
+"""Serializes a fleet or a service to JSON for the ledger (the deployment record that hosts keep), and reads it back.
 
 The conversion follows the dataclasses of `spec.model`, so a new field needs only a default. It leaves out whatever is
 secret, or particular to one checkout: the sources of secrets, paths on the controller, and line numbers.
@@ -20,14 +20,15 @@ from gaudi_fleet.spec.model import Key, Secret
 
 T = TypeVar("T")
 
-# Fields that are stored empty, by name. A release's `files` are large, and its blueprint has them.
+# Fields that are stored empty, by name. A release's `files` are large, and are kept beside the ledger in its
+# `Blueprint`.
 EMPTIED: Mapping[str, object] = {"where": "", "notes": [], "missing_files": [], "images": {}, "files": {}}
 
 _adapter = functools.cache(TypeAdapter)  # Building one takes far longer than using it.
 
 
 def take(value: object) -> Any:
-    """Return the value as plain JSON. A secret or a path stays in its place, but says nothing."""
+    """Return the value as plain JSON. A secret or a path keeps its key, but with an empty value."""
     if isinstance(value, Secret):
         return {}
     if isinstance(value, Path):

@@ -1,4 +1,4 @@
-"""Finds the variables in a recipe's arguments."""
+"""Finds the `$NAME` shell variables in a recipe's `vllm serve` arguments."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Points the warm-ups that recipes start in the background at their own engine.
+"""Gives the engine's real URL to the warm-up scripts that some recipes start in the background.
 
-They expect it on port 8000. Engines share the host's network, where that port is closed or is another service's.
+Those scripts expect vLLM on port 8000. Engines share the host's network, where that port is closed or is another
+service's.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""`gaudi-fleet bench` measures a server, and `gaudi-fleet bench compare` compares two measurements."""
+"""`gaudi-fleet bench` measures an LLM server's latency and throughput, and `bench compare` compares two results."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet check`: validates the input files without contacting a host."""
+"""`gaudi-fleet check`: validates the inventory, the fleet file and its recipes, without contacting a host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`gaudi-fleet heal`: holds a lost host, makes up for its replicas, and lets it back when it returns."""
+"""`gaudi-fleet heal`: cordons a host that stops answering, replaces its replicas, and uncordons it when it returns.
+
+The cordon is called a hold. The command runs one round, for cron or a timer, or repeats with `--watch`.
+"""
 
 from __future__ import annotations
 
@@ -73,14 +76,15 @@ def _heal(lookout: Lookout, after: float, display: Display) -> tuple[HealReport,
             except FleetError as error:
                 run.problems += error.problems
             observed = run.observed if run.changes or run.problems else observed
-        if run.problems:  # A link that has ended shows neither how its host is, nor who has taken the lock.
+        if run.problems:  # Connect again, since a closed link shows neither its host's state nor who has the lock.
             with lookout.look() as (hosts, observed):
                 pass
     except FleetError as error:
         return HealReport(problems=error.problems), time.time() + pause
     failures = [*run.problems, *(problem for found in healing.obstacles.values() for problem in found)]
     report = heal_report(fleet_status(hosts.fleet, observed, {}), healing.decision, after, run.changes, failures)
-    # A round that began just before something is due would only delay it, by waiting for the silent host.
+    # If a hold is soon due to begin or end, sleep until then. An earlier round would delay it, by waiting for the
+    # silent host.
     soon = [due for due in healing.decision.due.values() if due < time.time() + pause + WAIT_SECONDS]
     return report, min(soon, default=time.time() + pause)
 

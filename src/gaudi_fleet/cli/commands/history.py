@@ -1,4 +1,4 @@
-"""`gaudi-fleet history`: prints the ledger's record of past runs."""
+"""`gaudi-fleet history`: prints past deploys and other changes, from the ledger (the hosts' deployment record)."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gaudi_fleet.remote.link import StateTooNew
 def command(inventory: str, as_json: bool) -> None:
     """Show who changed what, when, and with what result."""
     with connect(inventory) as hosts:
-        observed, _ = hosts.status()  # Any host may have kept a copy while a state host was away.
+        observed, _ = hosts.status()  # Read every host, since any may have kept the ledger while a state host was down.
         missing = [host for host in hosts.topology.state_hosts if host not in observed.surveys]
         copies, errors = hosts.each(missing, lambda name: hosts[name].call(ledger.read))
     problems = [problem for error in errors.values() for problem in error.problems]

@@ -1,4 +1,4 @@
-"""`gaudi-fleet hold`: takes a replica or a host out of traffic and deploys."""
+"""`gaudi-fleet hold`: cordons and drains a replica or a host, so that it gets no traffic and deploys skip it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet image`: resolves a tag to a digest, or shows what an image contains."""
+"""`gaudi-fleet image`: resolves a container image's tag to a digest, or shows what the image contains."""
 
 from __future__ import annotations
 

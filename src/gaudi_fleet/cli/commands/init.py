@@ -1,4 +1,4 @@
-"""`gaudi-fleet init`: writes the files of a new project."""
+"""`gaudi-fleet init`: writes a new project's deploy.py, inventory and fleet file from templates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet lab`: a rehearsal fleet on one machine."""
+"""`gaudi-fleet lab`: starts, enters and stops a test fleet on one machine, with fake cards, vLLM and model hub."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet plan`: shows the plan of a deploy and the files that have drifted, without running deploy.py."""
+"""`gaudi-fleet plan`: shows what a deploy would do and which files on hosts have drifted, without running deploy.py."""
 
 from __future__ import annotations
 

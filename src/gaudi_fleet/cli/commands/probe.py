@@ -1,4 +1,4 @@
-"""`gaudi-fleet probe`: runs the probes on demand, against a fleet's replicas or a URL."""
+"""`gaudi-fleet probe`: runs the probes (test requests with known answers) against a fleet's replicas or a URL."""
 
 from __future__ import annotations
 
@@ -109,7 +109,8 @@ def _probe_fleet(
             if existing.status.phase not in RUNNING:
                 raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be probed"))
             at_risk = existing.gate_open and not bears_prompt_logprobs(observed, existing)
-            if at_risk and "drift" in (names or ()) and not fatal:  # It could kill all of a service's replicas at once.
+            # The drift probe could crash all of a service's replicas at once.
+            if at_risk and "drift" in (names or ()) and not fatal:
                 what = "is serving, and may not survive the drift probe, which needs the fix prompt-logprobs"
                 raise FleetError(Problem(name, what, "hold it first, or add --fatal"))
             with hosts.second_link(existing.host) as link:
@@ -123,7 +124,7 @@ def _probe_fleet(
 def _select_probes(suite: Suite, names: list[str] | None, has_reference: bool) -> Suite:
     """Keep only the probes that --only names. Such a probe runs even if it is set to off.
 
-    So does `drift` if there is a reference, even on a replica that was deployed before there was such a probe.
+    With a reference, `drift` is turned on too, even for a replica whose deployed suite lacks that probe.
     """
     if has_reference and suite.subject.generates and not suite.running("drift"):
         others = {choice.name: choice for choice in suite.choices}

@@ -1,4 +1,4 @@
-"""`gaudi-fleet promote`: goes on with a rollout that is paused at its canary."""
+"""`gaudi-fleet promote`: resumes a rolling update that is paused after its canary replica."""
 
 from __future__ import annotations
 

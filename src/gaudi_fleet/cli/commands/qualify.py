@@ -1,4 +1,4 @@
-"""`gaudi-fleet qualify`: runs every check that a program can against one replica or a URL, and writes a report."""
+"""`gaudi-fleet qualify`: runs the automated acceptance tests against one replica or a URL, and writes a report."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def _hold(inventory: str, replica: str) -> AbstractContextManager[Candidate]:
 def _qualify(
     source: AbstractContextManager[Candidate], names: list[str] | tuple[str, ...], minutes: float, out: str
 ) -> tuple[Report, tuple[Problem, ...]]:
-    """Run the checks. An error after they have begun is returned with the report, so that this is still shown."""
+    """Run the checks. An error after they have begun is returned with the report, so that the report is still shown."""
     checklist = None
     try:
         with source as candidate:

@@ -1,4 +1,4 @@
-"""`gaudi-fleet recipe`: list recipes, check one, or show what it would run."""
+"""`gaudi-fleet recipe`: lists, checks and shows recipes, the YAML files that say how vLLM serves each model."""
 
 from __future__ import annotations
 

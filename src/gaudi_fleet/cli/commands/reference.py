@@ -1,4 +1,7 @@
-"""`gaudi-fleet reference`: records a reference for the drift probe from any vLLM server."""
+"""`gaudi-fleet reference`: saves a trusted vLLM server's tokens and logprobs to a file, as a baseline.
+
+The drift probe compares other engines with that file to detect numerical drift.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet restart`: starts engines anew, as many at a time as their service's budget allows."""
+"""`gaudi-fleet restart`: does a rolling restart of vLLM engines, within each service's `max_unavailable`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`gaudi-fleet rollback`: runs the steps of a deploy that a return to the previous release needs."""
+"""`gaudi-fleet rollback`: returns a service to its previous release (the image, weights and flags that it ran).
+
+It runs the steps of a deploy that are marked `in_rollback`, without deploy.py.
+"""
 
 from __future__ import annotations
 

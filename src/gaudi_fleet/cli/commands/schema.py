@@ -1,4 +1,4 @@
-"""`gaudi-fleet schema`: JSON Schemas for editors, from the models that read the files."""
+"""`gaudi-fleet schema`: prints the JSON Schema of a fleet file or a recipe for editors, from their pydantic models."""
 
 from __future__ import annotations
 

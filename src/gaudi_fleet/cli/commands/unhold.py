@@ -1,4 +1,4 @@
-"""`gaudi-fleet unhold`: returns a held replica or host to service."""
+"""`gaudi-fleet unhold`: uncordons a replica or a host that `gaudi-fleet hold` took out of traffic."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet usage`: prints the requests, refusals and tokens of each key and service."""
+"""`gaudi-fleet usage`: prints the counts of requests, refused requests and tokens for each API key and service."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ def command(inventory: str, since: str, until: str | None, as_json: bool, in_csv
         raise InputError(Problem("--csv", "cannot be used with --json", "choose one"))
     start, end = period(since, until, int(time.time()))
     with connect(inventory) as hosts:
-        observed, _ = hosts.status()  # This soon gives up on a host that is down, though reading usage may take long.
+        # Find the hosts that are down with a quick call first, since reading usage may take long.
+        observed, _ = hosts.status()
         found, errors = hosts.each(observed.surveys, lambda host: hosts[host].call(usage.read, start, end))
     unread = {
         **{existing.host: "has replicas, but has left the inventory" for existing in observed.departed},
