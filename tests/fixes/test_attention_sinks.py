@@ -1,4 +1,4 @@
-"""The plugin's attention with sinks equals the definition: one more logit in each softmax, which has no value."""
+"""Tests the patched vllm-gaudi's attention sinks against the definition: one more logit, with no value, per softmax."""
 
 import sys
 

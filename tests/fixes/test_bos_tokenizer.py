@@ -1,4 +1,7 @@
-"""gemma4-bos-tokenizer/apply.py, on a small tokenizer set up as Gemma 4's is reported to be."""
+"""Tests gemma4-bos-tokenizer/apply.py, which makes Gemma 4's tokenizer add exactly one BOS token to a raw prompt.
+
+The tests use a small tokenizer that is set up as Gemma 4's is reported to be.
+"""
 
 import json
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""The fused kernel never gets a bias of 2**31 bytes, and splitting the query rows changes no result."""
+"""Tests the attention-query-split patch, which keeps the fused kernel's attention bias under 2**31 bytes.
+
+Splitting the query rows must change no result.
+"""
 
 import importlib
 import sys

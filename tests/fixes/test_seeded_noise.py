@@ -1,4 +1,7 @@
-"""The noise of seeded-sampling is statistically sound. Every input is fixed, so each run gives the same result."""
+"""Tests that the random noise of the seeded-sampling patch is statistically sound.
+
+Every input is fixed, so each run gives the same result.
+"""
 
 import runpy
 from types import SimpleNamespace

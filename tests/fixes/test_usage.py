@@ -1,4 +1,4 @@
-"""The middleware that counts usage, in vLLM's own /v1/completions route, AsyncLLM and output processor.
+"""Tests our token-counting middleware inside vLLM's own /v1/completions route, AsyncLLM and output processor.
 
 Only the engine core and the tokenizer are scripted, so the usage that an answer gives is vLLM's own sum.
 """

@@ -1,4 +1,7 @@
-"""The labs that the tests use, and an order of the tests in which each test process has one lab up at a time."""
+"""Provides fixtures that boot labs (simulated Gaudi hosts and balancers on this machine) for the end-to-end tests.
+
+It also orders the tests so that each test process has one lab up at a time.
+"""
 
 from enum import IntEnum
 from functools import partialmethod

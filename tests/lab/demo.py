@@ -1,4 +1,4 @@
-"""`make demo`: a lab, a deploy, an upgrade under load, and a bad release being taken back.
+"""Runs `make demo` on simulated hosts: a deploy, an upgrade under load, and the automatic rollback of a bad one.
 
 With a file's name as its argument, it also draws the two rollouts there. That is how docs/rollout.svg is made.
 """

@@ -1,4 +1,4 @@
-"""The tests that show each guarantee of docs/architecture.md. `-m guarantee` selects them."""
+"""Maps each guarantee in docs/architecture.md to the end-to-end tests that show it. `-m guarantee` selects them."""
 
 GUARANTEES = {
     "Probed first": (

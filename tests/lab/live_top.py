@@ -1,6 +1,6 @@
-"""`gaudi-fleet top` on a terminal, for the tests and for the manual's picture.
+"""Runs `gaudi-fleet top` in a terminal and captures its screen, for the tests and for the manual's picture.
 
-`PYTHONPATH=tests python -m lab.live_top docs/top.svg` draws it in a lab of its own, under load.
+`PYTHONPATH=tests python -m lab.live_top docs/top.svg` draws the picture from simulated hosts of its own, under load.
 """
 
 import io

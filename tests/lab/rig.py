@@ -1,4 +1,4 @@
-"""The tests' helper for a lab: it runs commands as an operator does, and reads the hosts' state behind their back."""
+"""Drives a lab (simulated hosts) for tests: runs commands as an operator does, and inspects the hosts directly."""
 
 import contextlib
 import json

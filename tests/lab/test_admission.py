@@ -1,4 +1,8 @@
-"""The guarantees "Probed first" and "No cut streams", when something happens to a replica outside a deploy."""
+"""Tests replicas that crash, stall or restart outside a deploy, on simulated hosts.
+
+An engine must pass its probes (known-answer checks) before it gets traffic, and a planned stop must let streams finish.
+These are the guarantees "Probed first" and "No cut streams".
+"""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A held balancer fails its /health, and goes on answering."""
+"""Tests that a load balancer that is cordoned with `gaudi-fleet hold` fails its /health but still answers requests."""
 
 import subprocess
 

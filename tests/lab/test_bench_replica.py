@@ -1,4 +1,4 @@
-"""`gaudi-fleet bench` holds a replica while it measures, and returns it to service afterwards."""
+"""Tests that `gaudi-fleet bench` takes a replica out of traffic while it measures, and puts it back afterwards."""
 
 import json
 import signal

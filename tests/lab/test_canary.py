@@ -1,4 +1,4 @@
-"""A canary under real traffic: it is taken back, passes, or waits to be promoted."""
+"""Tests canary rollouts under traffic on simulated hosts: the canary is rolled back, passes, or awaits promotion."""
 
 import re
 import shutil

@@ -1,4 +1,7 @@
-"""Each kind of model that the cookbook has is deployed from a recipe file alone, and answers through the balancer."""
+"""Tests that each kind of model in the cookbook (an outside collection of model recipes) deploys and answers.
+
+Each is deployed to simulated hosts from its recipe file alone, and is asked through the balancer.
+"""
 
 import json
 

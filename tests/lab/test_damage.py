@@ -1,4 +1,7 @@
-"""The guarantee "Fails safe": damaged files, and disks that are full or read-only. Each test undoes what it plants."""
+"""Tests that simulated hosts fail safe with corrupt files, and with disks that are full or read-only.
+
+This is the guarantee "Fails safe". Each test undoes the faults that it injects.
+"""
 
 import contextlib
 import time

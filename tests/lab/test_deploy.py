@@ -1,4 +1,8 @@
-"""A deploy, and the guarantees "True plan", "Fail early" and "Text stays text"."""
+"""Tests a deploy end to end on simulated hosts.
+
+The plan must match the run, errors must come before any replica stops, and settings must reach vLLM as written. These
+are the guarantees "True plan", "Fail early" and "Text stays text".
+"""
 
 import contextlib
 import http.client

@@ -1,4 +1,7 @@
-"""Keys, TLS, the firewall and planted secrets, on one lab that has them all. Each test starts from the same fleet."""
+"""Tests API keys, TLS and the firewall, and that no secret leaks into output, files, journals or process lists.
+
+The tests share one set of simulated hosts that has all of these. Each test starts from the same fleet.
+"""
 
 import base64
 import shlex

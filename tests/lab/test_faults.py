@@ -1,4 +1,7 @@
-"""The guarantee "No precious controller", the lock, the ledger, and hosts that fail during a run."""
+"""Tests deploys that go wrong: a killed controller, two operators at once, failing hosts, a lost deployment record.
+
+The controller is the machine that runs the deploy. That it may die is the guarantee "No precious controller".
+"""
 
 import shutil
 import signal

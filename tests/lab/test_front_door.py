@@ -1,4 +1,7 @@
-"""The endpoint with TLS and named keys, on a lab of its own. The tests go on from one another's fleet files."""
+"""Tests the front door end to end: the balancer's one port for all models, with TLS and named API keys.
+
+The tests have simulated hosts of their own, and each goes on from the fleet file that the one before left.
+"""
 
 import http.client
 import json

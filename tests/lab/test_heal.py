@@ -1,4 +1,7 @@
-"""`gaudi-fleet heal` in a fleet whose replicas fill gaudi01 and gaudi02, with gaudi03 to spare."""
+"""Tests that `gaudi-fleet heal` replaces the replicas of a lost host, and lets the host back when it returns.
+
+The replicas fill the simulated hosts gaudi01 and gaudi02, and gaudi03 is spare.
+"""
 
 import time
 

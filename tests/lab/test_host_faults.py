@@ -1,4 +1,7 @@
-"""Faults of real hosts, planted under a fleet that is serving. Each test undoes what it plants."""
+"""Tests a serving fleet against faults that real hosts have, such as a missing card or fragmented memory.
+
+The hosts are simulated. Each test undoes the faults that it injects.
+"""
 
 import pytest
 

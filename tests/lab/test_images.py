@@ -1,4 +1,4 @@
-"""An image that cannot start is refused while the old one still serves."""
+"""Tests that a deploy refuses an image whose `transformers` is too new to start, while the old image still serves."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A user who has only the installed package, outside any checkout."""
+"""Tests that gaudi-fleet builds a complete wheel, and works when it is installed outside any checkout."""
 
 import os
 import subprocess

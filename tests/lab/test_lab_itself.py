@@ -1,4 +1,7 @@
-"""The lab does what the other tests rely on. These share one small lab, and each leaves it in working order."""
+"""Tests the lab itself: that its simulated hosts, SSH, network and cards behave as the other tests assume.
+
+These tests share one small lab, and each leaves it in working order.
+"""
 
 import json
 import os

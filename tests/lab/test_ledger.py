@@ -1,4 +1,8 @@
-"""State hosts that come and go: holds that have ended, the history, and a balancer that has missed a change."""
+"""Tests the ledger (the fleet's deployment record) end to end, while the hosts that store its copies come and go.
+
+A hold (cordon) that has ended must stay ended, the history must lose no run, and a balancer that has missed a change
+must be reported.
+"""
 
 import contextlib
 import hashlib

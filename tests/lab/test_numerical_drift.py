@@ -1,4 +1,7 @@
-"""The drift probe in a deploy: references reach every host, and a release or a card whose numbers differ is refused."""
+"""Tests the drift probe in deploys to simulated hosts. It compares an engine's logprobs with a trusted recording.
+
+The recording (the reference) must reach every host, and a new release or a card whose numbers differ is refused.
+"""
 
 import re
 

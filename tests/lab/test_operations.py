@@ -1,4 +1,7 @@
-"""The day-to-day commands, against real hosts. Each test undoes what it plants."""
+"""Tests `status`, `doctor`, `plan`, `image`, `prune` and the Prometheus alerts end to end, on simulated hosts.
+
+Each test undoes the faults that it injects.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""How much a deploy and `plan` print, pyinfra's own lines included, and whether the printed curl commands work."""
+"""Tests that a deploy and `plan` print little, pyinfra's lines included, and that the printed curl commands work."""
 
 import json
 

@@ -1,4 +1,7 @@
-"""From bare hosts to serving, and on to another driver. These share one lab, and each leaves it serving."""
+"""Tests provisioning end to end: from bare simulated hosts to serving, and then on to another Gaudi driver.
+
+The tests share one set of hosts, and each leaves it serving.
+"""
 
 import json
 

@@ -1,4 +1,7 @@
-"""`gaudi-fleet qualify` holds a replica, checks it from its own host, and returns it."""
+"""Tests that `gaudi-fleet qualify` takes a replica out of traffic, runs acceptance checks on it, and puts it back.
+
+The checks run from the replica's own host.
+"""
 
 import json
 import signal

@@ -1,4 +1,7 @@
-"""Serving means that clients can reach it: partitions, closed ports, and replicas that fail real requests."""
+"""Tests that a replica counts as serving only if clients can reach it, on simulated hosts.
+
+The cases are network partitions, closed ports, and replicas that fail real requests.
+"""
 
 import contextlib
 import json

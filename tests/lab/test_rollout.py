@@ -1,4 +1,7 @@
-"""Upgrades under traffic: "No cut streams", "Capacity floor" and "Self-restoring"."""
+"""Tests rolling updates under traffic on simulated hosts: streams finish, capacity holds, and bad ones roll back.
+
+These are the guarantees "No cut streams", "Capacity floor" and "Self-restoring".
+"""
 
 import re
 import shutil

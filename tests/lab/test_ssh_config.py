@@ -1,4 +1,7 @@
-"""Hosts that are named by ssh_config and reached through jump hosts, and image names judged by a real Docker."""
+"""Tests deploys to hosts that are named in ssh_config and reached through jump hosts.
+
+It also checks our test cases of valid and invalid image names against a real Docker.
+"""
 
 import runpy
 import shlex

@@ -1,4 +1,4 @@
-"""`gaudi-fleet top`, and vLLM's metrics as the gates pass them on."""
+"""Tests `gaudi-fleet top` under load, and the vLLM metrics that each engine's gate (health-check sidecar) relays."""
 
 import re
 

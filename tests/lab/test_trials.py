@@ -1,4 +1,7 @@
-"""New probes and timers are tried before any replica gets them, so that an edit cannot take a service down."""
+"""Tests that edited probes (known-answer checks) and timers are tried on one engine before any replica gets them.
+
+That trial keeps an edit from taking a service down.
+"""
 
 import pytest
 

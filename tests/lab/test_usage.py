@@ -1,4 +1,4 @@
-"""`gaudi-fleet usage` and the access log, judged by what the clients themselves were told."""
+"""Tests that `gaudi-fleet usage` and the access log agree with the token counts in the clients' own responses."""
 
 import csv
 import json

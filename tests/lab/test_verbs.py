@@ -1,4 +1,4 @@
-"""`restart`, `uninstall` and the rename of a service, under load."""
+"""Tests `gaudi-fleet restart`, `gaudi-fleet uninstall` and the rename of a service, under load on simulated hosts."""
 
 import json
 from functools import partial

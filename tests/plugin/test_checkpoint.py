@@ -1,4 +1,7 @@
-"""The real engine refuses a checkpoint of which it would drop a tensor, and names only the tensors that matter."""
+"""Tests that the real, patched engine refuses a checkpoint of which it would drop a tensor.
+
+The error must name only the tensors that matter.
+"""
 
 import re
 import shutil

@@ -1,4 +1,7 @@
-"""A bake with no hosts behind it: random requests meet a model of batching engines, and the real judge reads them."""
+"""Simulates a canary's bake: the period in which it serves beside the old replicas and is compared with them.
+
+Random requests go to a model of batching engines, and the real judging code reads their counters. No host is used.
+"""
 
 import itertools
 import math

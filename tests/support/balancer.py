@@ -1,4 +1,7 @@
-"""Real HAProxy on loopback, with the configuration that a deploy would give it. Gates and engines are the caller's."""
+"""Runs real HAProxy on loopback for tests, with the configuration that a deploy would give it.
+
+The caller supplies the engines. Each gets a fake gate (health-check sidecar), which the test opens and closes.
+"""
 
 import contextlib
 import csv

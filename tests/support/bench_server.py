@@ -1,4 +1,4 @@
-"""A server on paper for the tests of bench: it works its rounds out, and takes no time."""
+"""A fake server for the tests of `gaudi-fleet bench`. It computes each round's timings, so no real time passes."""
 
 from dataclasses import dataclass, field
 

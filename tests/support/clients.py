@@ -1,4 +1,7 @@
-"""What the official `openai` and `anthropic` clients must be able to do through the endpoint, whatever the engine."""
+"""Checks what the official `openai` and `anthropic` clients must be able to do through the balancer's shared port.
+
+The checks are the same whatever the engine.
+"""
 
 import base64
 import contextlib

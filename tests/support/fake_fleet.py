@@ -4,8 +4,8 @@
 exit status. Arguments that begin with a word go to `gaudi-fleet`.
 
 It forks for each run, because pyinfra keeps global state and importing it takes a second. In the folder,
-`hosts.pickle` has each host's survey from run to run, `faults.json` lists the calls that fail, and `events` gets a line
-for everything that changes a host.
+`hosts.pickle` keeps each host's facts from run to run, `faults.json` lists the calls that fail, and `events` gets a
+line for everything that changes a host.
 """
 
 import pyinfra_cli.main  # isort: skip (gevent must patch the standard library before anything else uses it)

@@ -1,4 +1,4 @@
-"""A Gaudi host whose files are in a folder. The agent's own code writes them all, and no program is ever run."""
+"""A fake Gaudi host whose files are in a folder. Our real host-side code writes them all, and no program is run."""
 
 import base64
 import errno

@@ -1,4 +1,4 @@
-"""Synthetic surveys of a small fleet. None of it is a reading from a real host."""
+"""Builds made-up host facts (surveys), replicas and releases of a small fleet. None is a reading from a real host."""
 
 import functools
 from dataclasses import replace

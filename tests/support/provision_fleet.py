@@ -1,4 +1,4 @@
-"""Small fleets as values, for the tests of provisioning and of the firewall."""
+"""Builds small in-memory fleets and their hosts' facts, for the tests of provisioning and of the firewall."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""A fleet with no hosts behind it: surveys made from a dictionary, and steps carried out on it."""
+"""Simulates a fleet in memory for the planner's tests: makes host facts from a dictionary, and applies steps to it."""
 
 import itertools
 from dataclasses import dataclass, field, replace

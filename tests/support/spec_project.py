@@ -1,4 +1,4 @@
-"""A user's project in the working directory, for the tests of `gaudi_fleet.spec`."""
+"""Writes and loads a user's fleet file and recipes in the working directory, for the tests of `gaudi_fleet.spec`."""
 
 import json
 from pathlib import Path

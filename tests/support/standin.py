@@ -1,4 +1,4 @@
-"""The lab's stand-in engine as a process on loopback, with no cards, for unit tests."""
+"""Starts the stand-in engine (our fake vLLM server) as a process on loopback, with no cards, for unit tests."""
 
 import contextlib
 import http.client

@@ -1,3 +1,5 @@
+"""Sets up all unit tests: tunes the garbage collector, and keeps the copies of host files out of the real /etc."""
+
 import gc
 import uuid
 

@@ -1,4 +1,7 @@
-"""The manual's tables and claims, held to the code."""
+"""Tests that the manual explains every host check, replica phase and alert.
+
+It also tests that two engines on one host start their searches for free internal ports far apart.
+"""
 
 import re
 from dataclasses import replace

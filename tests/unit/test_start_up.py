@@ -1,4 +1,4 @@
-"""What `use_fleet` does so that the next run starts sooner."""
+"""Tests that `use_fleet` caches our bytecode under pyinfra, and not the user's, so that the next run starts sooner."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""The host agent's rules, its stored formats, and the zipapp on its own."""
+"""Tests basics of the agent, our program on each host: readiness, stored state, container options and its zipapp."""
 
 import json
 import shutil

@@ -1,4 +1,7 @@
-"""The middleware that counts usage, in the stand-in engine. tests/fixes/test_usage.py has it in vLLM's own code."""
+"""Tests the middleware that counts tokens for each API key, inside a fake vLLM server.
+
+tests/fixes/test_usage.py tests it in vLLM's own code.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""A host with a damaged file, or with a disk that cannot be written, fails safe, and the damage stays small."""
+"""Tests that a host with a corrupt state file or an unwritable disk fails safe, and that the harm does not spread."""
 
 import contextlib
 import errno

@@ -1,4 +1,4 @@
-"""What a drain waits for, with real sockets and the stand-in engine on loopback."""
+"""Tests which connections and requests a replica's drain waits for, with real sockets and a fake vLLM on loopback."""
 
 import contextlib
 import errno

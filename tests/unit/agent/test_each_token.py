@@ -1,4 +1,4 @@
-"""The time between tokens that a canary's bake reads from a host's engines."""
+"""Tests reading the time between tokens from a host's engines, by which a canary is compared with the old replicas."""
 
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.queries import activity

@@ -1,4 +1,4 @@
-"""Whatever a released version stored still opens, whole.
+"""Tests that every state file that a released version of gaudi-fleet wrote still loads, with nothing lost.
 
 stored/format-1 holds one file of each kind, as commit 3f354d9 wrote it in a lab. Only the operator's name was replaced.
 Never edit a sample: a new format gets a folder of its own.

@@ -1,4 +1,7 @@
-"""The order of a host's work in a restart, in a swap that renames, and in a swap that waits for a reboot."""
+"""Tests the order in which a host stops, replaces and starts a replica on the same cards (a swap).
+
+The cases are a restart, a swap that renames the replica, and a swap that waits for a reboot.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Balancers in front of engines that only report what they were sent."""
+"""Provides fixtures that run real HAProxy in front of fake engines, which echo the requests that they get."""
 
 import contextlib
 import ctypes

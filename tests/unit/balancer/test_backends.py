@@ -1,4 +1,7 @@
-"""Real HAProxy sends requests only where the gate and the engine's port both answer, and obeys the ejector."""
+"""Tests that real HAProxy sends requests only to replicas whose health-check sidecar and engine port both answer.
+
+HAProxy must also obey the ejector, the process that takes out a replica that fails requests.
+"""
 
 import contextlib
 import http.client

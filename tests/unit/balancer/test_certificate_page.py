@@ -1,4 +1,4 @@
-"""The page for the certificate's alert, as HAProxy serves it."""
+"""Tests that real HAProxy serves the metric with its TLS certificate's expiry, on which a Prometheus alert relies."""
 
 import http.client
 import time

@@ -1,4 +1,4 @@
-"""The official clients and a browser, through the endpoint to stand-in engines."""
+"""Tests the `openai` and `anthropic` clients and a browser through real HAProxy's shared port, with fake engines."""
 
 import contextlib
 import http.server

@@ -1,4 +1,4 @@
-"""No connection outlives its purpose, and none that has one is ended."""
+"""Tests that real HAProxy ends connections whose client or host has gone, and keeps those that are only slow."""
 
 import contextlib
 import http.client

@@ -1,4 +1,7 @@
-"""The endpoint finds a request's model wherever it stands, and lets through only what clients may use."""
+"""Tests the endpoint, HAProxy's one port for all models: it routes by the `model` field, anywhere in the body.
+
+It must let through only what clients may use.
+"""
 
 import json
 import os

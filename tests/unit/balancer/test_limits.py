@@ -1,4 +1,7 @@
-"""The limits of keys and queues, and what fleets that use only a part of the front door get."""
+"""Tests real HAProxy's rate and concurrency limits for each API key, and its queue limits.
+
+It also tests fleets that lack named keys, the shared port for all models, or both.
+"""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The reader, which gets the bodies whose model comes too late for the balancer."""
+"""Tests the reader, a second HAProxy that routes requests whose `model` lies too deep in the body for the first."""
 
 import json
 

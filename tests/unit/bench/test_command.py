@@ -1,4 +1,4 @@
-"""`gaudi-fleet bench --url` as a user types it, against the stand-in engine."""
+"""Tests `gaudi-fleet bench --url` as a user types it, against a fake vLLM server."""
 
 import csv
 import json

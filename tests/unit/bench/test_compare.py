@@ -1,4 +1,4 @@
-"""When a difference is noise, and which published figure belongs beside which row."""
+"""Tests comparing benchmark results: when a difference is noise, and which published figure matches which row."""
 
 import random
 import shlex

@@ -1,4 +1,4 @@
-"""What a sweep sends, and what it makes of the answers."""
+"""Tests which requests a benchmark's concurrency sweep sends, and which figures it computes from the answers."""
 
 import xml.etree.ElementTree as ET
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Small made-up histories for the checker's tests."""
+"""Builds small made-up histories of a chaos run (requests, engines, commands, faults) to test its checker with."""
 
 from chaos.checker.history import PROBE, STEADY_KEY, Arrival, Command, Engine, Fault, History, Request, Setting
 

@@ -1,4 +1,7 @@
-"""The checker finds each kind of violation, and a fault excuses only its own host or link, in its own window."""
+"""Tests that the chaos checker finds each kind of broken guarantee in a made-up history.
+
+An injected fault may excuse failures only on its own host or link, and only in its own window of time.
+"""
 
 import ast
 import json

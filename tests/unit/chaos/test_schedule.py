@@ -1,4 +1,4 @@
-"""A seed decides its schedule, and a few seeds have every kind of operation and fault."""
+"""Tests that a seed determines a chaos run's schedule, and that a few seeds cover every operation and fault."""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""Completion, and the image commands as far as they go with no Docker."""
+"""Tests shell completion, and the parts of the `gaudi-fleet image` commands that need no Docker."""
 
 import os
 import subprocess

@@ -1,4 +1,7 @@
-"""`gaudi-fleet reference`, and the two ways to use its file."""
+"""Tests `gaudi-fleet reference`, which records a trusted server's logprobs in a file to detect numerical drift.
+
+It also tests the two ways to use that file: in `gaudi-fleet qualify` and in a fleet file.
+"""
 
 import json
 from dataclasses import replace

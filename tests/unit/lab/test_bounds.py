@@ -1,4 +1,7 @@
-"""The limits of one lab, on folders that are laid out as cgroups are, and the cap on all labs of a machine."""
+"""Tests the cgroup limits of one lab (a set of simulated hosts), and the cap on the hosts of all labs on a machine.
+
+The cgroups are fake folders. One test also checks that the lab tests listed for each guarantee exist.
+"""
 
 import os
 import re

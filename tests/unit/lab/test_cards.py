@@ -1,3 +1,5 @@
+"""Tests the fake Gaudi cards of the lab's simulated hosts: their numbering, `hl-smi` and the container runtime."""
+
 import shutil
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the fake Hugging Face hub from which simulated hosts download weights: shards, revisions, resuming, tokens."""
+
 import hashlib
 import json
 import struct

@@ -1,3 +1,5 @@
+"""Tests setting up the lab (simulated hosts): its prerequisites, its project folder, its build cache and cgroups."""
+
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor

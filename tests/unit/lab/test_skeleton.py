@@ -1,4 +1,4 @@
-"""The lab's stand-in vllm and vllm_gaudi take the real fix pack, and tell which fixes are in force."""
+"""Tests that our real patches apply to the lab's stub vllm and vllm_gaudi packages, which report the active ones."""
 
 import json
 import subprocess

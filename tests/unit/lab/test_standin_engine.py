@@ -1,4 +1,4 @@
-"""What the lab relies on in its stand-in engine, beyond the recordings."""
+"""Tests the stand-in engine (our fake vLLM server) for behaviour that the recordings of real vLLM do not cover."""
 
 import argparse
 import fcntl

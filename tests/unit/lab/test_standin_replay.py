@@ -1,4 +1,7 @@
-"""Every recording of real vLLM is replayed against the stand-in, so that it cannot drift into what probes like."""
+"""Replays every recording of real vLLM against the stand-in engine (our fake vLLM server), and compares the two.
+
+That keeps the fake true to vLLM, rather than to what our probes expect.
+"""
 
 import contextlib
 import itertools

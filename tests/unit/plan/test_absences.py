@@ -1,4 +1,4 @@
-"""When `heal` holds a host, and when it lets one back."""
+"""Tests when `gaudi-fleet heal` cordons (holds) a host that has gone silent, and when it lets the host back."""
 
 from dataclasses import replace
 

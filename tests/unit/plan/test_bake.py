@@ -1,4 +1,7 @@
-"""How a canary is judged: the exact tests, the rules for errors and speed, and how often they are wrong."""
+"""Tests how a canary is compared with the old replicas while it serves beside them (its bake).
+
+The tests cover the exact statistical tests, the rules for errors and speed, and how often the verdict is wrong.
+"""
 
 import random
 from collections import Counter

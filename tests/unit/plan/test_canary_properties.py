@@ -1,4 +1,7 @@
-"""The planner and the real rollout loop with canaries: bakes, pauses, promotions, rollbacks and dead controllers."""
+"""Property-tests the planner and the real rollout loop with canaries, on random simulated fleets.
+
+The runs include bakes (a canary's observation period), pauses, promotions, rollbacks and controllers that die.
+"""
 
 import random
 from collections import Counter

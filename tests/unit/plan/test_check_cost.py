@@ -1,4 +1,7 @@
-"""`check` must stay quick when much is wrong. These tests count its work, since timing it would be flaky."""
+"""Tests that `gaudi-fleet check` stays quick when a fleet file names many unknown hosts or groups.
+
+The tests count its work, since timing it would be flaky.
+"""
 
 import difflib
 from dataclasses import replace

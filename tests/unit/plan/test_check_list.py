@@ -1,4 +1,7 @@
-"""One entry in the list of checks is all that a deploy and `doctor` need, and its `when` decides what a fault stops."""
+"""Tests that one entry in the list of host checks adds a check to both a deploy and `gaudi-fleet doctor`.
+
+The check's `when` decides what its failure stops.
+"""
 
 import pkgutil
 from dataclasses import replace

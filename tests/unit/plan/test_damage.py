@@ -1,4 +1,4 @@
-"""What a deploy, `status` and `doctor` make of damaged files and of disks that cannot be written."""
+"""Tests how a deploy's plan, `status` and `doctor` handle corrupt files on hosts, and disks that cannot be written."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The record of what was deployed: what it leaves out, and that a balancer's files can be made again from it."""
+"""Tests the record of what was deployed: it has no secrets, and a balancer's files can be rebuilt from it."""
 
 from dataclasses import replace
 

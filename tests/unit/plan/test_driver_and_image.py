@@ -1,4 +1,4 @@
-"""One edit that pins a new driver and names an image that is built on it."""
+"""Tests the plan for one edit that pins a new Gaudi driver and also names an image that is built on that driver."""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""`heal`'s decisions over random fleets, with hosts that come and go, deploys, and rounds that are cut off."""
+"""Tests how `gaudi-fleet heal` plans to replace the replicas of lost hosts, in set cases and on random fleets.
+
+Hosts come and go, deploys run in between, and rounds of healing are cut off.
+"""
 
 import random
 from collections import Counter

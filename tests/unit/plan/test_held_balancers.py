@@ -1,4 +1,4 @@
-"""What a hold on a balancer means for the floor, for deploys and for the exit status."""
+"""Tests how a cordoned (held) load balancer affects the count of serving replicas, deploys and the exit status."""
 
 import pytest
 

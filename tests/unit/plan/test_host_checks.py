@@ -1,4 +1,7 @@
-"""What a deploy makes of a host's faults, on an empty host and on one that serves. Every reading is synthetic."""
+"""Tests how a deploy's plan handles a host that fails its preflight checks, when it is empty and when it serves.
+
+Every reading is synthetic.
+"""
 
 from dataclasses import replace
 

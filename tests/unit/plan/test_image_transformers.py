@@ -1,4 +1,7 @@
-"""The versions of `transformers` with which an image cannot start, and records that do not have the version."""
+"""Tests that an image is refused if its `transformers` is too new for vllm-gaudi to start.
+
+It also tests stored records of images that lack that version.
+"""
 
 from dataclasses import replace
 

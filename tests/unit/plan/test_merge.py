@@ -1,4 +1,7 @@
-"""Copies of the ledger merge, however state hosts come and go and whatever the operators' clocks say."""
+"""Tests merging the copies of the ledger (the fleet's deployment record) that several hosts store.
+
+The merge must hold however those hosts come and go, and whatever the operators' clocks say.
+"""
 
 import itertools
 import random

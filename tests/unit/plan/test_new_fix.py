@@ -1,4 +1,4 @@
-"""A fix that a later gaudi-fleet brings restarts only the services that select it, and the plan says so."""
+"""Tests that a vLLM patch added by a later gaudi-fleet restarts only the services that select it, as the plan says."""
 
 import shutil
 from dataclasses import replace

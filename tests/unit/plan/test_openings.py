@@ -1,4 +1,7 @@
-"""No edit opens a service without `--data expose`, and the plan names every key that comes or goes."""
+"""Tests that no edit removes a service's last API key, TLS or firewall without `--data expose`.
+
+The plan must also name every key that is added or revoked.
+"""
 
 import hashlib
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""An image is checked for its recipe's port and files, and a host for its prepared weights, before anything stops."""
+"""Tests the checks for a recipe that needs a port: code for one model, built into the image (not a TCP port).
+
+Before any replica stops, the image must have the port and its files, and the host must have the prepared weights.
+"""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""The planner and the real rollout loop together, over thousands of random fleets, edits and faults."""
+"""Property-tests the planner and the real rollout loop together, on thousands of random fleets, edits and faults."""
 
 import random
 from collections import Counter

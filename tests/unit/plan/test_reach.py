@@ -1,4 +1,7 @@
-"""What a rollout, a hold and a reboot may stop, and what the exit status says, when balancers miss some replicas."""
+"""Tests what a rollout, a hold (cordon) and a reboot may stop when load balancers cannot reach some replicas.
+
+It also tests what the exit status then says.
+"""
 
 import itertools
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""The plan's lowest number of serving replicas counts those that drain for a change of driver."""
+"""Tests that the plan's "never fewer than N serving" allows for replicas that drain for a driver change's reboot."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Which reference each release is compared with, and which hosts are sent it."""
+"""Tests which trusted recording of logprobs (reference) a new engine is compared with, and which hosts are sent it."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A release's id decides whether engines restart, so it may change only on purpose."""
+"""Tests that a release's id, the hash of all that an engine runs, changes only on purpose, since that restarts it."""
 
 from dataclasses import asdict, dataclass
 

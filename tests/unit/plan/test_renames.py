@@ -1,4 +1,4 @@
-"""Renaming a service: which edits are a rename, and the real rollout loop on them over random fleets and faults."""
+"""Tests which edits count as renaming a service, and the real rollout loop on them, over random fleets and faults."""
 
 import random
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`gaudi-fleet restart`: what it plans, and the real rollout loop on its plans over random fleets and faults."""
+"""Tests what `gaudi-fleet restart` plans, and runs the real rollout loop on its plans with random fleets and faults."""
 
 import random
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Which results of a step halt which services. test_properties.py runs the whole loop."""
+"""Tests which services' rollouts halt after each result of a rollout step. test_properties.py runs the whole loop."""
 
 from dataclasses import replace
 

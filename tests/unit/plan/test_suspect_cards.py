@@ -1,4 +1,4 @@
-"""A replica that keeps dying on one set of cards moves to spare ones, and nothing else is put there by choice."""
+"""Tests that a replica that keeps dying on one set of cards moves to spare ones, which new replicas also prefer."""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Which edits need a trial, where it runs, and what replicas get before it has passed."""
+"""Tests which edits of probes and timers must first be tried on one engine (a trial), and which engine is chosen.
+
+It also tests which settings the replicas get until the trial has passed.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""What counting usage adds to a release, and that a fleet with no front door gets none of it."""
+"""Tests what the token-counting middleware adds to an engine's launch.
+
+A fleet with neither `endpoint` nor named `keys` must get none of it.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,7 @@
-"""The planner cannot import the script that downloads weights, so what both must know is compared here."""
+"""Tests that the planner and the weights download script use the same pattern for Mistral's files.
+
+The planner cannot import the script, so each has its own copy.
+"""
 
 from gaudi_fleet.agent.container_scripts import fetch_weights
 from gaudi_fleet.plan import weights

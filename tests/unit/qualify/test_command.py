@@ -1,4 +1,7 @@
-"""`gaudi-fleet qualify --url` against the stand-in engine: it passes when healthy, and each check catches a fault."""
+"""Tests `gaudi-fleet qualify --url`, the acceptance checks of a server, against a fake vLLM server.
+
+A healthy server must pass, and each check must catch an injected fault.
+"""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""What `qualify` decides with no engine: its statistics, what a host shows, and the report's text."""
+"""Tests the parts of `gaudi-fleet qualify` that need no engine: its statistics, its host checks and its report."""
 
 import math
 import random

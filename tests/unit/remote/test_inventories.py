@@ -1,4 +1,7 @@
-"""Inventories and ssh_config files as people write them. The only servers here are our own, on loopback."""
+"""Tests how inventories and ssh_config files, as people write them, give host addresses, jump hosts and errors.
+
+The only SSH servers here are the tests' own, on loopback.
+"""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The program with which SSH starts the agent passes through the user's login shell."""
+"""Tests that the bootstrap code, which starts our agent on a host over SSH, survives a login shell such as fish."""
 
 from gaudi_fleet.remote import zipapp
 

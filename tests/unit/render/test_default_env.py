@@ -1,4 +1,4 @@
-"""A service's `null` removes one of gaudi-fleet's own default variables, as it does a recipe's."""
+"""Tests that `null` in a service's `env` removes one of gaudi-fleet's default variables, as it does a recipe's."""
 
 import pytest
 

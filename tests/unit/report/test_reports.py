@@ -1,4 +1,4 @@
-"""What status, the file drift of plan and the gate's metrics say."""
+"""Tests the output of `status`, the file diffs of `plan`, and the metrics of the gate (the health-check sidecar)."""
 
 import os
 from dataclasses import replace

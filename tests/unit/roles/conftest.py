@@ -1,4 +1,7 @@
-"""A user's project, whose three Gaudi hosts and one balancer are those of `support.fake_fleet`."""
+"""Provides a user's project for tests that run whole deploys on `support.fake_fleet`'s in-memory hosts.
+
+It has three Gaudi hosts and one balancer.
+"""
 
 import json
 import os

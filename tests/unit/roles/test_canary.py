@@ -1,4 +1,4 @@
-"""When the canary starts before the other hosts have staged, and when it waits for them."""
+"""Tests when a rollout's first replica (the canary) may start before the other hosts have their image and weights."""
 
 import json
 

@@ -1,4 +1,7 @@
-"""Whole deploys: probes that fail their trial, a checkout that is out of date, and a state host that is away."""
+"""Tests whole deploys with edited probes that an engine fails, an out-of-date checkout, or an unreachable state host.
+
+A state host stores a copy of the fleet's deployment record.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,7 @@
-"""`gaudi-fleet heal`, with a deploy's real steps, on a fleet whose two replicas fill g1 and g2."""
+"""Tests how `gaudi-fleet heal` replaces a lost host's replicas, with a deploy's real steps on in-memory hosts.
+
+The fleet's two replicas fill the hosts g1 and g2.
+"""
 
 import copy
 import json

@@ -1,4 +1,4 @@
-"""`gaudi-fleet hold` says that the balancers leave a host out only if they do."""
+"""Tests that `gaudi-fleet hold`, which cordons a host, says that the balancers leave it out only if they really do."""
 
 import pytest
 

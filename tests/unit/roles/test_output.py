@@ -1,4 +1,4 @@
-"""What is left of pyinfra's own output, and its confirmation prompt without a terminal."""
+"""Tests how much of pyinfra's own output a deploy shows, and how its confirmation prompt acts without a terminal."""
 
 import json
 import re

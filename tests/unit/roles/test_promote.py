@@ -1,4 +1,4 @@
-"""A rollout with `canary`, through pyinfra and the real commands: the bake, the pause, `promote` and `rollback`."""
+"""Tests a canary rollout through pyinfra and the real commands: observation, the pause, `promote` and `rollback`."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The hold that `gaudi-fleet qualify` puts on a replica."""
+"""Tests that `gaudi-fleet qualify` puts the replica that it checked back in traffic, even if its output is closed."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What a deploy records of the fleet file, and from which moment."""
+"""Tests which parts of the fleet file a deploy saves in the deployment record, and at which moment."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""How a deploy takes the drift probe's references to hosts, and what it does when it cannot."""
+"""Tests how a deploy copies references (trusted recordings of logprobs) to hosts, and what it does when it cannot."""
 
 import json
 import pickle

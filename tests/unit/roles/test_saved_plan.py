@@ -1,4 +1,4 @@
-"""`plan --out`, `--data plan=FILE`, and a plan that lacks the fleet's secrets."""
+"""Tests saving a plan with `plan --out`, applying it with `--data plan=FILE`, and planning without the secrets."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Whole runs of `restart` and `uninstall`, of a rename, and of a change of driver and image together."""
+"""Tests whole runs, on in-memory hosts, of `restart`, `uninstall`, a rename, and a change of both driver and image."""
 
 import json
 

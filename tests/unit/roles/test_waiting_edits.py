@@ -1,4 +1,4 @@
-"""`status` and `heal` judge what was deployed, whatever waits in the inventory or the fleet file."""
+"""Tests that `status` and `heal` go by what was deployed, not by undeployed edits to the inventory or fleet file."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What is sent to hosts from the fleet file's `downloads.ca_file`."""
+"""Tests that only the certificates in the fleet file's `downloads.ca_file` are sent to the hosts."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What a plan says of a checkout, beside the commit that was last deployed."""
+"""Tests how a run reads the user's git checkout, and that the plan warns if it lacks the last deployed commit."""
 
 import subprocess
 

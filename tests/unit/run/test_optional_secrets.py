@@ -1,4 +1,4 @@
-"""What a plan makes of secrets that it cannot read."""
+"""Tests that a first plan can be made without the API keys, the TLS certificate or the token that a deploy needs."""
 
 from unittest.mock import MagicMock
 

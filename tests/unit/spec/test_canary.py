@@ -1,4 +1,4 @@
-"""A service's `canary`, as people type it."""
+"""Tests how a service's `canary` setting in the fleet file is parsed and validated."""
 
 import pytest
 

@@ -1,4 +1,7 @@
-"""A small recipe of each kind that the cookbook has: one that passes `check` can start."""
+"""Tests a small recipe of each kind in the cookbook, an outside collection of model recipes.
+
+A recipe that passes `gaudi-fleet check` must be able to start.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,7 @@
-"""Names that the launch script's shell would not pass on, and files that only some commands need."""
+"""Tests that an engine's environment variable is refused if the launch script's shell would not pass it on.
+
+It also tests that a missing file, such as a certificate, stops only the commands that need it.
+"""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""Which fixes run, and which files go with a release."""
+"""Tests which patches to vLLM ("fixes") a service gets, and which patch and recipe files are sent to its hosts."""
 
 import json
 import subprocess

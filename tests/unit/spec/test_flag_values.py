@@ -1,4 +1,4 @@
-"""The values of flags, the models that they name, and the size of the attention bias that they lead to."""
+"""Tests the validation of vLLM flag values, of the models that they name, and of the attention bias size they imply."""
 
 import json
 

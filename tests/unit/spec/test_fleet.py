@@ -1,4 +1,4 @@
-"""The fleet file's keys, and secrets."""
+"""Tests how the fleet file's settings are parsed and validated, and how its secrets are read without being shown."""
 
 import sys
 from pathlib import Path

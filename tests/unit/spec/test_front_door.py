@@ -1,4 +1,7 @@
-"""The fleet file's `endpoint` and `keys`, and what turning them on does to a release."""
+"""Tests the fleet file's `endpoint` (one port for all models) and `keys` (named API keys).
+
+It also tests that turning them on changes what the engines run only once.
+"""
 
 import hashlib
 import json

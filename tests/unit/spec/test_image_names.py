@@ -1,3 +1,5 @@
+"""Tests that image names are accepted or refused as Docker would, and that a refusal gives its reason."""
+
 import pytest
 
 from gaudi_fleet.spec.image_names import check_image_name

@@ -1,4 +1,7 @@
-"""A recipe after a service's overrides: flags, variables, rules and probes."""
+"""Tests how a service's overrides merge with its model's recipe into vLLM's flags, variables and probes.
+
+It also tests that the recipe's rules refuse the overrides that they forbid.
+"""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The controller's list of the builtin fixes, which it makes without the pack's driver."""
+"""Tests that the controller lists our built-in vLLM patches as apply_all.py does, without running that script."""
 
 import importlib.resources
 import json

@@ -1,4 +1,7 @@
-"""What the fleet's snapshot, which is in the ledger and in saved plans, says of a key."""
+"""Tests that a snapshot of the fleet file keeps only a short fingerprint of an API key's hash.
+
+The deployment record and saved plans hold such snapshots.
+"""
 
 import hashlib
 import json

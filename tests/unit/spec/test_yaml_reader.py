@@ -1,4 +1,4 @@
-"""Files as people write them, and files that must be refused."""
+"""Tests reading the YAML of fleet files and recipes as people write it, and refusing bad files with a line number."""
 
 import codecs
 import contextlib

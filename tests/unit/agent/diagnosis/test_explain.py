@@ -1,4 +1,7 @@
-"""The root cause in a log: real logs of vLLM, as people save them, and short ones in its format."""
+"""Tests finding the root cause of a failure in a vLLM log.
+
+The tests use real logs, as people save them, and short made-up ones in the same format.
+"""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""Habana's own logs give the cause of a death. The samples are ours, after the bridge's source; none is from a card."""
+"""Tests finding why an engine died from the logs of Intel's Habana software.
+
+We wrote the samples from the source of Intel's PyTorch bridge. None is from a real card.
+"""
 
 import os
 import time

@@ -1,3 +1,8 @@
+"""Tests that each known error message in an engine's log gives a one-line cause and remedy.
+
+A log with no known message must get no guess.
+"""
+
 import pytest
 
 from gaudi_fleet.agent.diagnosis.cause import SIGNATURES, cause_of_death, diagnose

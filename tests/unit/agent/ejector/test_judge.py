@@ -1,4 +1,7 @@
-"""The ejector's decisions, against a simulated balancer that follows its orders."""
+"""Tests when the ejector (outlier detection beside HAProxy) takes a failing replica out and when it lets it back.
+
+A simulated balancer carries out its decisions.
+"""
 
 import random
 from collections import Counter

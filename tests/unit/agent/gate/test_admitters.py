@@ -1,4 +1,7 @@
-"""A step ends when enough balancers have asked the new replica's gate. Ours ask only once they reach its engine."""
+"""Tests that a rollout step ends only when enough load balancers have health-checked the new replica.
+
+They ask its gate (health-check sidecar), and our balancers ask only once they can reach its engine.
+"""
 
 import contextlib
 import socket

@@ -1,4 +1,7 @@
-"""What a gate passes on of vLLM's metrics, and what `top` reads from them, on pages recorded from real vLLM."""
+"""Tests which vLLM metrics the gate (an engine's health-check sidecar) relays, and what `top` reads from them.
+
+The metrics pages were recorded from real vLLM.
+"""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A gate keeps its engine's recent time for each token."""
+"""Tests that the gate (an engine's health-check sidecar) tracks the engine's recent time per token."""
 
 from gaudi_fleet.agent.gate.pace import STRETCHES_KEPT, PaceMeter
 from gaudi_fleet.agent.model.activity import Latency, Stretch

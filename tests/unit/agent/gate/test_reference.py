@@ -1,4 +1,7 @@
-"""How the gate uses its release's reference, with a controller and with none. The real gate runs."""
+"""Tests how the real gate (an engine's health-check sidecar) uses the reference, a trusted recording of logprobs.
+
+The engine starts both during a deploy and on its own, with no controller connected.
+"""
 
 import threading
 from dataclasses import replace

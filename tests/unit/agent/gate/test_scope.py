@@ -1,4 +1,7 @@
-"""What the gate asks at a first start, at a later one and after a stall. The real gate runs, against the stand-in."""
+"""Tests which probes the gate (an engine's health-check sidecar) runs at a first start, a later one and after a stall.
+
+The real gate runs against a fake vLLM server.
+"""
 
 import contextlib
 import json

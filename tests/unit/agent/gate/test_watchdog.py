@@ -1,3 +1,5 @@
+"""Tests the watchdog, which detects that a serving vLLM engine has stalled or has begun to answer wrongly."""
+
 import re
 import signal
 from dataclasses import replace

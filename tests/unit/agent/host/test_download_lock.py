@@ -1,4 +1,7 @@
-"""Hosts take turns on a store whose file locks reach no other host. Here a local folder stands in for that store."""
+"""Tests the lock that lets one host at a time download weights to shared storage where file locks are host-local.
+
+A local folder takes the place of that storage.
+"""
 
 import os
 import threading

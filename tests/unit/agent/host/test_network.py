@@ -1,3 +1,5 @@
+"""Tests a host's network helpers: listening ports, connection counts, parallel calls and reachability checks."""
+
 import socket
 import threading
 

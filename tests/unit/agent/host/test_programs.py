@@ -1,4 +1,4 @@
-"""Which programs the survey finds on a host."""
+"""Tests how fact gathering decides which programs are installed on a host."""
 
 from gaudi_fleet.agent.host import provision
 

@@ -1,4 +1,4 @@
-"""What jobs report while they pull, download, start and stop."""
+"""Tests the progress that a host reports while it pulls an image, downloads weights, or starts or stops an engine."""
 
 import time
 from dataclasses import replace

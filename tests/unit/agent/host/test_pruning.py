@@ -1,4 +1,4 @@
-"""What the agent lists and removes for `gaudi-fleet prune`, on a folder that stands in for a host's."""
+"""Tests what a host lists and removes for `gaudi-fleet prune`, with a temporary folder as its file system."""
 
 import pytest
 

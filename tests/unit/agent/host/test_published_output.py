@@ -1,4 +1,4 @@
-"""The parsers, on output that people have published from real Gaudi hosts.
+"""Tests our parsers of hl-smi, kernel logs and Docker errors on output that people published from real Gaudi hosts.
 
 The samples are other people's, so they lie outside this repository, with their sources and their right readings in
 SOURCES.md. The agent never reads hl-smi's table, `-L`, `topo`, lspci or lsmod, so those samples have no test.

@@ -1,4 +1,7 @@
-"""What the agent reads from a host and does to it, on folders and programs that the tests set up."""
+"""Tests how our host-side code reads cards, mounts and boot settings, and prepares for an engine's start and exit.
+
+The tests set up fake folders and programs for it.
+"""
 
 import os
 import re

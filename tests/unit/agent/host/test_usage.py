@@ -1,4 +1,4 @@
-"""A host's usage files: what is read from them, and that summing them up changes no total."""
+"""Tests reading a host's token-usage files, and that compacting them changes no total."""
 
 import calendar
 import json

@@ -1,4 +1,7 @@
-"""Which files of a repository are downloaded, and how. The listings are made up, in the layouts of public models."""
+"""Tests which files of a Hugging Face repository are downloaded, and how a download is retried and verified.
+
+The listings are made up, in the layouts of public models.
+"""
 
 import errno
 import hashlib

@@ -1,4 +1,4 @@
-"""For which kernels a change of driver builds the module."""
+"""Tests for which installed kernels a change of Gaudi driver builds the kernel module."""
 
 from gaudi_fleet.agent.jobs.driver import kernels_to_build
 

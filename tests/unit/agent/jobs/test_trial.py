@@ -1,4 +1,8 @@
-"""A trial against the stand-in engine, and the gate of a replica that is set aside for one."""
+"""Tests a trial, which runs edited probes (known-answer checks) on one engine before any replica adopts them.
+
+It also tests that a replica that is set aside for a trial is out of traffic only for that time. The engine is a fake
+vLLM server.
+"""
 
 from dataclasses import replace
 

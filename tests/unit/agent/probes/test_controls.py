@@ -1,4 +1,7 @@
-"""A probe blames concurrency or a fix only after a control has passed, and never for a model's own mistake."""
+"""Tests that a probe (known-answer check) blames concurrency or a missing patch only after a control request passes.
+
+A model's own mistake must never be blamed on either.
+"""
 
 import itertools
 import json

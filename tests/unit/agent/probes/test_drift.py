@@ -1,4 +1,7 @@
-"""The drift probe: its statistics, what it costs, and what it does with and without a reference."""
+"""Tests the drift probe, which compares an engine's logprobs with a trusted recording (the reference).
+
+The tests cover its statistics, its cost, and what it does with and without a reference.
+"""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""How answers are judged, on the replies of real vLLM and on the ways in which models phrase things."""
+"""Tests how probes grade a model's answers, on replies of real vLLM and on the ways in which models phrase things."""
 
 import json
 from types import SimpleNamespace

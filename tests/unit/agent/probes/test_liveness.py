@@ -1,4 +1,7 @@
-"""An engine that dies, hangs or goes wrong during the probes blocks, in the name of the probe that was running."""
+"""Tests that an engine that dies, hangs or goes wrong during its probes (known-answer checks) is refused traffic.
+
+The failure must name the probe that was running.
+"""
 
 import pytest
 

@@ -1,6 +1,6 @@
-"""Each silent fault is caught by the probe meant for it, and a healthy engine raises no alarm.
+"""Tests that each silent engine fault is caught by the probe meant for it, and that a healthy engine raises no alarm.
 
-The matrix is read from docs/probes.md, so the page cannot claim a row that does not hold.
+The matrix of faults and probes is read from docs/probes.md, so the page cannot claim a row that does not hold.
 """
 
 import contextlib

@@ -1,4 +1,7 @@
-"""How often chance alone refuses a healthy start, worked out from the real rules for repeats and the real suites."""
+"""Computes how often the probes (known-answer checks) refuse a healthy engine by chance, and tests that it is rare.
+
+The figure is worked out from the real retry rules and the real probe suites.
+"""
 
 import math
 import re

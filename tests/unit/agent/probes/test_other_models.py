@@ -1,4 +1,4 @@
-"""Healthy models that differ from the usual ones raise no alarm, and their faults are still seen."""
+"""Tests that the probes (known-answer checks) pass healthy models of unusual kinds, and still catch their faults."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Whatever a server does, a run ends in named results."""
+"""Tests the probe runner: whatever a server does, even hanging or replying garbage, the run ends in named results."""
 
 import json
 import subprocess

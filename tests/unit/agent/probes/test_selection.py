@@ -1,3 +1,5 @@
+"""Tests which probes (known-answer checks) an engine gets from its flags and settings, and refusing bad settings."""
+
 import re
 from dataclasses import replace
 

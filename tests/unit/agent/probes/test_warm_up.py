@@ -1,4 +1,4 @@
-"""The shapes that the warm-up probe sends, as the stand-in engine counts their tokens."""
+"""Tests the prompt lengths and batch sizes that the warm-up probe sends, as a fake vLLM server counts their tokens."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Every run starts the agent and surveys every host. These tests count that work, since timing it would be flaky."""
+"""Tests that gathering a host's facts stays cheap, since every run starts our agent and does so on every host.
+
+The tests count imports, programs and reads, since timing them would be flaky.
+"""
 
 import subprocess
 import sys

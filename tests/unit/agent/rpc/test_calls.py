@@ -1,4 +1,4 @@
-"""The declared calls: what a host agrees to run, and what can cross the channel."""
+"""Tests the remote calls to our agent on a host: which it accepts, which need the lock, and which types can be sent."""
 
 import importlib
 import inspect

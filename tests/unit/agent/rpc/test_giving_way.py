@@ -1,4 +1,4 @@
-"""The lock between real agent processes, of which one may give way."""
+"""Tests that `gaudi-fleet heal` yields a host's deploy lock to a person's command, with real agent processes."""
 
 import contextlib
 import json
