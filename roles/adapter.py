@@ -21,7 +21,7 @@ from pyinfra.context import host, state
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import pyinfra_output, pyinfra_setup
 from gaudi_fleet.remote.pyinfra_setup import Invocation
-from gaudi_fleet.roles import canary, deploy_file
+from gaudi_fleet.roles import deploy_file, early_canary
 from gaudi_fleet.roles.deploy_file import RoleCall
 from gaudi_fleet.roles.sequence import ROLES, STEPS
 from gaudi_fleet.roles.step import FleetStep, Step
@@ -97,7 +97,7 @@ class Deploy(BaseStateCallback):
             if isinstance(earlier, FleetStep):
                 earlier.run_everywhere(run)
         if op_hash == self._head_start_before:
-            canary.start_early(run)
+            early_canary.start_early(run)
 
     def _check_deploy_file(self) -> None:
         """Refuse a deploy.py that would not do what the plan says. Nothing has been locked or changed yet."""
@@ -121,7 +121,7 @@ class Deploy(BaseStateCallback):
         An early start must not run ahead of an operation of the user's own, nor of a failure at which `--fail-percent`
         would stop the deploy.
         """
-        steps = (*canary.OVERTAKEN, roll_out)
+        steps = (*early_canary.OVERTAKEN, roll_out)
         places = [
             index for index, op in enumerate(order) if op in self._operations and self._operations[op][1] in steps
         ]

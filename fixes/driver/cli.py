@@ -13,7 +13,7 @@ from pathlib import Path
 from driver import DriverError
 from driver.pack import PACK, select
 from driver.source import Source
-from driver.survey import Standing, separate_step, standing
+from driver.status import FixStatus, separate_step, status_of
 from driver.tree import Tree
 from fixkit import PROFILES, Fix, load_pack
 
@@ -29,12 +29,12 @@ def main() -> int:
             return 0
         if options.self_test:
             return _self_test(pack, options)
-        standings = _apply(select(pack, options.profile, options.ids), options)
+        statuses = _apply(select(pack, options.profile, options.ids), options)
     except (DriverError, OSError) as error:
         print(f"apply_all.py: {error}", file=sys.stderr)
         return 2
-    _print_standings(standings, as_json=options.json)
-    return max(EXIT_STATUS[each.status] for each in standings)
+    _print_standings(statuses, as_json=options.json)
+    return max(EXIT_STATUS[each.status] for each in statuses)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _apply(fixes: Sequence[Fix], options: argparse.Namespace) -> list[Standing]:
+def _apply(fixes: Sequence[Fix], options: argparse.Namespace) -> list[FixStatus]:
     for fix in fixes:
         if fix.kind == "standalone":
             print(f"{fix.id} is {separate_step(fix).detail}", file=sys.stderr)
@@ -63,12 +63,12 @@ def _apply(fixes: Sequence[Fix], options: argparse.Namespace) -> list[Standing]:
     tree = Tree(options.root)
     with tree.locked():
         source = Source(tree.file_of)
-        standings = [standing(fix, options.profile, tree, source) for fix in fixes]
-        pending = [fix for fix, each in zip(fixes, standings, strict=True) if each.status == "pending"]
-        if options.check or not pending or any(each.status == "mismatch" for each in standings):
-            return standings
+        statuses = [status_of(fix, options.profile, tree, source) for fix in fixes]
+        pending = [fix for fix, each in zip(fixes, statuses, strict=True) if each.status == "pending"]
+        if options.check or not pending or any(each.status == "mismatch" for each in statuses):
+            return statuses
         tree.apply(pending)
-    return [Standing(each.id, "applied") if each.status == "pending" else each for each in standings]
+    return [FixStatus(each.id, "applied") if each.status == "pending" else each for each in statuses]
 
 
 def _self_test(pack: Sequence[Fix], options: argparse.Namespace) -> int:
@@ -92,13 +92,13 @@ def _print_pack(pack: Sequence[Fix], *, as_json: bool) -> None:
         print(f"{fix.id:38} {where}")
 
 
-def _print_standings(standings: Sequence[Standing], *, as_json: bool) -> None:
+def _print_standings(statuses: Sequence[FixStatus], *, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"fixes": [asdict(each) for each in standings]}, indent=2))
+        print(json.dumps({"fixes": [asdict(each) for each in statuses]}, indent=2))
     else:
-        for each in standings:
+        for each in statuses:
             print(f"{each.id:38} {each.status}{': ' if each.detail else ''}{each.detail}")
-    if misfits := [each.id for each in standings if each.status == "mismatch"]:
+    if misfits := [each.id for each in statuses if each.status == "mismatch"]:
         print(
             f"apply_all.py: this source does not match {', '.join(misfits)}. Nothing was written. "
             "Check --profile against the image, or use a pack made for this image",

@@ -3,7 +3,7 @@
 import json
 
 from selftest import reproduction
-from selftest.text import QUOTE, calls_in, streamed
+from selftest.gemma_parser import QUOTE, calls_in, streamed
 
 ESCAPED = r"x = 1\nprint(\"x\")"
 

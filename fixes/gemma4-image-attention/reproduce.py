@@ -2,7 +2,7 @@
 
 from selftest import reproduction
 from selftest.attention import IMAGE, TEXT, SlidingLayer
-from selftest.scheduling import chunk_end
+from selftest.image_chunks import chunk_end
 
 
 @reproduction(wrong=[0, 1], right=[0, 1, 2, 3])

@@ -1,7 +1,7 @@
 """Reproduces the bug that gemma4-required-tool-grammar fixes: `tool_choice="required"` sets no grammar."""
 
 from selftest import reproduction
-from selftest.text import calls_in, gemma_parser, streamed
+from selftest.gemma_parser import calls_in, gemma_parser, streamed
 
 
 @reproduction(wrong=(False, []), right=(True, [("run", '{"code": "]"}')]))

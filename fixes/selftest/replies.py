@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from selftest.text import TOOLS, calls_in, tokenizer_with
+from selftest.gemma_parser import TOOLS, calls_in, tokenizer_with
 
 THINKING_AND_CALLS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from selftest import reproduction
-from selftest.text import tokenizer
+from selftest.gemma_parser import tokenizer
 
 
 @reproduction(wrong={"<eos>"}, right={"<eos>", "<turn|>"})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.agent.host import images
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.plan.proposal import Proposal
@@ -43,7 +43,7 @@ def pull_images(run: Run, host: str) -> None:
         check_host_storage(run, host)
 
 
-def _stage_image(run: Run, host: str, ref: str, label: str) -> Contents:
+def _stage_image(run: Run, host: str, ref: str, label: str) -> ImageVersions:
     timeout = run.fleet.timers.stage_timeout
     with run.display.staging(host, f"image {label}") as watch:
         return run.hosts[host].job(job_name("image", ref), watch, images.stage, ref, run.secrets.login, timeout)

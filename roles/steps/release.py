@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterator
 
-from gaudi_fleet.agent.jobs.release import Provided, stage
+from gaudi_fleet.agent.jobs.release import ExternalFiles, stage
 from gaudi_fleet.plan.proposal import Proposal
 from gaudi_fleet.render.launch import cookbook_of, launch_script
 from gaudi_fleet.roles.step import on_each_host
@@ -30,6 +30,6 @@ def write_releases(run: Run, host: str) -> None:
         launch = target.service.launch
         files = {path: base64.b64encode(content).decode() for path, content in cookbook_of(launch).items()}
         script = launch_script(launch, target.release.image)
-        provided = Provided(launch.prepared, launch.port_files)
+        provided = ExternalFiles(launch.prepared, launch.port_files)
         with errors_about(target.service.name), run.display.staging(host, target.service.name) as watch:
             run.hosts[host].job(f"release-{target.release.id}", watch, stage, target.release, script, files, provided)

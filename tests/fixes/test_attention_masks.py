@@ -7,8 +7,8 @@ from unittest.mock import patch
 import pytest
 import torch
 from selftest.attention import IMAGE, TEXT, VIDEO, SlidingLayer, one_hot
+from selftest.image_chunks import chunk_end
 from selftest.runner import BLOCK
-from selftest.scheduling import chunk_end
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 

@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from selftest.text import QUOTE, calls_in, gemma_parser, streamed
+from selftest.gemma_parser import QUOTE, calls_in, gemma_parser, streamed
 
 pytestmark = [pytest.mark.upstream, pytest.mark.usefixtures("fixed_engine")]
 

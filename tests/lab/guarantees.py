@@ -11,8 +11,8 @@ GUARANTEES = {
         "test_front_door.py::test_an_upgrade_under_load_through_the_endpoint_loses_no_request",
         "test_front_door.py::test_keys_limits_aliases_and_names_change_with_no_restart_and_no_cut_stream",
         "test_admission.py::test_a_restart_and_a_reboot_by_hand_lose_no_request",
-        "test_verbs.py::test_a_restart_loses_no_request_and_applies_no_edit",
-        "test_verbs.py::test_a_rename_on_full_hosts_loses_no_request",
+        "test_restart_rename_uninstall.py::test_a_restart_loses_no_request_and_applies_no_edit",
+        "test_restart_rename_uninstall.py::test_a_rename_on_full_hosts_loses_no_request",
         "test_admission.py::test_a_disturbance_that_leaves_the_engine_alive_cuts_no_stream",
         "test_rollout.py::test_a_stream_that_outlasts_the_drain_timeout_is_reported",
         "test_exposure.py::test_a_client_that_prefers_http_2_gets_http_1",
@@ -20,21 +20,21 @@ GUARANTEES = {
     ),
     "Capacity floor": (
         "test_rollout.py::test_an_upgrade_of_a_full_fleet_and_its_rollback_lose_no_request",
-        "test_faults.py::test_a_dead_host_counts_against_the_budget_until_it_is_held",
+        "test_interrupted_deploys.py::test_a_dead_host_counts_against_the_budget_until_it_is_held",
         "test_reach.py::test_a_replica_that_a_balancer_cannot_reach_counts_as_out",
         "test_reach.py::test_a_partition_that_begins_in_mid_rollout_stops_it",
     ),
     "Fail early": (
         "test_deploy.py::test_a_first_deploy_fails_early_or_admits_nothing_and_text_stays_text",
         "test_images.py::test_too_new_transformers_is_refused_by_name_before_anything_stops",
-        "test_faults.py::test_a_registry_that_is_down_and_a_full_disk_stop_no_replica",
+        "test_interrupted_deploys.py::test_a_registry_that_is_down_and_a_full_disk_stop_no_replica",
         "test_own_operations.py::"
         "test_a_host_on_which_the_users_operation_fails_keeps_its_replicas_and_the_others_are_upgraded",
     ),
     "Self-restoring": ("test_rollout.py::test_a_bad_release_answers_nobody_and_is_taken_back",),
     "No precious controller": (
-        "test_faults.py::test_a_second_operator_is_refused_and_the_next_run_follows_an_interrupted_one",
-        "test_faults.py::test_a_host_that_reboots_in_mid_swap_finishes_or_restores_by_itself",
+        "test_interrupted_deploys.py::test_a_second_operator_is_refused_and_the_next_run_follows_an_interrupted_one",
+        "test_interrupted_deploys.py::test_a_host_that_reboots_in_mid_swap_finishes_or_restores_by_itself",
     ),
     "True plan": (
         "test_deploy.py::test_a_second_run_and_a_dry_run_change_nothing_and_settings_restart_nothing",
@@ -43,7 +43,7 @@ GUARANTEES = {
     "True status": (
         "test_reach.py::test_a_service_does_not_move_to_a_host_whose_engine_ports_are_closed",
         "test_reach.py::test_health_and_a_deploy_with_nothing_to_do_fail_while_no_engine_can_be_reached",
-        "test_faults.py::test_a_dead_host_counts_against_the_budget_until_it_is_held",
+        "test_interrupted_deploys.py::test_a_dead_host_counts_against_the_budget_until_it_is_held",
     ),
     "Fails safe": (
         "test_damage.py::test_a_record_that_is_cut_short_is_named_and_mended_with_no_restart",

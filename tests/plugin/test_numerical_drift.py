@@ -13,10 +13,10 @@ from server import Setup
 from tiny_models import LAGUNA
 
 from gaudi_fleet.agent import probes
-from gaudi_fleet.agent.model.probes import Choice, Mode, Subject, Suite
+from gaudi_fleet.agent.model.probes import Choice, EngineFeatures, Mode, Suite
 from gaudi_fleet.agent.probes.builtin import drift
 from gaudi_fleet.agent.probes.http import Transport
-from gaudi_fleet.agent.probes.probe import Yardstick
+from gaudi_fleet.agent.probes.probe import DriftBaseline
 
 pytestmark = pytest.mark.drift
 
@@ -25,12 +25,12 @@ UNFIXED = ["moe-router-bias-load dropped-tensor-fatal", "exact-sliding-window"]
 
 
 def subject_of(server):
-    return Subject(str(server.folder), chunk=2048)
+    return EngineFeatures(str(server.folder), chunk=2048)
 
 
 def judged(server, recorded=None, probe="drift", **settings):
     suite = Suite(subject_of(server), (Choice(probe, Mode.BLOCK, settings),))
-    (result,) = probes.run(f"http://127.0.0.1:{server.port}", suite, yardstick=Yardstick(recorded))
+    (result,) = probes.run(f"http://127.0.0.1:{server.port}", suite, baseline=DriftBaseline(recorded))
     print(f"| {server.setup} | {result.request} | {result.limit} | {result.measured} |")
     return result
 

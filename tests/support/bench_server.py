@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gaudi_fleet.agent.probes.load import Round, Sample
+from gaudi_fleet.agent.probes.load import LoadRound, Sample
 from gaudi_fleet.bench.model import BenchTarget, Settings
 from gaudi_fleet.bench.sweep import Sweep
 
@@ -10,7 +10,7 @@ TEMPLATE = 20  # tokens
 
 
 @dataclass
-class Paper:
+class FakeServer:
     """Serves `slots` streams at once, each at `pace` tokens a second after a tenth of a second. The rest queue."""
 
     slots: int = 16
@@ -26,13 +26,13 @@ class Paper:
         self.loads.append(load)
         read = TEMPLATE + round(1.25 * load.words)
         if len(self.loads) > self.dies_after:
-            return Round((Sample(error="no connection"),) * load.streams, 0.001)
+            return LoadRound((Sample(error="no connection"),) * load.streams, 0.001)
         if read + load.tokens > self.context and not self.truncates:
-            return Round((Sample(error="HTTP 400: too long", status=400),) * load.streams, 0.001)
+            return LoadRound((Sample(error="HTTP 400: too long", status=400),) * load.streams, 0.001)
         compiling, decoding = 60 * (self.loads.count(load) <= self.cold_rounds), (load.tokens - 1) / self.pace
         firsts = [compiling + 0.1 + n // self.slots * (0.1 + decoding) for n in range(load.streams)]
         samples = tuple(Sample(0, first, first + decoding, load.tokens, min(read, self.context), 0) for first in firsts)
-        return Round(samples, samples[-1].last, busy=float(load.streams >= self.client_gives_out))
+        return LoadRound(samples, samples[-1].last, busy=float(load.streams >= self.client_gives_out))
 
 
 class Unwatched:

@@ -46,26 +46,26 @@ from gaudi_fleet.agent.host import (
     weights,
 )
 from gaudi_fleet.agent.jobs import driver, hold, release, swap, trial
-from gaudi_fleet.agent.model.absence import Hearing
+from gaudi_fleet.agent.model.absence import HostLiveness
 from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.doctor import Examination
 from gaudi_fleet.agent.model.file import HostFileTexts, digest
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.ledger import Revision
-from gaudi_fleet.agent.model.reference import OFFERING, Distance, ExpectationHead, Passage, Reference, key_of
+from gaudi_fleet.agent.model.reference import OFFERING, Distance, Passage, Reference, ReleaseReferenceHead, key_of
 from gaudi_fleet.agent.model.replica import Phase, Status
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.model.swap import SwapOutcome
-from gaudi_fleet.agent.model.traffic import Answers
+from gaudi_fleet.agent.model.traffic import ResponseCounts
 from gaudi_fleet.agent.model.usage import HostUsage
 from gaudi_fleet.agent.paths import BALANCER_CONFIG
 from gaudi_fleet.agent.queries import (
     activity,
     doctor,
     file_drift,
-    hearing,
     history,
+    host_liveness,
     probe,
     reach,
     replicas,
@@ -75,7 +75,7 @@ from gaudi_fleet.agent.queries import (
 from gaudi_fleet.agent.rpc import lock
 from gaudi_fleet.cli import main as cli
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.remote import hosts, lookout, zipapp
+from gaudi_fleet.remote import deployed_fleet, hosts, zipapp
 from gaudi_fleet.remote.link import Lost
 from gaudi_fleet.render import templates
 from gaudi_fleet.spec import packs
@@ -118,7 +118,7 @@ class FakeLink:
             survey.survey: self._survey,
             status.read: lambda _: status.HostStatus(replace(self._now, balancer=self._balancer()), {}),
             ledger.read: lambda: self._now.ledger,
-            hearing.listen: _listen,
+            host_liveness.read: _listen,
             blueprints.read: lambda id: pickle.loads(Path(f"{id}.blueprint").read_bytes()),
             replicas.read: lambda: self._now.replicas,
             activity.each_token: lambda slots: {},
@@ -226,7 +226,7 @@ class FakeLink:
         if is_a_fault(f"{self.name} reference"):
             raise FleetError(Problem(self.name, "its disk is full"))
         self._reference_file(service, release).write_bytes(pickle.dumps(expectation))
-        head = ExpectationHead(expectation.serial, expectation.excuse, expectation.pinned)
+        head = ReleaseReferenceHead(expectation.serial, expectation.excuse, expectation.pinned)
         SURVEYS[self.name] = replace(self._now, references={**self._now.references, key_of(service, release): head})
 
     def _reference_file(self, service, release):
@@ -306,13 +306,13 @@ def _answers(servers):
     labels = {each.replica.name: each.replica.current.label for found in SURVEYS.values() for each in found.replicas}
     failing = {name for name, label in labels.items() if is_a_fault(f"{label} fails requests")}
     hundreds = next(READINGS)
-    good, bad = Answers(100 * hundreds), Answers(80 * hundreds, status_5xx=20 * hundreds)
+    good, bad = ResponseCounts(100 * hundreds), ResponseCounts(80 * hundreds, status_5xx=20 * hundreds)
     return {server: bad if server.split(":")[0] in failing else good for server in servers if failing}
 
 
 def _listen(replicas, _):
     """A dead host has been silent for ten minutes."""
-    return {each.host: Hearing(not is_a_fault(f"{each.host} is dead"), 600, 600) for each in replicas}
+    return {each.host: HostLiveness(not is_a_fault(f"{each.host} is dead"), 600, 600) for each in replicas}
 
 
 def lose_weights(host):
@@ -350,7 +350,7 @@ def end(status):
 
 
 if __name__ == "__main__":
-    hosts.Link = lookout.Link = FakeLink
+    hosts.Link = deployed_fleet.Link = FakeLink
     SSHConnector.connect = connect
     SSHConnector.run_shell_command = run_shell_command
     # Each of these fills a cache, which saves every fork the time.

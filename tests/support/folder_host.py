@@ -14,7 +14,7 @@ from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.jobs import hold, release
 from gaudi_fleet.agent.model.file import File, digest, short_hash
 from gaudi_fleet.agent.model.firewall import FirewallRecord
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.agent.model.job import Holder, JobState
 from gaudi_fleet.agent.model.ledger import FileChoice, Ledger
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Hold, Holds, Phase, Receipt
@@ -58,7 +58,7 @@ class FolderHost:
 
     def stage(self):
         release.stage.function(self.release, self.launch, {n: base64.b64encode(c).decode() for n, c in FIXES.items()})
-        store.save(images.record_of(self.release.image), Contents(self.release.image))
+        store.save(images.record_of(self.release.image), ImageVersions(self.release.image))
         store.save(Path(self.release.weights, weights.COMPLETE), Fetched((FileChoice(),), 1))
 
     def survey(self):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.cards import Card, HostCards, SmiRow
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.agent.model.ledger import Revision
 from gaudi_fleet.agent.model.replica import Phase, Replica, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
@@ -45,7 +45,7 @@ def observe(fleet, placement=(), *, hosts=4, balancers=("lb1",), groups=None, li
             found[host],
             replicas=(*found[host].replicas, Status(replica, Phase.SERVING)),
             releases={target.release.id: target.release},
-            images={REF: Contents(REF, gaudi_sw="1.24.1.482")},
+            images={REF: ImageVersions(REF, gaudi_sw="1.24.1.482")},
         )
     down = {host: "down" for host, survey in found.items() if survey is None}
     return Observed(topology, {host: survey for host, survey in found.items() if survey}, down)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gaudi_fleet.agent.model.cards import Card, HostCards, SmiRow
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.agent.model.ledger import Ledger, Revision
-from gaudi_fleet.agent.model.probes import Subject, Suite
+from gaudi_fleet.agent.model.probes import EngineFeatures, Suite
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker, Survey
 from gaudi_fleet.agent.model.swap import StepKind, SwapOutcome
 from gaudi_fleet.plan import after_bake, deployed, ledger, planner, renames, targets
-from gaudi_fleet.plan.bake import Verdict
+from gaudi_fleet.plan.bake import BakeVerdict
 from gaudi_fleet.plan.model import Bake, Consent
 from gaudi_fleet.plan.observed import Observed, Topology
 from gaudi_fleet.plan.schedule import STOPS_FIRST, BakeResult, RolloutProgress, StepResult, first_steps, roll_out
@@ -36,7 +36,7 @@ def image(version="v0.26.0", **keys):
 
 def contents(version="v0.26.0", **keys):
     found = {"gaudi_sw": "1.24.1.482", "vllm_gaudi": version[1:], "vllm": version[1:], "torch": "2.11.0a0+git5a1d0c4"}
-    return Contents(image(version).ref, **found | {"transformers": "5.14.1"} | keys)
+    return ImageVersions(image(version).ref, **found | {"transformers": "5.14.1"} | keys)
 
 
 def launch(cards=4, **keys):
@@ -45,7 +45,7 @@ def launch(cards=4, **keys):
 
 
 def service(name, replicas, cards=4, version="v0.26.0", **keys):
-    suite = Suite(Subject("org/model"), ())
+    suite = Suite(EngineFeatures("org/model"), ())
     plain = Service(name, "prod.yaml:1", "org/model", Verified(), image(version), launch(cards), suite, replicas, 8001)
     return replace(plain, **keys)
 
@@ -134,7 +134,12 @@ class World:
             list(self.carry_out(step))
 
     def roll(
-        self, plan, choose=lambda running: running[0], fails=lambda: False, early=(), verdict=lambda: Verdict.NO_WORSE
+        self,
+        plan,
+        choose=lambda running: running[0],
+        fails=lambda: False,
+        early=(),
+        verdict=lambda: BakeVerdict.NO_WORSE,
     ):
         """Runs the real rollout loop, and yields each step just after its first effect.
 

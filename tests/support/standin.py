@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaudi_fleet.agent.model.probes import Subject
+from gaudi_fleet.agent.model.probes import EngineFeatures
 from gaudi_fleet.agent.probes import choose
 from gaudi_fleet.agent.probes.builtin import PROBES
 from gaudi_fleet.lab import standins
@@ -30,24 +30,24 @@ THINKING = ["--reasoning-parser", "poolside_v1", "--default-chat-template-kwargs
 class Kind:
     model_type: str
     flags: list[str]
-    subject: Subject
+    subject: EngineFeatures
 
 
 GEMMA = Kind(
     "gemma4",
     [*TOOLS, "gemma4", "--limit-mm-per-prompt", '{"image":64,"video":0}'],
-    Subject("google/gemma-4-31B-it", CONTEXT, tools=True, images=64, bos=True, max_seqs=16),
+    EngineFeatures("google/gemma-4-31B-it", CONTEXT, tools=True, images=64, bos=True, max_seqs=16),
 )
 LAGUNA = Kind(
     "laguna",
     [*TOOLS, "poolside_v1", *THINKING, "--no-async-scheduling", "-tp", "4"],
-    Subject("poolside/Laguna-S-2.1", CONTEXT, tools=True, reasoning=True, max_seqs=16),
+    EngineFeatures("poolside/Laguna-S-2.1", CONTEXT, tools=True, reasoning=True, max_seqs=16),
 )
-EMBEDDER = Kind("bert", ["--runner", "pooling"], Subject("example/tiny-embedder", CONTEXT, embedding=True))
-IMAGE_EMBEDDER = Kind("qwen3_vl", ["--runner", "pooling"], Subject("vl", CONTEXT, embedding=True, images=1))
-RERANKER = Kind("bert", ["--convert", "classify"], Subject("example/tiny-reranker", CONTEXT, scoring=True))
-HYBRID = Kind("qwen3_next", [], Subject("example/tiny-hybrid", CONTEXT, hybrid=True))
-PLAIN = Kind("llama", [], Subject("smol", CONTEXT))
+EMBEDDER = Kind("bert", ["--runner", "pooling"], EngineFeatures("example/tiny-embedder", CONTEXT, embedding=True))
+IMAGE_EMBEDDER = Kind("qwen3_vl", ["--runner", "pooling"], EngineFeatures("vl", CONTEXT, embedding=True, images=1))
+RERANKER = Kind("bert", ["--convert", "classify"], EngineFeatures("example/tiny-reranker", CONTEXT, scoring=True))
+HYBRID = Kind("qwen3_next", [], EngineFeatures("example/tiny-hybrid", CONTEXT, hybrid=True))
+PLAIN = Kind("llama", [], EngineFeatures("smol", CONTEXT))
 
 
 @dataclass

@@ -1,18 +1,14 @@
-"""Tests that the manual explains every host check, replica phase and alert.
-
-It also tests that two engines on one host start their searches for free internal ports far apart.
-"""
+"""Tests that the manual explains every host check, replica phase and alert, and that its guarantees have tests."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
-from gaudi_fleet.agent.host import containers
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan.checks import CHECKS
 from gaudi_fleet.report import prometheus
+from lab.guarantees import GUARANTEES
 from support import REPOSITORY
-from support.ops_fleet import fleet_of, gaudi, observe, release, replica
+from support.ops_fleet import fleet_of, observe
 from support.spec_project import in_project  # noqa: F401
 
 DOCS = REPOSITORY / "docs"
@@ -24,7 +20,12 @@ def first_column(page, heading):
 
 
 def test_every_check_and_phase_is_explained():
-    assert first_column("operations.md", "Check") == {"ssh", "behind", "deploy", *(check.name for check in CHECKS)}
+    assert first_column("operations.md", "Check") == {
+        "ssh",
+        "stale-config",
+        "deploy",
+        *(check.name for check in CHECKS),
+    }
     assert first_column("operations.md", "Phase") == {phase.value for phase in Phase}
 
 
@@ -34,11 +35,10 @@ def test_every_alert_is_explained():
     assert first_column("monitoring.md", "Alert") == {*re.findall(r"alert: (\w+)", rules), *with_two_balancers}
 
 
-def test_neighbours_search_for_internal_ports_far_apart():
-    fleet = fleet_of()
-    neighbours = (replace(replica(fleet, 1), slot=slot) for slot in (0, 1))
-    commands = [
-        " ".join(containers.engine_command(each, release(fleet), gaudi().cards.cards[:4])) for each in neighbours
-    ]
-    one, other = (int(re.search(r"VLLM_PORT=(\d+)", command)[1]) for command in commands)
-    assert other - one >= 100
+def test_every_guarantee_has_lab_tests_that_exist():
+    table = (REPOSITORY / "docs/architecture.md").read_text().split("## Guarantees")[1].split("\n## ")[0]
+    assert list(GUARANTEES) == re.findall(r"^\| (.+?) \|", table, re.MULTILINE)[2:]
+    for tests in GUARANTEES.values():
+        assert tests
+        for file, name in (test.split("::") for test in tests):
+            assert f"def {name}(" in (REPOSITORY / "tests/lab" / file).read_text()

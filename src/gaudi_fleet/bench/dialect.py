@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gaudi_fleet.agent.probes.load import Load, Round
+from gaudi_fleet.agent.probes.load import Load, LoadRound
 from gaudi_fleet.agent.probes.timing import OPTIONAL, Dialect
 from gaudi_fleet.bench.sweep import Send
 
@@ -24,7 +24,7 @@ class Negotiator:
         self._left_out: tuple[str, ...] = ()
         self._longest_answered = 0  # the most output tokens that a successful round has asked for
 
-    def __call__(self, load: Load) -> Round:
+    def __call__(self, load: Load) -> LoadRound:
         left_out = self._left_out
         first = done = self._try(load, left_out)
         while _failed(done):
@@ -35,10 +35,10 @@ class Negotiator:
         self._left_out, self._longest_answered = left_out, max(self._longest_answered, load.tokens)
         return done
 
-    def _try(self, load: Load, left_out: tuple[str, ...]) -> Round:
+    def _try(self, load: Load, left_out: tuple[str, ...]) -> LoadRound:
         return self._send(replace(load, dialect=Dialect(left_out)))
 
-    def _suspect(self, load: Load, failed: Round, left_out: tuple[str, ...]) -> str | None:
+    def _suspect(self, load: Load, failed: LoadRound, left_out: tuple[str, ...]) -> str | None:
         """Return the parameter to drop next, or None if none could have caused the failure."""
         sample, remaining = failed.samples[0], [name for name in OPTIONAL if name not in left_out]
         if sample.status in BAD_REQUEST and not self._longest_answered:
@@ -50,5 +50,5 @@ class Negotiator:
         return None
 
 
-def _failed(done: Round) -> bool:
+def _failed(done: LoadRound) -> bool:
     return all(sample.error for sample in done.samples)

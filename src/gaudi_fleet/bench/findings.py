@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gaudi_fleet.bench.model import Finding, Row
+from gaudi_fleet.bench.model import ContextSummary, Row
 
 NEAR_PEAK = 0.9
 PLATEAU_WIDTH = 1.5  # A plateau counts only if it was measured up to this multiple of the concurrency where it starts.
 
 
-def findings(rows: Sequence[Row], latency_target: float) -> tuple[Finding, ...]:
+def findings(rows: Sequence[Row], latency_target: float) -> tuple[ContextSummary, ...]:
     contexts = sorted({row.context for row in rows if row.warm})
     return tuple(_finding([row for row in rows if row.warm and row.context == c], latency_target) for c in contexts)
 
@@ -39,11 +39,11 @@ def is_past_saturation(rows: Sequence[Row], latency_target: float) -> bool:
     return knee is not None and last.concurrency >= 4 * knee and not meets_target(last, latency_target)
 
 
-def _finding(rows: Sequence[Row], latency_target: float) -> Finding:
+def _finding(rows: Sequence[Row], latency_target: float) -> ContextSummary:
     best = max(
         (row for row in rows if meets_target(row, latency_target)), key=lambda row: row.concurrency, default=None
     )
-    return Finding(
+    return ContextSummary(
         context=rows[0].context,
         saturation=saturation(rows),
         within_target=best.concurrency if best else None,

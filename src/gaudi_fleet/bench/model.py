@@ -64,7 +64,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ContextSummary:
     """The conclusions from the warm rows of one context length. The three after `context` are concurrencies."""
 
     context: int
@@ -91,7 +91,7 @@ class Results:
     target: BenchTarget
     settings: Settings
     rows: tuple[Row, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[ContextSummary, ...] = ()
     limit: Limit | None = None
     notes: tuple[str, ...] = ()
     complete: bool = False

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.bench.compare import Comparison
-from gaudi_fleet.bench.model import Finding, Results, Row, Settings
+from gaudi_fleet.bench.model import ContextSummary, Results, Row, Settings
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -84,7 +84,7 @@ def _streams(row: Row) -> str:
     return f"{row.concurrency}{'*' if row.client_limited else ''}"
 
 
-def _clauses(finding: Finding, settings: Settings) -> Iterator[str]:
+def _clauses(finding: ContextSummary, settings: Settings) -> Iterator[str]:
     peak, target = f"peak {number(finding.peak_throughput)} tokens/s", f"a p95 TTFT of {settings.latency_target:g} s"
     if finding.saturation:
         yield f"saturates at {count(finding.saturation, 'stream')} ({peak})"

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent.probes.load import Round, Sample
+from gaudi_fleet.agent.probes.load import LoadRound, Sample
 from gaudi_fleet.bench.model import Row
 
 COMPARED = ("ttft_p50", "ttft_p95", "prefill_replica", "decode_stream", "decode_replica", "throughput")
@@ -18,7 +18,7 @@ MAX_BUSY, MAX_LAG = 0.8, 0.05  # as shares of a core, and of a round's duration
 NEGLIGIBLE_LAG = 0.02  # seconds
 
 
-def row_of(context: int, rounds: Sequence[Round], *, warm: bool, price: float | None = None) -> Row:
+def row_of(context: int, rounds: Sequence[LoadRound], *, warm: bool, price: float | None = None) -> Row:
     """Compute the figures over all rounds together, and keep each round's own for estimating noise."""
     row, singles = _pooled(context, rounds, warm), [_pooled(context, [each], warm) for each in rounds]
     by_round = {name: tuple(_known(getattr(single, name) for single in singles)) for name in COMPARED}
@@ -33,12 +33,12 @@ def percentile(values: Sequence[float], percent: int) -> float | None:
     return statistics.quantiles(values, n=100, method="inclusive")[percent - 1]
 
 
-def client_limited(one: Round) -> bool:
+def client_limited(one: LoadRound) -> bool:
     """Whether the client was too busy or too late in this round for the timings to be the server's."""
     return one.busy > MAX_BUSY or one.lag > max(MAX_LAG * one.seconds, NEGLIGIBLE_LAG)
 
 
-def _pooled(context: int, rounds: Sequence[Round], warm: bool) -> Row:
+def _pooled(context: int, rounds: Sequence[LoadRound], warm: bool) -> Row:
     answered = [found for each in rounds if (found := [sample for sample in each.samples if not sample.error])]
     good = [sample for samples in answered for sample in samples]
     errors = Counter(sample.error for each in rounds for sample in each.samples if sample.error)

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from gaudi_fleet.agent.probes.load import Load, Round, Sample
+from gaudi_fleet.agent.probes.load import Load, LoadRound, Sample
 from gaudi_fleet.bench import context_limit
 from gaudi_fleet.bench.findings import findings, is_past_saturation
 from gaudi_fleet.bench.model import FORMAT, BenchTarget, Results, Row, Settings
 from gaudi_fleet.bench.summary import row_of
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
-Send = Callable[[Load], Round]
+Send = Callable[[Load], LoadRound]
 
 CONCURRENCY = tuple(1 << power for power in range(11))
 CONTEXTS = (128, 1024, 8192, 32768)
@@ -99,9 +99,9 @@ class Sweep:
                 break
         return True
 
-    def _warm(self, context: int, load: Load, first: Round) -> Row:
+    def _warm(self, context: int, load: Load, first: LoadRound) -> Row:
         """Measure a load after its warm-up round. An early round that is still much slower counts as warm-up too."""
-        cold, warm = [first], list[Round]()
+        cold, warm = [first], list[LoadRound]()
         while len(warm) < self.settings.rounds:
             warm.append(self._round(context, load, f"round {len(warm) + 1} of {self.settings.rounds}"))
             # A batch forms differently each time, so a second round can need another graph that is not compiled yet.
@@ -113,13 +113,13 @@ class Sweep:
         self._add(row_of(context, cold, warm=False, price=self.settings.price), row)
         return row
 
-    def _round(self, context: int, load: Load, which: str) -> Round:
+    def _round(self, context: int, load: Load, which: str) -> LoadRound:
         shapes = self.contexts.index(context) * len(self.concurrencies) + self.concurrencies.index(load.streams)
         share = shapes / (len(self.contexts) * len(self.concurrencies))
         self.listener.step(f"context {context:,} x {load.streams}, {which}", share)
         return self._send(load)
 
-    def _send(self, load: Load) -> Round:
+    def _send(self, load: Load) -> LoadRound:
         done = self.send(load)
         for note in dict.fromkeys(note for sample in done.samples for note in sample.notes):
             if note not in self.results.notes:

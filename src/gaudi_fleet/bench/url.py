@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from gaudi_fleet.agent.probes import load
 from gaudi_fleet.agent.probes.failures import InvalidReply
 from gaudi_fleet.agent.probes.http import Transport
-from gaudi_fleet.agent.probes.load import Load, Round
+from gaudi_fleet.agent.probes.load import Load, LoadRound
 from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.dialect import Negotiator
 from gaudi_fleet.bench.model import BenchTarget
@@ -57,7 +57,7 @@ def _models(transport: Transport) -> dict[str, int | None]:
     }
 
 
-def _send(transport: Transport, wanted: Load) -> Round:
+def _send(transport: Transport, wanted: Load) -> LoadRound:
     interrupts.check()
     done = load.run(transport, wanted, interrupts.pending)
     interrupts.check()

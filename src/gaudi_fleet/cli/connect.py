@@ -23,9 +23,9 @@ from pyinfra_cli.util import exec_file
 
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.remote import pyinfra_setup
+from gaudi_fleet.remote.deployed_fleet import Checkout, DeployedFleet
 from gaudi_fleet.remote.hosts import Hosts
 from gaudi_fleet.remote.inventory import topology_of
-from gaudi_fleet.remote.lookout import Checkout, Lookout
 
 inventory_argument = click.argument("inventory", type=click.Path(exists=True, dir_okay=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -46,8 +46,8 @@ def connect(inventory: str, must_fit: bool = True) -> Iterator[Hosts]:
         hosts.close()
 
 
-def lookout_for(inventory: str) -> Lookout:
-    """Return a `Lookout`, which connects to the fleet as it was last deployed, even if the fleet file does not load."""
+def deployed_fleet_for(inventory: str) -> DeployedFleet:
+    """Return a way to connect to the fleet as it was last deployed, even if the fleet file does not load."""
 
     def read_checkout() -> Checkout:
         pyinfra_setup.current = None
@@ -55,7 +55,7 @@ def lookout_for(inventory: str) -> Lookout:
         return Checkout(read, pyinfra_setup.current.fleet if pyinfra_setup.current else None)
 
     click.get_current_context().meta[pyinfra_setup.FLEET_OPTIONAL] = True
-    return Lookout(inventory, read_checkout)
+    return DeployedFleet(inventory, read_checkout)
 
 
 def read_inventory(path: str) -> Inventory:

@@ -11,25 +11,25 @@ from dataclasses import replace
 from gaudi_fleet.agent.model.replica import Replica
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.plan import canaries
-from gaudi_fleet.plan.bake import Verdict
+from gaudi_fleet.plan.bake import BakeVerdict
 from gaudi_fleet.plan.model import Bake, ReplicaStep
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.plan.schedule import BakeResult
 
 
 def decide(
-    bake: Bake, verdict: Verdict, summary: str, observed: Observed, planned: Iterable[ReplicaStep]
+    bake: Bake, verdict: BakeVerdict, summary: str, observed: Observed, planned: Iterable[ReplicaStep]
 ) -> tuple[BakeResult, Mapping[ReplicaKey, Replica]]:
     """Return the result of a bake, and the replica records that must be written to put it into effect.
 
     If the rollout pauses, `summary` is stored in the canary's record.
     """
     canary = canaries.readable(bake.canary, observed)
-    if canary is None or verdict is Verdict.CUT_SHORT:
+    if canary is None or verdict is BakeVerdict.CUT_SHORT:
         return BakeResult(bake), {}
-    if verdict is Verdict.WORSE:
+    if verdict is BakeVerdict.WORSE:
         return BakeResult(bake, way_back=_way_back(canary, observed, planned)), {}
-    if verdict is Verdict.IN_DOUBT or bake.pauses:
+    if verdict is BakeVerdict.IN_DOUBT or bake.pauses:
         paused = replace(canaries.mark_of(canary), paused=True, finding=summary)
         return BakeResult(bake), {canary.key: canaries.with_mark(canary.replica, paused)}
     # An earlier canary of this release may have been held during its bake. Its mark goes too.

@@ -27,7 +27,7 @@ def backends(fleet: Fleet, observed: Observed, pending: Sequence[ReplicaStep]) -
 
     def wanted(placed: Placed) -> bool:
         survey = observed.surveys.get(placed.host)
-        if not (survey and survey.holds_last) and observed.hold_on(placed.host, placed.replica.name):
+        if not (survey and survey.holds_survive_reboot) and observed.hold_on(placed.host, placed.replica.name):
             return False  # Its host has not stored the hold, and would open the gate when it comes back or reboots.
         # A host that has left the inventory goes on serving until its replicas have been replaced elsewhere.
         return (placed.host, placed.replica.name) not in departed or observed.service_of(placed.replica) in below_count

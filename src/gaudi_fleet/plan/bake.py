@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.agent.model.replica import Phase
-from gaudi_fleet.agent.model.traffic import Answers, Route
+from gaudi_fleet.agent.model.traffic import ResponseCounts, Route
 from gaudi_fleet.agent.text import count
-from gaudi_fleet.plan import canaries, odds, token_times
+from gaudi_fleet.plan import canaries, p_values, token_times
 from gaudi_fleet.plan.model import Bake
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
 
@@ -26,10 +26,10 @@ ERROR_ALLOWANCE = 0.01  # This share of requests may fail on top of that.
 CERTAIN, CLEAR, SUSPICIOUS = 1e-4, 1e-3, 1e-2
 MUST_NOTICE = 0.2  # There was enough traffic if it rules out that the canary fails this share of further requests.
 MOST_LENGTHS = 3  # A bake that ends in doubt goes on for its length again, up to this many lengths in all.
-STRETCHES = 40  # Tokens are far from independent, so speed is compared once in each of this many parts of the bake.
+INTERVALS = 40  # Tokens are far from independent, so speed is compared once in each of this many parts of the bake.
 
 
-class Verdict(enum.Enum):
+class BakeVerdict(enum.Enum):
     NO_WORSE = "no worse"  # as far as the traffic shows
     WORSE = "worse"
     IN_DOUBT = "in doubt"  # It looks worse, but chance could explain that.
@@ -37,19 +37,19 @@ class Verdict(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class BakeConclusion:
     """How a bake has ended."""
 
-    verdict: Verdict
+    verdict: BakeVerdict
     text: str
     gaps: tuple[str, ...] = ()  # what could not be judged, and why
 
 
-LOST = Finding(Verdict.CUT_SHORT, "it can no longer be read")
+LOST = BakeConclusion(BakeVerdict.CUT_SHORT, "it can no longer be read")
 
 
 @dataclass(frozen=True)
-class Errors:
+class ErrorCounts:
     """The number of failed requests, and of all that have ended.
 
     A 4xx counts in neither, since only an audit by the balancer's ejector shows whether the client or the replica is at
@@ -60,7 +60,7 @@ class Errors:
     requests: int = 0
 
     @classmethod
-    def of(cls, answers: Answers) -> Errors:
+    def of(cls, answers: ResponseCounts) -> ErrorCounts:
         failed = answers.status_5xx + answers.broken
         return cls(failed, failed + answers.good)
 
@@ -69,18 +69,18 @@ class Errors:
         return self.failed / (self.requests or 1)
 
 
-def judge_errors(own: Errors, old: Errors) -> Verdict:
+def judge_errors(own: ErrorCounts, old: ErrorCounts) -> BakeVerdict:
     if own.share <= MARGIN * old.share + ERROR_ALLOWANCE:
-        return Verdict.NO_WORSE
-    chance = odds.so_uneven(own.failed, own.requests, old.failed, old.requests)
+        return BakeVerdict.NO_WORSE
+    chance = p_values.fisher_exact(own.failed, own.requests, old.failed, old.requests)
     if chance <= CERTAIN:
-        return Verdict.WORSE
-    return Verdict.IN_DOUBT if chance <= SUSPICIOUS or not is_enough(own, old) else Verdict.NO_WORSE
+        return BakeVerdict.WORSE
+    return BakeVerdict.IN_DOUBT if chance <= SUSPICIOUS or not is_enough(own, old) else BakeVerdict.NO_WORSE
 
 
-def is_enough(own: Errors, old: Errors) -> bool:
+def is_enough(own: ErrorCounts, old: ErrorCounts) -> bool:
     """Whether the canary has had enough requests to rule out that it fails `MUST_NOTICE` of those the others answer."""
-    return odds.at_most(own.failed, own.requests, old.share + MUST_NOTICE * (1 - old.share)) <= CLEAR
+    return p_values.binomial_cdf(own.failed, own.requests, old.share + MUST_NOTICE * (1 - old.share)) <= CLEAR
 
 
 class Evidence:
@@ -88,13 +88,13 @@ class Evidence:
 
     def __init__(self, bake: Bake) -> None:
         self._bake, self._lengths = bake, 1
-        self._own = self._old = Answers()
-        self._tokens: defaultdict[int, dict[ReplicaKey, Latency]] = defaultdict(dict)  # by stretch
-        self._last_answers: Mapping[tuple[str, ReplicaKey], Answers] = {}  # by balancer too
+        self._own = self._old = ResponseCounts()
+        self._tokens: defaultdict[int, dict[ReplicaKey, Latency]] = defaultdict(dict)  # by interval
+        self._last_answers: Mapping[tuple[str, ReplicaKey], ResponseCounts] = {}  # by balancer too
         self._last_tokens: Mapping[ReplicaKey, Latency] = {}
         self._restarts: dict[ReplicaKey, int] = {}  # at the first reading
 
-    def judge(self, elapsed: float, observed: Observed, tokens: Mapping[ReplicaKey, Latency]) -> Finding | None:
+    def judge(self, elapsed: float, observed: Observed, tokens: Mapping[ReplicaKey, Latency]) -> BakeConclusion | None:
         """Add a reading, with each serving engine's token count. Return the finding, or None if the bake goes on."""
         if (canary := canaries.readable(self._bake.canary, observed)) is None:
             return LOST
@@ -102,39 +102,41 @@ class Evidence:
         self._add_answers(observed, (canary, *old))
         self._add_tokens(elapsed, {each.key: tokens[each.key] for each in (canary, *old) if each.key in tokens})
 
-        verdict = judge_errors(Errors.of(self._own), Errors.of(self._old))
+        verdict = judge_errors(ErrorCounts.of(self._own), ErrorCounts.of(self._old))
         if fault := self._fault(observed, canary, old):
-            return Finding(Verdict.WORSE, f"{fault}; {self.figures}")
-        if verdict is Verdict.WORSE:
-            return Finding(verdict, self.figures)
+            return BakeConclusion(BakeVerdict.WORSE, f"{fault}; {self.figures}")
+        if verdict is BakeVerdict.WORSE:
+            return BakeConclusion(verdict, self.figures)
         if elapsed < self._lengths * self._bake.seconds:
             return None
-        if verdict is Verdict.IN_DOUBT and self._lengths < MOST_LENGTHS:
+        if verdict is BakeVerdict.IN_DOUBT and self._lengths < MOST_LENGTHS:
             self._lengths += 1  # If it could pass at any reading, a bad canary would pass at its luckiest.
             return None
         if not canary.serving:
-            return Finding(Verdict.CUT_SHORT, f"it is {canary.condition}")
-        if slower := token_times.is_slower(self._stretches, MARGIN):
-            return Finding(Verdict.WORSE, f"it is slower; {self.figures}")
-        return Finding(verdict, self.figures, tuple(self._gaps(observed, canary, speed_is_known=slower is not None)))
+            return BakeConclusion(BakeVerdict.CUT_SHORT, f"it is {canary.condition}")
+        if slower := token_times.is_slower(self._intervals, MARGIN):
+            return BakeConclusion(BakeVerdict.WORSE, f"it is slower; {self.figures}")
+        return BakeConclusion(
+            verdict, self.figures, tuple(self._gaps(observed, canary, speed_is_known=slower is not None))
+        )
 
     @property
     def figures(self) -> str:
-        own, old = Errors.of(self._own), Errors.of(self._old)
+        own, old = ErrorCounts.of(self._own), ErrorCounts.of(self._old)
         text = f"it failed {own.failed} of {count(own.requests, 'request')}, "
         text += f"and the old replicas {old.failed} of {old.requests}"
-        tokens = token_times.totals(self._stretches)
+        tokens = token_times.totals(self._intervals)
         if all(each.count for each in tokens):
             its, theirs = (1000 * each.seconds / each.count for each in tokens)
             text += f"; it took {its:.1f} ms for each token, and they {theirs:.1f}"
         return text
 
     @property
-    def _stretches(self) -> list[tuple[Latency, list[Latency]]]:
+    def _intervals(self) -> list[tuple[Latency, list[Latency]]]:
         canary = self._bake.canary
         return [
-            (stretch.get(canary, Latency()), [each for key, each in stretch.items() if key != canary])
-            for stretch in self._tokens.values()
+            (interval.get(canary, Latency()), [each for key, each in interval.items() if key != canary])
+            for interval in self._tokens.values()
         ]
 
     def _add_answers(self, observed: Observed, replicas: Sequence[ObservedReplica]) -> None:
@@ -153,8 +155,8 @@ class Evidence:
         self._last_answers = {**self._last_answers, **now}
 
     def _add_tokens(self, elapsed: float, now: Mapping[ReplicaKey, Latency]) -> None:
-        index = int(STRETCHES * elapsed / self._bake.seconds)
-        for key, latency in now.items() if index < STRETCHES else ():
+        index = int(INTERVALS * elapsed / self._bake.seconds)
+        for key, latency in now.items() if index < INTERVALS else ():
             before = self._last_tokens.get(key, latency)
             if latency.count > before.count:  # An engine that has started again counts from zero.
                 new = Latency(latency.seconds - before.seconds, latency.count - before.count)
@@ -182,12 +184,12 @@ class Evidence:
         return ""
 
     def _gaps(self, observed: Observed, canary: ObservedReplica, speed_is_known: bool) -> Iterable[str]:
-        own, old = Errors.of(self._own), Errors.of(self._old)
+        own, old = ErrorCounts.of(self._own), ErrorCounts.of(self._old)
         if not observed.running_balancers:
             yield "no balancer of ours counts its errors"
         elif not is_enough(own, old):
             yield "too little traffic to judge its errors"
         if not speed_is_known and canary.replica.current.suite.subject.generates:
-            busy = sum(bool(its.count) for its, _ in self._stretches) > STRETCHES / 2
+            busy = sum(bool(its.count) for its, _ in self._intervals) > INTERVALS / 2
             lack = "no old replica was as busy, so there is no way" if busy else "too few tokens"
             yield f"{lack} to judge its time for each token"

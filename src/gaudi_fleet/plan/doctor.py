@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind
+from gaudi_fleet.plan import stale_balancers
 from gaudi_fleet.plan.checks import CHECKS
 from gaudi_fleet.plan.checks.check import Group, HostFacts
 from gaudi_fleet.plan.observed import Observed
@@ -36,7 +36,10 @@ def fleet_results(
         for host, why in unreachable.items()
     ]
     results += [result for facts in hosts for result in host_results(facts, holds_excuse)]
-    results += [CheckResult("behind", each.where, each.what, each.next_step) for each in behind.problems(observed)]
+    results += [
+        CheckResult("stale-config", each.where, each.what, each.next_step)
+        for each in stale_balancers.problems(observed)
+    ]
     reported = {(result.where, result.what) for result in results}
     others = (problem for problem in deploy_problems if (problem.where, problem.what) not in reported)
     return [*results, *(CheckResult("deploy", each.where, each.what, each.next_step) for each in others)]

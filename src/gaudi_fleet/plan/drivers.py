@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.agent.model.survey import RUNTIME_PACKAGE, Survey
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan.checks import iommu
@@ -149,7 +149,7 @@ def obstacles(fleet: Fleet, observed: Observed, hosts: Sequence[str]) -> Iterato
             )
 
 
-def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> dict[str, Contents]:
+def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> dict[str, ImageVersions]:
     """Return the running images that do not suit the new driver, by the name of the replica."""
     found = {}
     for replica in (status.replica for status in survey.replicas):
@@ -163,7 +163,7 @@ def _unsuited_images(fleet: Fleet, survey: Survey, release: str) -> dict[str, Co
 
 
 def _kept_images(
-    fleet: Fleet, observed: Observed, host: str, unsuited: Mapping[str, Contents], release: str
+    fleet: Fleet, observed: Observed, host: str, unsuited: Mapping[str, ImageVersions], release: str
 ) -> list[Fault]:
     """Return a fault for each image that does not suit the new driver, and that the fleet file does not replace."""
     faults = []

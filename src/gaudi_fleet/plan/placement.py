@@ -12,7 +12,7 @@ IDLE_MIB = 768  # A Gaudi 2 uses this much of its memory with no process on it.
 
 
 @dataclass(frozen=True)
-class Place:
+class CardGroup:
     """The cards of one host that a replica could use, by module id."""
 
     host: str
@@ -39,7 +39,7 @@ class HostCapacity:
         # A slot that a step frees is not reused in the same run, because the balancers list both replicas meanwhile.
         self._slots = (s for s in range(paths.SLOTS) if s not in used and busy.isdisjoint(_ports(s)))
 
-    def find(self, cards: int, own: Sequence[int] = (), sound: bool = False) -> Place | None:
+    def find(self, cards: int, own: Sequence[int] = (), sound: bool = False) -> CardGroup | None:
         """Return the best aligned group of free modules for a replica, counting its `own` modules as free.
 
         An aligned group starts at a multiple of its size. The best one waits for the fewest steps, and then splits the
@@ -48,13 +48,13 @@ class HostCapacity:
         free = self.free | {module: frozenset[str]() for module in own}
         groups = [tuple(range(first, first + cards)) for first in sorted(free) if first % cards == 0]
         places = [
-            Place(self.host, group, frozenset().union(*(free[module] for module in group)))
+            CardGroup(self.host, group, frozenset().union(*(free[module] for module in group)))
             for group in groups
             if all(module in free for module in group) and (not sound or self._suspect.isdisjoint(group))
         ]
         return min(places, key=lambda place: (len(place.after), _block(place.modules, free)), default=None)
 
-    def take(self, place: Place) -> None:
+    def take(self, place: CardGroup) -> None:
         for module in place.modules:
             self.free.pop(module, None)
 
@@ -68,7 +68,7 @@ class HostCapacity:
 
 def places(
     capacities: Sequence[HostCapacity], cards: int, occupied: set[str], only_sound: bool = False
-) -> Iterator[Place]:
+) -> Iterator[CardGroup]:
     """Take and yield places for new replicas of a service that already runs on the `occupied` hosts.
 
     Replicas spread until the service would survive the loss of a host. The rest fill the fullest hosts first, to keep

@@ -20,10 +20,10 @@ from gaudi_fleet.plan import (
     damage,
     deployed,
     drivers,
+    exposure_guard,
     firewall,
     host_files,
     host_settings,
-    openings,
     planner,
     provision,
     renames,
@@ -121,14 +121,14 @@ def propose(
         fleet, observed, plan, consent, revisions=revisions, credentials=credentials, agent=agent, setup=setup
     )
     if proposal.deployed:
-        reviewed = openings.reviewed(fleet, observed, proposal.plan, proposal.deployed.protections, consent)
+        reviewed = exposure_guard.reviewed(fleet, observed, proposal.plan, proposal.deployed.protections, consent)
         reviewed = drivers.with_reboots(fleet, observed, reviewed, proposal.setup.drivers)
         proposal = replace(proposal, plan=drivers.with_notes(fleet, observed, reviewed))
         if credentials.kept and any(service.access for service in reviewed.services):  # Placeholders hide a key change.
             answering = frozenset(observed.topology.balancers).intersection(observed.surveys)
             proposal = replace(proposal, balancers=answering)
     else:
-        openings.refuse_wide_firewall(fleet, observed)
+        exposure_guard.refuse_wide_firewall(fleet, observed)
     tasks = {
         host: tuple(task for describe in describers for task in describe(proposal, host))
         for host in sorted(observed.surveys)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gaudi_fleet.agent.model.reference import ExpectationHead, key_of
+from gaudi_fleet.agent.model.reference import ReleaseReferenceHead, key_of
 from gaudi_fleet.agent.model.replica import Release
 from gaudi_fleet.plan.model import Plan, ServicePlan, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
@@ -22,24 +22,24 @@ NO_REFERENCE = "there is no earlier reference"
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredReference:
     """A reference that these hosts have for a release."""
 
     service: str  # before a rename, its old name
     release: str
     hosts: tuple[str, ...]
-    head: ExpectationHead
+    head: ReleaseReferenceHead
 
 
 @dataclass(frozen=True)
-class Live:
+class LiveReference:
     """A reference that is to be recorded from a replica while it serves."""
 
     existing: ObservedReplica
 
 
 @dataclass(frozen=True)
-class Pinned:
+class FileReference:
     """The reference in the operator's file. If the release already serves, one replica must first agree with it."""
 
     path: Path
@@ -51,8 +51,8 @@ class ReferencePlan:
     """Where the reference for a service's target release comes from, and which hosts must be sent it."""
 
     target: Target
-    source: Stored | Live | Pinned | None
-    head: ExpectationHead
+    source: StoredReference | LiveReference | FileReference | None
+    head: ReleaseReferenceHead
     note: str = ""  # for the plan
     hosts: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()  # the service's other releases whose references are still needed
@@ -112,7 +112,7 @@ def excuse_for(old: Release, target: Target) -> str:
     return "the set of fixes has changed" if {*old.fixes}.symmetric_difference(new.fixes).difference(built_in) else ""
 
 
-def bears_prompt_logprobs(observed: Observed, existing: ObservedReplica) -> bool:
+def supports_prompt_logprobs(observed: Observed, existing: ObservedReplica) -> bool:
     """Whether a replica can be asked for prompt_logprobs without crashing.
 
     It can if it has the `prompt-logprobs` fix, or has passed the drift probe, which asks for a whole chunk of them. The
@@ -137,25 +137,25 @@ def _choose(
     id, file = target.release.id, target.service.reference if deploying else None
     own, current = _stored(observed, target, id), [each for each in replicas if each.replica.current.release == id]
     witness = _witness(observed, current)
-    head = ExpectationHead(own.head.serial + 1, "", own.head.pinned) if own else ExpectationHead(1)
+    head = ReleaseReferenceHead(own.head.serial + 1, "", own.head.pinned) if own else ReleaseReferenceHead(1)
     head = replace(head, excuse=ACCEPTED if accepted else "")
     if not _still_holds(target, replicas):
         own = None
 
     if file and not (own and own.head.pinned == file.digest):
-        source = Pinned(file.path, None if accepted else witness)
+        source = FileReference(file.path, None if accepted else witness)
         return ReferencePlan(target, source, replace(head, pinned=file.digest), _note(file.path.name, head.excuse))
     if own and not own.head.excuse:
         note = _note("its own reference", ACCEPTED) if accepted else ""
         return ReferencePlan(target, own, head if accepted else own.head, note)
     if witness and not accepted:
         note = f"a reference for the drift probe is recorded from {witness.replica.name}, while it serves"
-        return ReferencePlan(target, Live(witness), head, note)
+        return ReferencePlan(target, LiveReference(witness), head, note)
     return _inherited(observed, target, replicas, head) if starts else None
 
 
 def _inherited(
-    observed: Observed, target: Target, replicas: Sequence[ObservedReplica], head: ExpectationHead
+    observed: Observed, target: Target, replicas: Sequence[ObservedReplica], head: ReleaseReferenceHead
 ) -> ReferencePlan:
     """Take a new release's reference from the newest release that it replaces. A rollback inherits none.
 
@@ -169,7 +169,7 @@ def _inherited(
             continue
         usable = stored and not stored.head.excuse and current.suite.running("drift")
         witness = _witness(observed, [each for each in outdated if each.replica.current.release == current.release])
-        if source := stored if usable else Live(witness) if witness else None:
+        if source := stored if usable else LiveReference(witness) if witness else None:
             excuse = head.excuse or (excuse_for(old, target) if old else "")
             name = f"those of {current.label}" + ("" if usable else ", recorded while it serves")
             return ReferencePlan(target, source, replace(head, excuse=excuse), _note(name, excuse))
@@ -187,20 +187,20 @@ def _still_holds(target: Target, replicas: Sequence[ObservedReplica]) -> bool:
     return target.rollback or any(each.suite.running("drift") for each in admitted)
 
 
-def _stored(observed: Observed, target: Target, release: str) -> Stored | None:
+def _stored(observed: Observed, target: Target, release: str) -> StoredReference | None:
     """Return the newest expectation that any host has for a release of the target's service, by any of its names."""
     name = target.service.name
     for service in dict.fromkeys((name, *(each.replica.service for each in observed.by_service.get(name, ())))):
         key = key_of(service, release)
         heads = {host: survey.references[key] for host, survey in observed.surveys.items() if key in survey.references}
         if newest := max(heads.values(), key=lambda head: (head.serial, not head.excuse, head.pinned), default=None):
-            return Stored(service, release, tuple(host for host in heads if heads[host] == newest), newest)
+            return StoredReference(service, release, tuple(host for host in heads if heads[host] == newest), newest)
     return None
 
 
 def _witness(observed: Observed, replicas: Sequence[ObservedReplica]) -> ObservedReplica | None:
     """Return the first replica with an open gate from which a reference can be recorded without crashing it."""
-    return next((each for each in replicas if each.gate_open and bears_prompt_logprobs(observed, each)), None)
+    return next((each for each in replicas if each.gate_open and supports_prompt_logprobs(observed, each)), None)
 
 
 def _note(reference: str, excuse: str) -> str:

@@ -17,7 +17,7 @@ from gaudi_fleet.plan.observed import Observed
 from gaudi_fleet.spec.model import Fleet
 
 
-class Way(NamedTuple):
+class ClientRoute(NamedTuple):
     """A port and a model name with which a client can reach a service."""
 
     port: int
@@ -61,15 +61,17 @@ def with_notes(fleet: Fleet, observed: Observed, plan: Plan) -> Plan:
     return replace(plan, services=tuple(replace(each, notes=(*notes(each), *each.notes)) for each in plan.services))
 
 
-def _ways(fleet: Fleet, name: str) -> set[Way]:
+def _ways(fleet: Fleet, name: str) -> set[ClientRoute]:
     if (service := fleet.services.get(name)) is None:
         return set()
     models = [model for model, services in fleet.models.items() if name in services]
-    on_its_port = {Way(service.port, each) for each in (*models, *service.launch.served_names)} if service.port else ()
-    return {*on_its_port, *(Way(fleet.endpoint.port, model) for model in models if fleet.endpoint)}
+    on_its_port = (
+        {ClientRoute(service.port, each) for each in (*models, *service.launch.served_names)} if service.port else ()
+    )
+    return {*on_its_port, *(ClientRoute(fleet.endpoint.port, model) for model in models if fleet.endpoint)}
 
 
-def _likely_ways(fleet: Fleet, observed: Observed, name: str) -> set[Way]:
+def _likely_ways(fleet: Fleet, observed: Observed, name: str) -> set[ClientRoute]:
     """Guess a service's ports and model names when no record of what was deployed exists.
 
     It may have any port that the balancers use, or any port of the fleet file if no balancer answers.
@@ -78,7 +80,7 @@ def _likely_ways(fleet: Fleet, observed: Observed, name: str) -> set[Way]:
     ports = [port for each in observed.running_balancers.values() for port in each.ports]
     if not any(host in observed.surveys for host in observed.topology.balancers):
         ports = list(fleet.ports)
-    return {Way(port, model) for port in ports for model in models}
+    return {ClientRoute(port, model) for port in ports for model in models}
 
 
 def _has_served(observed: Observed, name: str) -> bool:

@@ -14,7 +14,7 @@ from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.plan import canaries, suspect_cards, trials
 from gaudi_fleet.plan.model import ReplicaStep, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, ReplicaKey
-from gaudi_fleet.plan.placement import HostCapacity, Place, places
+from gaudi_fleet.plan.placement import CardGroup, HostCapacity, places
 
 
 class ServicePlanner:
@@ -202,7 +202,7 @@ class ServicePlanner:
         else:
             self._swap(existing)
 
-    def _add(self, place: Place, replaces: ObservedReplica | None) -> None:
+    def _add(self, place: CardGroup, replaces: ObservedReplica | None) -> None:
         previous = self._fallback(replaces.replica) if replaces else self._previous
         step = ReplicaStep(StepKind.ADD, place.host, None, self._new(place, previous), place.after)
         self.steps.append(step)
@@ -222,7 +222,7 @@ class ServicePlanner:
         """
         old, cards, capacity = self.record(existing.replica), self.target.release.cards, self.capacities[existing.host]
         own = old.current.modules
-        place = Place(existing.host, own, frozenset()) if len(own) == cards else capacity.find(cards, own)
+        place = CardGroup(existing.host, own, frozenset()) if len(own) == cards else capacity.find(cards, own)
         if place is None:
             self.stuck.append(existing)
             return
@@ -243,7 +243,7 @@ class ServicePlanner:
         still_used = step.new.current.modules if step.new else ()
         self.capacities[step.host].release((m for m in step.replica.current.modules if m not in still_used), step.name)
 
-    def _new(self, place: Place, previous: Assignment | None) -> Replica:
+    def _new(self, place: CardGroup, previous: Assignment | None) -> Replica:
         service, current = self.target.service, replace(self.target.assignment, modules=place.modules)
         name, slot = next(self._names), self.capacities[place.host].next_slot()
         timeouts = service.start_timeout, service.drain_timeout

@@ -17,7 +17,7 @@ LONG_QUEUE_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Reading:
+class ServiceLoad:
     """The serving replicas of one service at one moment, together."""
 
     load: float  # In full replicas.
@@ -37,7 +37,7 @@ def load_of(activity: Activity, batch_size: int) -> float:
     return max(requests / (batch_size * activity.cores), by_cache)
 
 
-def advise(readings: Sequence[Reading], serving: int, queue_seconds: float, preemptions: float) -> Advice | None:
+def advise(readings: Sequence[ServiceLoad], serving: int, queue_seconds: float, preemptions: float) -> Advice | None:
     """Return advice if the service's size does not suit its load. The last two arguments cover the same period."""
     load, peak = fmean(each.load for each in readings), max(each.load for each in readings)
     queues = fmean(each.waiting > 0 for each in readings)

@@ -19,19 +19,19 @@ MARGIN = 3  # Long conversations, which stay on one replica, can well make it tw
 def among(observed: Observed, replicas: Iterable[ObservedReplica]) -> Iterator[Problem]:
     """Yield a warning for each of these replicas that is much slower than the others of its service and release."""
     for existing in (each for each in replicas if each.gate_open):
-        if not (own_times := _by_stretch(observed, existing)):
+        if not (own_times := _by_interval(observed, existing)):
             continue
         siblings = [
-            _by_stretch(observed, each)
+            _by_interval(observed, each)
             for each in observed.by_service[existing.service]
             if each.gate_open and each is not existing
             if each.replica.current.release == existing.replica.current.release
         ]
-        stretches = [
+        intervals = [
             (own, [sibling[number] for sibling in siblings if number in sibling]) for number, own in own_times.items()
         ]
-        if token_times.is_slower(stretches, MARGIN):
-            its, theirs = (1000 * each.seconds / each.count for each in token_times.totals(stretches))
+        if token_times.is_slower(intervals, MARGIN):
+            its, theirs = (1000 * each.seconds / each.count for each in token_times.totals(intervals))
             name = existing.replica.name
             yield Problem(
                 existing.host,
@@ -40,7 +40,7 @@ def among(observed: Observed, replicas: Iterable[ObservedReplica]) -> Iterator[P
             )
 
 
-def _by_stretch(observed: Observed, existing: ObservedReplica) -> dict[int, Latency]:
+def _by_interval(observed: Observed, existing: ObservedReplica) -> dict[int, Latency]:
     survey = observed.surveys.get(existing.host)  # A host that an edit has taken out serves on, and is not asked.
-    stretches = survey.stretches.get(existing.replica.name, ()) if survey else ()
-    return {each.number: each.each_token for each in stretches}
+    intervals = survey.intervals.get(existing.replica.name, ()) if survey else ()
+    return {each.number: each.each_token for each in intervals}

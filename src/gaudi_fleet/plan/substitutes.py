@@ -10,16 +10,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from gaudi_fleet.agent.model.absence import Absence, Standing
+from gaudi_fleet.agent.model.absence import Absence, OutageStage
 from gaudi_fleet.agent.model.applied import Blueprint
 from gaudi_fleet.agent.model.replica import Assignment
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, canaries, deployed, preflight, suspect_cards
-from gaudi_fleet.plan.absences import under_way
+from gaudi_fleet.plan import canaries, deployed, preflight, stale_balancers, suspect_cards
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import missing_holds
+from gaudi_fleet.plan.lost_hosts import under_way
 from gaudi_fleet.plan.model import Budget, Consent, Plan, ReplicaStep, ServicePlan, Target
 from gaudi_fleet.plan.observed import Observed, ObservedReplica, replica_number
 from gaudi_fleet.plan.proposal import Proposal, with_host_work
@@ -100,8 +100,8 @@ def untouchable_balancers(observed: Observed) -> dict[str, Problem]:
 
 def is_at_rest(fleet: Fleet, observed: Observed) -> bool:
     """Whether a quick reading shows that the lost hosts have been made up for, so that no survey is needed."""
-    returning = any(absence.standing is Standing.RETURNING for absence in under_way(observed))
-    unheard_of = any(existing.cut_off for existing in observed.replicas) or any(behind.problems(observed))
+    returning = any(absence.standing is OutageStage.RETURNING for absence in under_way(observed))
+    unheard_of = any(existing.cut_off for existing in observed.replicas) or any(stale_balancers.problems(observed))
     return not (returning or unheard_of or missing(fleet, observed) or missing_holds(observed))
 
 
@@ -147,7 +147,7 @@ def outdated(fleet: Fleet, observed: Observed, host: str) -> list[ReplicaStep]:
 
 def is_over(fleet: Fleet, observed: Observed, absence: Absence) -> bool:
     """Whether a host has returned, and none of its services has a replica left to add or remove because of that."""
-    if absence.standing is not Standing.RETURNING or absence.host not in observed.surveys:
+    if absence.standing is not OutageStage.RETURNING or absence.host not in observed.surveys:
         return False
     if not _all_balancers_listen(observed):
         return False
@@ -175,7 +175,7 @@ def _all_balancers_listen(observed: Observed) -> bool:
 
 
 def _returning(observed: Observed, service: str) -> list[Absence]:
-    return [each for each in under_way(observed) if each.standing is Standing.RETURNING and service in each.replicas]
+    return [each for each in under_way(observed) if each.standing is OutageStage.RETURNING and service in each.replicas]
 
 
 def _is_alone(observed: Observed, absence: Absence, service: str) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from gaudi_fleet.agent.text import duration
 from gaudi_fleet.errors import Problem
 from gaudi_fleet.plan import canaries
-from gaudi_fleet.plan.bake import Finding, Verdict
+from gaudi_fleet.plan.bake import BakeConclusion, BakeVerdict
 from gaudi_fleet.plan.model import Bake, CanaryPlan
 from gaudi_fleet.plan.observed import ObservedReplica
 
@@ -65,26 +65,26 @@ def in_plan(planned: CanaryPlan) -> str:
     return f"{planned.key} gets {_share(planned.mark.share)}; {then}"
 
 
-def summary(finding: Finding) -> str:
+def summary(finding: BakeConclusion) -> str:
     """Return a finding as the rest of a sentence about the canary."""
     verdict = {
-        Verdict.NO_WORSE: "has baked, and was not seen to be worse",
-        Verdict.WORSE: "is clearly worse than the old replicas",
-        Verdict.IN_DOUBT: "looks worse than the old replicas, but there was too little traffic to be sure",
-        Verdict.CUT_SHORT: "has not finished its bake",
+        BakeVerdict.NO_WORSE: "has baked, and was not seen to be worse",
+        BakeVerdict.WORSE: "is clearly worse than the old replicas",
+        BakeVerdict.IN_DOUBT: "looks worse than the old replicas, but there was too little traffic to be sure",
+        BakeVerdict.CUT_SHORT: "has not finished its bake",
     }[finding.verdict]
     return f"{verdict}: {finding.text}"
 
 
-def problems(bake: Bake, finding: Finding, inventory: str) -> Iterator[Problem]:
+def problems(bake: Bake, finding: BakeConclusion, inventory: str) -> Iterator[Problem]:
     """Yield a problem if the bake's result stops a rollout that the fleet file wanted to go on."""
     where, what = str(bake.canary), f"the canary {summary(finding)}"
-    if finding.verdict is Verdict.WORSE:
+    if finding.verdict is BakeVerdict.WORSE:
         logs = f"gaudi-fleet logs {inventory} {bake.canary.name} --previous"
         yield Problem(where, f"FAILED {what}", f"it is taken back; next: {logs}")
-    elif finding.verdict is Verdict.CUT_SHORT:
+    elif finding.verdict is BakeVerdict.CUT_SHORT:
         yield Problem(where, what, f"deploy again, or take it back: gaudi-fleet rollback {inventory} {bake.service}")
-    elif finding.verdict is Verdict.IN_DOUBT and not bake.pauses:
+    elif finding.verdict is BakeVerdict.IN_DOUBT and not bake.pauses:
         yield Problem(where, what, "the rollout is paused, for a person to decide")
 
 

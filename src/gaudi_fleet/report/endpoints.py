@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gaudi_fleet.agent.model.probes import Subject
+from gaudi_fleet.agent.model.probes import EngineFeatures
 from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.plan.observed import Observed, ObservedReplica
 from gaudi_fleet.spec.model import Fleet, Secret, Service
@@ -123,7 +123,7 @@ def _key_expression(keys: Sequence[Secret]) -> str | None:
     return next(iter(variables + files), None)
 
 
-def _curl(url: BaseUrl, options: Sequence[str], subject: Subject) -> str:
+def _curl(url: BaseUrl, options: Sequence[str], subject: EngineFeatures) -> str:
     request: dict[str, object]
     if subject.embedding:
         route, request = "embeddings", {"input": "Hello"}

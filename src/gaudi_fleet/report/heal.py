@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gaudi_fleet.agent.model.absence import Standing
+from gaudi_fleet.agent.model.absence import OutageStage
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.agent.text import duration, moment
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.absences import Decision
+from gaudi_fleet.plan.lost_hosts import Decision
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.report.status import FleetStatus, ReplicaCounts
 
@@ -58,7 +58,7 @@ def history_line(step: ReplicaStep) -> str:
 
 def _waits(decision: Decision, after: float) -> Iterator[str]:
     for host, due in decision.due.items():
-        if decision.absences[host].standing is Standing.SILENT:
+        if decision.absences[host].standing is OutageStage.SILENT:
             yield f"{host} is silent, and will be held once nobody has heard from it for {duration(after)}"
         else:
             yield f"{host} answers again, and will be let back at {moment(due)} if it goes on answering"

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.model.replica import Hold, Phase, Receipt
-from gaudi_fleet.agent.model.traffic import Answers, Route
+from gaudi_fleet.agent.model.traffic import ResponseCounts, Route
 from gaudi_fleet.agent.paths import engine_port
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import behind, canaries, damage, deployed, stragglers, suspect_cards, verdict
+from gaudi_fleet.plan import availability, canaries, damage, deployed, stale_balancers, stragglers, suspect_cards
 from gaudi_fleet.plan.observed import NOT_LISTED, Observed, ObservedReplica, ReplicaKey
 from gaudi_fleet.report import canary
 from gaudi_fleet.spec.model import Fleet
@@ -47,7 +47,7 @@ class ReplicaRow:
     restarts: int | None
     verdict: LastVerdict | None
     last_exit: str | None
-    answers: Mapping[str, Answers]  # As each balancer has counted them since its last reload.
+    answers: Mapping[str, ResponseCounts]  # As each balancer has counted them since its last reload.
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ def _problems(observed: Observed, services: Mapping[str, ReplicaCounts]) -> Iter
             yield Problem(host, why, "repair it, or hold it" if host in observed.topology.gaudi else "repair it")
     wanted = {name: counts.wanted for name, counts in services.items()}
     # An operator's hold excuses a missing replica. A hold by `heal` does not, since no person chose it.
-    yield from verdict.shortfalls(observed, wanted, excuses=lambda hold: not hold.by_heal)
-    yield from verdict.unreached(observed)
-    yield from behind.problems(observed)
+    yield from availability.shortfalls(observed, wanted, excuses=lambda hold: not hold.by_heal)
+    yield from availability.unreached(observed)
+    yield from stale_balancers.problems(observed)
     yield from damage.problems(observed, (host for host in observed.surveys if host not in observed.held_hosts))

@@ -9,7 +9,7 @@ from statistics import fmean
 from gaudi_fleet.agent.model.activity import Activity, HostActivity, Latency, ReplicaActivity
 from gaudi_fleet.agent.model.replica import Phase, Replica
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.sizing import Advice, Reading, advise, load_of
+from gaudi_fleet.plan.sizing import Advice, ServiceLoad, advise, load_of
 
 DEFAULT_BATCH_SIZE = 256  # vLLM's, without --max-num-seqs.
 
@@ -72,7 +72,7 @@ class FleetTop:
 
 
 @dataclass(frozen=True)
-class _Track:
+class _ReplicaSeries:
     """One replica as it is now, with its engine's readings at the start of the whole period and of its recent part."""
 
     host: str
@@ -90,9 +90,9 @@ def fleet_top(
     """
     now = history[-1]
     first, recent = _earliest(history), _earliest(each for each in history if now.at - each.at <= recent_seconds)
-    tracks: dict[str, list[_Track]] = {}
+    tracks: dict[str, list[_ReplicaSeries]] = {}
     for host, each in now.replicas():
-        track = _Track(host, each, first.get((host, each.start)), recent.get((host, each.start)))
+        track = _ReplicaSeries(host, each, first.get((host, each.start)), recent.get((host, each.start)))
         tracks.setdefault(each.status.replica.service, []).append(track)
     away: dict[str, list[ReplicaTop]] = {}
     for host in now.away:
@@ -108,7 +108,11 @@ def fleet_top(
 
 
 def _service(
-    name: str, tracks: Sequence[_Track], away: Sequence[ReplicaTop], now: Snapshot, readings: Sequence[Reading]
+    name: str,
+    tracks: Sequence[_ReplicaSeries],
+    away: Sequence[ReplicaTop],
+    now: Snapshot,
+    readings: Sequence[ServiceLoad],
 ) -> ServiceTop:
     rows = [ReplicaTop(t.now.status.replica.name, t.host, t.now.status.phase, _figures([t], now)) for t in tracks]
     serving = [track for track in tracks if track.now.status.phase is Phase.SERVING]
@@ -132,18 +136,18 @@ def _earliest(snapshots: Iterable[Snapshot]) -> dict[tuple[str, str], Activity]:
     return found
 
 
-def _readings(snapshot: Snapshot) -> dict[str, Reading]:
-    found: dict[str, Reading] = {}
+def _readings(snapshot: Snapshot) -> dict[str, ServiceLoad]:
+    found: dict[str, ServiceLoad] = {}
     for _, each in snapshot.replicas():
         if each.activity and each.status.phase is Phase.SERVING:
             replica = each.status.replica
             load = load_of(each.activity, replica.current.suite.subject.max_seqs or DEFAULT_BATCH_SIZE)
-            others = found.get(replica.service, Reading(0, 0))
-            found[replica.service] = Reading(others.load + load, others.waiting + each.activity.waiting)
+            others = found.get(replica.service, ServiceLoad(0, 0))
+            found[replica.service] = ServiceLoad(others.load + load, others.waiting + each.activity.waiting)
     return found
 
 
-def _figures(tracks: Sequence[_Track], now: Snapshot) -> Figures:
+def _figures(tracks: Sequence[_ReplicaSeries], now: Snapshot) -> Figures:
     current = [track.now.activity for track in tracks if track.now.activity]
     spans = [(a, b) for track in tracks if (a := track.recent) and (b := track.now.activity) and b.at > a.at]
     cards = [

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, fields
 from datetime import datetime, timezone
 
-from gaudi_fleet.agent.model.usage import COUNTS, UNKNOWN, HostUsage, Used, step_at, summed
+from gaudi_fleet.agent.model.usage import COUNTS, UNKNOWN, HostUsage, UsageRecord, step_at, summed
 from gaudi_fleet.agent.text import moment
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.spec.locations import quoted
@@ -75,7 +75,7 @@ def fleet_usage(
     fleet: str, since: int, until: int | None, found: Mapping[str, HostUsage], unread: Mapping[str, str]
 ) -> FleetUsage:
     """Add up the hosts' counts. `unread` gives the reason for each host whose counts could not be read."""
-    by_service: dict[str, list[Used]] = {}
+    by_service: dict[str, list[UsageRecord]] = {}
     for host in found.values():
         for service, used in host.services.items():
             by_service.setdefault(service, []).extend(used)

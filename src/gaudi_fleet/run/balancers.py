@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.queries import reach
 from gaudi_fleet.agent.queries.reach import Gate
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import openings
+from gaudi_fleet.plan import exposure_guard
 from gaudi_fleet.plan.backends import backends
 from gaudi_fleet.plan.host_files import balancer_is_stale
 from gaudi_fleet.plan.model import ReplicaStep
@@ -38,7 +38,7 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
 
     def apply(host: str) -> None:
         current, link = surveys[host].balancer or Balancer(), run.hosts[host]
-        if run.kind is not RunKind.DEPLOY and not openings.is_as_deployed(run.observed, host, configuration):
+        if run.kind is not RunKind.DEPLOY and not exposure_guard.is_as_deployed(run.observed, host, configuration):
             if set(current.servers) == set(configuration.servers):
                 return
             what = "needs other servers, and would also get services, ports or keys that have not been deployed"

@@ -16,7 +16,7 @@ from gaudi_fleet.agent.queries import activity
 from gaudi_fleet.agent.text import duration
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan import after_bake, canaries
-from gaudi_fleet.plan.bake import LOST, STRETCHES, Evidence, Finding, Verdict
+from gaudi_fleet.plan.bake import INTERVALS, LOST, BakeConclusion, BakeVerdict, Evidence
 from gaudi_fleet.plan.model import Bake, ReplicaStep
 from gaudi_fleet.plan.observed import Observed, ReplicaKey
 from gaudi_fleet.plan.schedule import BakeResult, StepResult
@@ -28,12 +28,12 @@ from gaudi_fleet.run.state import Run
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 5  # between two readings, in seconds
 
 
-def watch(run: Run, bake: Bake) -> Finding:
+def watch(run: Run, bake: Bake) -> BakeConclusion:
     """Read the balancers' and the engines' counters until they give a finding. Nothing is changed."""
     if not bake.seconds:
-        return Finding(Verdict.NO_WORSE, "it had no bake")
+        return BakeConclusion(BakeVerdict.NO_WORSE, "it had no bake")
     evidence, observed, began = Evidence(bake), run.observed, time.monotonic()
-    pause = min(max(bake.seconds / STRETCHES, SHORTEST_PAUSE), LONGEST_PAUSE)
+    pause = min(max(bake.seconds / INTERVALS, SHORTEST_PAUSE), LONGEST_PAUSE)
     with run.display.progress(*bake.canary) as show:
         while True:
             observed = run.hosts.refresh(observed)
@@ -45,7 +45,7 @@ def watch(run: Run, bake: Bake) -> Finding:
             gevent.sleep(pause - elapsed % pause)
 
 
-def conclude(run: Run, bake: Bake, finding: Finding) -> BakeResult:
+def conclude(run: Run, bake: Bake, finding: BakeConclusion) -> BakeResult:
     """Report a bake's finding, and promote the canary, pause it, or return the step that rolls it back."""
     run.refresh()
     if canaries.readable(bake.canary, run.observed) is None:
@@ -55,7 +55,7 @@ def conclude(run: Run, bake: Bake, finding: Finding) -> BakeResult:
     if problems := list(wording.problems(bake, finding, run.topology.name)):
         run.fail(problems)
     else:
-        run.display.say(f"{bake.canary}  {summary}", "green" if finding.verdict is Verdict.NO_WORSE else "yellow")
+        run.display.say(f"{bake.canary}  {summary}", "green" if finding.verdict is BakeVerdict.NO_WORSE else "yellow")
     for gap in finding.gaps:
         run.warn(f"{bake.canary}: {gap}")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan import verdict
+from gaudi_fleet.plan import availability
 from gaudi_fleet.report import canary
 from gaudi_fleet.report.endpoints import service_lines, serving_line
 from gaudi_fleet.run import balancers, ledger
@@ -23,7 +23,7 @@ def conclude(run: Run) -> None:
     if not (run.locked or nothing_to_do):  # A dry run, a plan that was declined, or errors that are shown already.
         return
     if nothing_to_do:
-        run.problems += verdict.of_run(run.observed, run.proposal.plan)
+        run.problems += availability.of_run(run.observed, run.proposal.plan)
     run.display.say("")
     for host in sorted(run.observed.held_hosts.intersection(run.observed.unreachable)):
         run.display.say(f"note: {host} is held, and does not answer")
@@ -33,7 +33,7 @@ def conclude(run: Run) -> None:
         run.display.say(f"warning: {warning}", "yellow")
     for problem in run.problems:
         run.display.say(str(problem), "red")
-    for service, existing in verdict.paused(run.observed, run.proposal.plan).items():
+    for service, existing in availability.paused(run.observed, run.proposal.plan).items():
         for line in canary.lines(canary.row(service, existing), run.topology.name):
             run.display.say(line)
     if run.locked:
@@ -66,16 +66,16 @@ def _summary(run: Run) -> Iterable[str]:
 def _judge(run: Run) -> None:
     """Fail the run unless clients can reach every replica that it planned, even if all of its steps succeeded."""
     observed, plan = run.observed, run.proposal.plan
-    run.fail(verdict.of_run(observed, plan))
+    run.fail(availability.of_run(observed, plan))
     if not run.problems and observed.topology.limit is None:
         what = "does not have all its replicas on the release that was planned"
-        run.fail(Problem(name, what, "run this again") for name in verdict.incomplete(observed, plan))
+        run.fail(Problem(name, what, "run this again") for name in availability.incomplete(observed, plan))
 
 
 def _last_line(run: Run) -> str:
     if run.problems:
         return "FAILED"
-    if left := verdict.incomplete(run.observed, run.proposal.plan):
+    if left := availability.incomplete(run.observed, run.proposal.plan):
         return f"Done within --limit. A run without it has more to do for {', '.join(left)}."
-    paused = verdict.paused(run.observed, run.proposal.plan)
+    paused = availability.paused(run.observed, run.proposal.plan)
     return f"Paused after the canary of {', '.join(paused)}." if paused else "Done."

@@ -10,16 +10,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from gaudi_fleet.agent.model.absence import Absence, Hearing, Standing
+from gaudi_fleet.agent.model.absence import Absence, HostLiveness, OutageStage
 from gaudi_fleet.agent.model.applied import Blueprint
 from gaudi_fleet.agent.model.ledger import UNFINISHED
 from gaudi_fleet.agent.model.replica import Hold
-from gaudi_fleet.agent.queries import hearing
+from gaudi_fleet.agent.queries import host_liveness
 from gaudi_fleet.agent.text import duration
 from gaudi_fleet.errors import FleetError, Problem
-from gaudi_fleet.plan import absences, holds, preflight, substitutes
-from gaudi_fleet.plan.absences import Decision
+from gaudi_fleet.plan import holds, lost_hosts, preflight, substitutes
 from gaudi_fleet.plan.host_files import missing_holds
+from gaudi_fleet.plan.lost_hosts import Decision
 from gaudi_fleet.plan.model import Plan
 from gaudi_fleet.plan.observed import NOT_LISTED
 from gaudi_fleet.plan.proposal import Proposal
@@ -35,7 +35,7 @@ from gaudi_fleet.run.state import Run
 LISTEN_SECONDS = 2  # How long a balancer waits for the gates of a silent host.
 
 
-class Round:
+class HealRound:
     """One round of `heal`, on a run that has just read the replicas' state. It takes the lock only if it has work."""
 
     def __init__(self, run: Run, after: float, steps: Sequence[Callable[[Run], None]]) -> None:
@@ -120,27 +120,27 @@ class Round:
         return [host for host in self._locked if self.run.hosts[host].lost]
 
     def _decide(self) -> Decision:
-        self.decision = absences.decide(self.run.observed, self._listen(), time.time(), self.after)
+        self.decision = lost_hosts.decide(self.run.observed, self._read_liveness(), time.time(), self.after)
         return self.decision
 
-    def _listen(self) -> dict[str, Hearing]:
+    def _read_liveness(self) -> dict[str, HostLiveness]:
         """Ask the balancers about the hosts that do not answer us."""
         run, observed = self.run, self.run.observed
         silent = observed.unreachable.keys() - observed.held_hosts
         # We have not asked a host that the inventory lacks, so only a balancer's word can count against it.
-        found = {host: Hearing(heard=True) for host in silent if observed.unreachable[host] == NOT_LISTED}
+        found = {host: HostLiveness(heard=True) for host in silent if observed.unreachable[host] == NOT_LISTED}
         replicas = tuple(each for each in observed.ledger.placed if each.host in silent)
         asked = [host for host in run.topology.balancers if host in observed.surveys and replicas]
         said, errors = run.hosts.each(
-            asked, lambda host: run.hosts[host].call(hearing.listen, replicas, LISTEN_SECONDS)
+            asked, lambda host: run.hosts[host].call(host_liveness.read, replicas, LISTEN_SECONDS)
         )
         if errors and not said:
             raise FleetError(problem for error in errors.values() for problem in error.problems)
-        return found | absences.together(said.values())
+        return found | lost_hosts.merge_liveness(said.values())
 
     def _due(self) -> list[Absence]:
         """Return the absences that may need work now. One whose work has failed is left out until its back-off ends."""
-        return [each for each in absences.under_way(self.run.observed) if each.rests_until(self.after) <= time.time()]
+        return [each for each in lost_hosts.under_way(self.run.observed) if each.rests_until(self.after) <= time.time()]
 
     def _fit_to_return(self) -> list[str]:
         """Return the hosts that have answered for long enough, and pass the checks of a deploy."""
@@ -182,7 +182,7 @@ class Round:
         new = Hold(host, None, reason, f"heal ({run.owner})", time.time(), by_heal=True)
         self._announce(f"{host}: held ({reason})")
         change_holds(run, host, made=[holds.new_hold(run.observed, new)])
-        self._remember({**run.observed.ledger.absences, host: absences.held(run.observed, host, time.time())})
+        self._remember({**run.observed.ledger.absences, host: lost_hosts.held(run.observed, host, time.time())})
 
     def _release(self, host: str) -> None:
         """End `heal`'s hold on a host, so that its replicas are probed again. Obsolete replicas are removed first."""
@@ -194,9 +194,9 @@ class Round:
                 raise FleetError(rollout.failure(result, run.topology.name))
         self._read()
         self._announce(f"{host}: no longer held")
-        change_holds(run, host, ended=absences.own_holds(run.observed, host))
+        change_holds(run, host, ended=lost_hosts.own_holds(run.observed, host))
         known = run.observed.ledger.absences
-        self._remember({**known, host: Absence(host, Standing.RETURNING, time.time(), known[host].replicas)})
+        self._remember({**known, host: Absence(host, OutageStage.RETURNING, time.time(), known[host].replicas)})
 
     def _take_steps(self) -> bool:
         """Plan from a new reading, and run a deploy's steps on that plan. Return whether to plan again."""

@@ -9,6 +9,7 @@ from functools import partial
 
 from gaudi_fleet.agent.jobs.hold import await_balancers_leave, put, requests_in_flight
 from gaudi_fleet.agent.model.job import JobState
+from gaudi_fleet.agent.model.ledger import UNFINISHED
 from gaudi_fleet.agent.model.replica import Hold, Holds
 from gaudi_fleet.agent.model.traffic import Route
 from gaudi_fleet.agent.text import count
@@ -32,7 +33,7 @@ def hold(run: Run, name: str, reason: str) -> None:
     run.changes.append(f"{name}: held ({reason})")
     change_holds(run, new.host, made=[new], ended=_holds_on(run, new.host, new.replica))
     if survey := run.observed.surveys.get(new.host):
-        if covered and not survey.holds_last:
+        if covered and not survey.holds_survive_reboot:
             _leave_out(run, new, f"{name} may lose its hold in a reboot")
         run.fail(for_each(run, covered, partial(_drain, run)))
         if new.replica is None:
@@ -98,8 +99,8 @@ def deliver(run: Run, host: str, own: Holds) -> None:
         if not run.topology.balancers:
             raise
         why = error.problems[0].what
-        run.update_survey(host, replace(run.observed.surveys[host], holds_last=False))
-    if not run.observed.surveys[host].holds_last:
+        run.update_survey(host, replace(run.observed.surveys[host], holds_survive_reboot=False))
+    if not run.observed.surveys[host].holds_survive_reboot:
         instead = "they depend on the balancers" if run.topology.balancers else "deploy before it reboots"
         run.warn(f"{host} cannot keep its holds ({why}); {instead}")
 
@@ -107,7 +108,7 @@ def deliver(run: Run, host: str, own: Holds) -> None:
 def _put(run: Run, host: str, own: Holds) -> None:
     lasts = run.hosts[host].call(put, own)
     run.update_survey(
-        host, replace(run.observed.surveys[host], holds=own.holds, ended_holds=own.ended, holds_last=lasts)
+        host, replace(run.observed.surveys[host], holds=own.holds, ended_holds=own.ended, holds_survive_reboot=lasts)
     )
 
 
@@ -128,7 +129,7 @@ def change_holds(run: Run, host: str, made: Sequence[Hold] = (), ended: Sequence
         raise FleetError(Problem(host, "neither it nor any state host answers, so there is nowhere to write the hold"))
     remembered = replace(run.observed.ledger, holds=wanted.holds, ended_holds=wanted.ended)
     run.update(replace(run.observed, remembered=remembered))
-    ledger.write(run, "unfinished")
+    ledger.write(run, UNFINISHED)
 
 
 def _drain(run: Run, existing: ObservedReplica) -> None:

@@ -13,7 +13,7 @@ def apt_access(run: Run, release: str | None) -> apt.Access:
     wanted, timeout = run.fleet.provision, run.fleet.timers.stage_timeout
     if release is None:
         return apt.Access(timeout)
-    source = apt.Source(wanted.repository, wanted.repository_key, release)
+    source = apt.IntelRepository(wanted.repository, wanted.repository_key, release)
     return apt.Access(timeout, source, run.fleet.downloads.proxy, run.secrets.ca)
 
 

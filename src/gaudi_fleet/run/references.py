@@ -12,14 +12,14 @@ from dataclasses import replace
 from gaudi_fleet.agent.host import references
 from gaudi_fleet.agent.model.job import JobState
 from gaudi_fleet.agent.model.probes import Suite
-from gaudi_fleet.agent.model.reference import OFFERING, Expectation, Reference
+from gaudi_fleet.agent.model.reference import OFFERING, Reference, ReleaseReference
 from gaudi_fleet.agent.model.replica import Phase, Replica
 from gaudi_fleet.agent.probes.builtin import drift
 from gaudi_fleet.agent.queries import probe
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.plan.model import ReplicaStep
 from gaudi_fleet.plan.observed import ObservedReplica, ReplicaKey
-from gaudi_fleet.plan.references import NO_REFERENCE, Live, Pinned, ReferencePlan, Stored
+from gaudi_fleet.plan.references import NO_REFERENCE, FileReference, LiveReference, ReferencePlan, StoredReference
 from gaudi_fleet.run.display import ProgressCallback
 from gaudi_fleet.run.state import Run
 from gaudi_fleet.spec import reference_file
@@ -32,13 +32,13 @@ def distribute(run: Run, planned: ReferencePlan) -> None:
     try:
         reference = _obtain(run, planned)
     except FleetError as error:
-        if not excuse and (isinstance(planned.source, Pinned) or _starting_hosts(run, name)):
+        if not excuse and (isinstance(planned.source, FileReference) or _starting_hosts(run, name)):
             raise
         run.warn(f"{name} has no reference for the drift probe: {error.problems[0].what}")
         reference, excuse = None, excuse or NO_REFERENCE
-        if isinstance(planned.source, Stored) and not planned.head.excuse:
+        if isinstance(planned.source, StoredReference) and not planned.head.excuse:
             return  # Other hosts have it, and a later deploy finds it there.
-    _send(run, planned, Expectation(planned.head.serial, excuse, planned.head.pinned, reference))
+    _send(run, planned, ReleaseReference(planned.head.serial, excuse, planned.head.pinned, reference))
     if excuse:
         run.awaiting_offers[name] = planned
 
@@ -68,21 +68,25 @@ def _accept_offer(run: Run, planned: ReferencePlan, host: str, replica: Replica)
     if offered and run.awaiting_offers.pop(replica.service, None):
         if planned.source:
             run.reporters.add(ReplicaKey(host, replica.name))
-        _send(run, planned, Expectation(planned.head.serial + 1, "", planned.head.pinned, _of(offered, host, replica)))
+        _send(
+            run,
+            planned,
+            ReleaseReference(planned.head.serial + 1, "", planned.head.pinned, _of(offered, host, replica)),
+        )
 
 
 def _obtain(run: Run, planned: ReferencePlan) -> Reference | None:
     match planned.source:
-        case Stored() as stored:
+        case StoredReference() as stored:
             return _fetch(run, planned.target.service.name, stored)
-        case Live(existing):
+        case LiveReference(existing):
             return _record(run, planned, existing)
-        case Pinned() as pinned:
+        case FileReference() as pinned:
             return _read_and_try(run, planned, pinned)
     return None
 
 
-def _fetch(run: Run, service: str, stored: Stored) -> Reference | None:
+def _fetch(run: Run, service: str, stored: StoredReference) -> Reference | None:
     error = FleetError(Problem("", "it has gone"))
     for host in stored.hosts:
         try:
@@ -111,7 +115,7 @@ def _record(run: Run, planned: ReferencePlan, existing: ObservedReplica) -> Refe
     return _of(found, existing.host, replica)
 
 
-def _read_and_try(run: Run, planned: ReferencePlan, pinned: Pinned) -> Reference:
+def _read_and_try(run: Run, planned: ReferencePlan, pinned: FileReference) -> Reference:
     """Read the operator's reference file, and test a replica that already serves this release against it.
 
     A replica that disagrees with the file would fail its probes at its next restart, and stay out of traffic.
@@ -133,7 +137,7 @@ def _read_and_try(run: Run, planned: ReferencePlan, pinned: Pinned) -> Reference
     return reference
 
 
-def _send(run: Run, planned: ReferencePlan, expectation: Expectation) -> None:
+def _send(run: Run, planned: ReferencePlan, expectation: ReleaseReference) -> None:
     """Write the reference to its hosts. A host that misses it must not start the release, which would go unchecked."""
     name, release = planned.target.service.name, planned.target.release.id
     hosts = [host for host in planned.hosts if host not in run.failed]

@@ -17,7 +17,7 @@ from gaudi_fleet.agent.model.applied import Applied
 from gaudi_fleet.agent.model.ledger import Deployed, Revision
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import Problem
-from gaudi_fleet.plan.bake import Finding
+from gaudi_fleet.plan.bake import BakeConclusion
 from gaudi_fleet.plan.model import Bake, Consent, ReplicaStep
 from gaudi_fleet.plan.observed import Observed, ReplicaKey, Topology
 from gaudi_fleet.plan.proposal import Describer, Proposal
@@ -83,7 +83,7 @@ class Run:
         self.finished = False  # the balancers have been tidied and the result is in the ledger
         self.completed: set[tuple[str, str | None]] = set()  # a step's title, and its host or None for the fleet
         self.in_flight: dict[Greenlet[..., StepResult], ReplicaStep] = {}  # by the greenlet that follows each
-        self.baking: dict[Greenlet[..., Finding], Bake] = {}  # by the greenlet that watches each
+        self.baking: dict[Greenlet[..., BakeConclusion], Bake] = {}  # by the greenlet that watches each
         self.driver_swaps: list[StepResult] = []  # the results of the swaps made during driver changes
         self.awaiting_offers: dict[str, ReferencePlan] = {}  # by service, until a replica has recorded its reference
         self.reporters: set[ReplicaKey] = set()  # the replicas that recorded one, and compared it with the one before

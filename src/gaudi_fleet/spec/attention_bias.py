@@ -11,7 +11,7 @@ from collections.abc import Collection
 
 from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.environment import is_true
-from gaudi_fleet.spec.locations import Report
+from gaudi_fleet.spec.locations import Diagnostics
 from gaudi_fleet.spec.options import Options
 from gaudi_fleet.spec.overrides import MergedRecipe
 
@@ -23,7 +23,7 @@ LONG_CONTEXT = 262144  # the longest context that we assume for a model whose le
 CHUNK = 2048  # vLLM's default for a small device. A card counts as small because the plugin reports no memory.
 
 
-def note_large_bias(merged: MergedRecipe, fixes: Collection[str], report: Report) -> None:
+def note_large_bias(merged: MergedRecipe, fixes: Collection[str], report: Diagnostics) -> None:
     """Add a note if the flags allow a bias over the limit, and neither our fix nor the plugin's tiling is on."""
     can_tile = versions.order(merged.version) >= versions.order(TILING_FROM)
     if FIX in fixes or (can_tile and is_true(merged.env.get(TILING))):

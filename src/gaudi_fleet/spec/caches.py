@@ -12,7 +12,7 @@ import re
 from gaudi_fleet.agent.model.mounts import is_below, mount_of
 from gaudi_fleet.agent.paths import IN_GRAPHS
 from gaudi_fleet.spec.environment import is_true
-from gaudi_fleet.spec.locations import Report
+from gaudi_fleet.spec.locations import Diagnostics
 from gaudi_fleet.spec.overrides import MergedRecipe
 
 GRAPH_CACHE = "PT_HPU_RECIPE_CACHE_CONFIG"  # FOLDER,WIPE_AT_START,MEGABYTES
@@ -21,7 +21,7 @@ VOCABULARY_CACHE = "TIKTOKEN_RS_CACHE_DIR"
 NEVER_KEPT = ("/tmp", "/dev", IN_GRAPHS)
 
 
-def moved_graph_cache(merged: MergedRecipe, report: Report) -> str | None:
+def moved_graph_cache(merged: MergedRecipe, report: Diagnostics) -> str | None:
     """Return the value that replaces the recipe's setting of the graph cache, or None if the setting stands."""
     folder, comma, rest = merged.env.get(GRAPH_CACHE, "").partition(",")
     if not folder or is_below(folder, IN_GRAPHS) or is_true(rest.partition(",")[0].strip()):
@@ -38,7 +38,7 @@ def moved_graph_cache(merged: MergedRecipe, report: Report) -> str | None:
     return None
 
 
-def kept_caches(merged: MergedRecipe, report: Report) -> dict[str, str]:
+def kept_caches(merged: MergedRecipe, report: Diagnostics) -> dict[str, str]:
     """Return the other cache folders of the recipe that no mount covers, by the variable that names each."""
     kept = {
         name: posixpath.normpath(folder)

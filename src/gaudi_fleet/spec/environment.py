@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from gaudi_fleet.spec.locations import Location, Report
+from gaudi_fleet.spec.locations import Diagnostics, Location
 from gaudi_fleet.spec.model import COOKBOOK
 
 OURS, SECRET = "is set by gaudi-fleet", "is a secret, and would be written to the hosts as plain text"
@@ -43,7 +43,7 @@ def is_true(value: str | None) -> bool:
     return (value or "").lower() in ("true", "t", "1", "yes", "y", "on")
 
 
-def check_env(env: Mapping[str, str], locations: Mapping[str, Location], report: Report) -> None:
+def check_env(env: Mapping[str, str], locations: Mapping[str, Location], report: Diagnostics) -> None:
     """Refuse variables that gaudi-fleet or bash sets, and any that look like a secret."""
     if is_true(env.get(RESPONSE_STORE)):
         what = "keeps each response in one replica, and balancers do not lead a later request back there"
@@ -57,7 +57,7 @@ def check_env(env: Mapping[str, str], locations: Mapping[str, Location], report:
             report.note(locations[name], "$COOKBOOK is not expanded in `env`", f"write {COOKBOOK}")
 
 
-def note_unused(env: Mapping[str, str], locations: Mapping[str, Location], report: Report) -> None:
+def note_unused(env: Mapping[str, str], locations: Mapping[str, Location], report: Diagnostics) -> None:
     """Note the variables in `locations` that the engine receives but ignores."""
     legacy = env.get("VLLM_EXPONENTIAL_BUCKETING")
     exponential = env.get("VLLM_BUCKETING_STRATEGY", "exp") == "exp" if legacy is None else is_true(legacy)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.fleet_file import FixesEntry
-from gaudi_fleet.spec.locations import Location, Report
+from gaudi_fleet.spec.locations import Diagnostics, Location
 from gaudi_fleet.spec.packs import BOS_STEP, Pack
 
 # The cookbook's fixes that the builtin pack leaves out, because they change only speed and no CPU can test them. Each
@@ -33,7 +33,7 @@ def select(
     entry: FixesEntry,
     version: str,
     location: Location,
-    report: Report,
+    report: Diagnostics,
 ) -> FixSelection:
     """Choose the fixes from the image's profile, the recipe's `required` ones and the service's `fixes` entry.
 
@@ -56,7 +56,7 @@ def select(
 
 
 def _without_speed_only(
-    required: Sequence[str], entry: FixesEntry, version: str, location: Location, report: Report
+    required: Sequence[str], entry: FixesEntry, version: str, location: Location, report: Diagnostics
 ) -> list[str]:
     """Take out the fixes that the builtin pack leaves out on purpose, and note what the service loses by each."""
     for fix_id, (upstream_from, loss) in SPEED_ONLY.items():
@@ -70,7 +70,7 @@ def _without_speed_only(
 
 
 def _select(
-    pack: Pack, required: Sequence[str], entry: FixesEntry, version: str, location: Location, report: Report
+    pack: Pack, required: Sequence[str], entry: FixesEntry, version: str, location: Location, report: Diagnostics
 ) -> FixSelection:
     profile = versions.newest_up_to(version, {each for fix in pack.fixes.values() for each in fix.profiles})
     if profile != version:
@@ -117,7 +117,7 @@ def _with_dependencies(pack: Pack, ids: Iterable[str]) -> set[str]:
     return chosen
 
 
-def _check_ids(pack: Pack, required: Sequence[str], entry: FixesEntry, location: Location, report: Report) -> None:
+def _check_ids(pack: Pack, required: Sequence[str], entry: FixesEntry, location: Location, report: Diagnostics) -> None:
     """Refuse ids under `only` and `skip` that neither the pack nor the recipe knows."""
     known = [*pack.fixes, *required]
     for key, ids in (("only", entry.only or ()), ("skip", entry.skip)):

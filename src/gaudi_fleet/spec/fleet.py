@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gaudi_fleet.agent.model.timers import Timers
 from gaudi_fleet.errors import suggest
-from gaudi_fleet.spec import front_door, packs, recipes, versions, yaml_reader
+from gaudi_fleet.spec import endpoint_checks, packs, recipes, versions, yaml_reader
 from gaudi_fleet.spec.fleet_file import (
     CanaryEntry,
     EngineEntry,
@@ -24,7 +24,7 @@ from gaudi_fleet.spec.fleet_file import (
     ServiceEntry,
 )
 from gaudi_fleet.spec.launch import Engine, resolve
-from gaudi_fleet.spec.locations import Location, Report, display_path, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, display_path, quoted
 from gaudi_fleet.spec.model import (
     Canary,
     Downloads,
@@ -45,7 +45,7 @@ from gaudi_fleet.spec.validation import InvalidValue, validate
 
 def load_fleet(path: Path) -> Fleet:
     """Read a fleet file and its recipes. Raise InputError with every problem, each with its file and line."""
-    report, missing = Report(), Report()
+    report, missing = Diagnostics(), Diagnostics()
     root = yaml_reader.read(Path(os.path.abspath(path)), report)
     fleet = _Reader(root, report, missing).fleet() if root else None
     if not fleet or report.problems:
@@ -61,7 +61,7 @@ class _Reader:
     an error in one does not hide the deeper problems of another.
     """
 
-    def __init__(self, root: Location, report: Report, missing: Report) -> None:
+    def __init__(self, root: Location, report: Diagnostics, missing: Diagnostics) -> None:
         self.root = root
         self.report = report
         self.missing = missing
@@ -90,7 +90,7 @@ class _Reader:
         )
         if not file:
             return None
-        front_door.check_references(file, self.root, self.report)
+        endpoint_checks.check_references(file, self.root, self.report)
         login, weights = file.registry_login, file.weights
         token = self.secret(weights.token) if weights.token else None
         fleet = Fleet(
@@ -110,7 +110,7 @@ class _Reader:
             endpoint=Endpoint(**vars(file.endpoint)) if file.endpoint else None,
             keys={name: self.key(entry) for name, entry in file.keys.items()},
         )
-        front_door.note_surprises(fleet, self.root, self.report)
+        endpoint_checks.note_surprises(fleet, self.root, self.report)
         return replace(fleet, notes=tuple(self.report.notes))
 
     def recipe_paths(self) -> Iterator[Path]:
@@ -124,7 +124,7 @@ class _Reader:
                     self.report.refuse(location / index, *wrong.args)
 
     def image(self, label: str, location: Location, entry: ImageEntry | None) -> Image | None:
-        entry = entry or validate(ImageEntry, location, Report())
+        entry = entry or validate(ImageEntry, location, Diagnostics())
         declared = (location / "version").node.value
         version = versions.parse(str(declared)) or versions.parse(label)
         if version:
@@ -136,13 +136,13 @@ class _Reader:
         return None
 
     def service(self, name: str, location: Location, entry: ServiceEntry | None) -> Service | None:
-        entry = entry or validate(ServiceEntry, location, Report())
+        entry = entry or validate(ServiceEntry, location, Diagnostics())
         if not _is_given(location / "port") and not _is_given(self.root / "endpoint") and location.entries():
             self.report.refuse(location / "port", "is missing", "add it, or give the fleet an `endpoint`")
         if entry and entry.port and (first := self.ports.setdefault(entry.port, location)) is not location:
             taken = f"{entry.port} is also the port of {first.keys[-1]}, on line {(first / 'port').node.line}"
             self.report.refuse(location / "port", taken, "give each service its own")
-        engine_entry = entry or validate(EngineEntry, location, Report())
+        engine_entry = entry or validate(EngineEntry, location, Diagnostics())
         resolved = self.engine(engine_entry, location) if engine_entry else None
         if not entry or not resolved:
             return None

@@ -15,7 +15,7 @@ from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.model.mounts import is_below, target_of
 from gaudi_fleet.spec.environment import is_true
 from gaudi_fleet.spec.flag_values import json_of
-from gaudi_fleet.spec.locations import Report
+from gaudi_fleet.spec.locations import Diagnostics
 from gaudi_fleet.spec.model import Word
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Option, Options
@@ -32,7 +32,7 @@ CLASS_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")  # names a custom prop
 
 
 def resolve_hub_models(
-    merged: MergedRecipe, model: str, source: Word | None, report: Report, skip: Collection[str]
+    merged: MergedRecipe, model: str, source: Word | None, report: Diagnostics, skip: Collection[str]
 ) -> Options:
     """Return the options, with the weights' folder wherever a flag names the service's own model by its id.
 

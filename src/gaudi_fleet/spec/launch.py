@@ -9,12 +9,21 @@ import re
 from dataclasses import dataclass
 
 from gaudi_fleet.agent.model.probes import Suite
-from gaudi_fleet.spec import caches, departures, named_files, ports, prepared_weights, rules, variables, warm_ups
+from gaudi_fleet.spec import (
+    caches,
+    cookbook_paths,
+    model_ports,
+    override_checks,
+    prepared_weights,
+    rules,
+    variables,
+    warm_ups,
+)
 from gaudi_fleet.spec.attention_bias import note_large_bias
 from gaudi_fleet.spec.environment import check_env, note_unused
 from gaudi_fleet.spec.fix_selection import FixSelection, select
 from gaudi_fleet.spec.hub_models import resolve_hub_models
-from gaudi_fleet.spec.locations import Report, quoted
+from gaudi_fleet.spec.locations import Diagnostics, quoted
 from gaudi_fleet.spec.model import Launch, PinnedReference, Word, expand
 from gaudi_fleet.spec.option_checks import PARALLELISM, check_cards, check_options, json_object
 from gaudi_fleet.spec.overrides import MergedRecipe
@@ -33,7 +42,7 @@ class Engine:
     reference: PinnedReference | None = None
 
 
-def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report: Report) -> Engine:
+def resolve(merged: MergedRecipe, pack: Pack | None, report: Diagnostics, pack_report: Diagnostics) -> Engine:
     """Build and check the launch and its probes.
 
     A fix or a file that only another pack could supply is reported to `pack_report`, so that `recipe show` can ignore
@@ -42,15 +51,15 @@ def resolve(merged: MergedRecipe, pack: Pack | None, report: Report, pack_report
     gaudi, location = merged.recipe.file.gaudi, merged.at("fixes", "required_fixes")
     selection = select(pack, gaudi.required_fixes, merged.overrides.fixes, merged.version, location, report)
     if pack:
-        ports.check_pack(merged, pack, selection, pack_report)
-    merged = named_files.with_absolute_paths(merged, pack, report)
+        model_ports.check_pack(merged, pack, selection, pack_report)
+    merged = cookbook_paths.with_absolute_paths(merged, pack, report)
     broken_flags = _check(merged, selection, report)
     model, source = _model(merged, report)
     # The fix that adds a BOS token writes to the folder of --tokenizer, so `_bos_tokenizer` refuses a model id there.
     writes_tokenizer = BOS_STEP in selection.fixes or "--tokenizer" in broken_flags
     options = resolve_hub_models(merged, model, source, report, skip=("--tokenizer",) if writes_tokenizer else ())
     bos_tokenizer = _bos_tokenizer(merged, selection, report) if "--tokenizer" not in broken_flags else None
-    files = named_files.files_of(merged, pack, selection, report, pack_report)
+    files = cookbook_paths.files_of(merged, pack, selection, report, pack_report)
     launch = Launch(
         model=model,
         source=source,
@@ -97,14 +106,14 @@ def _adapters(merged: MergedRecipe) -> tuple[str, ...]:
     return tuple(str((json_object(each) or {}).get("name", each.partition("=")[0])) for each in values)
 
 
-def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set[str]:
+def _check(merged: MergedRecipe, selection: FixSelection, report: Diagnostics) -> set[str]:
     """Check the rules, flags and environment, and return the flags that broke a rule of the recipe.
 
     The rule's message is the more useful one, so such a flag gets no second message from the general checks.
     """
     gaudi = merged.recipe.file.gaudi
     broken = rules.enforce(merged, selection, report)
-    others = Report()
+    others = Diagnostics()
     check_options(merged.options, merged.table, merged.version, others, ported=bool(gaudi.port))
     already_reported = [option.location for option in merged.options if option.name in broken]
     report.problems |= {problem: at for problem, at in others.problems.items() if at not in already_reported}
@@ -114,8 +123,8 @@ def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set
     check_env(merged.env, merged.env_locations, report)
     _check_variables(merged, report)
     note_large_bias(merged, selection.fixes, report)
-    departures.note_unverified(merged, report)
-    departures.check_hybrid_cache(merged, selection, report)
+    override_checks.note_unverified(merged, report)
+    override_checks.check_hybrid_cache(merged, selection, report)
 
     # An operator cannot act on what a shipped recipe sets, so a deploy does not mention it.
     own = merged.overrides.env if merged.service and merged.recipe.shipped else merged.env
@@ -123,11 +132,11 @@ def _check(merged: MergedRecipe, selection: FixSelection, report: Report) -> set
     if merged.table.version != merged.version:
         unchecked = f"there is no table of flags for {merged.version}, so their names are not checked"
         report.note(merged.at("image", "image"), unchecked)
-    ports.note_port(merged, report)
+    model_ports.note_port(merged, report)
     return broken
 
 
-def _check_variables(merged: MergedRecipe, report: Report) -> None:
+def _check_variables(merged: MergedRecipe, report: Diagnostics) -> None:
     """Refuse shell syntax in the recipe's arguments, and note the variables there that nothing sets."""
     gaudi, in_recipe = merged.recipe.file.gaudi, merged.recipe.location / "gaudi"
     texts = [(in_recipe / "serve_args" / index, text) for index, text in enumerate(gaudi.serve_args)]
@@ -142,7 +151,7 @@ def _check_variables(merged: MergedRecipe, report: Report) -> None:
                 report.note(location, f"neither `env` nor `setup` sets ${name}, so the image must")
 
 
-def _model(merged: MergedRecipe, report: Report) -> tuple[str, Word | None]:
+def _model(merged: MergedRecipe, report: Diagnostics) -> tuple[str, Word | None]:
     """Return the model's id, and the folder to load if the weights do not come from the hub."""
     model, gaudi = merged.recipe.file.model.model_id, merged.recipe.file.gaudi
     source = variables.split(gaudi.serve_model, gaudi.env) if gaudi.serve_model else (model,)
@@ -155,7 +164,7 @@ def _model(merged: MergedRecipe, report: Report) -> tuple[str, Word | None]:
     return expanded, None
 
 
-def _bos_tokenizer(merged: MergedRecipe, selection: FixSelection, report: Report) -> Word | None:
+def _bos_tokenizer(merged: MergedRecipe, selection: FixSelection, report: Diagnostics) -> Word | None:
     """Return the folder to which the BOS fix writes its tokenizer, or None if that fix does not run."""
     if BOS_STEP not in selection.fixes:
         return None

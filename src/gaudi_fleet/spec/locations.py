@@ -52,7 +52,7 @@ class Location:
 
 
 @dataclass
-class Report:
+class Diagnostics:
     """Collects problems and notes, so that one run shows them all. Duplicates are kept once."""
 
     problems: dict[Problem, Location] = field(default_factory=dict)

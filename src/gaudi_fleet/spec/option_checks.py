@@ -13,7 +13,7 @@ from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import variables, versions
 from gaudi_fleet.spec.flag_values import check_values
 from gaudi_fleet.spec.flags import Flag, FlagTable, parse_size
-from gaudi_fleet.spec.locations import Location, Report, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, quoted
 from gaudi_fleet.spec.options import Option, Options
 from gaudi_fleet.spec.validation import InvalidValue
 
@@ -43,7 +43,7 @@ DEVICE_IDS = re.compile(r"[\d, ]+")
 LOOSE_CHOICES = ("--moe-backend", "--linear-backend", "--sparse-indexer-topk-backend")
 
 
-def check_options(options: Options, table: FlagTable, version: str, report: Report, ported: bool = False) -> None:
+def check_options(options: Options, table: FlagTable, version: str, report: Diagnostics, ported: bool = False) -> None:
     """Check each option's form and value, and its name too if the table is that of the image's version.
 
     `ported` means that the image holds a port (the cookbook's code for one model), which may register parsers that the
@@ -74,7 +74,7 @@ def check_options(options: Options, table: FlagTable, version: str, report: Repo
         report.note(config.location, "the flags in the file of --config are not checked, and choose no probes")
 
 
-def check_cards(options: Options, cards: int, dropped_at: Location, report: Report) -> None:
+def check_cards(options: Options, cards: int, dropped_at: Location, report: Diagnostics) -> None:
     """Refuse parallel sizes whose product is not the recipe's number of cards."""
     given = [option for name in PARALLELISM if (option := options.get(name))]
     counts = [options.count(option.name) for option in given]
@@ -91,7 +91,7 @@ def check_cards(options: Options, cards: int, dropped_at: Location, report: Repo
         )
 
 
-def _note_misreadings(option: Option, options: Options, table: FlagTable, report: Report) -> None:
+def _note_misreadings(option: Option, options: Options, table: FlagTable, report: Diagnostics) -> None:
     """Note what vLLM accepts, but may not read as its author meant."""
     if option.name in table.flags and option.typed.replace("_", "-") not in table.flags:
         what = f"vLLM {table.version} has no flag {option.typed}, and takes it for short of {option.name}"
@@ -144,7 +144,7 @@ def _check_against(table: FlagTable, option: Option) -> None:
             )
 
 
-def _check_choices(table: FlagTable, option: Option, options: Options, port_notes: Report | None) -> None:
+def _check_choices(table: FlagTable, option: Option, options: Options, port_notes: Diagnostics | None) -> None:
     """Refuse a value that is none of a flag's choices. With `port_notes`, an unknown parser gets only a note there."""
     flag = table.flags[option.name]
     if not option.resolved or not flag.choices or options.get(PLUGINS.get(flag.name, "no plugin")):

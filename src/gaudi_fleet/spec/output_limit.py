@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from gaudi_fleet.spec.locations import Location, Report
+from gaudi_fleet.spec.locations import Diagnostics, Location
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Option, Options
 
@@ -13,7 +13,7 @@ FLAG, FIELD = "--override-generation-config", "max_new_tokens"
 ROOM_TO_THINK = 8192  # what the probes allow a model that reasons
 
 
-def with_output_limit(options: Options, limit: int, location: Location, report: Report) -> Options:
+def with_output_limit(options: Options, limit: int, location: Location, report: Diagnostics) -> Options:
     """Add the limit to --override-generation-config, in its JSON or its dotted form, and keep its other fields."""
     if options.value("--reasoning-parser") and limit < ROOM_TO_THINK:
         what = "reasoning counts too, so answers and probes may be cut off before they begin"

@@ -9,7 +9,7 @@ from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import options, variables
 from gaudi_fleet.spec.flags import FlagTable, nearest_table
 from gaudi_fleet.spec.fleet_file import Overrides
-from gaudi_fleet.spec.locations import Location, Report, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, quoted
 from gaudi_fleet.spec.options import Options
 from gaudi_fleet.spec.output_limit import with_output_limit
 from gaudi_fleet.spec.recipes import Recipe
@@ -39,7 +39,7 @@ class MergedRecipe:
 
 
 def overlay(
-    recipe: Recipe, overrides: Overrides, service: Location | None, version: str, report: Report
+    recipe: Recipe, overrides: Overrides, service: Location | None, version: str, report: Diagnostics
 ) -> MergedRecipe:
     """Apply the service's `env`, `drop_args`, `args` and `max_output_tokens` to the recipe's own."""
     gaudi, in_recipe, in_service = recipe.file.gaudi, recipe.location / "gaudi", service or recipe.location

@@ -29,7 +29,7 @@ COOKBOOK_NEEDS = {
 
 
 @dataclass(frozen=True)
-class Fix:
+class PackedFix:
     id: str
     profiles: Sequence[str]
     kind: str  # profile, opt-in or standalone
@@ -42,7 +42,7 @@ class Pack:
 
     name: str  # for messages
     folder: Path  # fixes/
-    fixes: Mapping[str, Fix]  # in application order
+    fixes: Mapping[str, PackedFix]  # in application order
     builtin: bool
 
 
@@ -58,7 +58,7 @@ def builtin() -> Pack:
         raise InvalidValue(what, f"run {display_path(folder)}/apply_all.py --list to see where") from None
     finally:
         sys.path.remove(str(folder))
-    fixes = {fix.id: Fix(fix.id, fix.profiles, fix.kind, fix.needs) for fix in declared}
+    fixes = {fix.id: PackedFix(fix.id, fix.profiles, fix.kind, fix.needs) for fix in declared}
     return Pack("the builtin pack", folder, fixes, builtin=True)
 
 
@@ -75,7 +75,7 @@ def external(checkout: Path) -> Pack:
     fixes = {}
     for fix_id, rest in re.findall(r"^(\S+) +(opt-in|standalone|v[0-9].*)", _list(folder), re.MULTILINE):
         profiles = re.findall(r"v[0-9]+\.[0-9]+\.[0-9]+", rest)
-        fixes[fix_id] = Fix(fix_id, profiles, "profile" if profiles else rest, COOKBOOK_NEEDS.get(fix_id, ()))
+        fixes[fix_id] = PackedFix(fix_id, profiles, "profile" if profiles else rest, COOKBOOK_NEEDS.get(fix_id, ()))
     if not fixes:
         raise InvalidValue(
             f"{display_path(folder)}/apply_all.py --list names no fix", "check that this is a cookbook checkout"

@@ -10,7 +10,7 @@ import re
 from gaudi_fleet.agent.model.mounts import is_below, mount_of
 from gaudi_fleet.spec import variables
 from gaudi_fleet.spec.hub_models import hub_cache, is_offline
-from gaudi_fleet.spec.locations import Report
+from gaudi_fleet.spec.locations import Diagnostics
 from gaudi_fleet.spec.model import Word, expand
 from gaudi_fleet.spec.overrides import MergedRecipe
 
@@ -23,7 +23,7 @@ PATH = re.compile(r"(?<![\w.])/[\w.+@/-]+")
 COMMIT = re.compile(r"\b[0-9a-f]{40}\b")
 
 
-def folder_to_check(merged: MergedRecipe, source: Word | None, report: Report) -> str | None:
+def folder_to_check(merged: MergedRecipe, source: Word | None, report: Diagnostics) -> str | None:
     """Return the container's folder in which each host must have the weights before a start, and add a note of it.
 
     That is the folder that the engine loads, or the hub's cache if `setup` makes the folder from there. It is None if

@@ -12,7 +12,7 @@ from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.spec import flags, options, packs, recipes, variables, versions
 from gaudi_fleet.spec.fleet_file import Overrides
 from gaudi_fleet.spec.launch import Engine, resolve
-from gaudi_fleet.spec.locations import Report, quoted
+from gaudi_fleet.spec.locations import Diagnostics, quoted
 from gaudi_fleet.spec.model import Word
 from gaudi_fleet.spec.overrides import overlay
 from gaudi_fleet.spec.packs import Pack
@@ -93,13 +93,13 @@ def preview(
     sources = sources or Sources()
     path = _at("", sources.find, name)
 
-    report = Report()
+    report = Diagnostics()
     recipe = recipes.read(path, report)
     if not recipe:
         raise report.error()
     version = version or recipe.verified.version or flags.VERSIONS[-1]
     merged = overlay(recipe, Overrides.model_construct(), None, version, report)
-    engine = resolve(merged, sources.pack, report, pack_report=report if must_run else Report())
+    engine = resolve(merged, sources.pack, report, pack_report=report if must_run else Diagnostics())
     if report.problems:
         raise report.error()
     return Preview(recipe, version, engine, tuple(report.notes))

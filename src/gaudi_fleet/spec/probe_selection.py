@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gaudi_fleet.agent import probes
-from gaudi_fleet.agent.model.probes import Subject, Suite
+from gaudi_fleet.agent.model.probes import EngineFeatures, Suite
 from gaudi_fleet.spec import recipes, reference_file
 from gaudi_fleet.spec.flags import parse_size
-from gaudi_fleet.spec.locations import Report
+from gaudi_fleet.spec.locations import Diagnostics
 from gaudi_fleet.spec.model import Launch, PinnedReference
 from gaudi_fleet.spec.option_checks import json_object
 from gaudi_fleet.spec.options import Options
@@ -25,7 +25,7 @@ HYBRID_FIXES = {"gdn-prefix-cache", "hybrid-decode-pad"}
 STEP_TIMEOUT = "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"
 
 
-def choose_suite(merged: MergedRecipe, launch: Launch, report: Report) -> Suite:
+def choose_suite(merged: MergedRecipe, launch: Launch, report: Diagnostics) -> Suite:
     """Choose the probes, with the service's settings over the recipe's, and report every wrong setting."""
     subject = _subject(merged, launch)
     layers = [dict(merged.recipe.file.fleet.probes), dict(merged.overrides.probes)]
@@ -52,7 +52,7 @@ def choose_suite(merged: MergedRecipe, launch: Launch, report: Report) -> Suite:
             del layers[layer][error.probe]
 
 
-def pin_reference(suite: Suite, merged: MergedRecipe, report: Report) -> tuple[Suite, PinnedReference | None]:
+def pin_reference(suite: Suite, merged: MergedRecipe, report: Diagnostics) -> tuple[Suite, PinnedReference | None]:
     """Check the drift probe's entry, and move the file that it names out of the suite, since hosts cannot read it."""
     drift = suite.running("drift")
     own = merged.overrides.probes.get("drift")
@@ -76,7 +76,7 @@ def pin_reference(suite: Suite, merged: MergedRecipe, report: Report) -> tuple[S
     return replace(suite, choices=tuple(choices)), pinned
 
 
-def _first_wrong_layer(subject: Subject, layers: list[dict[str, object]], probe: str) -> int:
+def _first_wrong_layer(subject: EngineFeatures, layers: list[dict[str, object]], probe: str) -> int:
     """Return whose setting for this probe is wrong: 0 for the recipe's, or 1 for the service's."""
     recipe, service = layers
     if probe not in recipe or probe not in service:
@@ -88,13 +88,13 @@ def _first_wrong_layer(subject: Subject, layers: list[dict[str, object]], probe:
     return 1
 
 
-def _subject(merged: MergedRecipe, launch: Launch) -> Subject:
+def _subject(merged: MergedRecipe, launch: Launch) -> EngineFeatures:
     """Describe the engine's capabilities, which decide the probes that apply."""
     options, tasks = merged.options, merged.recipe.file.meta.tasks
     scoring = _scores(options, tasks)
     pools = "embedding" in tasks or options.value("--runner") == "pooling" or options.value("--convert") == "embed"
     step_timeout = launch.env.get(STEP_TIMEOUT, "")
-    return Subject(
+    return EngineFeatures(
         model=launch.model,
         context=options.count("--max-model-len"),
         embedding=pools and not scoring,

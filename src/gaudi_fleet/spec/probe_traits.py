@@ -13,7 +13,7 @@ def is_default(choice: Choice) -> bool:
 
 def can_crash(name: str) -> bool:
     """Whether the probe can kill an engine that lacks a fix."""
-    return probes.probe_for(name).fatal
+    return probes.probe_for(name).may_crash_engine
 
 
 def needs_idle_engine(name: str) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec import versions, yaml_reader
-from gaudi_fleet.spec.locations import Location, Report, display_path, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, display_path, quoted
 from gaudi_fleet.spec.model import Verified
 from gaudi_fleet.spec.recipe_file import RecipeFile
 from gaudi_fleet.spec.validation import InvalidValue, Section, validate
@@ -85,7 +85,7 @@ def find(name: str, folders: Sequence[Path], collections: Sequence[Path] = ()) -
     return path
 
 
-def read(path: Path, report: Report) -> Recipe | None:
+def read(path: Path, report: Diagnostics) -> Recipe | None:
     """Read and validate a recipe. Return None if its problems, which go to `report`, leave nothing to check."""
     location = yaml_reader.read(path, report)
     file = validate(RecipeFile, location, report) if location else None
@@ -96,7 +96,7 @@ def read(path: Path, report: Report) -> Recipe | None:
     return Recipe(file, location)
 
 
-def _note_typos(section: Section, location: Location, report: Report) -> None:
+def _note_typos(section: Section, location: Location, report: Diagnostics) -> None:
     """Note unknown keys that resemble known ones, or a typo in `serve_args` or `fleet` would go unnoticed."""
     absent = type(section).model_fields.keys() - section.model_fields_set
     for key, at in location.entries():

@@ -11,14 +11,14 @@ from gaudi_fleet.spec import versions
 from gaudi_fleet.spec.environment import is_true
 from gaudi_fleet.spec.fix_selection import FixSelection
 from gaudi_fleet.spec.flags import parse_size
-from gaudi_fleet.spec.locations import Location, Report, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, quoted
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.recipe_file import Rule
 
 Violation = tuple[Location, str, str]  # where, what was found, and the default next step
 
 
-def enforce(merged: MergedRecipe, selection: FixSelection | None, report: Report) -> set[str]:
+def enforce(merged: MergedRecipe, selection: FixSelection | None, report: Diagnostics) -> set[str]:
     """Report each broken rule, and return the flags that broke one. With no selection, fixes are not checked."""
     broken = set()
     for rule in merged.recipe.file.fleet.rules:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from gaudi_fleet.errors import suggest
-from gaudi_fleet.spec.locations import Location, Report, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, quoted
 from gaudi_fleet.spec.yaml_reader import Null
 
 MAPPING = ("must be a mapping", "write `key: value`, with a space after the colon")
@@ -44,7 +44,7 @@ class Section(BaseModel):
 Model = TypeVar("Model", bound=Section)
 
 
-def validate(model: type[Model], location: Location, report: Report) -> Model | None:
+def validate(model: type[Model], location: Location, report: Diagnostics) -> Model | None:
     """Report every wrong key, then validate again without those keys, so that later checks can still run."""
     data = location.node.plain()
     try:
@@ -62,7 +62,7 @@ def validate(model: type[Model], location: Location, report: Report) -> Model | 
         return None
 
 
-def _report(error: ErrorDetails, model: type[Section], root: Location, report: Report) -> None:
+def _report(error: ErrorDetails, model: type[Section], root: Location, report: Diagnostics) -> None:
     steps = list(error["loc"])
     if steps[-1:] == ["[key]"] and error["type"] != "extra_forbidden":  # pydantic's mark for a wrong key
         steps.pop()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from gaudi_fleet.spec.locations import Report
+from gaudi_fleet.spec.locations import Diagnostics
 from gaudi_fleet.spec.overrides import MergedRecipe
 
 # A warm-up with settings such as NAME_WARMUP or NAME_WARMUP_MAX_S takes its address from NAME_WARMUP_URL.
@@ -21,7 +21,7 @@ def in_background(line: str) -> bool:
     return line.rstrip().endswith("&")
 
 
-def engine_urls(merged: MergedRecipe, report: Report) -> tuple[str, ...]:
+def engine_urls(merged: MergedRecipe, report: Diagnostics) -> tuple[str, ...]:
     """Return the variables that the launch sets to the engine's own URL, and note what may still call port 8000."""
     gaudi, in_setup = merged.recipe.file.gaudi, merged.recipe.location / "gaudi" / "setup"
     lines = [(in_setup / index, line) for index, line in enumerate(gaudi.setup)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from gaudi_fleet.errors import InputError, Problem
-from gaudi_fleet.spec.locations import Location, Node, Report, display_path, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, Node, display_path, quoted
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -34,7 +34,7 @@ class Null(str):
     __slots__ = ()
 
 
-def read(path: Path, report: Report) -> Location | None:
+def read(path: Path, report: Diagnostics) -> Location | None:
     """Return the file's top-level mapping, or report why it cannot be parsed and return None."""
     try:
         with path.open("rb") as file:
@@ -65,7 +65,7 @@ def _decode(data: bytes) -> str:
         raise _Unreadable(line, f"this is not {encoding.upper()} text", "save the file as UTF-8") from None
 
 
-def _parse(text: str, path: Path, report: Report) -> Node:
+def _parse(text: str, path: Path, report: Diagnostics) -> Node:
     try:
         loader = yaml.SafeLoader(text)
     except yaml.reader.ReaderError as error:
@@ -105,7 +105,7 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> _Unreadable:
 class _Builder:
     """Builds nodes from the parser's events, so that a limit stops the reading as soon as it is passed."""
 
-    def __init__(self, loader: yaml.SafeLoader, path: Path, report: Report) -> None:
+    def __init__(self, loader: yaml.SafeLoader, path: Path, report: Diagnostics) -> None:
         self.events = iter(loader.get_event, None)
         self.path = path
         self.report = report

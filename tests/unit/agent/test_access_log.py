@@ -6,7 +6,7 @@ import pytest
 
 from gaudi_fleet.agent import access_log, paths
 from gaudi_fleet.agent.host import usage
-from gaudi_fleet.agent.model.usage import Used
+from gaudi_fleet.agent.model.usage import UsageRecord
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_each_request_is_one_line_of_plain_text_and_only_refusals_are_counted(pa
     noise = [b"Proxy endpoint stopped (cumulated conns: FE: 3, BE: 0).\n", b"[]", b"\xff", line(service="../etc")]
     access_log.AccessLog(path).take([line(), *noise, line(hostile, refusal="rate_limit"), line("-", "-", "no_key")])
     assert keys_in(path) == ["search", hostile, "-"]
-    counted = {"gemma": (Used(0, hostile, refusals=1),), "-": (Used(0, "-", refusals=1),)}
+    counted = {"gemma": (UsageRecord(0, hostile, refusals=1),), "-": (UsageRecord(0, "-", refusals=1),)}
     assert usage.read(0, None).services == counted
 
 
@@ -49,6 +49,6 @@ def test_refusals_wait_for_a_disk_that_cannot_be_written_and_the_log_says_so_onc
     for obstacle in obstacles:
         obstacle.unlink()
     log.take([line()])
-    assert usage.read(0, None).services == {"gemma": (Used(0, "search", refusals=2),)}
+    assert usage.read(0, None).services == {"gemma": (UsageRecord(0, "search", refusals=2),)}
     assert keys_in(path) == ["search"]
     assert capsys.readouterr().out.count("dropping lines") == 1

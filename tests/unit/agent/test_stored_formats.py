@@ -11,13 +11,13 @@ import pytest
 
 from gaudi_fleet.agent import codec, store
 from gaudi_fleet.agent.host.identity import Membership
-from gaudi_fleet.agent.host.mirror import Mirror
-from gaudi_fleet.agent.host.written import Written
+from gaudi_fleet.agent.host.mirrored_record import MirroredRecord
+from gaudi_fleet.agent.host.truncation import WrittenFile
 from gaudi_fleet.agent.model.firewall import FirewallRecord
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.agent.model.job import Holder, JobState
 from gaudi_fleet.agent.model.ledger import Ledger
-from gaudi_fleet.agent.model.reference import Expectation
+from gaudi_fleet.agent.model.reference import ReleaseReference
 from gaudi_fleet.agent.model.replica import EngineStart, GateState, Holds, Receipt, Release, Replica
 from gaudi_fleet.agent.model.swap import SwapOrder, SwapOutcome
 from gaudi_fleet.bench import files
@@ -30,7 +30,7 @@ HOST_STATE = {
     "finding": GateState,
     "firewall": FirewallRecord,
     "holds": Holds,
-    "image": Contents,
+    "image": ImageVersions,
     "job-image": JobState,
     "job-running": JobState,
     "job-swap": JobState,
@@ -66,25 +66,25 @@ def test_host_state_loads_whole(name, kind):
     assert_whole(store.load(kind, path), path.read_text())
 
 
-@pytest.mark.parametrize(("name", "kind"), [("job-image", Contents), ("job-swap", SwapOutcome)])
+@pytest.mark.parametrize(("name", "kind"), [("job-image", ImageVersions), ("job-swap", SwapOutcome)])
 def test_the_result_of_a_finished_job_loads_whole(name, kind):
     text = store.load(JobState, SAMPLES / f"{name}.json").value
     assert_whole(codec.loads(kind, text), text)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("fleet", Membership), ("written", Written)])
+@pytest.mark.parametrize(("name", "kind"), [("fleet", Membership), ("written", WrittenFile)])
 def test_the_files_that_show_damage_load_whole(name, kind):
     path = STORED / f"copies-1/{name}.json"
     assert_whole(store.load(kind, path), path.read_text())
 
 
 def test_a_copy_of_a_record_loads(tmp_path):
-    assert Mirror(Holds, tmp_path / "missing", STORED / "copies-1/holds.json").read() == Holds()
+    assert MirroredRecord(Holds, tmp_path / "missing", STORED / "copies-1/holds.json").read() == Holds()
 
 
 def test_references_and_a_qualification_load_whole():
     on_host, file, report = (STORED / f"drift-1/{name}.json" for name in ("expectation", "reference", "qualify"))
-    assert_whole(store.load(Expectation, on_host), on_host.read_text())
+    assert_whole(store.load(ReleaseReference, on_host), on_host.read_text())
     assert_whole(replace(reference_file.read(file, "org/model"), source="http://gpu.example.com"), file.read_text())
     assert_whole(codec.loads(Report, report.read_text()), report.read_text())
 

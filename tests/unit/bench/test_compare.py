@@ -10,7 +10,7 @@ from gaudi_fleet.bench.compare import ComparisonVerdict
 from gaudi_fleet.bench.model import Row
 from gaudi_fleet.cli.commands.bench import command
 from gaudi_fleet.spec.recipes import catalogue
-from support.bench_server import Paper, swept
+from support.bench_server import FakeServer, swept
 
 GEMMA, LAGUNA = published.PAGES
 
@@ -46,8 +46,8 @@ def test_equal_servers_differ_about_one_time_in_twenty():
 
 
 def test_two_runs_are_compared_on_the_warm_shapes_that_both_have():
-    before = swept(Paper(), contexts=(128,), concurrency=(1, 2))
-    after = swept(Paper(pace=25), contexts=(128,), concurrency=(2, 4), output_tokens=64)
+    before = swept(FakeServer(), contexts=(128,), concurrency=(1, 2))
+    after = swept(FakeServer(pace=25), contexts=(128,), concurrency=(2, 4), output_tokens=64)
     comparison = compare.runs(before, after)
     found = {(each.concurrency, each.measure): each for each in comparison.differences}
     assert {streams for streams, _ in found} == {2}
@@ -64,12 +64,12 @@ def test_the_suggested_sweep_meets_the_published_figures(recipe, left_over):
     assert recipe in catalogue([])
     page = published.PAGES[recipe]
     given = command.make_context("bench", shlex.split(page.reproduce)).params
-    results = swept(Paper(), **{name: value for name, value in given.items() if value})
+    results = swept(FakeServer(), **{name: value for name, value in given.items() if value})
     assert len(published.compare_with(recipe, results).differences) == len(page.figures) - left_over
 
 
 def test_a_cached_prompt_is_set_only_beside_the_cached_figure():
-    results = swept(Paper(), contexts=(1024, 8192), concurrency=(1,), shared_prefix=0.97)
+    results = swept(FakeServer(), contexts=(1024, 8192), concurrency=(1,), shared_prefix=0.97)
     assert [(each.context, each.before) for each in published.compare_with(LAGUNA, results).differences] == [
         (8192, 0.52)
     ]

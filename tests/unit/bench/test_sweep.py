@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gaudi_fleet.agent.probes.load import Load, Round, Sample, prompts
+from gaudi_fleet.agent.probes.load import Load, LoadRound, Sample, prompts
 from gaudi_fleet.bench import context_limit, plot, report
 from gaudi_fleet.bench.summary import client_limited, percentile, row_of
 from gaudi_fleet.errors import FleetError, InputError
-from support.bench_server import Paper, sweep, swept
+from support.bench_server import FakeServer, sweep, swept
 
 
 def warm(results):
@@ -20,7 +20,7 @@ def warm(results):
 
 def test_the_figures_of_a_round():
     samples = (Sample(0, 1, 3, 101, 1000, 0), Sample(0, 2, 6, 101, 1000, 500), Sample(0, last=8, error="HTTP 500"))
-    row = row_of(1000, [Round(samples, 8)], warm=True, price=2)
+    row = row_of(1000, [LoadRound(samples, 8)], warm=True, price=2)
     assert (row.concurrency, row.requests, row.errors, row.error) == (3, 3, 1, "HTTP 500")
     assert (row.ttft_p50, row.ttft_p95, row.ttft_p99) == (1.5, 1.95, 1.99)
     assert (row.prefill_stream, row.prefill_replica, row.cached_tokens) == ((1000 + 250) / 2, 1500 / 2, 250)
@@ -29,8 +29,8 @@ def test_the_figures_of_a_round():
 
 
 def test_what_could_not_be_measured_is_none_and_never_zero():
-    assert row_of(128, [Round((Sample(last=1, error="x"),), 1)], warm=True, price=1).throughput is None
-    in_one_event = row_of(128, [Round((Sample(0, 1, 1, 50), Sample(0, 2, 2, 50)), 2)], warm=True)
+    assert row_of(128, [LoadRound((Sample(last=1, error="x"),), 1)], warm=True, price=1).throughput is None
+    in_one_event = row_of(128, [LoadRound((Sample(0, 1, 1, 50), Sample(0, 2, 2, 50)), 2)], warm=True)
     assert (in_one_event.decode_stream, in_one_event.decode_replica, in_one_event.cached_tokens) == (None, None, None)
 
 
@@ -41,7 +41,7 @@ def test_percentiles():
 
 @pytest.mark.parametrize(("busy", "lag", "limited"), [(0.5, 0.4, False), (0.9, 0, True), (0.1, 0.6, True)])
 def test_a_busy_or_late_client_is_the_limit(busy, lag, limited):
-    assert client_limited(Round((), 10, busy, lag)) is limited
+    assert client_limited(LoadRound((), 10, busy, lag)) is limited
 
 
 @pytest.mark.parametrize("shared", [0, 90])
@@ -54,7 +54,7 @@ def test_prompts_have_in_common_only_what_is_asked_for(shared):
 
 
 def test_the_default_sweep_names_saturation_target_limit_and_cost():
-    results = swept(Paper(), price=3.6, declared=40_000)
+    results = swept(FakeServer(), price=3.6, declared=40_000)
     assert results.complete
     assert [(each.context, each.saturation, each.within_target) for each in results.findings] == [
         (context, 16, 16) for context in (128, 1024, 8192, 32768)
@@ -69,32 +69,32 @@ def test_the_default_sweep_names_saturation_target_limit_and_cost():
 
 
 def test_a_server_that_keeps_up_is_taken_to_1024_and_is_not_called_saturated():
-    results = swept(Paper(slots=4096), contexts=(128,))
+    results = swept(FakeServer(slots=4096), contexts=(128,))
     assert (results.findings[0].saturation, results.findings[0].within_target, results.limit) == (None, 1024, None)
 
 
 def test_a_plateau_of_the_client_is_not_the_servers():
-    results = swept(Paper(slots=64, client_gives_out=128), contexts=(128,))
+    results = swept(FakeServer(slots=64, client_gives_out=128), contexts=(128,))
     assert (results.findings[0].saturation, results.findings[0].client_limit) == (None, 128)
     assert "the client was the limit at 128 streams" in next(report.conclusions(results))
 
 
 def test_a_concurrency_that_is_asked_for_is_always_run():
-    results = swept(Paper(slots=1), contexts=(128,), concurrency=(1, 64, 256), latency_target=0.01)
+    results = swept(FakeServer(slots=1), contexts=(128,), concurrency=(1, 64, 256), latency_target=0.01)
     assert [row.concurrency for row in warm(results)] == [1, 64, 256]
     assert results.findings[0].within_target is None
 
 
 @pytest.mark.parametrize("cold_rounds", [1, 2])
 def test_rounds_that_compile_stay_out_of_the_warm_row(cold_rounds):
-    cold, hot = swept(Paper(cold_rounds=cold_rounds), contexts=(128,), concurrency=(4,)).rows
+    cold, hot = swept(FakeServer(cold_rounds=cold_rounds), contexts=(128,), concurrency=(4,)).rows
     assert (cold.warm, cold.requests, cold.ttft_p50) == (False, 4 * cold_rounds, 60.1)
     assert (hot.warm, hot.requests, hot.ttft_p99) == (True, 12, 0.1)
 
 
 @pytest.mark.parametrize(("truncates", "reason"), [(False, "HTTP 400"), (True, "silently cut")])
 def test_a_context_that_is_too_long_ends_the_sweep_and_is_no_error(truncates, reason):
-    results = swept(Paper(context=5000, truncates=truncates), contexts=(128, 8192, 32768), concurrency=(1,))
+    results = swept(FakeServer(context=5000, truncates=truncates), contexts=(128, 8192, 32768), concurrency=(1,))
     assert [(row.context, row.errors) for row in warm(results)] == [(128, 0)]
     assert reason in results.limit.reason
     assert results.limit.accepted == pytest.approx(5000, rel=0.12 if truncates else 0.01)
@@ -115,7 +115,7 @@ def test_a_true_declaration_costs_two_requests_and_no_limit_is_not_sought_for_ev
 
 
 def test_a_server_that_dies_ends_the_sweep_with_its_rows_kept():
-    dying = sweep(Paper(dies_after=2 + 4 + 4), contexts=(128, 1024))
+    dying = sweep(FakeServer(dies_after=2 + 4 + 4), contexts=(128, 1024))
     with pytest.raises(FleetError, match="a short prompt got no connection"):
         dying.run()
     assert [(row.concurrency, row.errors) for row in dying.results.rows] == [(1, 0), (1, 0), (2, 0), (2, 0), (4, 4)]
@@ -124,11 +124,11 @@ def test_a_server_that_dies_ends_the_sweep_with_its_rows_kept():
 
 def test_a_context_shorter_than_the_template_is_refused():
     with pytest.raises(InputError, match="use 30 or more"):
-        swept(Paper(), contexts=(16,))
+        swept(FakeServer(), contexts=(16,))
 
 
 def test_the_plot_is_svg_with_a_line_for_each_context_in_each_panel():
-    results = swept(Paper(), model='<a & "b">')
+    results = swept(FakeServer(), model='<a & "b">')
     drawing = ET.fromstring(plot.draw(results))
     assert drawing.find("{*}title").text == '<a & "b"> at paper'
     lines = [line.get("points").split() for line in drawing.findall(".//{*}polyline")]

@@ -1,6 +1,6 @@
 """Tests the cgroup limits of one lab (a set of simulated hosts), and the cap on the hosts of all labs on a machine.
 
-The cgroups are fake folders. One test also checks that the lab tests listed for each guarantee exist.
+The cgroups are fake folders.
 """
 
 import os
@@ -13,8 +13,6 @@ from gaudi_fleet.errors import FleetError
 from gaudi_fleet.lab import capacity, cgroups, limits
 from gaudi_fleet.lab.capacity import Claim
 from gaudi_fleet.lab.files import write
-from lab.guarantees import GUARANTEES
-from support import REPOSITORY
 
 MACHINE = limits.Resources(cores=2, memory=24 * 2**30, tasks=32768)
 
@@ -102,12 +100,3 @@ def test_a_claim_lasts_as_long_as_its_supervisor_and_the_next_lab_waits_for_that
         assert len(list(capacity.CLAIMS.glob("*.json"))) == 1
     assert len(said) == 1
     assert "12 in /first. Waiting up to 30 s" in said[0]
-
-
-def test_every_guarantee_has_lab_tests_that_exist():
-    table = (REPOSITORY / "docs/architecture.md").read_text().split("## Guarantees")[1].split("\n## ")[0]
-    assert list(GUARANTEES) == re.findall(r"^\| (.+?) \|", table, re.MULTILINE)[2:]
-    for tests in GUARANTEES.values():
-        assert tests
-        for file, name in (test.split("::") for test in tests):
-            assert f"def {name}(" in (REPOSITORY / "tests/lab" / file).read_text()

@@ -11,10 +11,10 @@ import signal
 
 import pytest
 
-from gaudi_fleet.agent.model.probes import Subject
+from gaudi_fleet.agent.model.probes import EngineFeatures
 from support.standin import RECORDINGS, VERSIONS, Kind, events, recording, serving, started, until
 
-SMOL = Subject("smol", 4096)
+SMOL = EngineFeatures("smol", 4096)
 PARSERS = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "deepseek_v3"]
 TEXT = Kind("llama", PARSERS, SMOL)
 VISION = Kind("gemma4", ["--limit-mm-per-prompt", '{"image":1}'], SMOL)

@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import FleetError
 from gaudi_fleet.plan import canaries
-from gaudi_fleet.plan.bake import Verdict
+from gaudi_fleet.plan.bake import BakeVerdict
 from gaudi_fleet.spec.model import Canary
 from support.simulated import World, fleet_of, image
 
@@ -82,7 +82,13 @@ def run_once(rng, world, plan, counts):
 
     def verdict():
         # A controller that dies in a bake leaves the same state as a bake that is cut short.
-        return Verdict.CUT_SHORT if dies else rng.choice([*Verdict, Verdict.WORSE]) if faulty else Verdict.NO_WORSE
+        return (
+            BakeVerdict.CUT_SHORT
+            if dies
+            else rng.choice([*BakeVerdict, BakeVerdict.WORSE])
+            if faulty
+            else BakeVerdict.NO_WORSE
+        )
 
     early = rng.sample(list(world.hosts), rng.randint(0, len(world.hosts)))
     for step in world.roll(plan, choose, lambda: faulty and rng.random() < 0.1, early, verdict):

@@ -74,8 +74,8 @@ def test_a_full_disk_is_noted_by_a_deploy_with_no_work_there_and_new_replicas_go
     assert {step.host for step in world.plan(FLEET).steps} == {"g2", "g3"}
 
 
-@pytest.mark.parametrize(("holds_last", "listed"), [(True, ["a-1", "a-2"]), (False, ["a-2"])])
-def test_the_balancers_leave_out_a_held_replica_whose_host_would_forget_the_hold(holds_last, listed):
-    world = world_with(holds_last=holds_last)
+@pytest.mark.parametrize(("holds_survive_reboot", "listed"), [(True, ["a-1", "a-2"]), (False, ["a-2"])])
+def test_the_balancers_leave_out_a_held_replica_whose_host_would_forget_the_hold(holds_survive_reboot, listed):
+    world = world_with(holds_survive_reboot=holds_survive_reboot)
     world.hold("g1", "a-1")
     assert [each.replica.name for each in backends(FLEET, world.observe(), ())] == listed

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from gaudi_fleet.agent.model.cards import Interface, SmiRow
-from gaudi_fleet.agent.model.doctor import CardUser, Endpoint, Examination, Kernel
+from gaudi_fleet.agent.model.doctor import CardUser, Examination, Kernel, TcpAddress
 from gaudi_fleet.agent.model.file_system import Mount
 from gaudi_fleet.agent.model.firewall import Firewall
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.agent.model.replica import Hold, Phase, Status
 from gaudi_fleet.agent.model.survey import Docker
 from gaudi_fleet.plan import doctor
@@ -26,7 +26,7 @@ KERNEL = Kernel(
     free_blocks=5000,
 )
 ENGINE = CardUser(7, 100, "vllm", "gaudi-engine-llm-1")
-CONTENTS = Contents(REF, "1.24.1.482", "0.26.0", None, "0.26.0", "2.11.0a0+git1234567", transformers="5.14.1")
+CONTENTS = ImageVersions(REF, "1.24.1.482", "0.26.0", None, "0.26.0", "2.11.0a0+git1234567", transformers="5.14.1")
 CARDS = gaudi().cards
 TRANSLATED = dict.fromkeys(ADDRESSES, "DMA-FQ")
 UNCABLED = Interface("enp25s0d8", 8, up=True, carrier=False)
@@ -175,10 +175,10 @@ def test_held_host_only_warns_unless_it_is_being_qualified(fleet, excuse):
 @pytest.mark.parametrize(
     ("endpoint", "why", "expected"),
     [
-        (Endpoint("10.0.0.1", 21000), "refused", "the gate of llm-1 (port 21000) on g1"),
-        (Endpoint("10.0.0.1", 20000), "no answer within 5 s", "the engine of llm-1 (port 20000) on g1"),
-        (Endpoint("10.0.0.2", 21000), "Name or service not known", "a future gate (port 21000) on g2"),
-        (Endpoint("10.0.0.2", 21000), "refused", None),
+        (TcpAddress("10.0.0.1", 21000), "refused", "the gate of llm-1 (port 21000) on g1"),
+        (TcpAddress("10.0.0.1", 20000), "no answer within 5 s", "the engine of llm-1 (port 20000) on g1"),
+        (TcpAddress("10.0.0.2", 21000), "Name or service not known", "a future gate (port 21000) on g2"),
+        (TcpAddress("10.0.0.2", 21000), "refused", None),
     ],
 )
 def test_balancer_must_reach_gates_and_engines(fleet, endpoint, why, expected):

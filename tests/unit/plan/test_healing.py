@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from gaudi_fleet.agent.model.absence import Absence, Standing
+from gaudi_fleet.agent.model.absence import Absence, OutageStage
 from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import InputError
-from gaudi_fleet.plan import absences, deployed, substitutes, targets
+from gaudi_fleet.plan import deployed, lost_hosts, substitutes, targets
 from gaudi_fleet.plan.placement import HostCapacity
 from gaudi_fleet.render.haproxy import Configuration
 from support.simulated import World, fleet_of, image, service
@@ -49,21 +49,21 @@ class Site(World):
 
     def heal(self):
         """A round as `run/heal.py` makes it. It yields each step, and None at the other points where it may die."""
-        decision = absences.decide(self.observe(), {}, self.now, AFTER)
+        decision = lost_hosts.decide(self.observe(), {}, self.now, AFTER)
         if decision.refusal:
             return
         self.remember(decision.absences)
         for host in decision.hold:
             self.holds.append(Hold(host, None, "lost", "heal", self.now, by_heal=True))
             yield
-            self.remember({**self.ledger.absences, host: absences.held(self.observe(), host, self.now)})
+            self.remember({**self.ledger.absences, host: lost_hosts.held(self.observe(), host, self.now)})
         for host in decision.release:
             for step in substitutes.outdated(self.fleet, self.observe(), host):
                 list(self.carry_out(step))
-            own = absences.own_holds(self.observe(), host)
+            own = lost_hosts.own_holds(self.observe(), host)
             self.holds = [hold for hold in self.holds if hold not in own]
             yield
-            returning = Absence(host, Standing.RETURNING, self.now, self.ledger.absences[host].replicas)
+            returning = Absence(host, OutageStage.RETURNING, self.now, self.ledger.absences[host].replicas)
             self.remember({**self.ledger.absences, host: returning})
         while (plan := substitutes.plan(self.fleet, self.observe(), self.blueprints)).steps:
             for step in list(self.roll(plan)):

@@ -3,7 +3,7 @@
 import pytest
 
 from gaudi_fleet.errors import FleetError
-from gaudi_fleet.plan import holds, verdict
+from gaudi_fleet.plan import availability, holds
 
 from .test_reach import network, said
 
@@ -13,7 +13,7 @@ def test_a_held_balancers_view_counts_only_while_there_is_no_other():
     assert holds.find(world.observe(), "lb2") == ("lb2", None)
     world.hold("lb2")
     assert [each.serving for each in world.observe().replicas] == [True, True]
-    assert said(verdict.unreached(world.observe())) == []
+    assert said(availability.unreached(world.observe())) == []
     world.hold("lb")
     assert [each.serving for each in world.observe().replicas] == [False, True]
 
@@ -24,10 +24,10 @@ def test_a_held_balancer_is_kept_up_to_date_while_it_runs_and_is_not_started():
     assert world.observe().balancers_to_configure == ["lb", "lb2"]
     world.stopped = {"lb2"}
     assert world.observe().balancers_to_configure == ["lb"]
-    assert said(verdict.unreached(world.observe())) == []
+    assert said(availability.unreached(world.observe())) == []
     world.hold("lb")
     world.stopped = {"lb", "lb2"}
-    assert said(verdict.unreached(world.observe())) == ["lb, lb2: no balancer answers, so clients reach nothing"]
+    assert said(availability.unreached(world.observe())) == ["lb, lb2: no balancer answers, so clients reach nothing"]
 
 
 def test_a_balancer_that_has_missed_a_replica_stays_held():

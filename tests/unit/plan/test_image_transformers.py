@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from gaudi_fleet.agent import store
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.plan.checks import image as image_check
 from gaudi_fleet.plan.checks.check import HostFacts
 from support import STORED
@@ -59,7 +59,7 @@ def test_transformers_that_is_too_new_is_refused_by_name(version, transformers, 
 
 def test_a_record_without_the_version_is_read_again_unless_for_a_rollback():
     target = target_of()
-    earlier = store.load(Contents, STORED / "format-1/image.json")
+    earlier = store.load(ImageVersions, STORED / "format-1/image.json")
     assert image_check.must_be_read(target, {})
     assert image_check.must_be_read(target, {target.release.image: earlier})
     assert not image_check.must_be_read(replace(target, rollback=True), {target.release.image: earlier})

@@ -35,7 +35,7 @@ def test_a_new_fix_restarts_only_the_services_that_select_it(profiles, restarted
     world.deploy(fleet_with(before, monkeypatch))
 
     write("fixes/brand-new/fix.py", "FIX = ...")
-    fix = packs.Fix("brand-new", profiles, "profile" if profiles else "opt-in")
+    fix = packs.PackedFix("brand-new", profiles, "profile" if profiles else "opt-in")
     after = replace(before, fixes={**before.fixes, fix.id: fix})
     selects = "image: v0.30.0, fixes: {only: [prompt-order, brand-new]}"
     plan = world.plan(fleet_with(after, monkeypatch, skipped=fix.id, narrow=selects))

@@ -12,7 +12,7 @@ from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.replica import Hold, Phase
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.errors import FleetError
-from gaudi_fleet.plan import drivers, holds, routes, verdict
+from gaudi_fleet.plan import availability, drivers, holds, routes
 from support.simulated import World, fleet_of, service
 
 OLD, NEW = "v0.26.0", "v0.30.0"
@@ -74,7 +74,7 @@ def test_no_upgrade_takes_a_balancers_last_replica_and_the_plan_says_how_far_it_
         assert all(map(world.reached, had_one))
     assert world.upgraded() == sorted(plan.hosts_with_steps)
     assert bool(plan.problems) == (len(world.upgraded()) < 2)
-    assert bool(verdict.of_run(world.observe(), plan)) >= ("DOWN" in statuses)
+    assert bool(availability.of_run(world.observe(), plan)) >= ("DOWN" in statuses)
 
 
 def test_a_cut_off_replica_is_left_alone_and_named_while_the_budget_lets_the_others_go():
@@ -96,7 +96,7 @@ def test_a_hold_is_the_way_past_a_cut_off_host():
     world = network(2, spare=1, lb_g2="DOWN")
     world.hold("g2")
     plan = world.deploy(fleet(2, NEW))
-    assert (world.upgraded(), plan.problems, verdict.of_run(world.observe(), plan)) == (["g1", "g3"], (), [])
+    assert (world.upgraded(), plan.problems, availability.of_run(world.observe(), plan)) == (["g1", "g3"], (), [])
 
 
 def test_a_smaller_service_keeps_the_replica_that_clients_can_reach():
@@ -111,7 +111,7 @@ def test_a_balancer_that_is_silent_or_not_running_blocks_nothing_and_is_reported
     getattr(world, how).add("lb2")
     plan = world.deploy(fleet(2, NEW))
     assert world.upgraded() == ["g1", "g2"]
-    assert [problem.where for problem in (*plan.problems, *verdict.of_run(world.observe(), plan))] == ["lb2"]
+    assert [problem.where for problem in (*plan.problems, *availability.of_run(world.observe(), plan))] == ["lb2"]
 
 
 def test_a_hold_may_not_take_the_last_replica_of_any_balancer():
@@ -152,7 +152,7 @@ def test_balancers_that_may_only_lag_are_not_settled():
 
 def test_the_verdict_names_the_balancer_and_the_host():
     world = network(2, lb2_g1="DOWN", lb_g2="NOLB")
-    assert said(verdict.of_run(world.observe(), world.plan(fleet(2)))) == [
+    assert said(availability.of_run(world.observe(), world.plan(fleet(2)))) == [
         "lb: has ejected a-2 on g2: it is about to be let back",
         "lb2: sends nothing to a-1 on g1",
         "a: lacks 2 replicas",
@@ -162,17 +162,19 @@ def test_the_verdict_names_the_balancer_and_the_host():
 def test_a_held_replica_excuses_itself_but_not_its_replacement():
     world = network(2, spare=1)
     world.hold("g2")
-    assert said(verdict.shortfalls(world.observe(), {"a": 2})) == []
-    assert said(verdict.shortfalls(world.observe(), {"a": 2}, excuses=lambda hold: False)) == ["a: lacks 1 replica"]
+    assert said(availability.shortfalls(world.observe(), {"a": 2})) == []
+    assert said(availability.shortfalls(world.observe(), {"a": 2}, excuses=lambda hold: False)) == [
+        "a: lacks 1 replica"
+    ]
     world.deploy(fleet(2))
     world.set_phase("a-3", Phase.FAILED)
-    assert said(verdict.shortfalls(world.observe(), {"a": 2})) == ["a: lacks 1 replica"]
+    assert said(availability.shortfalls(world.observe(), {"a": 2})) == ["a: lacks 1 replica"]
 
 
 def test_a_run_under_a_limit_answers_for_the_replicas_outside_it_that_exist():
     world = network(2, spare=1)
     world.limit = frozenset({"g1"})
     plan = world.deploy(fleet(3, NEW))
-    assert (verdict.of_run(world.observe(), plan), verdict.incomplete(world.observe(), plan)) == ([], ["a"])
+    assert (availability.of_run(world.observe(), plan), availability.incomplete(world.observe(), plan)) == ([], ["a"])
     world.set_phase("a-2", Phase.FAILED)
-    assert said(verdict.of_run(world.observe(), plan)) == ["a: lacks 1 replica"]
+    assert said(availability.of_run(world.observe(), plan)) == ["a: lacks 1 replica"]

@@ -5,25 +5,25 @@ from pathlib import Path
 
 import pytest
 
-from gaudi_fleet.agent.model.probes import Choice, Mode, Subject, Suite
-from gaudi_fleet.agent.model.reference import ExpectationHead
+from gaudi_fleet.agent.model.probes import Choice, EngineFeatures, Mode, Suite
+from gaudi_fleet.agent.model.reference import ReleaseReferenceHead
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan import planner
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.plan.references import (
     ACCEPTED,
     NO_REFERENCE,
-    Live,
-    Pinned,
-    Stored,
-    bears_prompt_logprobs,
+    FileReference,
+    LiveReference,
+    StoredReference,
     plan_references,
+    supports_prompt_logprobs,
     with_notes,
 )
 from gaudi_fleet.spec.model import Canary, PinnedReference
 from support.simulated import World, fleet_of, launch, service
 
-ON, OFF = (Suite(Subject("org/model"), (Choice("drift", mode),)) for mode in (Mode.BLOCK, Mode.OFF))
+ON, OFF = (Suite(EngineFeatures("org/model"), (Choice("drift", mode),)) for mode in (Mode.BLOCK, Mode.OFF))
 FIXES = ("prompt-logprobs", "rope-cpu-cache")
 FILE = PinnedReference(Path("gpu.json"), "digest")
 
@@ -85,7 +85,7 @@ def test_an_upgrade_inherits_the_reference_although_its_image_needs_fewer_fixes(
 @pytest.mark.parametrize("change", [{"fixes": FIXES[:1]}, {"fixes": (*FIXES, "new"), "version": "v0.30.0"}])
 def test_other_fixes_only_report(hosts, change):
     planned = hosts.plan(fleet(**change))
-    assert (type(planned.source), planned.head.excuse) == (Stored, "the set of fixes has changed")
+    assert (type(planned.source), planned.head.excuse) == (StoredReference, "the set of fixes has changed")
 
 
 def test_other_weights_only_report_and_another_model_is_not_compared(hosts):
@@ -98,7 +98,7 @@ def test_accept_drift_excuses_a_start_and_does_nothing_without_one(hosts):
     assert Consent.parse(["accept-drift=a,b"]).accept_drift == {"a", "b"}
     assert hosts.plan(fleet("v0.30.0"), accept=True).head.excuse == ACCEPTED
     assert hosts.plan(fleet(), accept=True) is None
-    assert hosts.plan(fleet(), accept=True, rebooting=["g1"]).head == ExpectationHead(3, ACCEPTED)
+    assert hosts.plan(fleet(), accept=True, rebooting=["g1"]).head == ReleaseReferenceHead(3, ACCEPTED)
     hosts.world.set_phase("llm-1", Phase.FAILED)
     assert hosts.plan(fleet()) is None
     assert set(hosts.plan(fleet(), accept=True).hosts) == {"lb", "g1", "g2"}
@@ -107,7 +107,7 @@ def test_accept_drift_excuses_a_start_and_does_nothing_without_one(hosts):
 def test_what_a_refused_rollout_left_behind_excuses_nothing(hosts):
     hosts.send(hosts.plan(fleet("v0.30.0"), accept=True))
     again = hosts.plan(fleet("v0.30.0"))
-    assert (again.source.release, again.head) == (hosts.first.target.release.id, ExpectationHead(3))
+    assert (again.source.release, again.head) == (hosts.first.target.release.id, ReleaseReferenceHead(3))
 
 
 def test_a_new_host_gets_the_reference_from_the_state_host_when_every_replicas_host_is_lost(hosts):
@@ -116,7 +116,7 @@ def test_a_new_host_gets_the_reference_from_the_state_host_when_every_replicas_h
     hosts.world.hold("g2")
     hosts.world.ledger = replace(hosts.world.ledger, placed=tuple(map(admitted, hosts.world.ledger.placed)))
     planned = hosts.plan(fleet(), deploying=False)
-    assert (planned.source.hosts, planned.hosts, planned.head) == (("lb",), ("g3",), ExpectationHead(2))
+    assert (planned.source.hosts, planned.hosts, planned.head) == (("lb",), ("g3",), ReleaseReferenceHead(2))
 
 
 def admitted(placed):
@@ -125,7 +125,7 @@ def admitted(placed):
 
 def test_a_lost_or_outdated_copy_is_written_again(hosts):
     (key,) = hosts.heads["g1"]
-    hosts.heads |= {"g1": {}, "lb": {key: ExpectationHead(1, NO_REFERENCE)}}
+    hosts.heads |= {"g1": {}, "lb": {key: ReleaseReferenceHead(1, NO_REFERENCE)}}
     planned = hosts.plan(fleet())
     assert (planned.source.hosts, set(planned.hosts)) == (("g2",), {"lb", "g1"})
 
@@ -135,7 +135,11 @@ def test_a_fleet_with_no_reference_records_one_from_a_serving_replica(hosts):
     hosts.world.set_phase("llm-1", Phase.FAILED)
     for wanted in (fleet(), fleet("v0.30.0")):
         planned = hosts.plan(wanted)
-        assert (type(planned.source), planned.source.existing.replica.name, planned.head.excuse) == (Live, "llm-2", "")
+        assert (type(planned.source), planned.source.existing.replica.name, planned.head.excuse) == (
+            LiveReference,
+            "llm-2",
+            "",
+        )
 
 
 def test_a_serving_replica_that_lacks_the_fix_is_never_asked():
@@ -152,14 +156,14 @@ def test_without_the_fix_only_a_replica_that_has_survived_a_whole_chunk_may_be_a
     hosts.deploy(fleet(fixes=()))
     existing = hosts.observe().by_service["llm"][0]
     existing = replace(existing, status=replace(existing.status, passed=(passed,)))
-    assert bears_prompt_logprobs(hosts.observe(), existing) is asked
+    assert supports_prompt_logprobs(hosts.observe(), existing) is asked
 
 
 def test_turning_the_probe_off_is_noted_and_turning_it_on_again_trusts_no_old_reference(hosts):
     hosts.send(hosts.plan(fleet("v0.30.0")))
     assert hosts.deploy(fleet("v0.30.0", probes=OFF)) is None
     assert any("is off for this release" in note for note in hosts.notes)
-    assert type(hosts.plan(fleet("v0.30.0")).source) is Live
+    assert type(hosts.plan(fleet("v0.30.0")).source) is LiveReference
 
 
 def test_going_back_uses_the_old_releases_own_reference(hosts):
@@ -169,17 +173,17 @@ def test_going_back_uses_the_old_releases_own_reference(hosts):
     target = replace(hosts.first.target, rollback=True)
     rollback = plan_references(observed, planner.plan(wanted, observed, {"llm": target}, Consent()), (), (), False)
     for planned in (rollback["llm"], hosts.plan(fleet())):
-        assert (planned.source.release, planned.head) == (target.release.id, ExpectationHead(2))
+        assert (planned.source.release, planned.head) == (target.release.id, ReleaseReferenceHead(2))
         assert "g1" in planned.hosts
 
 
 def test_a_file_is_tried_on_a_serving_replica_is_sent_once_and_binds_through_new_fixes(hosts):
     planned = hosts.deploy(fleet(reference=FILE))
-    assert (planned.source.trial.replica.name, planned.head) == ("llm-1", ExpectationHead(3, "", "digest"))
+    assert (planned.source.trial.replica.name, planned.head) == ("llm-1", ReleaseReferenceHead(3, "", "digest"))
     assert hosts.plan(fleet(reference=FILE)) is None
     assert hosts.plan(fleet(reference=replace(FILE, digest="other")), deploying=False) is None
     planned = hosts.plan(fleet(reference=FILE, fixes=FIXES[:1]))
-    assert (planned.source, planned.head.excuse) == (Pinned(FILE.path, None), "")
+    assert (planned.source, planned.head.excuse) == (FileReference(FILE.path, None), "")
     assert hosts.deploy(fleet("v0.30.0", reference=FILE), accept=True).head.excuse == ACCEPTED
     assert hosts.plan(fleet("v0.30.0", reference=FILE)) is None
 

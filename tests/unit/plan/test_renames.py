@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.plan import renames
 from gaudi_fleet.plan.backends import backends
-from gaudi_fleet.plan.bake import Verdict
+from gaudi_fleet.plan.bake import BakeVerdict
 from gaudi_fleet.plan.model import Consent
 from gaudi_fleet.spec.model import Canary, Endpoint
 from support.simulated import World, fleet_of, image, launch, service
@@ -134,7 +134,7 @@ def rename_once(rng, world, fleet, counts):
     had = len(serving(world, fleet, name))
     assert had == sum(map(len, world.hosts.values())), "a replica has left the balancers"
     failures = (faulty and turn % 2 == 0 and rng.random() < 0.4 for turn in range(99))  # Every restore succeeds.
-    verdict = Verdict.WORSE if faulty and rng.random() < 0.5 else Verdict.NO_WORSE
+    verdict = BakeVerdict.WORSE if faulty and rng.random() < 0.5 else BakeVerdict.NO_WORSE
     for step in world.roll(plan, rng.choice, failures.__next__, verdict=lambda: verdict):
         check_hosts(world)
         left = len(serving(world, fleet, name))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gaudi_fleet.agent.model.activity import Latency, Stretch
+from gaudi_fleet.agent.model.activity import Latency, LatencyInterval
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.plan import doctor, stragglers
 from gaudi_fleet.plan.checks.check import HostFacts
@@ -15,14 +15,16 @@ FLEET = fleet_of(service("a", 3, cards=8))
 
 
 def minutes(*milliseconds, tokens=1000, first=0):
-    return tuple(Stretch(n, Latency(each * tokens / 1000, tokens)) for n, each in enumerate(milliseconds, first))
+    return tuple(
+        LatencyInterval(n, Latency(each * tokens / 1000, tokens)) for n, each in enumerate(milliseconds, first)
+    )
 
 
 def world_with(own):
     world = World.of(3)
     world.deploy(FLEET)
     for name, (host, _) in world.layout().items():
-        world.surveys[host] = replace(IDLE, stretches={name: own if name == "a-1" else minutes(*[80] * 20)})
+        world.surveys[host] = replace(IDLE, intervals={name: own if name == "a-1" else minutes(*[80] * 20)})
     return world
 
 
@@ -34,7 +36,7 @@ def test_slow_replica_is_named_with_both_figures():
     world = world_with(minutes(*[800] * 20, tokens=100))
     assert warnings(world) == ["a-1 has lately taken 800 ms for each token, and its siblings 80"]
     found = [each for host in world.hosts for each in doctor.host_results(HostFacts(host, FLEET, world.observe()))]
-    assert [(each.where, each.warning) for each in found if each.check == "pace"] == [("g1", True)]
+    assert [(each.where, each.warning) for each in found if each.check == "slow-replica"] == [("g1", True)]
 
 
 def test_slow_replica_is_found_while_it_has_its_name_from_before_a_rename():

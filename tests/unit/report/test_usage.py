@@ -6,7 +6,7 @@ import io
 
 import pytest
 
-from gaudi_fleet.agent.model.usage import HostUsage, Used
+from gaudi_fleet.agent.model.usage import HostUsage, UsageRecord
 from gaudi_fleet.errors import InputError
 from gaudi_fleet.report.usage import UsageRow, as_csv, fleet_usage, period
 
@@ -15,9 +15,11 @@ NOW = calendar.timegm((2027, 3, 10, 12, 30, 15))
 
 def test_hosts_add_up_and_those_with_missing_counts_are_named():
     found = {
-        "g1": HostUsage({"llm": (Used(0, "search", 2, 0, 30, 10, 5),)}, ()),
-        "g2": HostUsage({"llm": (Used(0, "search", 1, 0, 7, 0, 1), Used(0, "-", 1))}, ("a file is damaged",)),
-        "lb": HostUsage({"llm": (Used(0, "search", refusals=4),), "-": (Used(0, "-", refusals=9),)}, ()),
+        "g1": HostUsage({"llm": (UsageRecord(0, "search", 2, 0, 30, 10, 5),)}, ()),
+        "g2": HostUsage(
+            {"llm": (UsageRecord(0, "search", 1, 0, 7, 0, 1), UsageRecord(0, "-", 1))}, ("a file is damaged",)
+        ),
+        "lb": HostUsage({"llm": (UsageRecord(0, "search", refusals=4),), "-": (UsageRecord(0, "-", refusals=9),)}, ()),
     }
     report = fleet_usage("prod", 0, None, found, {"g3": "cannot be reached"})
     assert report.usage == (

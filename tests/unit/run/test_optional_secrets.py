@@ -2,7 +2,7 @@
 
 from unittest.mock import MagicMock
 
-from gaudi_fleet.agent.model.protection import Key
+from gaudi_fleet.agent.model.protection import KeyFingerprint
 from gaudi_fleet.errors import FleetError, Problem
 from gaudi_fleet.render.protection import protections
 from gaudi_fleet.run import planning
@@ -27,6 +27,9 @@ def test_a_first_plan_needs_no_key_certificate_or_token():
     planning.make_plan(run)
     assert len(run.proposal.plan.steps) == 4
     assert ("keys", "added search, batch") in run.proposal.plan.services[0].access
-    assert protections(fleet, run.secrets.credentials)["llm"].keys == (Key("", "search"), Key("", "batch"))
+    assert protections(fleet, run.secrets.credentials)["llm"].keys == (
+        KeyFingerprint("", "search"),
+        KeyFingerprint("", "batch"),
+    )
     said = "\n".join(planning.not_compared(run))
     assert all(name in said for name in ("token", "llm.pem", "search", "batch", "the weights of llm"))

@@ -5,7 +5,7 @@ It also tests that the recipe's rules refuse the overrides that they forbid.
 
 import pytest
 
-from gaudi_fleet.agent.model.probes import Subject
+from gaudi_fleet.agent.model.probes import EngineFeatures
 from gaudi_fleet.spec import recipe_suite
 from gaudi_fleet.spec.model import Variable, Verified, expand
 from support.spec_project import (
@@ -294,7 +294,7 @@ def test_unknown_keys_of_a_recipe_are_ignored_except_under_ours():
     ],
 )
 def test_the_subject_of_the_probes_follows_flags_and_tasks(keys, fields):
-    assert service(tiny(**keys)).probes.subject == Subject(TINY, **fields)
+    assert service(tiny(**keys)).probes.subject == EngineFeatures(TINY, **fields)
 
 
 def test_a_probe_of_the_operators_own_keeps_running_when_a_built_in_one_takes_its_name():

@@ -17,7 +17,7 @@ def test_it_is_the_list_that_the_driver_prints():
     rows = [
         (row["id"], tuple(row["profiles"]), row["kind"], tuple(row["needs"])) for row in json.loads(printed)["fixes"]
     ]
-    assert list(pack.fixes.values()) == [packs.Fix(*row) for row in rows]
+    assert list(pack.fixes.values()) == [packs.PackedFix(*row) for row in rows]
     assert str(pack.folder) not in sys.path
 
 

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 
 from .. import paths
 from ..host import haproxy_admin
-from ..model.traffic import Server
-from .judge import Judge, Orders
+from ..model.traffic import BackendServer
+from .judge import Judge, ServerChanges
 
 TICK = 0.5
 
@@ -32,7 +32,7 @@ class Ejector:
         self._judges: dict[str, Judge] = {}
 
     def tick(self, now: float) -> None:
-        services: dict[str, dict[str, Server]] = {}
+        services: dict[str, dict[str, BackendServer]] = {}
         for name, server in haproxy_admin.servers(haproxy_admin.statistics()).items():
             services.setdefault(server.service, {})[name] = server
         if not services:  # HAProxy may be in the middle of a reload.
@@ -48,7 +48,7 @@ class Ejector:
             print(f"{name} is ejected: {ejected[name]}" if name in ejected else f"{name} is let back", flush=True)
 
 
-def _audits(orders: Mapping[str, Orders]) -> dict[str, str]:
+def _audits(orders: Mapping[str, ServerChanges]) -> dict[str, str]:
     """Return the entries of HAProxy's audit map, which spreads the requests of suspect replicas at random.
 
     HAProxy draws a number below `SERVICE/lots`, and `SERVICE/NUMBER` names the server. The count is written after the

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..model.traffic import Answers, Route, Server
+from ..model.traffic import BackendServer, ResponseCounts, Route
 
 MEMORY = 50  # A replica's share of failures is a moving average over about this many requests.
 SUSPICIOUS_SHARE = 0.1
@@ -26,7 +26,7 @@ PASSES_TO_RETURN, TESTS_AT_ONCE = 10, 3
 
 
 @dataclass(frozen=True)
-class Orders:
+class ServerChanges:
     """What HAProxy should do differently for one service."""
 
     ejected: Mapping[str, str] = field(default_factory=dict)  # The reason, by server.
@@ -39,14 +39,14 @@ class Orders:
 class _Audit:
     last_failure: float
     suspects: tuple[str, ...]
-    answers: dict[str, Answers] = field(default_factory=dict)
+    answers: dict[str, ResponseCounts] = field(default_factory=dict)
     # Each server's requests in flight when the audit began. They were not dealt at random, so they may all fail without
     # counting against it.
     excused: Mapping[str, int] | None = None
 
 
 @dataclass
-class _Rest:
+class _CoolDown:
     """The cool-down after an audit that left a replica in traffic, during which it is not audited again.
 
     Bad requests may go on for days, and each audit costs the suspect's conversations their prefix cache. The cool-down
@@ -56,7 +56,7 @@ class _Rest:
     began: float
     failures_left: int
 
-    def goes_on(self, now: float, new: Answers) -> bool:
+    def goes_on(self, now: float, new: ResponseCounts) -> bool:
         self.failures_left -= new.failed
         return now - self.began < (LONGEST_REST if self.failures_left > 0 else SHORTEST_REST)
 
@@ -74,12 +74,12 @@ class Judge:
     def __init__(self, now: float, ejected: Mapping[str, str]) -> None:
         """Start with the ejections that are already in force. `ejected` has the reason for each, by server."""
         self._ejected = {name: _Ejection(reason, now) for name, reason in ejected.items()}
-        self._counted: dict[str, Answers] = {}
+        self._counted: dict[str, ResponseCounts] = {}
         self._shares: dict[str, float] = {}
-        self._rests: dict[str, _Rest] = {}
+        self._cool_downs: dict[str, _CoolDown] = {}
         self._audit: _Audit | None = None
 
-    def decide(self, now: float, servers: Mapping[str, Server]) -> Orders:
+    def decide(self, now: float, servers: Mapping[str, BackendServer]) -> ServerChanges:
         """Take in a new reading of the service's servers, and return which to eject, audit or test."""
         new = {name: each.answers.since(self._counted.get(name, each.answers)) for name, each in servers.items()}
         self._counted = {name: each.answers for name, each in servers.items()}
@@ -87,7 +87,9 @@ class Judge:
         present = {name: new[name] for name in servers if Route.of(servers[name].status) in (Route.UP, Route.EJECTED)}
         self._shares = {name: _moved(self._shares.get(name, 0), answers) for name, answers in present.items()}
         self._ejected = {name: each for name, each in self._ejected.items() if name in present}
-        self._rests = {name: each for name, each in self._rests.items() if each.goes_on(now, new.get(name, Answers()))}
+        self._cool_downs = {
+            name: each for name, each in self._cool_downs.items() if each.goes_on(now, new.get(name, ResponseCounts()))
+        }
 
         self._review_ejections(now, new, servers)
         if self._audit:
@@ -99,7 +101,7 @@ class Judge:
             for name, each in sorted(self._ejected.items(), key=lambda item: item[1].passes)
             if now >= each.paused_until and servers[name].in_flight < TESTS_AT_ONCE
         )
-        return Orders(
+        return ServerChanges(
             ejected={name: each.reason for name, each in self._ejected.items()},
             suspects=self._audit.suspects if self._audit else (),
             dealt_among=self._in_traffic if self._audit else (),
@@ -118,15 +120,17 @@ class Judge:
 
     def _is_suspect(self, name: str) -> bool:
         share = self._shares[name]
-        if share < SUSPICIOUS_SHARE or name in self._rests or not self._siblings(name):
+        if share < SUSPICIOUS_SHARE or name in self._cool_downs or not self._siblings(name):
             return False
         return share >= 2 * self._siblings_share(name)
 
-    def _go_on_with(self, audit: _Audit, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
+    def _go_on_with(
+        self, audit: _Audit, now: float, new: Mapping[str, ResponseCounts], servers: Mapping[str, BackendServer]
+    ) -> None:
         if audit.excused is None:  # This reading still counts requests from before the audit began.
             audit.excused = {name: each.in_flight for name, each in servers.items()}
             return
-        audit.answers = {name: audit.answers.get(name, Answers()) + new[name] for name in self._shares}
+        audit.answers = {name: audit.answers.get(name, ResponseCounts()) + new[name] for name in self._shares}
         if any(new[name].failed for name in audit.suspects if name in new):
             audit.last_failure = now
         audit.suspects = tuple(name for name in audit.suspects if not self._settle(name, audit, now))
@@ -145,12 +149,14 @@ class Judge:
         if guilty and (len(self._ejected) < len(siblings) or own.failed >= own.good):
             self._ejected[name] = _Ejection(_reason(own, usual), now + PAUSE_SECONDS)
         elif guilty or (usual >= SIBLING_FAILURES_TO_ACQUIT and failed < MARGIN * usual):
-            self._rests[name] = _Rest(now, REST_FACTOR * sum(each.failed for each in audit.answers.values()))
+            self._cool_downs[name] = _CoolDown(now, REST_FACTOR * sum(each.failed for each in audit.answers.values()))
         elif own.good * SUSPICIOUS_SHARE / 2 < own.failed + 1 and now - audit.last_failure < QUIET_SECONDS:
             return False
         return True
 
-    def _review_ejections(self, now: float, new: Mapping[str, Answers], servers: Mapping[str, Server]) -> None:
+    def _review_ejections(
+        self, now: float, new: Mapping[str, ResponseCounts], servers: Mapping[str, BackendServer]
+    ) -> None:
         """Readmit ejected replicas that pass their test requests or get none. Readmit all if none is in traffic."""
         none_left = not self._in_traffic
         for name, ejection in list(self._ejected.items()):
@@ -164,7 +170,7 @@ class Judge:
                 self._shares[name] = 0
 
 
-def _moved(share: float, new: Answers) -> float:
+def _moved(share: float, new: ResponseCounts) -> float:
     """Return the moving average of a replica's failure rate, updated with these new answers."""
     if not (requests := new.good + new.failed):
         return share
@@ -178,7 +184,7 @@ def _among_the_best(failures: Iterable[float]) -> float:
     return ranked[(len(ranked) - 1) // 4]
 
 
-def _reason(own: Answers, usual: int) -> str:
+def _reason(own: ResponseCounts, usual: int) -> str:
     kinds = {"with status 5xx": own.status_5xx, "with status 4xx": own.status_4xx, "by breaking off": own.broken}
     how = max(kinds, key=kinds.__getitem__)
     return f"of requests dealt at random it failed {own.failed}, {how}, and a sibling failed {usual}"

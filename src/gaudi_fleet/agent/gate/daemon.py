@@ -19,10 +19,10 @@ from ..host import cards, network, usage
 from ..host.replica_files import ReplicaFiles, host_receipts
 from ..model.probes import Choice, Mode, Result, Suite, Verdict
 from ..model.replica import EngineStart, GateState, Phase, Receipt, Replica, Scope
-from .pace import PaceMeter
-from .reference import Comparison
+from .reference import ReferenceSupplier
 from .scope import conditions_of, proven_probes, shortened
 from .server import GateServer
+from .token_latency import LatencyMeter
 from .watchdog import Health, Watchdog
 
 TICK = 0.2
@@ -95,7 +95,7 @@ class EngineMonitor:
         self._write(Phase.PROBING)
         conditions = conditions_of(replica.current.suite, cards.loaded_driver())
         scope, suite = self._choose_scope(suite_of(replica), conditions)
-        comparison = Comparison(replica, self._show_probes)
+        comparison = ReferenceSupplier(replica, self._show_probes)
         results = probes.run(
             self.url,
             suite,
@@ -103,7 +103,7 @@ class EngineMonitor:
             report=comparison.note,
             cancelled=self._was_cancelled,
             progress=self._show_probes,
-            yardstick=comparison.yardstick(),
+            baseline=comparison.baseline(),
         )
         # The probes that were never tried go last, so that the first line names the cause.
         failures = sorted((r for r in results if r.blocks), key=lambda result: result.verdict is not Verdict.FAIL)
@@ -156,7 +156,7 @@ class EngineMonitor:
     def _watch(self) -> None:
         """Run the watchdog until the engine needs probing again, or its settings change."""
         replica, warnings = self.files.load(), self._state().detail
-        meter = PaceMeter(self.start.invocation, replica.timers.watch_interval)
+        meter = LatencyMeter(self.start.invocation, replica.timers.watch_interval)
         with contextlib.closing(Watchdog(self.url, replica.current.suite, replica.timers)) as watchdog:
             if self._state().phase is Phase.STALLED:  # This gate has restarted, or its settings have changed.
                 watchdog.resume_stall()

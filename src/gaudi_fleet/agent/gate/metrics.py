@@ -30,7 +30,9 @@ def page(files: ReplicaFiles) -> str:
         ("release_info", "The release that the replica runs."): [
             ({"release": replica.current.release, "image": replica.current.label}, 1)
         ],
-        ("requests", "Requests in flight."): [({}, network.connections()[paths.engine_port(replica.slot)])],
+        ("requests", "Open connections to the engine, which through the balancers are requests in flight."): [
+            ({}, network.connections()[paths.engine_port(replica.slot)])
+        ],
         ("restarts_total", "Exits of the engine that nobody asked for."): [({}, start.restarts if start else 0)],
         ("stalls_total", "Times that a stall has closed the gate."): [({}, state.stalls if state else 0)],
         ("probe_passed", "Each probe's verdict in the newest receipt."): [

@@ -17,7 +17,7 @@ from ..model.probes import Result
 from ..model.reference import OFFERING, Reference
 from ..model.replica import Replica
 from ..probes.failures import MinorFailure, ProbeFailure
-from ..probes.probe import Yardstick
+from ..probes.probe import DriftBaseline
 from ..rpc import lock
 
 # The limits widen by this factor once a replica has passed, so that one which passed narrowly is not kept out by chance
@@ -26,7 +26,7 @@ LENIENCY_ONCE_ADMITTED = 1.5
 ANSWER_SECONDS = 30  # A controller that follows the start answers an offer within a second.
 
 
-class Comparison:
+class ReferenceSupplier:
     """Gives the drift probe its reference during one run of a replica's probes. `show` gets a line of progress."""
 
     def __init__(self, replica: Replica, show: Callable[[str], None]) -> None:
@@ -37,7 +37,7 @@ class Comparison:
         """Note another probe's result. An engine that fails a blocking probe must not supply the reference."""
         self._refused |= result.blocks
 
-    def yardstick(self) -> Yardstick:
+    def baseline(self) -> DriftBaseline:
         admitted = bool(self._replica.current.since)
         try:
             expectation = references.expected_of(self._replica)
@@ -46,13 +46,15 @@ class Comparison:
         except (HostError, OSError) as error:
             # A lost file is only a warning for a release that has passed here, but it blocks one that has not.
             kind = MinorFailure if admitted else ProbeFailure
-            return Yardstick(damage=kind("its reference", "a whole file", str(error), "the disk; a deploy mends it"))
-        yardstick = replace(
-            Yardstick.of(expectation),
+            return DriftBaseline(
+                damage=kind("its reference", "a whole file", str(error), "the disk; a deploy mends it")
+            )
+        baseline = replace(
+            DriftBaseline.of(expectation),
             advice=f"if the change is meant, deploy with `--data accept-drift={self._replica.service}`",
             leniency=LENIENCY_ONCE_ADMITTED if admitted else 1,
         )
-        return replace(yardstick, offer=self._offer) if yardstick.excuse else yardstick
+        return replace(baseline, offer=self._offer) if baseline.excuse else baseline
 
     def _offer(self, recorded: Reference | None) -> Reference | None:
         """Offer this engine's recording as the reference. Return the controller's choice, if that is another one.

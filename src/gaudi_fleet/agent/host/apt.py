@@ -30,7 +30,7 @@ BUSY_TIMEOUT = 600  # A new host's first unattended upgrade holds apt's locks fo
 
 
 @dataclass(frozen=True)
-class Source:
+class IntelRepository:
     """Intel's repository, and the one release to take from it."""
 
     repository: str
@@ -47,7 +47,7 @@ class Access:
     """How apt reaches the packages: its timeout, and the repository, proxy and CA for those from Intel."""
 
     timeout: float
-    source: Source | None = None
+    source: IntelRepository | None = None
     proxy: str | None = None  # Only for `source`. The distribution's mirrors are reached as the host's apt says.
     ca: str | None = None  # Certificates, as PEM.
 

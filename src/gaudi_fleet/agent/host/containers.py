@@ -105,7 +105,7 @@ def python(
     return done
 
 
-def misfit(done: subprocess.CompletedProcess[str]) -> str:
+def why_fixes_failed(done: subprocess.CompletedProcess[str]) -> str:
     """Say why fixes/apply_all.py could not patch vLLM in a container, and what to do."""
     if COOKBOOK_FIXES_FOUND in done.stdout:
         return (

@@ -14,10 +14,10 @@ from .. import paths, store
 from ..model.applied import Blueprint
 from ..model.damage import Damage, Remedy
 from ..model.firewall import FirewallRecord
-from ..model.image import Contents
+from ..model.image import ImageVersions
 from ..model.job import JobState
 from ..model.ledger import Ledger
-from ..model.reference import ExpectationHead
+from ..model.reference import ReleaseReferenceHead
 from ..model.replica import Receipt, Replica
 from ..model.swap import SwapOrder
 from ..rpc.calls import change
@@ -31,8 +31,8 @@ from . import (
     releases,
     replica_files,
     systemd,
+    truncation,
     weights,
-    written,
 )
 from .replica_files import ReplicaFiles
 
@@ -74,17 +74,19 @@ def _findings(replicas: Sequence[Replica], has_ledger: bool) -> Iterator[Finding
     by_name = {replica.name: replica for replica in replicas}
     for files in replica_files.all_replicas():
         yield from _of_replica(files, by_name.get(files.name))
-    for each in written.damage():
+    for each in truncation.damage():
         # If the fleet still wants the file, the deploy writes it again, and so notes it again.
         path = Path(each.path)
-        yield from _repaired_by(partial(written.forget, path) if each.remedy is Remedy.REWRITE else path.unlink, [each])
+        yield from _repaired_by(
+            partial(truncation.forget, path) if each.remedy is Remedy.REWRITE else path.unlink, [each]
+        )
     if not has_ledger:
         yield from _repaired_by(ledger.set_aside, _unreadable(Ledger, [paths.LEDGER]))
     yield from _dispensable(Blueprint, blueprints.cut_short())
-    yield from _dispensable(ExpectationHead, references.files())
+    yield from _dispensable(ReleaseReferenceHead, references.files())
     yield from _dispensable(SwapOrder, paths.SWAPS.glob("*.json"))
     yield from _dispensable(JobState, paths.JOBS.glob("*.json"))
-    yield from _dispensable(Contents, paths.IMAGES.glob("*.json"))
+    yield from _dispensable(ImageVersions, paths.IMAGES.glob("*.json"))
     yield from _dispensable(FirewallRecord, [paths.FIREWALL_RECORD])
 
 
@@ -104,8 +106,8 @@ def _staged(id: str) -> Iterator[Damage]:
     """Yield the damage to a release that a replica runs, to its image's record, and to the marker of its weights."""
     yield from releases.damage(id)
     if release := releases.find(id):
-        if store.find(Contents, record := images.record_of(release.image)) is None:
-            yield Damage(str(record), store.fault(Contents, record) or "is missing", Remedy.STAGE)
+        if store.find(ImageVersions, record := images.record_of(release.image)) is None:
+            yield Damage(str(record), store.fault(ImageVersions, record) or "is missing", Remedy.STAGE)
         faults = network.in_parallel(weights.marker_fault, filter(None, [release.weights]), STORE_SECONDS)
         yield from (
             Damage(f"{folder}/{weights.COMPLETE}", fault, Remedy.STAGE) for folder, fault in faults.items() if fault

@@ -15,7 +15,7 @@ from ..model.balancer import Balancer
 from ..model.file import File, digest
 from ..model.protection import FINGERPRINT_LENGTH
 from ..rpc.calls import change, query
-from . import access_log_units, balancer_hold, haproxy_admin, network, reader, replica_files, systemd, written
+from . import access_log_units, balancer_hold, body_reader, haproxy_admin, network, replica_files, systemd, truncation
 
 SERVER_STATE = paths.BALANCER_RUN / "server-state"
 OPTIONAL_FILES = ("tls.pem", "tls.metrics", "*.keys", "*.homes", "*.map", "*.lua", paths.READER_CONFIG.name)
@@ -59,7 +59,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
     changed, wanted = systemd.write(files), {Path(file.path) for file in files}
     process.run("systemctl", "enable", paths.BALANCER_UNIT)
     if paths.READER_CONFIG in wanted:
-        reader.start(changed)
+        body_reader.start(changed)
     worker = _info().get("Pid")
     verb = "reload" if systemd.active_state(paths.BALANCER_UNIT) == "active" else "restart"
     process.attempt("systemctl", verb, paths.BALANCER_UNIT)
@@ -76,7 +76,7 @@ def apply(agent: str, files: tuple[File, ...], description: str) -> None:
         raise HostError(f"HAProxy did not take the new configuration: {text.last_lines(alerts or log)}")
     process.run("systemctl", "restart", "--no-block", paths.EJECTOR_UNIT)  # Load the agent's new version, if any.
     if paths.READER_CONFIG not in wanted:
-        reader.retire()
+        body_reader.retire()
     systemd.remove({path for pattern in OPTIONAL_FILES for path in paths.CONFIG.glob(pattern)} - wanted)
     access_log_units.converge(files)
 
@@ -93,7 +93,7 @@ def save_state() -> None:
     files is damaged or the states cannot be saved. The reload is then refused, and HAProxy keeps running unchanged.
     """
     running = haproxy_admin.command("show servers state")
-    for each in written.damage() if running else ():
+    for each in truncation.damage() if running else ():
         if Path(each.path).parent == paths.CONFIG and each.path != str(paths.FIREWALL_RULES):
             raise HostError(f"{each}; a deploy mends it")
     states = states_to_load(running, paths.BALANCER_CONFIG.read_text()).encode() if running else b""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .. import paths
-from ..model.traffic import Answers, Server
+from ..model.traffic import BackendServer, ResponseCounts
 
 ADMIN_SOCKET = paths.BALANCER_RUN / "admin.sock"
 
@@ -31,7 +31,7 @@ def statistics() -> list[dict[str, str]]:
     return list(csv.DictReader(command("show stat").removeprefix("# ").splitlines()))
 
 
-def servers(rows: list[dict[str, str]]) -> dict[str, Server]:
+def servers(rows: list[dict[str, str]]) -> dict[str, BackendServer]:
     """Return the replicas among rows of statistics. Their servers are named REPLICA:ADDRESS:PORT."""
     return {row["svname"]: _server(row) for row in rows if ":" in row["svname"]}
 
@@ -53,9 +53,11 @@ def write_map(path: Path, wanted: Mapping[str, str]) -> None:
         command(f"del map {path} {key}")
 
 
-def _server(row: Mapping[str, str]) -> Server:
+def _server(row: Mapping[str, str]) -> BackendServer:
     def total(*columns: str) -> int:
         return sum(int(row[column] or 0) for column in columns)
 
-    answers = Answers(total("hrsp_2xx", "hrsp_3xx"), total("hrsp_4xx"), total("hrsp_5xx"), total("eresp", "srv_abrt"))
-    return Server(row["pxname"], row["status"], total("scur"), answers)
+    answers = ResponseCounts(
+        total("hrsp_2xx", "hrsp_3xx"), total("hrsp_4xx"), total("hrsp_5xx"), total("eresp", "srv_abrt")
+    )
+    return BackendServer(row["pxname"], row["status"], total("scur"), answers)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import codec, paths, process, store, text
 from ..errors import HostError
-from ..model.image import Contents, Login, digest_of, registry_of
+from ..model.image import ImageVersions, Login, digest_of, registry_of
 from ..rpc import job_runner
 from ..rpc.calls import job, query, unlocked_change
 from . import containers, docker
@@ -19,18 +19,18 @@ from .pull_progress import pull_progress
 
 
 @job
-def stage(ref: str, login: Login | None, timeout: float) -> Contents:
+def stage(ref: str, login: Login | None, timeout: float) -> ImageVersions:
     """Pull and read an image for a deploy."""
     return read_and_record(ref, login, timeout)
 
 
 @unlocked_change
-def read_and_record(ref: str, login: Login | None, timeout: float) -> Contents:
+def read_and_record(ref: str, login: Login | None, timeout: float) -> ImageVersions:
     """Read an image as `read` does, and keep a record by which the survey and `prune` know it.
 
     `image inspect --host` needs no lock for this: an image is only added, and its record is written atomically.
     """
-    contents, earlier = read(ref, login, timeout), store.find(Contents, record_of(ref))
+    contents, earlier = read(ref, login, timeout), store.find(ImageVersions, record_of(ref))
     if earlier is not None and earlier.ref == ref and earlier.pulled:
         contents = replace(contents, pulled=True)
     store.save(record_of(ref), contents)
@@ -38,7 +38,7 @@ def read_and_record(ref: str, login: Login | None, timeout: float) -> Contents:
 
 
 @unlocked_change
-def read(ref: str, login: Login | None, timeout: float) -> Contents:
+def read(ref: str, login: Login | None, timeout: float) -> ImageVersions:
     """Pull an image if Docker lacks it, and return the versions in it. A pull disturbs no run, so it needs no lock."""
     if missing := not is_here(ref):
         _pull(ref, login, timeout)
@@ -46,7 +46,7 @@ def read(ref: str, login: Login | None, timeout: float) -> Contents:
     done = containers.python(ref, *containers.script("read_versions"), options=["--net=none"])
     if done.returncode:
         raise HostError(f"the image's python3 does not run: {text.last_lines(done.stderr)}")
-    return codec.decode(Contents, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
+    return codec.decode(ImageVersions, {**json.loads(done.stdout.splitlines()[-1]), "ref": ref, "pulled": missing})
 
 
 @query
@@ -62,7 +62,7 @@ def try_fixes(ref: str, cookbook: Mapping[str, str], driver_args: tuple[str, ...
         options=["--net=none"],
         stdin=json.dumps(cookbook),
     )
-    return containers.misfit(done) if done.returncode else ""
+    return containers.why_fixes_failed(done) if done.returncode else ""
 
 
 @query
@@ -71,15 +71,15 @@ def is_here(ref: str) -> bool:
 
 
 def record_of(ref: str) -> Path:
-    """Return the file in which this host keeps an image's `Contents`."""
+    """Return the file in which this host keeps an image's `ImageVersions`."""
     return paths.IMAGES / f"{digest_of(ref).partition(':')[2]}.json"
 
 
-def present() -> Mapping[str, Contents]:
+def present() -> Mapping[str, ImageVersions]:
     """Return the records of the images that we have read and that Docker still has, by reference."""
     return {
         image.ref: image
-        for image in store.load_all(Contents, paths.IMAGES)
+        for image in store.load_all(ImageVersions, paths.IMAGES)
         if digest_of(image.ref) in map(digest_of, docker.repo_digests(image.ref))
     }
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import paths, process, store
-from ..model.image import Contents
+from ..model.image import ImageVersions
 from ..model.prune import Artifact, ArtifactKind
 from ..model.replica import Release
 from ..rpc.calls import change, query
@@ -80,7 +80,7 @@ def _remove_weights(folder: Path) -> None:
 
 def _images() -> Iterator[Artifact]:
     """Yield the images that we pulled, except any that somebody has since tagged or made a container from."""
-    for ref in (image.ref for image in store.load_all(Contents, paths.IMAGES) if image.pulled):
+    for ref in (image.ref for image in store.load_all(ImageVersions, paths.IMAGES) if image.pulled):
         done = process.attempt("docker", "image", "inspect", "--format={{json .}}", ref)
         if done.returncode:
             continue

@@ -1,7 +1,7 @@
 """Stores the baseline tokens and logprobs ("references") with which this host's engines are checked for drift.
 
 The controller (the machine that runs the deploy) sends one for each deployed version of a service, wrapped in an
-`Expectation`.
+`ReleaseReference`.
 """
 
 from __future__ import annotations
@@ -11,16 +11,18 @@ from pathlib import Path
 
 from .. import paths, store
 from ..errors import HostError
-from ..model.reference import Expectation, ExpectationHead, Reference, key_of
+from ..model.reference import Reference, ReleaseReference, ReleaseReferenceHead, key_of
 from ..model.replica import Replica
 from ..rpc.calls import change, query
 from .replica_files import ReplicaFiles
 
 
-def survey() -> Mapping[str, ExpectationHead]:
-    """Return each stored `Expectation` without its reference, by key. A damaged one is left out, to be sent again."""
+def survey() -> Mapping[str, ReleaseReferenceHead]:
+    """Return the head of each stored reference, by key. A damaged one is left out, to be sent again."""
     return {
-        key_of(path.parent.name, path.stem): head for path in files() if (head := store.find(ExpectationHead, path))
+        key_of(path.parent.name, path.stem): head
+        for path in files()
+        if (head := store.find(ReleaseReferenceHead, path))
     }
 
 
@@ -29,16 +31,16 @@ def files() -> list[Path]:
 
 
 @query
-def read(service: str, release: str) -> Expectation | None:
-    return store.load(Expectation, _path(service, release))
+def read(service: str, release: str) -> ReleaseReference | None:
+    return store.load(ReleaseReference, _path(service, release))
 
 
-def expected_of(replica: Replica) -> Expectation | None:
+def expected_of(replica: Replica) -> ReleaseReference | None:
     return read(replica.service, replica.current.release)
 
 
 @change
-def put(service: str, release: str, expectation: Expectation, keep: tuple[str, ...]) -> None:
+def put(service: str, release: str, expectation: ReleaseReference, keep: tuple[str, ...]) -> None:
     """Write a release's expectation, and delete those of the service's other releases, except the ones to `keep`."""
     path = _path(service, release)
     try:

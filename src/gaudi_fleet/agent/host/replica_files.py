@@ -16,12 +16,12 @@ from pathlib import Path
 
 from .. import paths, process, store
 from ..errors import HostError
-from ..model.activity import Pace, Stretch
-from ..model.probes import Subject, Suite
+from ..model.activity import LatencyInterval, RecentLatency
+from ..model.probes import EngineFeatures, Suite
 from ..model.replica import Assignment, EngineStart, GateState, Hold, Holds, Phase, Receipt, Replica, phase_of
 from ..model.timers import Timers
 from . import disks
-from .mirror import Mirror
+from .mirrored_record import MirroredRecord
 
 LOST_TIMEOUT = 1800  # The start_timeout and drain_timeout of a replica whose record is lost.
 RECEIPTS_KEPT, LOGS_KEPT = 200, 10
@@ -37,9 +37,9 @@ class ReplicaFiles:
         self.link = self.folder / "current"  # The unit names this link, so that people can find the release.
         self._run, self._boots = paths.RUN / "replicas" / name, self.folder / "boots"
         this_boot = self._boots / _boot_id()  # Like /run, this folder counts only until the next boot.
-        self._record = Mirror(Replica, self.folder / "replica.json", paths.COPIES / "replicas" / f"{name}.json")
-        self._start = Mirror(EngineStart, self._run / "start.json", this_boot / "start.json")
-        self._gate_state = Mirror(GateState, self._run / "finding.json", this_boot / "finding.json")
+        self._record = MirroredRecord(Replica, self.folder / "replica.json", paths.COPIES / "replicas" / f"{name}.json")
+        self._start = MirroredRecord(EngineStart, self._run / "start.json", this_boot / "start.json")
+        self._gate_state = MirroredRecord(GateState, self._run / "finding.json", this_boot / "finding.json")
         self.records = self._record, self._start, self._gate_state
 
     def find(self) -> Replica | None:
@@ -93,12 +93,12 @@ class ReplicaFiles:
     def save_gate_state(self, state: GateState) -> None:
         self._gate_state.save(state, or_erase=state.phase is not Phase.SERVING)
 
-    def recent_stretches(self) -> tuple[Stretch, ...]:
+    def recent_intervals(self) -> tuple[LatencyInterval, ...]:
         """Return the recent windows of inter-token latency that the gate has saved for the engine's latest start."""
-        pace = store.find(Pace, self._run / "pace")
-        return pace.stretches if pace and (start := self.start()) and start.invocation == pace.invocation else ()
+        pace = store.find(RecentLatency, self._run / "pace")
+        return pace.intervals if pace and (start := self.start()) and start.invocation == pace.invocation else ()
 
-    def keep_pace(self, pace: Pace) -> None:
+    def keep_pace(self, pace: RecentLatency) -> None:
         with contextlib.suppress(OSError):  # The latency is only reported, so a failed save must never close a gate.
             store.save(self._run / "pace", pace)
 
@@ -198,7 +198,7 @@ def _salvage(name: str) -> Replica | None:
     else:
         return None
     cards = tuple(map(int, modules[1].split(","))) if modules else ()
-    unknown = Assignment("", "unknown", "", cards, Suite(Subject(""), ()))
+    unknown = Assignment("", "unknown", "", cards, Suite(EngineFeatures(""), ()))
     return Replica(name, name.rpartition("-")[0], slot, unknown, None, LOST_TIMEOUT, LOST_TIMEOUT, Timers())
 
 
@@ -229,11 +229,11 @@ def stored_holds() -> Holds:
     return holds_record().read() or Holds()
 
 
-def holds_record() -> Mirror[Holds]:
-    return Mirror(Holds, paths.HOLDS, paths.COPIES / paths.HOLDS.name, paths.RUN / paths.HOLDS.name)
+def holds_record() -> MirroredRecord[Holds]:
+    return MirroredRecord(Holds, paths.HOLDS, paths.COPIES / paths.HOLDS.name, paths.RUN / paths.HOLDS.name)
 
 
-def holds_last() -> bool:
+def holds_survive_reboot() -> bool:
     """Whether the holds are stored where they survive a reboot.
 
     The backup copy counts only if the agent has a copy of itself, since an older agent that has none reads no backups.

@@ -10,7 +10,7 @@ from ..model.file import File, digest
 from ..model.replica import Replica
 from ..paths import SHUTDOWN_DROP_IN
 from ..rpc.calls import change, query
-from . import identity, replica_files, written
+from . import identity, replica_files, truncation
 from .replica_files import ReplicaFiles
 
 
@@ -53,8 +53,8 @@ def converge(agent: str, files: tuple[File, ...], records: tuple[Replica, ...]) 
     replica_files.complete_copies()
     for path in map(Path, digests()):
         # An earlier version wrote it without noting its size.
-        if path.suffix != ".json" and not written.is_noted(path):
-            written.note(path)
+        if path.suffix != ".json" and not truncation.is_noted(path):
+            truncation.note(path)
 
 
 def switch_agent(agent: str) -> None:
@@ -73,14 +73,14 @@ def write(files: Iterable[File]) -> set[str]:
         if not path.exists() or path.read_bytes() != content:
             store.write(path, content, file.mode)
             changed.add(path.name)
-        written.note(path)
+        truncation.note(path)
     return changed
 
 
 def remove(files: Iterable[Path]) -> None:
     """Delete files that `write` wrote, so that they do not count as missing."""
     for path in files:
-        written.forget(path)
+        truncation.forget(path)
         path.unlink(missing_ok=True)
 
 

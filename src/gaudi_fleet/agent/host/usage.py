@@ -29,7 +29,7 @@ from ..model.usage import (
     KEPT_FOR,
     HostUsage,
     UsageOfDay,
-    Used,
+    UsageRecord,
     summed,
 )
 from ..rpc.calls import change, query
@@ -122,7 +122,7 @@ def _read(since: int, until: float, step: int | None) -> HostUsage:
     return HostUsage(services, tuple(damage))
 
 
-def _used(folder: Path, since: int, until: float, step: int | None, damage: list[str]) -> Iterator[Used]:
+def _used(folder: Path, since: int, until: float, step: int | None, damage: list[str]) -> Iterator[UsageRecord]:
     def overlapping(pattern: str, length: int) -> list[Path]:
         return [path for path in sorted(folder.glob(pattern)) if since - length < _start(path) < until]
 
@@ -142,14 +142,14 @@ def _used(folder: Path, since: int, until: float, step: int | None, damage: list
     yield from (each for used in journals.values() for each in used)
 
 
-def _lines(journal: Path, damage: list[str]) -> Iterator[Used]:
+def _lines(journal: Path, damage: list[str]) -> Iterator[UsageRecord]:
     """Yield a journal's lines. A last line with no newline is being written or was torn by a power cut, so skip it."""
     with contextlib.suppress(FileNotFoundError), journal.open("rb") as file:
         unreadable = 0
         for line in file:
             try:
                 if line.endswith(b"\n"):
-                    yield codec.decode(Used, json.loads(line))
+                    yield codec.decode(UsageRecord, json.loads(line))
             except ValueError:
                 unreadable += 1
         if unreadable:

@@ -47,13 +47,13 @@ def install_and_reboot(packages: tuple[str, ...], access: apt.Access, swaps: tup
         store.write(paths.DRIVER_MODULES, "".join(f"{module}\n" for module in MODULES).encode())
         cut = sum(start.cut for files in running if (start := files.start()))
         for order in swaps:
-            swap.leave_to_the_boot(order)
+            swap.defer_to_next_boot(order)
         # The reboot is delayed a little, so that the controller can still read the result of this job.
         process.run("systemd-run", "--on-active=2", "--timer-property=AccuracySec=100ms", "systemctl", "reboot")
     except (HostError, OSError):
         for order in swaps:
             with contextlib.suppress(HostError, OSError):
-                swap.take_from_the_boot(order)
+                swap.cancel_deferred(order)
         if engines:  # The old driver is still loaded, so they can serve again.
             process.attempt("systemctl", "start", "--no-block", *engines)
         raise

@@ -27,7 +27,7 @@ def put(wanted: Holds) -> bool:
             files.probe_again()  # This comes before the save, so that the gate cannot open in between.
     replica_files.holds_record().save(wanted)
     balancer_hold.mark()
-    return replica_files.holds_last()
+    return replica_files.holds_survive_reboot()
 
 
 @query

@@ -25,18 +25,18 @@ LIST_ABSENT = "import os, sys; print(*(path for path in sys.argv[1:] if not os.p
 
 
 @dataclass(frozen=True)
-class Provided:
+class ExternalFiles:
     """What a release needs in its container that we do not put there."""
 
     weights: str | None = None  # A folder of weights that were prepared by hand.
     port_files: tuple[str, ...] = ()  # Paths below $COOKBOOK that an image with a model's add-on code has.
 
 
-NOTHING = Provided()
+NOTHING = ExternalFiles()
 
 
 @job
-def stage(release: Release, launch: str, cookbook: Mapping[str, str], provided: Provided = NOTHING) -> None:
+def stage(release: Release, launch: str, cookbook: Mapping[str, str], provided: ExternalFiles = NOTHING) -> None:
     """Write and check a release. `launch` is its launch.sh, and `cookbook` has the files under $COOKBOOK, in base64."""
     folder, draft = paths.RELEASES / release.id, paths.RELEASES / f".draft-{release.id}"
     if not any(releases.damage(release.id)):
@@ -68,7 +68,7 @@ def _put_in_place(draft: Path, folder: Path) -> None:
         path.replace(place)
 
 
-def _check(release: Release, draft: Path, provided: Provided) -> None:
+def _check(release: Release, draft: Path, provided: ExternalFiles) -> None:
     """Check the mounts, weights, files and fixes in containers with no cards, before any replica is stopped."""
     sources = [mount.partition(":")[0] for mount in release.mounts]
     # Docker would silently create an empty folder for a mount whose source is missing.
@@ -100,7 +100,7 @@ def _check(release: Release, draft: Path, provided: Provided) -> None:
         driver = f"{paths.IN_COOKBOOK}/fixes/apply_all.py"
         done = containers.python(release.image, driver, *release.driver_args, options=options)
         if done.returncode:
-            raise HostError(f"the fixes do not fit this image: {containers.misfit(done)}")
+            raise HostError(f"the fixes do not fit this image: {containers.why_fixes_failed(done)}")
 
     if BOS_STEP in release.fixes and weights == release.folder:
         step = f"{paths.IN_COOKBOOK}/fixes/{BOS_STEP}/apply.py"

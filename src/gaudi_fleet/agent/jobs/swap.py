@@ -53,7 +53,7 @@ def resume_all() -> None:
         job_runner.launch(job_name(order.name), archive, run.request(order))
 
 
-def leave_to_the_boot(order: SwapOrder) -> None:
+def defer_to_next_boot(order: SwapOrder) -> None:
     """Switch a stopped replica to its new release, and save the step so that the next boot finishes it."""
     assert order.new is not None
     store.save(_order_path(order), order)
@@ -61,8 +61,8 @@ def leave_to_the_boot(order: SwapOrder) -> None:
     systemd.install_replica(order.new, order.units)
 
 
-def take_from_the_boot(order: SwapOrder) -> None:
-    """Undo `leave_to_the_boot`, however far it has come."""
+def cancel_deferred(order: SwapOrder) -> None:
+    """Undo `defer_to_next_boot`, however far it has come."""
     if _order_path(order).exists():
         _order_path(order).unlink()
         _put_back(order)

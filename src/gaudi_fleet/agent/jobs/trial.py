@@ -15,7 +15,7 @@ from ..host.replica_files import ReplicaFiles
 from ..model.replica import Replica
 from ..model.swap import TrialOrder
 from ..probes.http import Transport
-from ..probes.probe import Yardstick
+from ..probes.probe import DriftBaseline
 from ..probes.recheck import RecheckVerdict, recheck
 from ..rpc import job_runner
 from ..rpc.calls import job
@@ -41,8 +41,8 @@ def _failures(order: TrialOrder, replica: Replica) -> Iterator[str]:
     def report(detail: str) -> None:
         job_runner.report("trying new settings", detail, replica=replica.name)
 
-    yardstick = Yardstick.of(references.expected_of(replica) if order.suite.running("drift") else None)
-    results = probes.run(url, order.suite, live=order.live, progress=report, yardstick=yardstick)
+    baseline = DriftBaseline.of(references.expected_of(replica) if order.suite.running("drift") else None)
+    results = probes.run(url, order.suite, live=order.live, progress=report, baseline=baseline)
     yield from (str(result) for result in results if result.blocks)
     if order.stall_timeout:
         report("stall_timeout")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 LONGEST_REST = 3600  # The limit, in seconds, on the growing pause before `heal` retries work that has failed.
 
 
-class Standing(str, enum.Enum):
+class OutageStage(str, enum.Enum):
     """The stage that a host has reached between failing and returning. A held host is cordoned: it gets no traffic."""
 
     CUT_OFF = "cut-off"  # It answers `heal`, but is down on every balancer. It is not held.
@@ -25,12 +25,12 @@ class Absence:
     """One host that is unreachable, or that is on its way back into service."""
 
     host: str
-    standing: Standing
-    since: float  # When it reached this standing.
+    standing: OutageStage
+    since: float  # When it reached this stage.
     # The replicas that each of its services had on all hosts when it was held. Any later replica is a substitute, which
     # `heal` added to replace a lost one.
     replicas: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    failed: float = 0  # When `heal` last failed in its work for this standing, or 0.
+    failed: float = 0  # When `heal` last failed in its work for this stage, or 0.
 
     def rests_until(self, after: float) -> float:
         """Return when work that has failed may be tried again. The pause grows with the time for which it fails."""
@@ -38,7 +38,7 @@ class Absence:
 
 
 @dataclass(frozen=True)
-class Hearing:
+class HostLiveness:
     """Whether a balancer reaches a host, and bounds in seconds on its silence, which count only if `heard` is false."""
 
     heard: bool

@@ -15,19 +15,19 @@ class Latency:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """An engine's inter-token latency in one time window, which is a minute long with the default timers."""
+class LatencyInterval:
+    """An engine's inter-token latency in one interval, which is a minute long with the default timers."""
 
-    number: int  # Stretches are counted from the epoch, so that those of different hosts can be compared.
+    number: int  # Intervals are counted from the epoch, so that those of different hosts can be compared.
     each_token: Latency
 
 
 @dataclass(frozen=True)
-class Pace:
-    """The recent time windows in which one start of an engine made any tokens. Only the engine's gate writes this."""
+class RecentLatency:
+    """The recent intervals in which one start of an engine made any tokens. Only the engine's gate writes this."""
 
     invocation: str
-    stretches: tuple[Stretch, ...] = ()
+    intervals: tuple[LatencyInterval, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .traffic import Answers
+from .traffic import ResponseCounts
 
 
 @dataclass(frozen=True)
@@ -15,5 +15,5 @@ class Balancer:
     servers: Mapping[str, str] = field(default_factory=dict)  # HAProxy's status for each server.
     ports: tuple[int, ...] = ()
     ejected: Mapping[str, str] = field(default_factory=dict)  # The reason, by server.
-    answers: Mapping[str, Answers] = field(default_factory=dict)  # By server, since HAProxy's last reload.
+    answers: Mapping[str, ResponseCounts] = field(default_factory=dict)  # By server, since HAProxy's last reload.
     keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The fingerprints of each service's `api_keys`.

@@ -46,7 +46,7 @@ class Examination:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class TcpAddress:
     """A TCP address that a balancer must be able to reach."""
 
     address: str

@@ -7,7 +7,7 @@ UNREAD = "unread"
 
 
 @dataclass(frozen=True)
-class Contents:
+class ImageVersions:
     """The versions of the packages in an image, from their metadata. None means that one is not installed."""
 
     ref: str

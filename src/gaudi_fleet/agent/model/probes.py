@@ -23,7 +23,7 @@ class Verdict(str, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Subject:
+class EngineFeatures:
     """What the engine under test should be able to do, according to its recipe's flags and tasks."""
 
     model: str
@@ -61,7 +61,7 @@ class Choice:
 class Suite:
     """All the probes of one replica."""
 
-    subject: Subject
+    subject: EngineFeatures
     choices: tuple[Choice, ...]
 
     def running(self, name: str) -> Choice | None:

@@ -44,8 +44,8 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class ExpectationHead:
-    """The small fields of an `Expectation`, which a deploy reads from each host without the reference itself."""
+class ReleaseReferenceHead:
+    """The small fields of a `ReleaseReference`, which a deploy reads from each host without the reference itself."""
 
     serial: int  # Of two copies, the one with the higher serial is right.
     # If set, the reason why this release may differ, such as new weights. It then records a reference of its own, and a
@@ -55,7 +55,7 @@ class ExpectationHead:
 
 
 @dataclass(frozen=True)
-class Expectation(ExpectationHead):
+class ReleaseReference(ReleaseReferenceHead):
     """The reference that the replicas of one release of a service are compared with. Only a controller writes it."""
 
     reference: Reference | None = None  # It can be None only if `excuse` is set.

@@ -136,7 +136,7 @@ class Holds:
 
 @dataclass(frozen=True)
 class EngineStart:
-    """One start of an engine unit. Only the unit's own commands write it."""
+    """One start of an engine unit. The unit's own commands write it, and a rollout may reset its back-off."""
 
     invocation: str  # systemd's id for this start.
     release: str
@@ -171,7 +171,7 @@ class Phase(str, enum.Enum):
 
 @dataclass(frozen=True)
 class GateState:
-    """The gate's verdict on one start of the engine. Only the gate writes it."""
+    """The gate's verdict on one start of the engine. The gate writes it; others only reset it, to ask for probes."""
 
     invocation: str
     phase: Phase

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .activity import Stretch
+from .activity import LatencyInterval
 from .balancer import Balancer
 from .cards import HostCards
 from .damage import Damage, Unwritable
 from .death import Death
 from .file_system import Mount
 from .firewall import Firewall
-from .image import Contents
+from .image import ImageVersions
 from .job import Holder, JobState
 from .ledger import FileChoice, Ledger
-from .reference import ExpectationHead
+from .reference import ReleaseReferenceHead
 from .replica import Hold, HoldEnd, Release, Status
 
 RUNTIME_PACKAGE = "habanalabs-container-runtime"
@@ -85,14 +85,14 @@ class Survey:
     balancer: Balancer | None = None
     cards: HostCards = field(default_factory=HostCards)
     docker: Docker = field(default_factory=Docker)
-    images: Mapping[str, Contents] = field(default_factory=dict)
+    images: Mapping[str, ImageVersions] = field(default_factory=dict)
     weights: tuple[str, ...] = ()  # The folders whose download is complete.
     partial_weights: Mapping[str, int] = field(default_factory=dict)
     releases: Mapping[str, Release] = field(default_factory=dict)
     replicas: tuple[Status, ...] = ()
     holds: tuple[Hold, ...] = ()
     ended_holds: tuple[HoldEnd, ...] = ()
-    holds_last: bool = True  # False if a reboot would end a hold, because it could not be written to disk.
+    holds_survive_reboot: bool = True  # False if a reboot would end a hold, because it could not be written to disk.
     damage: tuple[Damage, ...] = ()
     unwritable: tuple[Unwritable, ...] = ()
     jobs: tuple[JobState, ...] = ()  # Only those that are still running.
@@ -107,7 +107,7 @@ class Survey:
     reclaimable_weights: Mapping[str, int] = field(default_factory=dict)
     # The ids of the releases whose blueprint (all that is needed to install one on another host) is stored here.
     blueprints: tuple[str, ...] = ()
-    references: Mapping[str, ExpectationHead] = field(default_factory=dict)  # By "SERVICE/RELEASE".
+    references: Mapping[str, ReleaseReferenceHead] = field(default_factory=dict)  # By "SERVICE/RELEASE".
     # Each replica's recent token counts, by interval of time.
-    stretches: Mapping[str, tuple[Stretch, ...]] = field(default_factory=dict)
+    intervals: Mapping[str, tuple[LatencyInterval, ...]] = field(default_factory=dict)
     deaths: tuple[Death, ...] = ()  # The unexpected engine exits of the last day.

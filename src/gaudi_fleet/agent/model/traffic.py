@@ -25,7 +25,7 @@ class Route(str, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Answers:
+class ResponseCounts:
     """How a replica has answered one balancer's requests. An answer that began well and broke off counts twice."""
 
     good: int = 0
@@ -37,20 +37,20 @@ class Answers:
     def failed(self) -> int:
         return self.status_4xx + self.status_5xx + self.broken
 
-    def __add__(self, other: Answers) -> Answers:
-        return Answers(*map(operator.add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: ResponseCounts) -> ResponseCounts:
+        return ResponseCounts(*map(operator.add, vars(self).values(), vars(other).values()))
 
-    def since(self, earlier: Answers) -> Answers:
+    def since(self, earlier: ResponseCounts) -> ResponseCounts:
         """Return what has been added to an earlier reading. A reload of HAProxy starts the counters again at zero."""
         added = list(map(operator.sub, vars(self).values(), vars(earlier).values()))
-        return self if min(added) < 0 else Answers(*added)
+        return self if min(added) < 0 else ResponseCounts(*added)
 
 
 @dataclass(frozen=True)
-class Server:
+class BackendServer:
     """One replica as HAProxy reports it."""
 
     service: str
     status: str
     in_flight: int = 0
-    answers: Answers = Answers()
+    answers: ResponseCounts = ResponseCounts()

@@ -14,7 +14,7 @@ CLOCK_MARGIN = 600  # Hosts keep each precision for this much longer, in case th
 
 
 @dataclass(frozen=True)
-class Used:
+class UsageRecord:
     """What one API key used in the second, hour or day that begins `at`. Each line of a usage journal holds one."""
 
     at: int
@@ -30,7 +30,7 @@ class Used:
 class UsageOfDay:
     """The sums of one service's finished journals of one day, on one host."""
 
-    used: tuple[Used, ...] = ()
+    used: tuple[UsageRecord, ...] = ()
     # The journals that are counted here, so that none counts twice if a crash prevents its removal.
     journals: tuple[str, ...] = ()
 
@@ -39,18 +39,18 @@ class UsageOfDay:
 class HostUsage:
     """Each key's totals by service, and a line about each file or disk whose counts are missing from them."""
 
-    services: Mapping[str, tuple[Used, ...]]
+    services: Mapping[str, tuple[UsageRecord, ...]]
     damage: tuple[str, ...]
 
 
-def summed(used: Iterable[Used], step: int | None) -> tuple[Used, ...]:
+def summed(used: Iterable[UsageRecord], step: int | None) -> tuple[UsageRecord, ...]:
     """Sum each key's counts for each period of `step` seconds, or for all time."""
     sums: dict[tuple[int, str], Counter[str]] = {}
     for each in used:
         counts = sums.setdefault((each.at - each.at % step if step else 0, each.key), Counter())
         for name in COUNTS:
             counts[name] += getattr(each, name)
-    return tuple(Used(at, key, **counts) for (at, key), counts in sorted(sums.items()))
+    return tuple(UsageRecord(at, key, **counts) for (at, key), counts in sorted(sums.items()))
 
 
 def step_at(age: float) -> int:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.probes import Subject
+from ..model.probes import EngineFeatures
 from .failures import ProbeFailure, WrongAnswer, excerpt
 from .probe import Probe, ProbeClient
 from .retries import with_retries
@@ -19,7 +19,7 @@ from .settings import Setting, SettingError, list_of, text
 OUTPUT_TAIL = 4096  # bytes kept from the end of a command's output
 
 
-def validate(name: str, given: Mapping[str, Any], subject: Subject) -> None:
+def validate(name: str, given: Mapping[str, Any], subject: EngineFeatures) -> None:
     """Raise `SettingError` unless the settings hold either a command, or both a question and its answer."""
     if "command" in given:
         if given.keys() & {"question", "answer"}:

@@ -59,7 +59,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Round:
+class LoadRound:
     """The measurements of one round, with two figures that show whether the client was the bottleneck."""
 
     samples: tuple[Sample, ...]
@@ -68,7 +68,7 @@ class Round:
     lag: float = 0  # the longest time for which one of the client's threads waited to run
 
 
-def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> Round:
+def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> LoadRound:
     """Run one round. A failed request becomes a sample with an error, and `cancelled` is polled to abort the round."""
     _raise_open_file_limit(load.streams + 256)
     go, samples = threading.Event(), list[Sample]()
@@ -89,13 +89,13 @@ def run(transport: Transport, load: Load, cancelled: Callable[[], bool]) -> Roun
         lag = max(lag, time.monotonic() - due)  # The reading threads are delayed as much as this one is.
     waited = time.monotonic() - started
     seconds = max(sample.last for sample in samples)
-    return Round(
+    return LoadRound(
         tuple(samples), seconds, (time.process_time() - cpu) / waited, max(lag, *(sample.sent for sample in samples))
     )
 
 
 @query
-def on_replica(slot: int, load: Load) -> Round:
+def on_replica(slot: int, load: Load) -> LoadRound:
     """Run one round against the engine in this slot of this host."""
     transport = Transport(f"http://127.0.0.1:{paths.engine_port(slot)}")
     return run(transport, load, has_hung_up)

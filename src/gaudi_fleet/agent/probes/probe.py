@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..model.probes import Mode, Reading, Subject
-from ..model.reference import Expectation, Reference
+from ..model.probes import EngineFeatures, Mode, Reading
+from ..model.reference import Reference, ReleaseReference
 from .failures import HttpError, Inconclusive, InvalidReply, ProbeFailure, WrongAnswer, excerpt
 from .http import Transport
 from .reply import Reply, from_document, from_events
@@ -31,7 +31,7 @@ Prompt = str | list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class DriftBaseline:
     """The reference that the drift probe compares an engine with, and how it treats a difference.
 
     If there is no reference, or `excuse` is set, the probe records a new one.
@@ -47,7 +47,7 @@ class Yardstick:
     damage: ProbeFailure | None = None  # how the probe fails, if there should be a reference and it cannot be read
 
     @classmethod
-    def of(cls, expectation: Expectation | None) -> Yardstick:
+    def of(cls, expectation: ReleaseReference | None) -> DriftBaseline:
         return cls(expectation.reference, expectation.excuse) if expectation else cls()
 
 
@@ -56,10 +56,10 @@ class ProbeClient:
     """What a probe's check is given: a connection to the engine, the engine's description and the probe's settings."""
 
     transport: Transport
-    subject: Subject
+    subject: EngineFeatures
     settings: Mapping[str, Any]
     live: bool = False  # True if the engine has users, so that a probe must not risk crashing it
-    yardstick: Yardstick = field(default_factory=Yardstick)
+    baseline: DriftBaseline = field(default_factory=DriftBaseline)
 
     @property
     def max_tokens(self) -> int:
@@ -139,7 +139,7 @@ class Scheduling(enum.Enum):
     ALONE = enum.auto()  # by itself, because it fills the engine or other requests would disturb it
 
 
-def generates_text(subject: Subject, settings: Mapping[str, Any]) -> bool:
+def generates_text(subject: EngineFeatures, settings: Mapping[str, Any]) -> bool:
     return subject.generates
 
 
@@ -150,13 +150,13 @@ class Probe:
     name: str
     limit: str  # what the probe requires, in the words that a passing result shows
     check: Callable[[ProbeClient], str | Reading]  # returns what it measured, or raises a ProbeFailure
-    applies: Callable[[Subject, Mapping[str, Any]], bool] = generates_text
+    applies: Callable[[EngineFeatures, Mapping[str, Any]], bool] = generates_text
     mode: Mode = Mode.WARN
     # if this returns False, the probe is off unless the operator's settings name it
-    by_default: Callable[[Subject], bool] = lambda subject: True
+    by_default: Callable[[EngineFeatures], bool] = lambda subject: True
     settings: Mapping[str, Setting] = field(default_factory=dict)
     scheduling: Scheduling = Scheduling.TOGETHER
-    fatal: bool = False  # True if it can crash an engine that lacks a fix; it is then skipped on one that has users
+    may_crash_engine: bool = False  # if the engine lacks a fix; such a probe is skipped on an engine that has users
     crashes_without: tuple[str, ...] = ()  # the fixes to name if the engine dies in this probe
     second_run: bool = True  # False if a wrong answer points to an intermittent fault, which a second run could hide
     # Returns the settings that make the probe cheaper. They apply once the release has passed it in full on the host.
@@ -166,7 +166,7 @@ class Probe:
     def all_settings(self) -> Mapping[str, Setting]:
         return {**COMMON, **self.settings}
 
-    def with_defaults(self, given: Mapping[str, Any], subject: Subject) -> dict[str, Any]:
+    def with_defaults(self, given: Mapping[str, Any], subject: EngineFeatures) -> dict[str, Any]:
         defaults = {name: setting.default for name, setting in self.all_settings.items()}
         defaults["timeout"] = max(defaults["timeout"], subject.step_seconds)
         return {name: given.get(name, default) for name, default in defaults.items()}

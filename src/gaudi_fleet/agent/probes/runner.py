@@ -17,7 +17,7 @@ from .builtin import probe_for
 from .failures import Inconclusive, InvalidReply, MinorFailure, ProbeFailure, failure_of
 from .http import Transport
 from .liveness import LivenessCheck, blame, may_be_dead
-from .probe import ProbeClient, Scheduling, Yardstick
+from .probe import DriftBaseline, ProbeClient, Scheduling
 from .retries import in_parallel, with_second_run
 
 CANCEL_POLL_SECONDS = 0.1
@@ -41,7 +41,7 @@ def run(
     report: Callable[[Result], None] | None = None,
     cancelled: Callable[[], bool] | None = None,
     progress: Callable[[str], None] | None = None,
-    yardstick: Yardstick | None = None,
+    baseline: DriftBaseline | None = None,
 ) -> tuple[Result, ...]:
     """Run the suite, and return one result for each probe that is on, in order. A server's failure never raises.
 
@@ -49,13 +49,13 @@ def run(
     ended, and `cancelled` is polled, both on the caller's thread. A probe that was cancelled or never started is
     inconclusive. If the engine dies or hangs, the result of the probe that was running blocks, whatever its mode.
 
-    `progress` gets a line for people before each stage, with the probes that are about to run. `yardstick` is what
+    `progress` gets a line for people before each stage, with the probes that are about to run. `baseline` is what
     the drift probe compares with.
     """
     transport = Transport(url, api_key)
-    choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).fatal)]
+    choices = [c for c in suite.choices if c.mode is not Mode.OFF and not (live and probe_for(c.name).may_crash_engine)]
     liveness = LivenessCheck(transport, suite)
-    client = ProbeClient(transport, suite.subject, {}, live, yardstick or Yardstick())
+    client = ProbeClient(transport, suite.subject, {}, live, baseline or DriftBaseline())
     results: dict[str, Result] = {}
     skip_reason = ""
 

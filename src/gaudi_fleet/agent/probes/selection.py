@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..model.probes import Choice, Mode, Subject, Suite
+from ..model.probes import Choice, EngineFeatures, Mode, Suite
 from . import custom, settings
 from .builtin import PROBES, probe_for
 from .settings import SettingError
@@ -17,7 +17,7 @@ from .settings import SettingError
 CUSTOM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
-def choose(subject: Subject, *layers: Mapping[str, Any]) -> Suite:
+def choose(subject: EngineFeatures, *layers: Mapping[str, Any]) -> Suite:
     """Build the suite. Each layer maps a probe's name to a mode or to settings, and later layers win, key by key.
 
     A probe that does not apply to the engine is left out, whatever its mode. A bad entry raises `SettingError`.

@@ -8,12 +8,12 @@ from __future__ import annotations
 from .. import paths, probes
 from ..errors import HostError
 from ..host import references, replica_files
-from ..model.probes import Result, Subject, Suite
+from ..model.probes import EngineFeatures, Result, Suite
 from ..model.reference import Reference
 from ..probes.builtin import drift
 from ..probes.failures import failure_of
 from ..probes.http import Transport
-from ..probes.probe import Yardstick
+from ..probes.probe import DriftBaseline
 from ..rpc.calls import query
 from ..rpc.server import has_hung_up
 
@@ -21,15 +21,17 @@ from ..rpc.server import has_hung_up
 @query
 def run(slot: int, suite: Suite, live: bool, reference: Reference | None = None) -> tuple[Result, ...]:
     """Run the suite. The drift probe compares with `reference`, or else with that of the replica's release."""
-    yardstick = Yardstick(reference)
+    baseline = DriftBaseline(reference)
     if reference is None and suite.running("drift") and not live:
         replicas = (replica for files in replica_files.all_replicas() if (replica := files.find()))
-        yardstick = Yardstick.of(next((references.expected_of(each) for each in replicas if each.slot == slot), None))
-    return probes.run(_url(slot), suite, live=live, cancelled=has_hung_up, yardstick=yardstick)
+        baseline = DriftBaseline.of(
+            next((references.expected_of(each) for each in replicas if each.slot == slot), None)
+        )
+    return probes.run(_url(slot), suite, live=live, cancelled=has_hung_up, baseline=baseline)
 
 
 @query
-def record(slot: int, subject: Subject) -> Reference:
+def record(slot: int, subject: EngineFeatures) -> Reference:
     """Record a reference for the drift probe."""
     try:
         return drift.record(Transport(_url(slot)), subject)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .. import paths
 from ..errors import HostError
 from ..host import network
-from ..model.doctor import REFUSED, Endpoint
+from ..model.doctor import REFUSED, TcpAddress
 from ..rpc.calls import query
 
 
@@ -30,7 +30,7 @@ def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
     addresses = network.look_up(tuple({gate.address for gate in gates}))
     faults = {f"{gate.address} has no IPv4 address here" for gate in gates if gate.address not in addresses}
     listeners = {
-        Endpoint(addresses[gate.address], port(gate.slot)): f"the {listener} at {gate.address}:{port(gate.slot)}"
+        TcpAddress(addresses[gate.address], port(gate.slot)): f"the {listener} at {gate.address}:{port(gate.slot)}"
         for gate in gates
         if gate.listening and gate.address in addresses
         for listener, port in (("gate", paths.gate_port), ("engine", paths.engine_port))
@@ -43,14 +43,14 @@ def check_reach(gates: tuple[Gate, ...], timeout: float) -> None:
 
 
 @query
-def connect_errors(endpoints: tuple[Endpoint, ...], timeout: float) -> tuple[str | None, ...]:
+def connect_errors(endpoints: tuple[TcpAddress, ...], timeout: float) -> tuple[str | None, ...]:
     """Try a TCP connection to each endpoint, and return its error or None.
 
     They run in parallel, because a firewall that drops packets makes each attempt take the whole timeout.
     """
     no_answer = f"no answer within {timeout:g} s"
 
-    def connect(endpoint: Endpoint) -> str | None:
+    def connect(endpoint: TcpAddress) -> str | None:
         try:
             socket.create_connection((endpoint.address, endpoint.port), timeout).close()
         except TimeoutError:

@@ -45,11 +45,11 @@ def quick_survey(is_balancer: bool) -> Survey:
         listening=tuple(sorted(sockets.listening)),
         balancer=_balancer() if is_balancer else None,
         replicas=statuses,
-        stretches={files.name: files.recent_stretches() for files in replica_files.all_replicas()},
+        intervals={files.name: files.recent_intervals() for files in replica_files.all_replicas()},
         deaths=deaths.recent(),
         holds=holds.holds,
         ended_holds=holds.ended,
-        holds_last=replica_files.holds_last(),
+        holds_survive_reboot=replica_files.holds_survive_reboot(),
         damage=damage.find([status.replica for status in statuses], has_ledger=copy is not None),
         unwritable=disks.unwritable(disks.needed_folders(is_balancer)),
     )

@@ -20,7 +20,7 @@ from gaudi_fleet.bench.progress import ProgressReporter
 from gaudi_fleet.bench.sweep import Send, Sweep
 from gaudi_fleet.bench.url import open_server
 from gaudi_fleet.cli.output import print_json, print_table
-from gaudi_fleet.cli.server import api_key, json_option
+from gaudi_fleet.cli.url_options import api_key, json_option
 from gaudi_fleet.errors import FleetError, InputError, Problem
 
 Server = AbstractContextManager[tuple[BenchTarget, Send]]

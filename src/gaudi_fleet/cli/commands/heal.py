@@ -12,15 +12,15 @@ from dataclasses import replace
 import click
 
 from gaudi_fleet.agent import codec
-from gaudi_fleet.cli.connect import inventory_argument, json_option, lookout_for
+from gaudi_fleet.cli.connect import deployed_fleet_for, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import FleetError, InputError, Problem
-from gaudi_fleet.remote.lookout import WAIT_SECONDS, Lookout
+from gaudi_fleet.remote.deployed_fleet import WAIT_SECONDS, DeployedFleet
 from gaudi_fleet.report.heal import HealReport, heal_report, lines
 from gaudi_fleet.report.status import fleet_status
 from gaudi_fleet.roles.sequence import ROLES, STEPS
 from gaudi_fleet.run.display import Display
-from gaudi_fleet.run.heal import Round
+from gaudi_fleet.run.heal import HealRound
 from gaudi_fleet.run.kept_secrets import KeptSecrets
 from gaudi_fleet.run.state import Run, RunKind
 from gaudi_fleet.spec.scalars import seconds_in
@@ -44,15 +44,15 @@ LONGEST_PAUSE = 10  # between two rounds of --watch, in seconds
 def command(inventory: str, after: str, watch: bool, as_json: bool) -> None:
     """Hold a lost host, make up for its replicas, and let it back when it returns. For cron or a timer.
 
-    It works on what was deployed, never on an edit that waits. Exits 1 unless all of that is serving.
+    It ignores edits of the fleet file that are not deployed yet. Exits 1 unless all that was deployed is serving.
     """
     try:
         seconds = seconds_in(after)
     except InvalidValue as wrong:
         raise InputError(Problem("--after", *wrong.args)) from None
-    lookout, shown = lookout_for(inventory), None
+    deployed, shown = deployed_fleet_for(inventory), None
     while True:
-        report, next_round = _heal(lookout, seconds, Display(stderr=as_json))
+        report, next_round = _heal(deployed, seconds, Display(stderr=as_json))
         if report.changes or report != shown:
             _show(report, as_json, watch)
         if not watch:
@@ -61,23 +61,23 @@ def command(inventory: str, after: str, watch: bool, as_json: bool) -> None:
         time.sleep(max(next_round - time.time(), 0.5))
 
 
-def _heal(lookout: Lookout, after: float, display: Display) -> tuple[HealReport, float]:
+def _heal(deployed: DeployedFleet, after: float, display: Display) -> tuple[HealReport, float]:
     """Do one round, and return its report and the time for the next."""
     pause = min(after / 5, LONGEST_PAUSE)
     try:
-        with lookout.look() as (hosts, observed):
+        with deployed.look() as (hosts, observed):
             assert observed.ledger.applied
             run = Run(hosts, display, RunKind.HEAL)
-            run.secrets = KeptSecrets(hosts.fleet, observed.ledger.applied, lookout.checkout.fleet)
+            run.secrets = KeptSecrets(hosts.fleet, observed.ledger.applied, deployed.checkout.fleet)
             run.update(observed)
-            healing = Round(run, after, WORK)
+            healing = HealRound(run, after, WORK)
             try:
                 healing.carry_out()
             except FleetError as error:
                 run.problems += error.problems
             observed = run.observed if run.changes or run.problems else observed
         if run.problems:  # Connect again, since a closed link shows neither its host's state nor who has the lock.
-            with lookout.look() as (hosts, observed):
+            with deployed.look() as (hosts, observed):
                 pass
     except FleetError as error:
         return HealReport(problems=error.problems), time.time() + pause

@@ -11,7 +11,7 @@ from dataclasses import asdict
 import click
 
 from gaudi_fleet.agent.host import cards, images
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.cli.connect import json_option
 from gaudi_fleet.cli.docker import DockerTarget, open_docker
 from gaudi_fleet.cli.output import print_json
@@ -111,7 +111,7 @@ def inspect(
     sys.exit(1 if problems else 0)
 
 
-def _read(docker: DockerTarget, ref: str) -> Contents:
+def _read(docker: DockerTarget, ref: str) -> ImageVersions:
     """Read an image's versions, pulling it if Docker lacks it.
 
     A tag that Docker already has is not looked up in the registry, so that a build can be inspected before it is
@@ -129,7 +129,7 @@ def _read(docker: DockerTarget, ref: str) -> Contents:
 
 
 def _recipe_problems(
-    docker: DockerTarget, image: Image, contents: Contents, driver: str, recipe: str, sources: Sources
+    docker: DockerTarget, image: Image, contents: ImageVersions, driver: str, recipe: str, sources: Sources
 ) -> Iterator[Problem]:
     """Yield the reasons why a recipe cannot run on the image."""
     try:

@@ -14,13 +14,13 @@ from gaudi_fleet.agent.model.probes import Choice, Mode, Result, Suite, Verdict
 from gaudi_fleet.agent.model.reference import Reference
 from gaudi_fleet.agent.model.replica import Phase
 from gaudi_fleet.agent.probes.builtin.drift import TOKENIZER_REQUEST
-from gaudi_fleet.agent.probes.probe import Yardstick
+from gaudi_fleet.agent.probes.probe import DriftBaseline
 from gaudi_fleet.agent.queries.probe import run
 from gaudi_fleet.cli.connect import connect, json_option
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.cli.server import api_key, read_reference
+from gaudi_fleet.cli.url_options import api_key, read_reference
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
-from gaudi_fleet.plan.references import bears_prompt_logprobs
+from gaudi_fleet.plan.references import supports_prompt_logprobs
 from gaudi_fleet.spec.preview import preview
 from gaudi_fleet.spec.reference_file import RECORD_ONE
 
@@ -85,7 +85,7 @@ def _probe_url(
     if not (url.startswith(("http://", "https://")) and url.isascii()):
         raise InputError(Problem("--url", f"{url} is not an HTTP address", "write it like http://host:8000"))
     suite = replace(suite, subject=replace(suite.subject, model=model or suite.subject.model))
-    return probes.run(url, suite, live=live, api_key=api_key(api_key_env), yardstick=Yardstick(reference))
+    return probes.run(url, suite, live=live, api_key=api_key(api_key_env), baseline=DriftBaseline(reference))
 
 
 def _probe_fleet(
@@ -108,7 +108,7 @@ def _probe_fleet(
             existing = replicas[name]
             if existing.status.phase not in RUNNING:
                 raise FleetError(Problem(name, f"is {existing.status.phase.value}, and cannot be probed"))
-            at_risk = existing.gate_open and not bears_prompt_logprobs(observed, existing)
+            at_risk = existing.gate_open and not supports_prompt_logprobs(observed, existing)
             # The drift probe could crash all of a service's replicas at once.
             if at_risk and "drift" in (names or ()) and not fatal:
                 what = "is serving, and may not survive the drift probe, which needs the fix prompt-logprobs"

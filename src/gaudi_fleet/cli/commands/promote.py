@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from gaudi_fleet.cli.connect import inventory_argument, json_option, lookout_for
+from gaudi_fleet.cli.connect import deployed_fleet_for, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json
 from gaudi_fleet.errors import InputError, Problem, suggest
 from gaudi_fleet.report import plan
@@ -26,15 +26,15 @@ from gaudi_fleet.run.state import Run, RunKind
 def command(inventory: str, service: str, dry: bool, as_json: bool) -> None:
     """Give all of a service's replicas the release of its paused canary.
 
-    It works on what was deployed, from any checkout, and never on an edit that waits.
+    It works from any checkout, and ignores edits of the fleet file that are not deployed yet.
     """
-    lookout = lookout_for(inventory)
-    with lookout.look() as (hosts, observed):
+    deployed = deployed_fleet_for(inventory)
+    with deployed.look() as (hosts, observed):
         assert observed.ledger.applied
         if service not in hosts.fleet.services:
             raise InputError(Problem(service, "no such service is deployed", suggest(service, hosts.fleet.services)))
         run = Run(hosts, Display(stderr=as_json), RunKind.PROMOTE, service, describers=DESCRIBERS)
-        run.secrets = KeptSecrets(hosts.fleet, observed.ledger.applied, lookout.checkout.fleet)
+        run.secrets = KeptSecrets(hosts.fleet, observed.ledger.applied, deployed.checkout.fleet)
         read_and_plan(run, wait=not dry)
         if not dry:
             refuse_if_locked(run)

@@ -16,7 +16,7 @@ import click
 from gaudi_fleet.bench import interrupts
 from gaudi_fleet.bench.files import check_free
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.cli.server import api_key, json_option
+from gaudi_fleet.cli.url_options import api_key, json_option
 from gaudi_fleet.errors import FleetError, InputError, Problem, suggest
 from gaudi_fleet.qualify import report
 from gaudi_fleet.qualify.checklist import NAMES, Checklist

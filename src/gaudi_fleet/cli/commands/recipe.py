@@ -15,7 +15,7 @@ import click
 from gaudi_fleet.cli.recipe_options import from_option, pack_option
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.spec import recipes, variables
-from gaudi_fleet.spec.locations import Report, display_path
+from gaudi_fleet.spec.locations import Diagnostics, display_path
 from gaudi_fleet.spec.model import Word, expand
 from gaudi_fleet.spec.packs import BOS_STEP
 from gaudi_fleet.spec.preview import Preview, Sources, preview
@@ -78,7 +78,7 @@ def show(recipe: str, image_version: str | None, folders: tuple[str, ...], pack:
 
 
 def _row(name: str, path: Path, sources: Sources) -> dict[str, Any]:
-    report = Report()
+    report = Diagnostics()
     recipe = recipes.read(path, report)
     launch, problems = None, []
     try:

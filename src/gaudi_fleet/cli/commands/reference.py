@@ -17,7 +17,7 @@ from gaudi_fleet.agent.probes.numerics.judging import pooled
 from gaudi_fleet.bench.files import check_free, write_whole
 from gaudi_fleet.bench.url import check_url
 from gaudi_fleet.cli.output import print_json
-from gaudi_fleet.cli.server import api_key, json_option
+from gaudi_fleet.cli.url_options import api_key, json_option
 from gaudi_fleet.errors import FleetError, InputError, Problem
 from gaudi_fleet.spec import recipe_suite, reference_file
 

@@ -17,7 +17,7 @@ from gaudi_fleet.cli.connect import connect, inventory_argument, json_option
 from gaudi_fleet.cli.output import print_json, print_table
 from gaudi_fleet.errors import InputError, Problem
 from gaudi_fleet.report.top import FleetTop, fleet_top
-from gaudi_fleet.run.watch import Watch
+from gaudi_fleet.run.activity_poller import ActivityPoller
 from gaudi_fleet.spec.scalars import seconds_in
 from gaudi_fleet.spec.validation import InvalidValue
 
@@ -36,7 +36,7 @@ def command(inventory: str, period: str | None, as_json: bool) -> None:
     """
     seconds, console = _seconds(period) if period is not None else None, Console(highlight=False, markup=False)
     with connect(inventory) as hosts:
-        watch = Watch(hosts, hosts.status()[0])
+        watch = ActivityPoller(hosts, hosts.status()[0])
         if sys.stdout.isatty() and console.is_interactive and not as_json and seconds is None:
             _show_live(hosts.fleet.name, watch, console)
             return
@@ -50,7 +50,7 @@ def command(inventory: str, period: str | None, as_json: bool) -> None:
     sys.exit(1 if report.problems else 0)
 
 
-def _show_live(fleet: str, watch: Watch, console: Console) -> None:
+def _show_live(fleet: str, watch: ActivityPoller, console: Console) -> None:
     history = deque([watch.read_all()], maxlen=ADVICE_SECONDS // INTERVAL + 1)
     stopping: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):  # The terminal must get its cursor back.
@@ -63,7 +63,7 @@ def _show_live(fleet: str, watch: Watch, console: Console) -> None:
             history.append(watch.snapshot())
 
 
-def _watch_for(fleet: str, watch: Watch, seconds: float) -> FleetTop:
+def _watch_for(fleet: str, watch: ActivityPoller, seconds: float) -> FleetTop:
     steps = min(max(round(seconds / INTERVAL), 1), MOST_SNAPSHOTS)
     if steps > 1:
         click.echo(f"watching for {duration(seconds)}", err=True)

@@ -20,7 +20,7 @@ from gaudi_fleet.run.uninstall import Uninstallation
 @click.option("--dry", is_flag=True, help="Show what would be removed, and change nothing.")
 @json_option
 def command(inventory: str, host: str, dry: bool, as_json: bool) -> None:
-    """Take all of ours off a Gaudi host or a balancer that serves nothing, and list what stays.
+    """Remove gaudi-fleet from a Gaudi host or a balancer that serves nothing, and list what stays.
 
     Its ledger and its usage counts go to another host, or from the last host into a file here.
     """

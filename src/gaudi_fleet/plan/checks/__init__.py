@@ -33,7 +33,7 @@ MODULES = (
     "shared_store",
     "ports",
     "replicas",
-    "pace",
+    "slow_replicas",
     "exposure",
     "driver_change",
     "haproxy",

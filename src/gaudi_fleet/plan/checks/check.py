@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gaudi_fleet.agent.model.doctor import Endpoint, Examination
+from gaudi_fleet.agent.model.doctor import Examination, TcpAddress
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.model.swap import StepKind
 from gaudi_fleet.errors import Problem
@@ -51,7 +51,7 @@ class HostFacts:
     # Only `doctor` fills these in.
     candidates: Sequence[Target] = ()  # the targets of all services that may run on this host
     examination: Examination = field(default_factory=Examination)  # the slower readings of a Gaudi host
-    connect_errors: Mapping[Endpoint, str | None] = field(default_factory=dict)  # what a balancer could not reach
+    connect_errors: Mapping[TcpAddress, str | None] = field(default_factory=dict)  # what a balancer could not reach
 
     @property
     def survey(self) -> Survey:

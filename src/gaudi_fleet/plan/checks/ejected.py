@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.agent.model.traffic import Route
+from gaudi_fleet.plan.availability import ejection
 from gaudi_fleet.plan.checks.check import Check, Fault, Group, HostFacts, When
-from gaudi_fleet.plan.verdict import ejection
 
 
 def check(facts: HostFacts) -> Iterator[Fault]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.plan.checks.check import Check, Fault, Group, HostFacts, When
 from gaudi_fleet.plan.model import Target
 from gaudi_fleet.spec.model import Image, Launch, Verified
@@ -52,7 +52,7 @@ def check_candidates(facts: HostFacts) -> Iterator[Fault]:
             )
 
 
-def must_be_read(target: Target, known: Mapping[str, Contents]) -> bool:
+def must_be_read(target: Target, known: Mapping[str, ImageVersions]) -> bool:
     """Whether a host has to pull or read the target's image before it can be checked. A rollback's is not checked."""
     contents = known.get(target.release.image)
     if contents is None or target.rollback:
@@ -60,7 +60,7 @@ def must_be_read(target: Target, known: Mapping[str, Contents]) -> bool:
     return not contents.is_complete or (contents.ports is None and target.service.launch.port is not None)
 
 
-def target_faults(target: Target, contents: Contents, driver: str, pinned: bool = False) -> Iterator[Fault]:
+def target_faults(target: Target, contents: ImageVersions, driver: str, pinned: bool = False) -> Iterator[Fault]:
     """Yield what is wrong with a service's image on a host that has this driver.
 
     A driver that is `pinned` is the operator's choice of Gaudi software, and overrules the recipe's.
@@ -77,7 +77,7 @@ def faults(
     image: Image,
     verified: Verified,
     env: Mapping[str, str],
-    contents: Contents,
+    contents: ImageVersions,
     driver: str,
     launch: Launch | None = None,
 ) -> Iterator[Fault]:
@@ -93,12 +93,12 @@ def faults(
         )
 
 
-def has_lazy_mode(contents: Contents) -> bool:
+def has_lazy_mode(contents: ImageVersions) -> bool:
     """Whether the image has Intel's fork of PyTorch, whose versions look like 2.11.0a0+git1234567."""
     return bool(re.search(r"\+(git|hpu)", contents.torch or ""))
 
 
-def version_of(contents: Contents) -> str | None:
+def version_of(contents: ImageVersions) -> str | None:
     """Return the vllm-gaudi version that the fleet file should declare for an image.
 
     A build from a branch gets the version of its commit if we know that commit, and otherwise that of the image's vLLM.
@@ -112,7 +112,7 @@ def version_of(contents: Contents) -> str | None:
     return f"v{release}" if release else None
 
 
-def _gaudi_software(image: Image, verified: Verified, contents: Contents, driver: str) -> Iterator[Fault]:
+def _gaudi_software(image: Image, verified: Verified, contents: ImageVersions, driver: str) -> Iterator[Fault]:
     """Compare the image's Gaudi software release with the host's driver and with the recipe's."""
     inside = gaudi_release(contents.gaudi_sw)
     if inside is None:
@@ -129,7 +129,7 @@ def _gaudi_software(image: Image, verified: Verified, contents: Contents, driver
             )
 
 
-def _version(image: Image, verified: Verified, contents: Contents) -> Iterator[Fault]:
+def _version(image: Image, verified: Verified, contents: ImageVersions) -> Iterator[Fault]:
     """Compare the image's vllm-gaudi with its declared version.
 
     A branch build reports a development version of whichever tag came before it, so its commit counts too.
@@ -150,7 +150,7 @@ def _version(image: Image, verified: Verified, contents: Contents) -> Iterator[F
         )
 
 
-def _port(image: Image, contents: Contents, port: str | None) -> Iterator[Fault]:
+def _port(image: Image, contents: ImageVersions, port: str | None) -> Iterator[Fault]:
     if port and contents.ports is not None and port not in (*contents.ports, *image.allow_port):
         yield Fault(
             f"does not hold the port {port}, which the recipe needs",
@@ -158,7 +158,7 @@ def _port(image: Image, contents: Contents, port: str | None) -> Iterator[Fault]
         )
 
 
-def _transformers(contents: Contents, launch: Launch | None) -> Iterator[Fault]:
+def _transformers(contents: ImageVersions, launch: Launch | None) -> Iterator[Fault]:
     """Refuse a `transformers` that is too new. A fresh build gets one, as neither vLLM nor the plugin caps it."""
     found = re.match(r"(\d+)\.(\d+)", contents.transformers or "")
     if not found or (launch and _installs_transformers(launch)):
@@ -192,7 +192,7 @@ def _is_gemma_4(launch: Launch) -> bool:
     return any(re.search(r"gemma[-_]?4(?![0-9b])", text, re.IGNORECASE) for text in texts)
 
 
-def _commits(contents: Contents) -> list[str]:
+def _commits(contents: ImageVersions) -> list[str]:
     """Return the commit of vllm-gaudi, as its checkout and as its version give it."""
     return [contents.commit or "", *_commit_in(contents.vllm_gaudi)]
 

@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model.doctor import REFUSED, Endpoint
+from gaudi_fleet.agent.model.doctor import REFUSED, TcpAddress
 from gaudi_fleet.plan.checks.check import Check, Fault, Group, HostFacts, When
 from gaudi_fleet.plan.observed import Observed
 
 
-def endpoints(observed: Observed) -> dict[Endpoint, tuple[str, str | None]]:
+def endpoints(observed: Observed) -> dict[TcpAddress, tuple[str, str | None]]:
     """Return the endpoints that a balancer should try, each with its host and a description of what listens there.
 
     A host with no replica is tried at the port of its first gate, where nothing listens yet, to detect a firewall.
     """
-    found: dict[Endpoint, tuple[str, str | None]] = {}
+    found: dict[TcpAddress, tuple[str, str | None]] = {}
     for host in (host for host in observed.topology.gaudi if host in observed.surveys):
         address = observed.topology.addresses[host]
         replicas = [existing for existing in observed.replicas if existing.host == host]
         if not replicas:
-            found[Endpoint(address, paths.gate_port(0))] = host, None
+            found[TcpAddress(address, paths.gate_port(0))] = host, None
         for existing in replicas:
             name, slot = existing.replica.name, existing.replica.slot
-            found[Endpoint(address, paths.gate_port(slot))] = host, f"the gate of {name}"
+            found[TcpAddress(address, paths.gate_port(slot))] = host, f"the gate of {name}"
             if existing.gate_open:
-                found[Endpoint(address, paths.engine_port(slot))] = host, f"the engine of {name}"
+                found[TcpAddress(address, paths.engine_port(slot))] = host, f"the engine of {name}"
     return found
 
 

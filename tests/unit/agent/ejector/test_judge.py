@@ -9,17 +9,17 @@ from collections import Counter
 import pytest
 
 from gaudi_fleet.agent.ejector.daemon import TICK
-from gaudi_fleet.agent.ejector.judge import Judge, Orders
-from gaudi_fleet.agent.model.traffic import Answers, Server
+from gaudi_fleet.agent.ejector.judge import Judge, ServerChanges
+from gaudi_fleet.agent.model.traffic import BackendServer, ResponseCounts
 
 
 class Service:
     """Replicas a, b, c... Good requests are spread evenly. `failing` has the share of them that a replica fails."""
 
     def __init__(self, replicas, seed=1, **failing):
-        self.counts = dict.fromkeys("abcdefghijklmnopqrstuvwxyz"[:replicas], Answers())
+        self.counts = dict.fromkeys("abcdefghijklmnopqrstuvwxyz"[:replicas], ResponseCounts())
         self.failing, self.kind, self.closed, self.in_flight = failing, "status_5xx", set(), {}
-        self.random, self.now, self.judge, self.orders = random.Random(seed), 0, Judge(0, {}), Orders()
+        self.random, self.now, self.judge, self.orders = random.Random(seed), 0, Judge(0, {}), ServerChanges()
         self.ever_ejected, self.ticks_under_audit = set(), 0
 
     def run(self, seconds, good=10, bad=0, bad_home=None):
@@ -31,7 +31,7 @@ class Service:
             for is_bad in requests:
                 name, tested = tested or self._route(bad_home if is_bad else None), None
                 failed = is_bad or self.random.random() < self.failing.get(name, 0)
-                self.counts[name] += Answers(**{self.kind if failed else "good": 1})
+                self.counts[name] += ResponseCounts(**{self.kind if failed else "good": 1})
                 outcomes[failed] += not is_bad
             self.tick()
         return outcomes[True] / max(outcomes.total(), 1)
@@ -40,7 +40,7 @@ class Service:
         self.now += TICK
         status = dict.fromkeys(self.orders.ejected, "NOLB") | dict.fromkeys(self.closed, "MAINT")
         servers = {
-            name: Server("llm", status.get(name, "UP"), self.in_flight.get(name, 0), answers)
+            name: BackendServer("llm", status.get(name, "UP"), self.in_flight.get(name, 0), answers)
             for name, answers in self.counts.items()
         }
         self.orders = self.judge.decide(self.now, servers)
@@ -63,7 +63,7 @@ def test_a_replica_that_alone_fails_is_ejected_and_let_back_when_it_is_well(repl
     assert service.run(100, good=2) <= 0.03
     service.failing = {}
     service.run(17)
-    assert (service.orders, service.ever_ejected) == (Orders(), {"a"})
+    assert (service.orders, service.ever_ejected) == (ServerChanges(), {"a"})
 
 
 def test_a_replica_that_fails_a_fifth_is_out_for_most_of_the_time():
@@ -115,9 +115,9 @@ def test_slow_bad_requests_from_before_an_audit_prove_nothing():
     service.run(1, bad=10, bad_home="a")
     service.run(1)
     assert service.orders.suspects == ("a",)
-    service.counts["a"] += Answers(status_5xx=50)
+    service.counts["a"] += ResponseCounts(status_5xx=50)
     service.run(40)
-    assert (service.orders, service.ever_ejected) == (Orders(), set())
+    assert (service.orders, service.ever_ejected) == (ServerChanges(), set())
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ def ejected():
 def test_an_ejection_ends_when_its_gate_closes_or_no_other_replica_is_left(ejected, closed):
     ejected.closed = {closed}
     ejected.tick()
-    assert ejected.orders == Orders()
+    assert ejected.orders == ServerChanges()
 
 
 def test_an_idle_service_gets_its_replica_back(ejected):
@@ -149,7 +149,7 @@ def test_bad_requests_do_not_keep_out_a_replica_that_is_well_again(ejected):
 
 
 def test_an_ejection_outlasts_a_reload_of_haproxy_and_a_restart_of_the_ejector(ejected):
-    ejected.counts = dict.fromkeys(ejected.counts, Answers())
+    ejected.counts = dict.fromkeys(ejected.counts, ResponseCounts())
     ejected.run(2)
     ejected.judge = Judge(ejected.now, ejected.orders.ejected)
     assert ejected.run(30) < 0.01

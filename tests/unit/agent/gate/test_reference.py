@@ -9,11 +9,11 @@ from dataclasses import replace
 import pytest
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.gate.reference import Comparison
+from gaudi_fleet.agent.gate.reference import ReferenceSupplier
 from gaudi_fleet.agent.host import references
 from gaudi_fleet.agent.host.replica_files import ReplicaFiles
 from gaudi_fleet.agent.model.probes import Mode, Result, Verdict
-from gaudi_fleet.agent.model.reference import OFFERING, Expectation, ExpectationHead
+from gaudi_fleet.agent.model.reference import OFFERING, ReleaseReference, ReleaseReferenceHead
 from gaudi_fleet.agent.model.replica import Assignment, Phase, Replica
 from gaudi_fleet.agent.probes.builtin import drift
 from gaudi_fleet.agent.probes.failures import MinorFailure, ProbeFailure
@@ -51,7 +51,7 @@ def verdict(host):
 
 
 def test_a_restart_with_no_controller_is_compared_and_says_how_to_accept_a_change(host):
-    put(Expectation(1, reference=host.reference))
+    put(ReleaseReference(1, reference=host.reference))
     assert verdict(host)[0] is Phase.SERVING
     host.engine.set_faults("drift")
     phase, detail = verdict(host)
@@ -61,9 +61,9 @@ def test_a_restart_with_no_controller_is_compared_and_says_how_to_accept_a_chang
 def test_a_first_start_waits_for_the_controllers_choice_and_is_held_to_it(host, monkeypatch):
     def controller():
         until(lambda: ReplicaFiles("llm-1").phase() == (Phase.PROBING, OFFERING), 120)
-        put(Expectation(2, reference=host.reference))
+        put(ReleaseReference(2, reference=host.reference))
 
-    put(Expectation(1, "it is the first"))
+    put(ReleaseReference(1, "it is the first"))
     host.engine.set_faults("drift")
     assert verdict(host)[0] is Phase.SERVING  # With no controller, it has nothing to wait for.
     monkeypatch.setattr(lock, "holder", lambda: "a controller")
@@ -74,26 +74,26 @@ def test_a_first_start_waits_for_the_controllers_choice_and_is_held_to_it(host, 
 
 
 def test_an_engine_that_another_probe_refuses_offers_nothing(host):
-    put(Expectation(1, "it is the first"))
-    comparison = Comparison(NEW, print)
+    put(ReleaseReference(1, "it is the first"))
+    comparison = ReferenceSupplier(NEW, print)
     comparison.note(Result("exact", Mode.BLOCK, Verdict.FAIL, "391", "381", 0))
-    comparison.yardstick().offer(host.reference)
+    comparison.baseline().offer(host.reference)
     assert references.offer_of("llm-1") is None
 
 
 def test_a_lost_reference_keeps_out_a_new_release_but_not_one_that_was_admitted():
     def damage(replica):
-        return type(Comparison(replica, print).yardstick().damage)
+        return type(ReferenceSupplier(replica, print).baseline().damage)
 
     swapped, admitted = replace(NEW, previous=NEW.current), replace(NEW, current=replace(NEW.current, since=1))
     assert (damage(swapped), damage(admitted)) == (ProbeFailure, type(None))
-    put(Expectation(1, "it is the first"))
-    assert references.survey() == {"llm/r1": ExpectationHead(1, "it is the first")}
+    put(ReleaseReference(1, "it is the first"))
+    assert references.survey() == {"llm/r1": ReleaseReferenceHead(1, "it is the first")}
     references.files()[0].write_text("{")
     assert (damage(swapped), damage(admitted), references.survey()) == (ProbeFailure, MinorFailure, {})
 
 
 def test_only_the_references_that_replicas_need_are_kept():
     for release, keep in (("r1", ()), ("r2", ("r1",)), ("r3", ("r2",))):
-        references.put.function("llm", release, Expectation(1, "new"), keep)
+        references.put.function("llm", release, ReleaseReference(1, "new"), keep)
     assert references.survey().keys() == {"llm/r2", "llm/r3"}

@@ -10,7 +10,7 @@ import pytest
 
 from gaudi_fleet.agent import paths, process, store
 from gaudi_fleet.agent.host import docker, images
-from gaudi_fleet.agent.model.image import Contents
+from gaudi_fleet.agent.model.image import ImageVersions
 from gaudi_fleet.agent.model.survey import Docker
 
 
@@ -74,7 +74,7 @@ def test_a_daemon_that_is_not_running_or_hangs_is_reported(monkeypatch):
 
 def test_an_image_that_was_removed_behind_our_back_is_not_present(answers, tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "IMAGES", tmp_path)
-    kept, removed = (Contents(f"example.com/vllm@sha256:{digit * 64}") for digit in "12")
+    kept, removed = (ImageVersions(f"example.com/vllm@sha256:{digit * 64}") for digit in "12")
     for each in (kept, removed):
         store.save(images.record_of(each.ref), each)
     answers[f"/images/{kept.ref}/json"] = 200, {"RepoDigests": [kept.ref]}

@@ -8,7 +8,7 @@ import pytest
 from gaudi_fleet.agent import paths
 from gaudi_fleet.agent.errors import HostError
 from gaudi_fleet.agent.host import network
-from gaudi_fleet.agent.model.doctor import REFUSED, Endpoint
+from gaudi_fleet.agent.model.doctor import REFUSED, TcpAddress
 from gaudi_fleet.agent.queries import reach
 
 
@@ -51,7 +51,7 @@ def test_a_balancer_names_the_gates_and_engines_that_it_cannot_reach(monkeypatch
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         ports = [each.getsockname()[1] for each in (server, unused)]
-        assert reach.connect_errors(tuple(Endpoint("127.0.0.1", port) for port in ports), 5) == (None, REFUSED)
+        assert reach.connect_errors(tuple(TcpAddress("127.0.0.1", port) for port in ports), 5) == (None, REFUSED)
         # In slot 0 both listen, in slot 1 only the engine does, and in slot 2 only the gate.
         monkeypatch.setattr(paths, "gate_port", lambda slot: ports[slot == 1])
         monkeypatch.setattr(paths, "engine_port", lambda slot: ports[slot == 2])

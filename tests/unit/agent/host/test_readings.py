@@ -164,7 +164,7 @@ def test_download_of_weights_trusts_the_hosts_roots_besides_the_ca_file(tmp_path
 
 def test_apt_trusts_the_hosts_roots_besides_the_ca_file(monkeypatch, certificates):
     monkeypatch.setattr(apt, "_fetch_key", lambda *_: b"key")
-    access = apt.Access(1, apt.Source("https://mirror.example.com/apt", "", "1.24.1"), ca=certificates)
+    access = apt.Access(1, apt.IntelRepository("https://mirror.example.com/apt", "", "1.24.1"), ca=certificates)
     with apt._options(access) as options:
         (bundle,) = (option.partition("=")[2] for option in options if "CaInfo" in option)
         assert trusted_by(bundle) == {"system", "mirror"}

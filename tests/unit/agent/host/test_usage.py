@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gaudi_fleet.agent import paths, store
 from gaudi_fleet.agent.host import disks, usage
-from gaudi_fleet.agent.model.usage import DAY, HOUR, KEPT_FOR, Used
+from gaudi_fleet.agent.model.usage import DAY, HOUR, KEPT_FOR, UsageRecord
 from gaudi_fleet.report.usage import aligned
 from support import STORED
 
@@ -132,4 +132,6 @@ def test_a_torn_last_line_is_left_out_and_other_damage_is_named(folder):
 
 def test_the_stored_samples_are_read_whole(monkeypatch):
     monkeypatch.setattr(paths, "USAGE", STORED / "usage-1")
-    assert usage.read(0, None).services == {"gemma": (Used(0, "-", refusals=2), Used(0, "search", 4, 0, 900, 256, 70))}
+    assert usage.read(0, None).services == {
+        "gemma": (UsageRecord(0, "-", refusals=2), UsageRecord(0, "search", 4, 0, 900, 256, 70))
+    }

@@ -16,7 +16,7 @@ from gaudi_fleet.agent.probes.builtin import drift
 from gaudi_fleet.agent.probes.failures import MinorFailure
 from gaudi_fleet.agent.probes.http import Transport
 from gaudi_fleet.agent.probes.numerics.judging import CAP, Score, distance, excesses, pooled
-from gaudi_fleet.agent.probes.probe import Yardstick
+from gaudi_fleet.agent.probes.probe import DriftBaseline
 from gaudi_fleet.spec import recipe_suite
 from support.scripted import relayed, scripted
 from support.standin import GEMMA, LAGUNA, serving, suite_with
@@ -42,8 +42,8 @@ def engine(running):
     return running
 
 
-def probe(url, yardstick=None, subject=GEMMA.subject, **settings):
-    return run(url, suite_with(subject, {"drift": {"mode": "block", **settings}}), yardstick=yardstick)[0]
+def probe(url, baseline=None, subject=GEMMA.subject, **settings):
+    return run(url, suite_with(subject, {"drift": {"mode": "block", **settings}}), baseline=baseline)[0]
 
 
 def alike(each, long=None):
@@ -87,22 +87,22 @@ def test_the_short_passages_do_not_dilute_the_long_one_and_its_own_noise_counts(
 
 
 def test_another_version_passes_and_a_drifted_one_fails_with_the_figures_the_passage_and_the_way_out(engine, reference):
-    assert probe(engine.url, Yardstick(reference)).verdict is Verdict.PASS
+    assert probe(engine.url, DriftBaseline(reference)).verdict is Verdict.PASS
     engine.set_faults("drift")
-    result = probe(engine.url, Yardstick(reference, advice="say the word"))
+    result = probe(engine.url, DriftBaseline(reference, advice="say the word"))
     assert result.blocks
     assert re.fullmatch(r"at worst top-1 agreement 0\.9\d+, margin 0\.00\d+, shift 0\.0\d+", result.limit)
     assert re.match(
         r"top-1 agreement 0\.[78].*; the worst passage is '.+', where after '.+' came '.+'", result.measured
     )
     assert result.suspect.endswith("; say the word")
-    assert not probe(engine.url, Yardstick(reference), tolerance=100).blocks
+    assert not probe(engine.url, DriftBaseline(reference), tolerance=100).blocks
 
 
 def test_with_an_excuse_it_reports_the_figures_passes_and_offers_its_own_reference(engine, reference):
     engine.set_faults("drift")
     offered = []
-    result = probe(engine.url, Yardstick(reference, "the weights have changed", offer=offered.append))
+    result = probe(engine.url, DriftBaseline(reference, "the weights have changed", offer=offered.append))
     assert result.verdict is Verdict.PASS
     assert re.match(r"only reported, since the weights have changed: .*got top-1 agreement 0\.[78]", result.measured)
     assert [passage.prompt for passage in offered[0].passages] == [passage.prompt for passage in reference.passages]
@@ -111,7 +111,7 @@ def test_with_an_excuse_it_reports_the_figures_passes_and_offers_its_own_referen
 
 def test_a_replica_whose_sibling_recorded_first_is_held_to_that_whatever_its_excuse(engine, reference):
     engine.set_faults("drift")
-    assert probe(engine.url, Yardstick(excuse="it is new", offer=lambda recorded: reference)).blocks
+    assert probe(engine.url, DriftBaseline(excuse="it is new", offer=lambda recorded: reference)).blocks
 
 
 def test_with_no_reference_it_passes_and_warns_only_of_an_engine_that_disagrees_with_itself(engine):
@@ -122,11 +122,11 @@ def test_with_no_reference_it_passes_and_warns_only_of_an_engine_that_disagrees_
 
 
 def test_a_reference_that_cannot_be_read_fails_as_the_gate_says(engine):
-    assert probe(engine.url, Yardstick(damage=MinorFailure("the reference", "a file", "half of one"))).minor
+    assert probe(engine.url, DriftBaseline(damage=MinorFailure("the reference", "a file", "half of one"))).minor
 
 
 def test_a_reference_of_another_tokenizer_is_never_fed(engine, reference):
-    result = probe(engine.url, Yardstick(replace(reference, tokenizer=(1, 2, 3))))
+    result = probe(engine.url, DriftBaseline(replace(reference, tokenizer=(1, 2, 3))))
     assert (result.blocks, result.request) == (True, drift.TOKENIZER_REQUEST)
     assert "the old release" in result.limit
 
@@ -134,15 +134,15 @@ def test_a_reference_of_another_tokenizer_is_never_fed(engine, reference):
 def test_a_smaller_context_leaves_out_the_passage_that_does_not_fit(tmp_path, reference):
     small = replace(GEMMA, subject=replace(GEMMA.subject, context=1024))
     with serving(tmp_path, small) as engine:
-        assert "over 768 tokens" in probe(engine.url, Yardstick(reference), small.subject).measured
+        assert "over 768 tokens" in probe(engine.url, DriftBaseline(reference), small.subject).measured
         assert "over 960 tokens" in probe(engine.url, subject=small.subject).measured
 
 
 def test_the_short_form_still_shows_a_bad_card_and_never_shortens_a_new_reference(engine, reference):
-    assert "over 768 tokens" in probe(engine.url, Yardstick(reference), long=False).measured
-    assert "over 960 tokens" in probe(engine.url, Yardstick(excuse="it is new"), long=False).measured
+    assert "over 768 tokens" in probe(engine.url, DriftBaseline(reference), long=False).measured
+    assert "over 960 tokens" in probe(engine.url, DriftBaseline(excuse="it is new"), long=False).measured
     engine.set_faults("drift")
-    assert probe(engine.url, Yardstick(reference), long=False).blocks
+    assert probe(engine.url, DriftBaseline(reference), long=False).blocks
 
 
 def test_a_model_with_no_chat_template_continues_the_bare_prompts(engine):
@@ -175,7 +175,7 @@ def test_a_start_of_a_shipped_recipe_keeps_to_the_budget_and_never_reads_the_pre
         reference = drift.record(Transport(engine.url), subject)
         engine.set_faults("drift")  # This costs the most, since no continuation equals the reference's.
         before = counted()
-        assert "got top-1" in probe(engine.url, Yardstick(reference, "it costs the most"), subject).measured
+        assert "got top-1" in probe(engine.url, DriftBaseline(reference, "it costs the most"), subject).measured
         prefill, decoding, cached = (now - then for now, then in zip(counted(), before, strict=True))
     print(prefill, decoding)
     assert max(len(passage.prompt) for passage in reference.passages) > subject.chunk

@@ -13,7 +13,7 @@ from gaudi_fleet.agent.model.probes import Verdict
 from gaudi_fleet.agent.probes import choose, run
 from gaudi_fleet.agent.probes.builtin import PROBES, drift
 from gaudi_fleet.agent.probes.http import Transport
-from gaudi_fleet.agent.probes.probe import Yardstick
+from gaudi_fleet.agent.probes.probe import DriftBaseline
 from gaudi_fleet.lab.standins.engine.faults import SYMPTOMS
 from support import REPOSITORY
 from support.standin import EMBEDDER, GEMMA, HYBRID, IMAGE_EMBEDDER, LAGUNA, RERANKER, VERSIONS, serving
@@ -49,7 +49,7 @@ def yardsticks(engines):
     recorded = {}
     for kind in ("gemma", "laguna"):
         engines[kind].set_faults()
-        recorded[kind] = Yardstick(drift.record(Transport(engines[kind].url), KINDS[kind].subject))
+        recorded[kind] = DriftBaseline(drift.record(Transport(engines[kind].url), KINDS[kind].subject))
     return recorded
 
 
@@ -63,7 +63,7 @@ def test_a_silent_fault_is_caught_by_the_probe_meant_for_it(engines, yardsticks,
     engine = engines[kind]
     engine.set_faults(fault)
     suite = only(KINDS[kind].subject, probe, SETTINGS.get(fault, {}))
-    (result,) = run(engine.url, suite, yardstick=yardsticks.get(kind))
+    (result,) = run(engine.url, suite, baseline=yardsticks.get(kind))
     assert result.verdict is (Verdict.INCONCLUSIVE if fault == "think-forever" else Verdict.FAIL)
     assert evidence in str(result)
     assert result.request
@@ -78,7 +78,7 @@ def test_a_silent_fault_is_caught_in_the_whole_suite_of_a_first_start(
 ):
     engines[kind].set_faults(fault)
     suite = choose(KINDS[kind].subject, {probe: "block"}, SETTINGS.get(fault, {}))
-    results = run(engines[kind].url, suite, yardstick=yardsticks.get(kind))
+    results = run(engines[kind].url, suite, baseline=yardsticks.get(kind))
     assert [evidence in str(result) for result in results if result.probe == probe and result.blocks] == [True]
 
 

@@ -7,13 +7,13 @@ import threading
 
 import pytest
 
-from gaudi_fleet.agent.model.probes import Subject, Verdict
+from gaudi_fleet.agent.model.probes import EngineFeatures, Verdict
 from gaudi_fleet.agent.probes import choose, run
 from gaudi_fleet.agent.probes.builtin import PROBES
 from support.scripted import OK, scripted
 from support.standin import PLAIN, free_port, recording, serving
 
-SMOL = Subject("smol", 4096)
+SMOL = EngineFeatures("smol", 4096)
 MODELS, CHAT, STREAM = (recording("0.30.0", name)["response"]["body"] for name in ("v1_models", "chat", "chat_stream"))
 FIRST_EVENT = STREAM.split("\n\n")[0] + "\n\n"
 CRASH = "\n\n".join(recording("0.30.0", "engine_sigkill")["stream"]["last_events"]) + "\n\n"

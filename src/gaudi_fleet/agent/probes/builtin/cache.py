@@ -11,7 +11,7 @@ import re
 from .. import counters
 from ..failures import HttpError, Inconclusive
 from ..numerics import replay
-from ..numerics.forcing import COMPLETIONS, Forcing
+from ..numerics.forcing import COMPLETIONS, TeacherForcer
 from ..probe import NOT_ROUTED, Probe, ProbeClient, Scheduling
 from ..settings import Setting, count, factor
 
@@ -23,7 +23,7 @@ SUSPECT = "gdn-prefix-cache, if the model has recurrent layers; --no-enable-pref
 
 
 def check(client: ProbeClient) -> str:
-    engine, length, before = Forcing(client), client.settings["max_tokens"] or ANSWER_TOKENS, _metrics(client)
+    engine, length, before = TeacherForcer(client), client.settings["max_tokens"] or ANSWER_TOKENS, _metrics(client)
     stated = re.search(r'^vllm:cache_config_info\S*?[{,]block_size="([1-9]\d*)"', before, re.MULTILINE)
     block = client.settings["block"] or (int(stated[1]) if stated else ASSUMED_BLOCK)
     blocks = min(BLOCKS, (engine.context - UNCACHED - length) // block)
@@ -59,6 +59,6 @@ PROBE = Probe(
     by_default=lambda subject: subject.hybrid,
     settings={"block": Setting(count), "tolerance": Setting(factor, 1.0)},
     scheduling=Scheduling.ALONE,  # Logits vary with the size of the batch, and others' hits would count as ours.
-    fatal=True,
+    may_crash_engine=True,
     crashes_without=("gdn-prefix-cache", "logprobs-decode-guard"),
 )

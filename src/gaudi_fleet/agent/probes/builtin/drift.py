@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...model.probes import Mode, Subject
+from ...model.probes import EngineFeatures, Mode
 from ...model.reference import Passage, Reference
 from ..failures import MinorFailure, ProbeFailure
 from ..http import Transport
-from ..numerics.forcing import Forcing
+from ..numerics.forcing import TeacherForcer
 from ..numerics.judging import describe, excesses, pooled
 from ..probe import Probe, ProbeClient, Scheduling
 from ..settings import Setting, factor, switch, text
@@ -25,20 +25,20 @@ DECODING_SUSPECT = "decoding, since prefill agrees: the KV cache, a sliding wind
 
 
 def check(client: ProbeClient) -> str:
-    if client.yardstick.damage:
-        raise client.yardstick.damage
-    yardstick = client.yardstick
+    if client.baseline.damage:
+        raise client.baseline.damage
+    baseline = client.baseline
     # A new reference always includes the long passage.
-    engine = Forcing(client, client.settings["long"] or bool(yardstick.excuse))
-    tolerance, reference = client.settings["tolerance"] * yardstick.leniency, yardstick.reference
-    if reference and not yardstick.excuse:
-        _require_tokenizer(engine, reference, yardstick.advice)
+    engine = TeacherForcer(client, client.settings["long"] or bool(baseline.excuse))
+    tolerance, reference = client.settings["tolerance"] * baseline.leniency, baseline.reference
+    if reference and not baseline.excuse:
+        _require_tokenizer(engine, reference, baseline.advice)
         own = engine.write({passage.name: passage.prompt for passage in reference.passages})
-        return _compare(engine, reference, own, tolerance, yardstick.advice)
+        return _compare(engine, reference, own, tolerance, baseline.advice)
 
     recorded = engine.record()
-    if agreed := yardstick.offer(recorded if is_steady(recorded) else None):
-        return _compare(engine, agreed, recorded.passages, tolerance, yardstick.advice)
+    if agreed := baseline.offer(recorded if is_steady(recorded) else None):
+        return _compare(engine, agreed, recorded.passages, tolerance, baseline.advice)
     require_steady(recorded)
     if not reference:
         return f"no reference to compare with; against itself, {summary(recorded)}"
@@ -49,12 +49,12 @@ def check(client: ProbeClient) -> str:
         if type(failure) is not ProbeFailure:  # The engine gave no valid reply, which nothing excuses.
             raise
         found = str(failure)
-    return f"only reported, since {yardstick.excuse}: {found}"
+    return f"only reported, since {baseline.excuse}: {found}"
 
 
-def record(transport: Transport, subject: Subject) -> Reference:
+def record(transport: Transport, subject: EngineFeatures) -> Reference:
     """Record a reference outside a run of the probes."""
-    return Forcing(ProbeClient(transport, subject, PROBE.with_defaults({}, subject))).record()
+    return TeacherForcer(ProbeClient(transport, subject, PROBE.with_defaults({}, subject))).record()
 
 
 def summary(reference: Reference) -> str:
@@ -74,13 +74,13 @@ def is_steady(recorded: Reference) -> bool:
     return pooled(passage.noise for passage in recorded.passages).margin <= LOUDEST_MARGIN
 
 
-def _require_tokenizer(engine: Forcing, reference: Reference, advice: str) -> None:
+def _require_tokenizer(engine: TeacherForcer, reference: Reference, advice: str) -> None:
     if engine.tokenizer != reference.tokenizer:
         suspect = f"--tokenizer or the image{advice and '; '}{advice}"
         raise ProbeFailure(TOKENIZER_REQUEST, f"the tokens of {reference.source}", "another tokenizer's", suspect)
 
 
-def _compare(engine: Forcing, reference: Reference, own: Sequence[Passage], tolerance: float, advice: str) -> str:
+def _compare(engine: TeacherForcer, reference: Reference, own: Sequence[Passage], tolerance: float, advice: str) -> str:
     """Judge prefill and then decoding against the reference's noise. `own` is what this engine has written."""
     noise = {passage.name: passage.noise for passage in reference.passages}
     prefill, decoding = engine.distances(reference.passages), {passage.name: passage.noise for passage in own}
@@ -115,7 +115,7 @@ PROBE = Probe(
     # The controller reads the file that `reference` names, and takes that setting out of the suite.
     settings={"reference": Setting(text), "tolerance": Setting(factor, 1.0), "long": Setting(switch, True)},
     scheduling=Scheduling.ALONE,
-    fatal=True,
+    may_crash_engine=True,
     crashes_without=("prompt-logprobs", "logits-empty-guard"),
     # The short passages are enough to reveal a bad card, at a tenth of the cost.
     short_form=lambda settings: {"long": False},

@@ -30,6 +30,6 @@ PROBE = Probe(
     applies=lambda subject, settings: subject.embedding and bool(settings["images"] or subject.images),
     settings={"images": Setting(count)},
     scheduling=Scheduling.ALONE,
-    fatal=True,
+    may_crash_engine=True,
     crashes_without=("mm-pooling-inputs",),
 )

@@ -134,6 +134,6 @@ PROBE = Probe(
     settings={"requests": Setting(count, 96), "concurrency": Setting(count, 8)},
     # Where logprob_token_ids is unsupported, another request's logprobs can come back in its place.
     scheduling=Scheduling.ALONE,
-    fatal=True,
+    may_crash_engine=True,
     crashes_without=("prompt-logprobs", "logprobs-decode-guard"),
 )

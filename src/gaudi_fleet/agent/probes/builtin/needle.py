@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...model.probes import Mode, Subject
+from ...model.probes import EngineFeatures, Mode
 from .. import recall, sizing
 from ..failures import HttpError, ProbeFailure, WrongAnswer
 from ..probe import FILLER, NO_THINKING, Probe, ProbeClient, Scheduling, fresh_code
@@ -55,7 +55,7 @@ def check(client: ProbeClient) -> str:
     return f"found at {', '.join(f'{depth:.0%}' for depth in depths)} of {min(read)} tokens"
 
 
-def answer_tokens(subject: Subject, settings: Mapping[str, Any]) -> int:
+def answer_tokens(subject: EngineFeatures, settings: Mapping[str, Any]) -> int:
     """Return how many tokens the model may take to state a code."""
     return settings.get("max_tokens") or (2048 if subject.reasoning else 128)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 
 from ..numerics import replay
-from ..numerics.forcing import COMPLETIONS, Forcing
+from ..numerics.forcing import COMPLETIONS, TeacherForcer
 from ..numerics.judging import pooled
 from ..probe import Probe, ProbeClient, Scheduling, fresh_code
 from ..settings import Setting, count, factor
@@ -20,7 +20,7 @@ SUSPECT = "hybrid-decode-pad, if the model has recurrent layers; else the bucket
 
 
 def check(client: ProbeClient) -> str:
-    engine, length = Forcing(client), client.settings["max_tokens"] or ANSWER_TOKENS
+    engine, length = TeacherForcer(client), client.settings["max_tokens"] or ANSWER_TOKENS
     prompt = engine.prompt_of(min(client.settings["tokens"], engine.context - length - 1))
     # Fill the prefix cache first, so that the request that runs alone gets a cache hit, as the batched ones do.
     salt = replay.write(client, prompt, 1).salt
@@ -51,7 +51,7 @@ PROBE = Probe(
     by_default=lambda subject: subject.hybrid,
     settings={"tokens": Setting(count, 32768), "tolerance": Setting(factor, 1.0)},
     scheduling=Scheduling.ALONE,
-    fatal=True,
+    may_crash_engine=True,
     crashes_without=("logits-empty-guard", "logprobs-decode-guard"),
     short_form=lambda settings: {"tokens": min(settings["tokens"], 4096)},
 )

@@ -137,7 +137,7 @@ PROBE = Probe(
     check,
     settings={"rounds": Setting(count, 3), "skip": Setting(list_of(_parameter), ())},
     scheduling=Scheduling.ALONE,  # Logits vary with the size of the batch, so a seed would not repeat.
-    fatal=True,
+    may_crash_engine=True,
     crashes_without=("bad-words-index", "so-row-owners", "seeded-sampling"),
     second_run=False,
 )

@@ -100,6 +100,6 @@ PROBE = Probe(
     settings={"images": Setting(count)},
     # It runs alone so that a crash can be blamed on it, and so that it cannot get another request's logprobs.
     scheduling=Scheduling.ALONE,
-    fatal=True,
+    may_crash_engine=True,
     crashes_without=("mm-merge-idxcopy",),
 )

@@ -104,7 +104,7 @@ PROBE = Probe(
         "within": Setting(seconds, 20.0),
     },
     scheduling=Scheduling.ALONE,
-    fatal=True,
+    may_crash_engine=True,
     # A later start finds these graphs compiled on disk. Contexts that an operator has named are warmed all the same.
     short_form=lambda settings: {"contexts": settings["contexts"] or ()},
     crashes_without=("logits-empty-guard",),

@@ -23,7 +23,7 @@ PAST_THE_CHUNK, SHORTEST_CHUNK, LONGEST_CHUNK = 32, 1024, 16384
 Tokens = tuple[int, ...]
 
 
-class Forcing:
+class TeacherForcer:
     """Generates and scores token sequences on one engine, for one run of a probe. No sequence is scored twice."""
 
     def __init__(self, client: ProbeClient, with_long: bool = True) -> None:

@@ -15,12 +15,12 @@ from .forcing import Tokens, complete, decode
 from .judging import Score, describe, distance, exceeds, limit_for
 
 CANDIDATES = 5
-# The engine's own noise is not known here, so we allow the noise measured from rounding a small model's weights to FP8.
+# The engine's own noise is not known here, so we allow about as much as rounding a small model's weights to FP8 adds.
 NOISE = Distance(0, 0.048, 0.0101, 0.064)
 
 
 @dataclass(frozen=True)
-class Answer:
+class Continuation:
     """A prompt's greedy continuation. Requests with the same salt share the prefix cache."""
 
     prompt: Tokens
@@ -29,12 +29,12 @@ class Answer:
     logprobs: tuple[float, ...]
 
 
-def write(client: ProbeClient, prompt: Tokens, length: int, salt: str | None = None) -> Answer:
+def write(client: ProbeClient, prompt: Tokens, length: int, salt: str | None = None) -> Continuation:
     salt = salt or fresh_code()
-    return Answer(prompt, salt, *decode(client, prompt, length, salt))
+    return Continuation(prompt, salt, *decode(client, prompt, length, salt))
 
 
-def replay(client: ProbeClient, answer: Answer) -> Distance:
+def replay(client: ProbeClient, answer: Continuation) -> Distance:
     """Generate the answer again, and return the distance between the two.
 
     Wherever the engine chooses another token, a new request continues from the original token.

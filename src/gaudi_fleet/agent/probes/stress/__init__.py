@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ... import paths
-from ...model.probes import Subject
+from ...model.probes import EngineFeatures
 from ...rpc.calls import query
 from ...rpc.server import has_hung_up
 from ..failures import failure_of
 from ..http import Transport
 from ..probe import ProbeClient
 from ..runner import run_cancellable
-from . import lists, sampler, soak, streams, tool_calls
+from . import logprob_lists, sampler, soak, streams, tool_calls
 from .outcome import Outcome
 
 TIMEOUT = 900.0  # for one request, which may have to wait for a graph to compile
 
 CHECKS: dict[str, Callable[[ProbeClient], Outcome]] = {
     "tool-calls": tool_calls.check,
-    "logprob-lists": lists.check,
+    "logprob-lists": logprob_lists.check,
     "sampler": sampler.check,
     "soak": soak.load,
     "seeds": soak.repeats,
@@ -28,7 +28,9 @@ CHECKS: dict[str, Callable[[ProbeClient], Outcome]] = {
 }
 
 
-def run(transport: Transport, subject: Subject, name: str, seconds: float, cancelled: Callable[[], bool]) -> Outcome:
+def run(
+    transport: Transport, subject: EngineFeatures, name: str, seconds: float, cancelled: Callable[[], bool]
+) -> Outcome:
     """Run one check. A server's failure becomes a failed outcome. `seconds` is how long the soak test lasts."""
 
     def attempt() -> Outcome:
@@ -42,5 +44,5 @@ def run(transport: Transport, subject: Subject, name: str, seconds: float, cance
 
 
 @query
-def on_replica(slot: int, subject: Subject, name: str, seconds: float) -> Outcome:
+def on_replica(slot: int, subject: EngineFeatures, name: str, seconds: float) -> Outcome:
     return run(Transport(f"http://127.0.0.1:{paths.engine_port(slot)}"), subject, name, seconds, has_hung_up)

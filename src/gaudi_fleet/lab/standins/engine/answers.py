@@ -9,7 +9,7 @@ import json
 import random
 from dataclasses import dataclass, replace
 
-from . import calls, language, replies, tokenizer
+from . import language, replies, tokenizer, tool_calls
 from .core import Core
 from .prompts import Body, Prompt
 from .tokenizer import BOS, THOUGHT_END
@@ -44,7 +44,7 @@ def to_chat(core: Core, body: Body, prompt: Prompt, room: int) -> Answer:
     parsed = thinks and flags.reasoning_parser and switches.get("enable_thinking") and not leaks
     least = room if "think-forever" in core.faults else body.get("min_tokens") or 0
     thought = [*THOUGHT, *[" Hmm"] * (least - len(THOUGHT)), THOUGHT_END] if thinks else []
-    call = calls.choose(core, body, prompt)
+    call = tool_calls.choose(core, body, prompt)
     if call and (len(thought) + len(tokenizer.split(call.arguments)) >= room or _misses_call(core, body)):
         text = f'<tool_call>{{"name": "{call.name}", "arguments": {call.arguments}}}'
         answer = _cut(thought + tokenizer.split(text), room)
@@ -86,7 +86,9 @@ def _sample(core: Core, body: Body, prompt: Prompt, room: int, thought: list[str
     rng = random.Random(0 if body.get("temperature") == 0 else seed)
     form = _parameter(core, body, "response_format", "ignore-schema", "leak-schema") or {}
     if form.get("type") in ("json_schema", "json_object"):
-        text = json.dumps(calls.fill(form.get("json_schema", {}).get("schema", {"type": "object"}), prompt.question))
+        text = json.dumps(
+            tool_calls.fill(form.get("json_schema", {}).get("schema", {"type": "object"}), prompt.question)
+        )
     else:
         text = replies.say(core, prompt, rng)
         text = f"<|begin_of_box|>{text}<|end_of_box|>" if "box-markers" in core.faults else text

@@ -35,7 +35,7 @@ class Generation:
         room = prompts.room(core, prompt, asked)
         room = min(room, (core.launch.flags.override_generation_config or {}).get("max_new_tokens") or room)
         self.prompt = prompt
-        self._die_if_unfixed()
+        self._trigger_faults()
         self.cached, self.added = core.prefill(prompt.tokens, body.get("cache_salt"))
         self.answer = (answers.to_chat if chat else answers.to_completion)(
             core, body, replace(prompt, cached=self.cached), room
@@ -60,7 +60,7 @@ class Generation:
             pass
         return document(self._whole())
 
-    def _die_if_unfixed(self) -> None:
+    def _trigger_faults(self) -> None:
         """Fail if this request triggers an active fault. Those that imitate a missing patch kill the engine."""
         core, flags = self.core, self.core.launch.flags
         if "die-on-prompt-logprobs" in core.faults and self.body.get("prompt_logprobs") is not None:

@@ -12,8 +12,8 @@ from typing import Any
 from . import embeddings, messages, prompts, scoring, tokenizer, wrappers
 from .core import Core
 from .errors import ApiError, engine_dead, invalid
+from .event_log import Records
 from .generation import Generation
-from .records import Records
 from .web import Request, Response, document
 
 GUARDED = ("/v1", "/v2", "/inference")  # As in vLLM, /invocations needs no key.

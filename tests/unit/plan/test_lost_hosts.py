@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from gaudi_fleet.agent.model.absence import Absence, Hearing, Standing
+from gaudi_fleet.agent.model.absence import Absence, HostLiveness, OutageStage
 from gaudi_fleet.agent.model.replica import Hold, HoldEnd
-from gaudi_fleet.plan.absences import DAY, decide, together
+from gaudi_fleet.plan.lost_hosts import DAY, decide, merge_liveness
 from support.simulated import World, fleet_of, service
 
 NOW, AFTER = 10 * DAY, 300
@@ -19,42 +19,46 @@ def world():
     return world
 
 
-def knowing(world, standing, ago):
-    world.ledger = replace(world.ledger, absences={"g2": Absence("g2", standing, NOW - ago, {})})
+def knowing(world, stage, ago):
+    world.ledger = replace(world.ledger, absences={"g2": Absence("g2", stage, NOW - ago, {})})
 
 
-def held_by_heal(world, standing, ago):
+def held_by_heal(world, stage, ago):
     world.holds.append(Hold("g2", None, "lost", "heal", 1, by_heal=True))
-    world.ledger = replace(world.ledger, absences={"g2": Absence("g2", standing, NOW - ago, {"a": ("a-1", "a-2")})})
+    world.ledger = replace(world.ledger, absences={"g2": Absence("g2", stage, NOW - ago, {"a": ("a-1", "a-2")})})
 
 
 @pytest.mark.parametrize(
-    ("known", "hearing", "is_held"),
+    ("known", "liveness", "is_held"),
     [
-        (None, Hearing(False, 300, 300), True),  # A first run can go by the balancers.
-        (None, Hearing(False, 299, 299), False),
-        (None, Hearing(False, 0, 9000), False),  # Its gate was closed, so the balancers saw no change.
+        (None, HostLiveness(False, 300, 300), True),  # A first run can go by the balancers.
+        (None, HostLiveness(False, 299, 299), False),
+        (None, HostLiveness(False, 0, 9000), False),  # Its gate was closed, so the balancers saw no change.
         (None, None, False),  # It has no replica, so they know nothing of it.
-        ((Standing.SILENT, 300), None, True),
-        ((Standing.SILENT, 9000), Hearing(True), False),  # Only we are cut off from it.
-        ((Standing.SILENT, 9000), Hearing(False, 20, 20), False),  # It was back between two runs.
-        ((Standing.CUT_OFF, 9000), Hearing(False, 9000, 9000), False),  # We heard from it until now.
-        ((Standing.SILENT, -9000), None, False),  # Another machine's clock is ahead.
+        ((OutageStage.SILENT, 300), None, True),
+        ((OutageStage.SILENT, 9000), HostLiveness(True), False),  # Only we are cut off from it.
+        ((OutageStage.SILENT, 9000), HostLiveness(False, 20, 20), False),  # It was back between two runs.
+        ((OutageStage.CUT_OFF, 9000), HostLiveness(False, 9000, 9000), False),  # We heard from it until now.
+        ((OutageStage.SILENT, -9000), None, False),  # Another machine's clock is ahead.
     ],
 )
-def test_a_host_is_held_only_when_nobody_has_heard_from_it_for_that_long(world, known, hearing, is_held):
+def test_a_host_is_held_only_when_nobody_has_heard_from_it_for_that_long(world, known, liveness, is_held):
     world.down = {"g2"}
     if known:
         knowing(world, *known)
-    decision = decide(world.observe(), {"g2": hearing} if hearing else {}, NOW, AFTER)
+    decision = decide(world.observe(), {"g2": liveness} if liveness else {}, NOW, AFTER)
     assert decision.hold == (("g2",) if is_held else ())
     assert decision.due.get("g2", NOW) <= NOW + AFTER
 
 
 def test_the_balancer_that_heard_last_decides():
-    said = [{"g": Hearing(False, 900, 900)}, {"g": Hearing(False, 20, 20)}, {"g": Hearing(False, 50, None)}]
-    assert together(said) == {"g": Hearing(False, 20, 20)}
-    assert together([*said, {"g": Hearing(True)}])["g"].heard
+    said = [
+        {"g": HostLiveness(False, 900, 900)},
+        {"g": HostLiveness(False, 20, 20)},
+        {"g": HostLiveness(False, 50, None)},
+    ]
+    assert merge_liveness(said) == {"g": HostLiveness(False, 20, 20)}
+    assert merge_liveness([*said, {"g": HostLiveness(True)}])["g"].heard
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def test_nothing_is_done_when_most_hosts_or_all_balancers_seem_lost(world, down,
     world.down = set(down.split())
     for host in held.split():
         world.hold(host)
-    decision = decide(world.observe(), {"g2": Hearing(False, 900, 900)}, NOW, AFTER)
+    decision = decide(world.observe(), {"g2": HostLiveness(False, 900, 900)}, NOW, AFTER)
     assert (bool(decision.refusal), "g2" in decision.hold, bool(decision.absences)) == (refuses, *[not refuses] * 2)
 
 
@@ -75,20 +79,20 @@ def test_nothing_is_done_when_most_hosts_or_all_balancers_seem_lost(world, down,
 def test_a_host_that_is_lost_again_and_again_waits_longer(world, losses, ago, wait):
     ends = tuple(HoldEnd("g2", NOW - ago, 2 + n, "g2", by_heal=True) for n in range(losses))
     world.ledger = replace(world.ledger, ended_holds=ends)
-    held_by_heal(world, Standing.BACK, 0)
+    held_by_heal(world, OutageStage.BACK, 0)
     assert decide(world.observe(), {}, NOW + wait - 1, AFTER).release == ()
     assert decide(world.observe(), {}, NOW + wait, AFTER).release == ("g2",)
 
 
 def test_a_service_with_nothing_serving_does_not_wait_longer(world):
     world.ledger = replace(world.ledger, ended_holds=(HoldEnd("g2", NOW - 900, 2, "g2", by_heal=True),))
-    held_by_heal(world, Standing.BACK, AFTER)
+    held_by_heal(world, OutageStage.BACK, AFTER)
     world.hold("g1", "a-1")
     assert decide(world.observe(), {}, NOW, AFTER).release == ("g2",)
 
 
 def test_the_wait_begins_again_when_a_host_falls_silent_again(world):
-    held_by_heal(world, Standing.BACK, 299)
+    held_by_heal(world, OutageStage.BACK, 299)
     world.down = {"g2"}
     world.ledger = replace(world.ledger, absences=decide(world.observe(), {}, NOW, AFTER).absences)
     world.down = set()
@@ -96,7 +100,7 @@ def test_the_wait_begins_again_when_a_host_falls_silent_again(world):
 
 
 def test_a_host_that_a_person_holds_is_never_let_back(world):
-    held_by_heal(world, Standing.BACK, DAY)
+    held_by_heal(world, OutageStage.BACK, DAY)
     world.hold("g2")
     assert decide(world.observe(), {}, NOW, AFTER).release == ()
     del world.holds[0]

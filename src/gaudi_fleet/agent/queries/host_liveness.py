@@ -10,13 +10,13 @@ from collections.abc import Mapping
 
 from .. import paths
 from ..host import haproxy, network
-from ..model.absence import Hearing
+from ..model.absence import HostLiveness
 from ..model.ledger import Placed
 from ..rpc.calls import query
 
 
 @query
-def listen(replicas: tuple[Placed, ...], timeout: float) -> Mapping[str, Hearing]:
+def read(replicas: tuple[Placed, ...], timeout: float) -> Mapping[str, HostLiveness]:
     """Return, for each host of these replicas, whether it answers this balancer and how long it has been silent.
 
     The gates (the replicas' health-check sidecars) are asked directly as well, because HAProxy stops checking a server
@@ -33,7 +33,7 @@ def listen(replicas: tuple[Placed, ...], timeout: float) -> Mapping[str, Hearing
         # A server that was up goes down when its host falls silent. One whose gate was closed shows no change.
         all_fell = all(row["status"].startswith("DOWN") for row in servers)
         heard = host in answering or any(row["status"] == "UP" for row in servers)
-        found[host] = Hearing(heard, (unchanged or 0) if all_fell else 0, unchanged)
+        found[host] = HostLiveness(heard, (unchanged or 0) if all_fell else 0, unchanged)
     return found
 
 

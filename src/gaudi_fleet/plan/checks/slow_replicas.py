@@ -13,4 +13,4 @@ def check(facts: HostFacts) -> Iterator[Fault]:
     yield from (Fault(each.what, each.next_step, warning=True) for each in stragglers.among(facts.observed, here))
 
 
-CHECKS = (Check("pace", Group.GAUDI, When.DOCTOR_ONLY, check),)
+CHECKS = (Check("slow-replica", Group.GAUDI, When.DOCTOR_ONLY, check),)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 
-def at_most(hits: int, tries: int, chance: float) -> float:
+def binomial_cdf(hits: int, tries: int, chance: float) -> float:
     """Return the probability of no more than these hits, if each try has the given chance: a binomial tail."""
     if hits >= tries or chance >= 1:
         return float(hits >= tries)
@@ -13,7 +13,7 @@ def at_most(hits: int, tries: int, chance: float) -> float:
     return sum(math.exp(_log_choose(tries, n) + n * hit + (tries - n) * miss) for n in range(hits + 1))
 
 
-def so_uneven(hits: int, tries: int, other_hits: int, other_tries: int) -> float:
+def fisher_exact(hits: int, tries: int, other_hits: int, other_tries: int) -> float:
     """Return the probability that the first group has at least these hits, if both have the same rate.
 
     This is a one-sided Fisher's exact test.

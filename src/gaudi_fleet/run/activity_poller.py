@@ -22,7 +22,7 @@ from gaudi_fleet.report.top import Snapshot
 REPLY_SECONDS = 8  # A host gives up on its engines and on hl-smi well before this.
 
 
-class Watch:
+class ActivityPoller:
     """Keeps the newest reading of each host, and reconnects to a lost host for as long as polling goes on."""
 
     def __init__(self, hosts: Hosts, observed: Observed) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from gaudi_fleet.spec import options, variables, versions
 from gaudi_fleet.spec.fix_selection import FixSelection
-from gaudi_fleet.spec.locations import Report
+from gaudi_fleet.spec.locations import Diagnostics
 from gaudi_fleet.spec.overrides import MergedRecipe
 
 # Recipes keep these flags below what their model allows, because more has given garbage or killed the engine.
@@ -17,7 +17,7 @@ HYBRID_CACHE_FIX = "gdn-prefix-cache"
 OWN_HYBRID_CACHE_FROM = "v0.30.0"  # With VLLM_COMPACT_GDN=0, the plugin then keeps recurrent state with its blocks.
 
 
-def note_unverified(merged: MergedRecipe, report: Report) -> None:
+def note_unverified(merged: MergedRecipe, report: Diagnostics) -> None:
     """Warn of an image that is older than the recipe's, and of a token limit that is larger than the recipe's."""
     recipe, verified = merged.recipe, merged.recipe.verified.version
     if recipe.file.fleet.rules:
@@ -34,7 +34,7 @@ def note_unverified(merged: MergedRecipe, report: Report) -> None:
             report.note(given.location, what, "keep the `needle` probe at the full context")
 
 
-def check_hybrid_cache(merged: MergedRecipe, selection: FixSelection, report: Report) -> None:
+def check_hybrid_cache(merged: MergedRecipe, selection: FixSelection, report: Diagnostics) -> None:
     """Refuse prefix caching on a hybrid model whose recipe's fix for it is left out."""
     required = merged.recipe.file.gaudi.required_fixes or ()
     if HYBRID_CACHE_FIX not in required or HYBRID_CACHE_FIX in (*selection.fixes, *selection.missing):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from gaudi_fleet.agent.model.activity import Latency
 from gaudi_fleet.agent.model.balancer import Balancer
-from gaudi_fleet.agent.model.traffic import Answers
+from gaudi_fleet.agent.model.traffic import ResponseCounts
 from gaudi_fleet.plan.bake import Evidence
 from gaudi_fleet.spec.model import Canary
 from support.simulated import World, fleet_of, service
@@ -23,15 +23,15 @@ class Engine:
 
     fails: float = 0
     slowness: float = 1
-    answers: Answers = field(default_factory=Answers)
+    answers: ResponseCounts = field(default_factory=ResponseCounts)
     tokens: Latency = field(default_factory=Latency)
     batch: list = field(default_factory=list)  # Each request is its tokens left, and its cost.
 
     def take(self, rng):
         if rng.random() < self.fails:
-            self.answers += Answers(status_5xx=1)
+            self.answers += ResponseCounts(status_5xx=1)
         else:
-            self.answers += Answers(good=1)
+            self.answers += ResponseCounts(good=1)
             self.batch.append((rng.lognormvariate(math.log(500), 1), rng.lognormvariate(0, 1)))
 
     def run(self, seconds):
@@ -41,7 +41,7 @@ class Engine:
         self.batch = [(left - seconds / step, cost) for left, cost in self.batch if left > seconds / step]
 
 
-class Oven:
+class SimulatedBake:
     """A service whose first replica is a canary that is about to bake."""
 
     def __init__(self, replicas=2):

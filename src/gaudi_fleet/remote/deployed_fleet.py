@@ -36,7 +36,7 @@ class Checkout:
     fleet: Fleet | None  # None if the fleet file does not load
 
 
-class Lookout:
+class DeployedFleet:
     """Reads the deployed fleet on each call of `look`, and picks up the deploys that happen between calls."""
 
     def __init__(self, name: str, read_checkout: Callable[[], Checkout]) -> None:

@@ -85,7 +85,7 @@ def stage(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "RELEASES", tmp_path / "releases")
     monkeypatch.setattr(paths, "IN_COOKBOOK", str(tmp_path / "image"))
     release = replace(target_of().release, weights=None, setup=("true",))
-    return lambda **provided: staging.stage.function(release, "", {}, staging.Provided(**provided))
+    return lambda **provided: staging.stage.function(release, "", {}, staging.ExternalFiles(**provided))
 
 
 def test_prepared_weights_are_checked_although_the_recipe_has_a_setup(stage, tmp_path):
@@ -108,4 +108,4 @@ def test_an_image_with_the_cookbooks_fixes_built_in_is_told_which_pack_to_use(tm
     write(tmp_path / "vllm_gaudi/v1/worker/hpu_input_batch.py", "# [gaudi-fix:bad-words-index]\n")
     driver = [sys.executable, "-B", REPOSITORY / "fixes/apply_all.py", "--root", tmp_path, "bad-words-index"]
     done = subprocess.run(driver, capture_output=True, text=True)
-    assert "fixes built in; give the service `fixes: {pack: PATH}`" in containers.misfit(done)
+    assert "fixes built in; give the service `fixes: {pack: PATH}`" in containers.why_fixes_failed(done)

@@ -18,7 +18,7 @@ ENDING = 24  # bytes
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenFile:
     """The size and ending that a file had when we wrote it."""
 
     path: str
@@ -30,8 +30,8 @@ def note(path: Path) -> None:
     """Remember the file as it is now. If the note cannot be stored, the file goes unwatched."""
     with contextlib.suppress(OSError):
         content = path.read_bytes()
-        written = Written(str(path), len(content), digest(content[-ENDING:]))
-        if store.find(Written, _note_of(path)) != written:
+        written = WrittenFile(str(path), len(content), digest(content[-ENDING:]))
+        if store.find(WrittenFile, _note_of(path)) != written:
             forget(path)
             store.save(_note_of(path), written)
 
@@ -48,14 +48,14 @@ def forget(path: Path) -> None:
 def damage() -> Iterator[Damage]:
     """Yield each file that is missing, empty or cut short, and each note that cannot be read."""
     for note_path in sorted(paths.WRITTEN.glob("*.json")):
-        if written := store.find(Written, note_path):
+        if written := store.find(WrittenFile, note_path):
             if fault := _fault(written):
                 yield Damage(written.path, fault, Remedy.REWRITE)
-        elif fault := store.fault(Written, note_path):
+        elif fault := store.fault(WrittenFile, note_path):
             yield Damage(str(note_path), fault)
 
 
-def _fault(written: Written) -> str:
+def _fault(written: WrittenFile) -> str:
     path = Path(written.path)
     try:
         if path.stat().st_size >= written.size:

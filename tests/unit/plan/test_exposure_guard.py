@@ -14,10 +14,10 @@ from gaudi_fleet.agent.model.balancer import Balancer
 from gaudi_fleet.agent.model.firewall import Firewall
 from gaudi_fleet.agent.model.job import Holder
 from gaudi_fleet.agent.model.ledger import Deployed, Entry
-from gaudi_fleet.agent.model.probes import Subject, Suite
-from gaudi_fleet.agent.model.protection import NOBODYS_KEY, Key, Protection
+from gaudi_fleet.agent.model.probes import EngineFeatures, Suite
+from gaudi_fleet.agent.model.protection import NOBODYS_KEY, KeyFingerprint, Protection
 from gaudi_fleet.errors import InputError
-from gaudi_fleet.plan import behind, openings
+from gaudi_fleet.plan import exposure_guard, stale_balancers
 from gaudi_fleet.plan.firewall import guarded_hosts
 from gaudi_fleet.plan.model import Consent, Plan, ServicePlan
 from gaudi_fleet.render.haproxy import Credentials, configuration
@@ -35,7 +35,7 @@ def fingerprint(key):
 
 def served(name, *keys, port=8001, model="org/model"):
     secrets = tuple(Secret(env=key) for key in keys)  # The value of each key is its variable's name.
-    return service(name, 1, api_keys=secrets, port=port, probes=Suite(Subject(model), ()))
+    return service(name, 1, api_keys=secrets, port=port, probes=Suite(EngineFeatures(model), ()))
 
 
 def fleet(*services, tls=False, allow_from=None):
@@ -69,7 +69,7 @@ def deployed(fleet, source="both"):
 def review(observed, fleet, wanted=None, **consent):
     plan = Plan(tuple(ServicePlan(name, None, None, (), 1) for name in fleet.services))
     consent = Consent(**{word: frozenset(names) for word, names in consent.items()})
-    return openings.reviewed(fleet, observed, plan, wanted or protected(fleet), consent)
+    return exposure_guard.reviewed(fleet, observed, plan, wanted or protected(fleet), consent)
 
 
 A, KEYED, B = served("a"), served("a", "k1"), served("b", port=8002, model="org/other")
@@ -136,7 +136,7 @@ def test_taking_the_balancers_out_of_the_inventory_takes_the_firewall_too():
 
 def test_a_rollback_does_not_open_the_firewall():
     with pytest.raises(InputError, match="would open the firewall of a"):
-        openings.refuse_wide_firewall(fleet(KEYED, allow_from=("0.0.0.0/0",)), deployed(fleet(KEYED)))
+        exposure_guard.refuse_wide_firewall(fleet(KEYED, allow_from=("0.0.0.0/0",)), deployed(fleet(KEYED)))
 
 
 @pytest.mark.parametrize("source", ["both", "no record"])
@@ -149,7 +149,7 @@ def test_a_rollback_or_a_hold_does_not_start_a_stopped_balancer_without_its_keys
     stopped = replace(observed.surveys["lb"], balancer=Balancer("2.6"), files={file.path: "" for file in keyed.files})
     record = observed.ledger.deployed and Deployed(front=keyed.front)
     observed = replace(observed.with_survey("lb", stopped), remembered=replace(observed.ledger, deployed=record))
-    assert [openings.is_as_deployed(observed, "lb", each) for each in (keyed, open_to_all)] == [True, False]
+    assert [exposure_guard.is_as_deployed(observed, "lb", each) for each in (keyed, open_to_all)] == [True, False]
 
 
 def test_a_new_caller_is_named():
@@ -166,10 +166,10 @@ def test_the_plan_names_keys_by_fingerprint(source):
 @pytest.mark.parametrize(
     ("keys", "says"),
     [
-        ((Key(""), Key("")), []),
+        ((KeyFingerprint(""), KeyFingerprint("")), []),
         ((NOBODYS_KEY,), [f"revoked {fingerprint('k1')}, {fingerprint('k2')}"]),
-        ((Key(""),), ["revoked 1 key that cannot be named without the secrets"]),
-        ((Key(""), Key(""), Key("", "batch")), ["added batch"]),
+        ((KeyFingerprint(""),), ["revoked 1 key that cannot be named without the secrets"]),
+        ((KeyFingerprint(""), KeyFingerprint(""), KeyFingerprint("", "batch")), ["added batch"]),
     ],
 )
 def test_keys_that_cannot_be_read_are_still_counted(keys, says):
@@ -199,6 +199,6 @@ def test_a_balancer_is_behind_if_it_has_not_loaded_what_the_ledger_says(loaded, 
     ledger = replace(observed.ledger, balancing="front-rest", history=(Entry(1, "ops", "deploy", (), last, stamp=1),))
     ledger = replace(ledger, applied=Applied({}, (), (), (), {}, "earlier", {}))
     survey = replace(observed.surveys["lb"], balancer=Balancer("2.6", loaded), holder=holder)
-    found = list(behind.problems(replace(observed.with_survey("lb", survey), remembered=ledger)))
+    found = list(stale_balancers.problems(replace(observed.with_survey("lb", survey), remembered=ledger)))
     assert [each.where for each in found] == ["lb"] * len(says)
     assert all(words in each.what for words, each in zip(says, found, strict=True))

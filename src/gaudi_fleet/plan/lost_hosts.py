@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from gaudi_fleet.agent.model.absence import Absence, Hearing, Standing
+from gaudi_fleet.agent.model.absence import Absence, HostLiveness, OutageStage
 from gaudi_fleet.agent.model.ledger import Placed
 from gaudi_fleet.agent.model.replica import Hold
 from gaudi_fleet.errors import Problem
@@ -17,7 +17,11 @@ from gaudi_fleet.render.haproxy import server_name
 
 DAY = 24 * 3600
 MOST_DOUBLINGS = 5  # The wait for a host that is lost again and again doubles at most this often.
-UNDER_WAY = (Standing.LOST, Standing.BACK, Standing.RETURNING)  # These may call for replicas to be added or removed.
+UNDER_WAY = (
+    OutageStage.LOST,
+    OutageStage.BACK,
+    OutageStage.RETURNING,
+)  # These may call for replicas to be added or removed.
 
 
 @dataclass(frozen=True)
@@ -31,39 +35,39 @@ class Decision:
     refusal: Problem | None = None  # why nothing at all may be done
 
 
-def decide(observed: Observed, hearings: Mapping[str, Hearing], now: float, after: float) -> Decision:
+def decide(observed: Observed, liveness_by_host: Mapping[str, HostLiveness], now: float, after: float) -> Decision:
     """Update each Gaudi host's absence, and choose the hosts to hold and to release.
 
-    `hearings` says when the balancers last heard from each host that does not answer us. `after` is the number of
-    seconds of silence after which a host is held.
+    `liveness_by_host` says when the balancers last heard from each host that does not answer us. `after` is the
+    number of seconds of silence after which a host is held.
     """
     known = observed.ledger.absences
     if refusal := _why_blind(observed):
         return Decision(known, refusal=refusal)
     absences, due = {}, {}
     for host in observed.topology.gaudi:
-        if absence := _follow(observed, host, hearings.get(host), now):
+        if absence := _follow(observed, host, liveness_by_host.get(host), now):
             absences[host] = absence
-            if absence.standing is Standing.SILENT:
-                due[host] = now + after - _silence(absence, hearings.get(host), now)
-            elif absence.standing is Standing.BACK and not _is_held_by_a_person(observed, host):
-                due[host] = absence.since + patience(observed, absence, now, after)
+            if absence.standing is OutageStage.SILENT:
+                due[host] = now + after - _silence(absence, liveness_by_host.get(host), now)
+            elif absence.standing is OutageStage.BACK and not _is_held_by_a_person(observed, host):
+                due[host] = absence.since + readmission_delay(observed, absence, now, after)
     ripe = [host for host, moment in due.items() if moment <= now]
     return Decision(
         absences,
-        hold=tuple(host for host in ripe if absences[host].standing is Standing.SILENT),
-        release=tuple(host for host in ripe if absences[host].standing is Standing.BACK),
+        hold=tuple(host for host in ripe if absences[host].standing is OutageStage.SILENT),
+        release=tuple(host for host in ripe if absences[host].standing is OutageStage.BACK),
         due={host: moment for host, moment in due.items() if moment > now},
     )
 
 
-def together(said: Iterable[Mapping[str, Hearing]]) -> dict[str, Hearing]:
+def merge_liveness(said: Iterable[Mapping[str, HostLiveness]]) -> dict[str, HostLiveness]:
     """Combine several balancers' reports on the same hosts. For each host, the most recent contact counts."""
-    found: dict[str, Hearing] = {}
-    for host, new in (item for hearings in said for item in hearings.items()):
+    found: dict[str, HostLiveness] = {}
+    for host, new in (item for liveness_by_host in said for item in liveness_by_host.items()):
         old = found.get(host, new)
         at_most = min((each.at_most for each in (old, new) if each.at_most is not None), default=None)
-        found[host] = Hearing(old.heard or new.heard, min(old.at_least, new.at_least), at_most)
+        found[host] = HostLiveness(old.heard or new.heard, min(old.at_least, new.at_least), at_most)
     return found
 
 
@@ -81,14 +85,14 @@ def held(observed: Observed, host: str, now: float) -> Absence:
         service: tuple(each.replica.name for each in counted if each.service == service)
         for service in dict.fromkeys(each.service for each in counted if each.host == host)
     }
-    return Absence(host, Standing.BACK if host in observed.surveys else Standing.LOST, now, replicas)
+    return Absence(host, OutageStage.BACK if host in observed.surveys else OutageStage.LOST, now, replicas)
 
 
 def own_holds(observed: Observed, host: str) -> list[Hold]:
     return [hold for hold in observed.holds if hold.host == host and hold.by_heal]
 
 
-def patience(observed: Observed, absence: Absence, now: float, after: float) -> float:
+def readmission_delay(observed: Observed, absence: Absence, now: float, after: float) -> float:
     """Return how long a host must answer before its hold ends. The wait doubles for each other loss in the last day.
 
     It does not double while one of the host's services has no serving replica.
@@ -112,33 +116,33 @@ def _why_blind(observed: Observed) -> Problem | None:
     return None
 
 
-def _follow(observed: Observed, host: str, hearing: Hearing | None, now: float) -> Absence | None:
+def _follow(observed: Observed, host: str, liveness: HostLiveness | None, now: float) -> Absence | None:
     """Return a host's updated absence record, or None if the host needs none."""
     before, answers = observed.ledger.absences.get(host), host in observed.surveys
     if own_holds(observed, host):
         before = before if before and before.standing in UNDER_WAY else held(observed, host, now)
-        standing = Standing.BACK if answers else Standing.LOST
+        stage = OutageStage.BACK if answers else OutageStage.LOST
     elif _is_held_by_a_person(observed, host):
         return None
-    elif not (answers or (hearing and hearing.heard)):
-        standing = Standing.SILENT
+    elif not (answers or (liveness and liveness.heard)):
+        stage = OutageStage.SILENT
     elif before and before.replicas:
-        standing = Standing.RETURNING
+        stage = OutageStage.RETURNING
     elif answers and _is_down_everywhere(observed, host):
-        standing = Standing.CUT_OFF
+        stage = OutageStage.CUT_OFF
     else:
         return None
     if before is None:  # We have not seen it fail, so it has been silent for as long as the balancers say.
-        return Absence(host, standing, now - hearing.at_least if hearing else now)
-    if before.standing is standing:
+        return Absence(host, stage, now - liveness.at_least if liveness else now)
+    if before.standing is stage:
         return replace(before, since=min(before.since, now))  # The clock of another machine may have been ahead.
-    return Absence(host, standing, now, before.replicas)
+    return Absence(host, stage, now, before.replicas)
 
 
-def _silence(absence: Absence, hearing: Hearing | None, now: float) -> float:
+def _silence(absence: Absence, liveness: HostLiveness | None, now: float) -> float:
     """Return the seconds since anyone heard from a host. A balancer may have heard from it between our readings."""
     ours = now - absence.since
-    return ours if hearing is None or hearing.at_most is None else min(ours, hearing.at_most)
+    return ours if liveness is None or liveness.at_most is None else min(ours, liveness.at_most)
 
 
 def _is_held_by_a_person(observed: Observed, host: str) -> bool:

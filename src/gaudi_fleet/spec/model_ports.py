@@ -7,7 +7,7 @@ one which the recipe requires. TCP ports are not handled here.
 from __future__ import annotations
 
 from gaudi_fleet.spec.fix_selection import FixSelection
-from gaudi_fleet.spec.locations import Report, display_path
+from gaudi_fleet.spec.locations import Diagnostics, display_path
 from gaudi_fleet.spec.overrides import MergedRecipe
 from gaudi_fleet.spec.packs import Pack
 
@@ -20,13 +20,13 @@ TIED_TO_THEIR_PACK = {
 }
 
 
-def note_port(merged: MergedRecipe, report: Report) -> None:
+def note_port(merged: MergedRecipe, report: Diagnostics) -> None:
     if port := merged.recipe.file.gaudi.port:
         what = f"this model needs an image built from the cookbook's ports/{port}, not a stock one"
         report.note(merged.at("image", "port"), what, "a deploy checks that before it stops anything")
 
 
-def check_pack(merged: MergedRecipe, pack: Pack, selection: FixSelection, report: Report) -> None:
+def check_pack(merged: MergedRecipe, pack: Pack, selection: FixSelection, report: Diagnostics) -> None:
     """Refuse a pack that the recipe's port cannot run with, or that lacks some of the recipe's fixes."""
     port, checkout = merged.recipe.file.gaudi.port or "", merged.recipe.checkout
     if pack.builtin and port in TIED_TO_THEIR_PACK and (selection.fixes or selection.missing):

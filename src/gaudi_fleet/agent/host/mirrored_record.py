@@ -30,7 +30,7 @@ class _Version(Generic[T]):
     supersedes: tuple[str, ...]
 
 
-class Mirror(Generic[T]):
+class MirroredRecord(Generic[T]):
     """One record that is stored at `path` and at each of `copies`. These files are called its places."""
 
     def __init__(self, kind: type[T], path: Path, *copies: Path) -> None:

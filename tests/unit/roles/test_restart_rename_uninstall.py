@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from gaudi_fleet.agent.model.usage import HostUsage, Used
+from gaudi_fleet.agent.model.usage import HostUsage, UsageRecord
 
 GAUDI = ("g1", "g2", "g3")
 MANUAL, NEWER_SOFTWARE = {"promote": "manual", "share": "5%"}, "v0.30.0 is built on 1.24.2"
-COUNTS = HostUsage({"llm": (Used(1, "search", requests=3),)}, ())
+COUNTS = HostUsage({"llm": (UsageRecord(1, "search", requests=3),)}, ())
 
 
 def replicas(project):

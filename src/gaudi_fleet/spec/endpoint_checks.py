@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from gaudi_fleet.errors import suggest
 from gaudi_fleet.spec.fleet_file import FleetFile
-from gaudi_fleet.spec.locations import Location, Report, quoted
+from gaudi_fleet.spec.locations import Diagnostics, Location, quoted
 from gaudi_fleet.spec.model import Fleet
 from gaudi_fleet.spec.yaml_reader import Null
 
 
-def check_references(file: FleetFile, root: Location, report: Report) -> None:
+def check_references(file: FleetFile, root: Location, report: Diagnostics) -> None:
     """Refuse an alias or a key that names an unknown service, and two keys that have the same hash."""
 
     def check(services: Iterable[str], location: Location) -> None:
@@ -31,7 +31,7 @@ def check_references(file: FleetFile, root: Location, report: Report) -> None:
             report.refuse(root / "keys" / name / "sha256", f"is also the hash of {first}", "give each name its own key")
 
 
-def note_surprises(fleet: Fleet, root: Location, report: Report) -> None:
+def note_surprises(fleet: Fleet, root: Location, report: Diagnostics) -> None:
     """Note a service that no key may use, and a name that the endpoint can give to only one of several services."""
     for name, service in fleet.services.items():
         if fleet.keys and not service.api_keys and not any(key.may_use(name) for key in fleet.keys.values()):

@@ -15,7 +15,7 @@ from gaudi_fleet.agent.model.mounts import is_below, mount_of
 from gaudi_fleet.spec import release_files
 from gaudi_fleet.spec.fix_selection import FixSelection
 from gaudi_fleet.spec.hub_models import with_path
-from gaudi_fleet.spec.locations import Location, Report
+from gaudi_fleet.spec.locations import Diagnostics, Location
 from gaudi_fleet.spec.model import COOKBOOK
 from gaudi_fleet.spec.options import Options
 from gaudi_fleet.spec.overrides import MergedRecipe
@@ -38,7 +38,7 @@ class Files:
     of_image: tuple[str, ...] = ()
 
 
-def with_absolute_paths(merged: MergedRecipe, pack: Pack | None, report: Report) -> MergedRecipe:
+def with_absolute_paths(merged: MergedRecipe, pack: Pack | None, report: Diagnostics) -> MergedRecipe:
     """Put $COOKBOOK before a recipe's relative paths to files of its own or of the pack.
 
     Recipes are written to be run from a checkout of the cookbook, but the engine starts in another directory.
@@ -75,7 +75,7 @@ def _below_cookbook(value: str, merged: MergedRecipe, pack: Pack | None) -> str 
 
 
 def files_of(
-    merged: MergedRecipe, pack: Pack | None, selection: FixSelection, report: Report, pack_report: Report
+    merged: MergedRecipe, pack: Pack | None, selection: FixSelection, report: Diagnostics, pack_report: Diagnostics
 ) -> Files:
     """Collect the files to mount at $COOKBOOK, and report any reference to a file that nothing provides."""
     needed, mentioned = _references(merged)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from gaudi_fleet.agent import paths
-from gaudi_fleet.agent.model.protection import NOBODYS_KEY, Key, Protection
+from gaudi_fleet.agent.model.protection import NOBODYS_KEY, KeyFingerprint, Protection
 from gaudi_fleet.agent.model.survey import Survey
 from gaudi_fleet.agent.text import count
 from gaudi_fleet.errors import InputError, Problem
@@ -132,7 +132,7 @@ def _key_changes(old: Protection | None, new: Protection) -> Iterator[str]:
     """Say which keys a service gains and loses. A key that could not be read matches any key of the same name."""
     before, after = (tuple(key for key in each.keys if key != NOBODYS_KEY) if each else () for each in (old, new))
 
-    def may_be_among(key: Key, others: tuple[Key, ...]) -> bool:
+    def may_be_among(key: KeyFingerprint, others: tuple[KeyFingerprint, ...]) -> bool:
         return any(
             key == each or (key.name == each.name and not (key.fingerprint and each.fingerprint)) for each in others
         )
@@ -155,8 +155,13 @@ def _on_balancer(survey: Survey, services: Iterable[str]) -> dict[str, Protectio
     """Read from a balancer's files which services ask for a key or have TLS."""
     keys = survey.balancer.keys if survey.balancer else {}
     tls = str(paths.CONFIG / "tls.pem") in survey.files
-    named = (Key(""),) if str(paths.CONFIG / "keys.lua") in survey.files else ()  # Then every service asks for one.
-    return {name: Protection(keys=(*map(Key, keys.get(name, ())), *named), tls=tls) for name in (*services, *keys)}
+    named = (
+        (KeyFingerprint(""),) if str(paths.CONFIG / "keys.lua") in survey.files else ()
+    )  # Then every service asks for one.
+    return {
+        name: Protection(keys=(*map(KeyFingerprint, keys.get(name, ())), *named), tls=tls)
+        for name in (*services, *keys)
+    }
 
 
 def _had_allow_from(observed: Observed, found: Protections) -> bool:
