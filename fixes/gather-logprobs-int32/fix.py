@@ -1,4 +1,7 @@
-"""Join logprob ids as int32, in a graph of their own: lazy mode is reported to corrupt upstream's int64 join."""
+"""Concatenate the token ids of top logprobs as int32, in a graph of their own, to keep them from being corrupted.
+
+Upstream concatenates them as int64, which Gaudi's lazy mode is reported to get wrong.
+"""
 
 from typing import Any
 

@@ -1,7 +1,8 @@
-"""Decides when a request's recurrent state is copied between its slot and a block of the cache.
+"""Saves a request's Gated DeltaNet recurrent state in vLLM's prefix cache, and restores it on a cache hit.
 
-The plugin keeps one running state for each request and layer, in a slot. vLLM also gives each group of recurrent layers
-a block wherever a step ends, and serves a prefix hit from the block that ends where the hit does.
+vllm-gaudi keeps one running state for each request and layer, in a slot. vLLM also gives each group of recurrent layers
+a block wherever a step ends, and serves a prefix hit from the block that ends where the hit does. This module decides
+when a state is copied between its slot and such a block.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Apply logit_bias, min_tokens and min_p, from the parameters of exactly the requests being sampled."""
+"""Make vllm-gaudi obey logit_bias, min_tokens and min_p, by applying each request's values to its own logits rows."""
 
 import copy
 import dataclasses

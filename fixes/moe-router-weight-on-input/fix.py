@@ -1,4 +1,4 @@
-"""Put the router's weight on an expert's input where the layer asks for that, as Llama 4's do."""
+"""Apply the MoE router's weight to an expert's input, not its output, in layers that ask for it, such as Llama 4's."""
 
 from typing import Any
 

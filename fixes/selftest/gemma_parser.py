@@ -1,4 +1,4 @@
-"""A tiny tokenizer with Gemma 4's markers, and vLLM's real Gemma 4 parser on top of it."""
+"""Runs vLLM's real Gemma 4 tool-call parser for tests, on a tiny tokenizer that has Gemma 4's special tokens."""
 
 import functools
 import string

@@ -1,4 +1,7 @@
-"""Runs vLLM's real scheduler against a false clock, with one long prompt and some short requests."""
+"""Records which steps of vLLM's real scheduler prefill a long prompt, and which only decode other, short requests.
+
+The scheduler runs against a fake clock, to test the patch that limits a long prompt's share of the time.
+"""
 
 import os
 from collections import deque

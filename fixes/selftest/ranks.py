@@ -1,4 +1,4 @@
-"""Runs vLLM's real worker loop on a list of calls, in a process that is free to exit."""
+"""Runs vLLM's real worker loop on a list of RPC calls in a forked process, so tests can see whether that rank exits."""
 
 import os
 from collections import deque

@@ -1,4 +1,7 @@
-"""Works out, from how long steps take, when the next chunk of a long prompt may run."""
+"""Delays the prefill chunks of a long prompt, so that they take only a set share of the time and others can decode.
+
+Each delay is worked out from how long the step with the last chunk took.
+"""
 
 import math
 import os

@@ -1,4 +1,7 @@
-"""Tests that the official OpenAI and Anthropic clients work with real vLLM, through the balancer's shared TLS port."""
+"""Tests that the official OpenAI and Anthropic clients work with real vLLM, through the load balancer over TLS.
+
+They use the endpoint, the one port that serves every model.
+"""
 
 from collections import Counter
 

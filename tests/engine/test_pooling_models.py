@@ -1,4 +1,7 @@
-"""A reranker and an embedder on real vLLM, through the endpoint and through their own ports on the balancer."""
+"""Tests that a reranker and an embedder on real vLLM answer all their API routes through the load balancer.
+
+Each is asked on its own port, and on the endpoint (the one port that serves every model).
+"""
 
 from collections import Counter
 

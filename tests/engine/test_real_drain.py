@@ -1,4 +1,4 @@
-"""A drain of real vLLM waits for requests, and not for connections that carry none."""
+"""Tests that draining a real vLLM replica waits for requests in flight, and not for idle connections."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Real vLLM on the CPU, deployed and probed through the commands that an operator types.
+"""Tests upgrades, stalls, crashes and health checks with real vLLM on the CPU, using the operator's own commands.
 
 Each test stands alone, but in this order they start the fewest engines.
 """

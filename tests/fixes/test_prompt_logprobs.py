@@ -1,4 +1,4 @@
-"""Prompt logprobs equal a plain log-softmax, in every layout of a prefill."""
+"""Tests that the patched vllm-gaudi's prompt logprobs equal a plain log-softmax, however the prefill is batched."""
 
 import logging
 

@@ -1,6 +1,6 @@
-"""Tests which strings the heuristic of gemma4-buffered-tool-args unescapes, and which it leaves alone.
+"""Tests which backslashes our vLLM patch removes from Gemma 4's over-escaped tool-call arguments, and which it keeps.
 
-The cases are model-labelled.
+The patch is gemma4-buffered-tool-args. The cases are model-labelled.
 """
 
 import runpy

@@ -1,4 +1,7 @@
-"""Tests the rank-exception-fatal patch: a vLLM worker exits on an exception only if another rank answers that call."""
+"""Tests our patch that makes a vLLM worker exit on an exception that it would otherwise only log.
+
+The patch is rank-exception-fatal. A worker exits only if another rank answers the call that failed.
+"""
 
 import cloudpickle
 import pytest

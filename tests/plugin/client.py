@@ -1,4 +1,4 @@
-"""The few requests that the tests send to an engine."""
+"""Provides a small HTTP client with which tests ask a vLLM server for completions, chats, embeddings and metrics."""
 
 import base64
 import io

@@ -1,6 +1,6 @@
-"""Checks what the official `openai` and `anthropic` clients must be able to do through the balancer's shared port.
+"""Helps tests to call a fleet with the official `openai` and `anthropic` clients, and asserts on the answers.
 
-The checks are the same whatever the engine.
+The calls go to the load balancer's one port for all models, and are the same for real and fake vLLM.
 """
 
 import base64

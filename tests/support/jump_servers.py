@@ -1,5 +1,6 @@
-"""Connects as pyinfra does to each alias given, through SSH servers of its own on loopback, and prints the jumps made.
+"""Connects to SSH host aliases as pyinfra does, and prints which jump hosts each connection went through.
 
+The aliases are its arguments, the ssh_config comes on stdin, and it runs the SSH servers itself, on loopback.
 It is a program because pyinfra needs the standard library patched for gevent.
 """
 

@@ -1,4 +1,4 @@
-"""Servers on loopback that say exactly what a test tells them to."""
+"""Provides fake HTTP servers on loopback, which send exactly the text and pauses that a test's script gives them."""
 
 import contextlib
 import json

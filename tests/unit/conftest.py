@@ -1,4 +1,4 @@
-"""Sets up all unit tests: tunes the garbage collector, and keeps the copies of host files out of the real /etc."""
+"""Sets up all unit tests: tunes the garbage collector, and keeps gaudi-fleet's backup files out of the real /etc."""
 
 import gc
 import uuid

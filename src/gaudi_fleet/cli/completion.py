@@ -1,4 +1,7 @@
-"""Shell completion of recipes, services, replicas and hosts. It reads local files, and never contacts a host."""
+"""Completes the names of model recipes, services, replicas and hosts when the user presses Tab in a shell.
+
+It reads local files, and never contacts a host.
+"""
 
 from __future__ import annotations
 

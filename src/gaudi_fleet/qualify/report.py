@@ -1,4 +1,4 @@
-"""Writes the report of `gaudi-fleet qualify`, as Markdown for people and as JSON."""
+"""Writes the results of a model's acceptance tests (`gaudi-fleet qualify`), as Markdown for people and as JSON."""
 
 from __future__ import annotations
 

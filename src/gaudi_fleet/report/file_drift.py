@@ -1,4 +1,7 @@
-"""Diffs between the files on hosts and what a deploy would write. `gaudi-fleet plan` prints them after the plan."""
+"""Shows how the files on hosts differ from what a deploy would write, as diffs that `gaudi-fleet plan` prints.
+
+They come after the plan itself.
+"""
 
 from __future__ import annotations
 

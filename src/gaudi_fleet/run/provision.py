@@ -1,4 +1,7 @@
-"""Helpers for the two steps that install software on hosts: `provision` and `driver`."""
+"""Chooses apt's sources for the deploy steps that install packages and drivers, and checks a host again afterwards.
+
+Those steps are `provision` and `driver`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The state of one run against a fleet: what it has read, what it plans to do, and what has gone wrong."""
+"""Defines `Run`, the state of one command such as a deploy: what it has read, what it plans, and what has failed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tries a service's changed probes (health checks) and timers on serving replicas, and applies them if none fails."""
+"""Tries a service's edited health checks (probes) and timers on serving replicas, and applies them if none fails."""
 
 from __future__ import annotations
 

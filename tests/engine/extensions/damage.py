@@ -1,4 +1,7 @@
-"""Damages a Llama in vLLM's worker, in the way that $DAMAGE names. `--worker-extension-cls damage.Planted` loads it."""
+"""Corrupts a Llama model's weights or layer outputs as vLLM loads it, so that tests get a numerically wrong engine.
+
+$DAMAGE names the function here that does the harm. `--worker-extension-cls damage.Planted` loads this module.
+"""
 
 import os
 

@@ -1,6 +1,6 @@
-"""Tests what the token-counting middleware adds to an engine's launch.
+"""Tests how the middleware that counts clients' tokens is added to vLLM's launch script and `docker run` command.
 
-A fleet with neither `endpoint` nor named `keys` must get none of it.
+A fleet file with neither `endpoint` nor named `keys` must get none of it.
 """
 
 import os

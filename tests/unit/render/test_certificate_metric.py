@@ -1,4 +1,4 @@
-"""The page from which Prometheus learns when a balancer's certificate expires."""
+"""Tests the Prometheus metric that says when a load balancer's TLS certificate expires."""
 
 from dataclasses import replace
 from datetime import datetime, timezone

@@ -1,4 +1,4 @@
-"""Whatever a fleet file says reaches `vllm` as written, through the real launch script and a real bash."""
+"""Tests shell quoting: a service's flags and variables reach `vllm` as written, through the launch script and bash."""
 
 import json
 import os

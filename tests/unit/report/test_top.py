@@ -1,4 +1,4 @@
-"""The figures and the advice of `gaudi-fleet top`."""
+"""Tests the token rates and latencies that `gaudi-fleet top` shows, and its advice to add or remove replicas."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""A deploy's exit status and last line say whether clients can reach what the fleet file asks for."""
+"""Tests that a deploy's exit status and last line say whether clients can reach all the replicas that are wanted."""
 
 import pytest
 

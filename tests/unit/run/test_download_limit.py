@@ -1,4 +1,4 @@
-"""How many hosts a run lets download at once."""
+"""Tests that no more hosts download images or weights at once than the setting `downloads.parallel` allows."""
 
 from unittest.mock import MagicMock
 

@@ -1,4 +1,7 @@
-"""Tests that the controller lists our built-in vLLM patches as apply_all.py does, without running that script."""
+"""Tests that gaudi-fleet reads the same list of built-in vLLM patches that their installer, apply_all.py, prints.
+
+It builds that list without running the installer.
+"""
 
 import importlib.resources
 import json

@@ -1,4 +1,4 @@
-"""Reads the last errors in the folder that an engine's container has as HABANA_LOGS."""
+"""Reads recent errors from the logs that Intel's Gaudi software writes in a vLLM container, under $HABANA_LOGS."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The state of gaudi-fleet's nftables table on a host."""
+"""Defines the data classes that describe the state of gaudi-fleet's firewall (an nftables table) on a host."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

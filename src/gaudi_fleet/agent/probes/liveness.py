@@ -1,4 +1,4 @@
-"""Checks after each stage of probes that the engine still works, so that a crash is blamed on the right probe."""
+"""Checks that vLLM still answers after each group of probes (test requests), to blame a crash on the right probe."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rules for retrying a wrong answer, and a helper that sends requests in parallel."""
+"""Retries the probes (known-answer checks of vLLM) when a model answers wrongly, and sends requests in parallel."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads a host's card sensors and vLLM metrics, which `gaudi-fleet top` and the analysis of a canary poll."""
+"""Reads a host's Gaudi card sensors and vLLM metrics, for `gaudi-fleet top` and for judging a canary replica."""
 
 from __future__ import annotations
 

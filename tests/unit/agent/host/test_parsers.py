@@ -1,4 +1,4 @@
-"""The parsers of hl-smi's output, of /proc and of the kernel log, on synthetic text in the form that hosts give."""
+"""Tests the parsers of hl-smi's output, of /proc and of the kernel log, on synthetic text in the hosts' formats."""
 
 from gaudi_fleet.agent.host import kernel
 from gaudi_fleet.agent.host.cards import parse_smi

@@ -1,4 +1,4 @@
-"""Provisioning leaves a host's own Docker and apt settings as they are."""
+"""Tests that installing software on a host leaves the operator's own Docker and apt settings as they are."""
 
 from gaudi_fleet.agent.host import apt
 from gaudi_fleet.agent.host.provision import with_runtime

@@ -1,4 +1,4 @@
-"""Tests for which installed kernels a change of Gaudi driver builds the kernel module."""
+"""Tests that a new Gaudi driver is built for the running Linux kernel and for the newest one, which boots next."""
 
 from gaudi_fleet.agent.jobs.driver import kernels_to_build
 

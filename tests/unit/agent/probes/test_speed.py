@@ -1,4 +1,4 @@
-"""The speed probe, which refuses a release that is slower than the one before it."""
+"""Tests the speed probe, a check that fails a new version of a service if it decodes more slowly than the last one."""
 
 import pytest
 

@@ -1,4 +1,7 @@
-"""The list of built-in probes, in the order in which their results are shown. Each has a module in this package."""
+"""Lists the built-in probes, the test requests that check a vLLM engine, in the order in which results are shown.
+
+Each has a module in this package.
+"""
 
 from .. import custom
 from ..probe import Probe

@@ -1,7 +1,7 @@
-"""The `drift` probe: the engine's logprobs must match a reference recorded from a trusted engine, within its noise.
+"""Defines the `drift` probe, which checks that a vLLM engine's logprobs match those recorded from a trusted engine.
 
-Prefill is checked by having the engine score the reference's tokens. Decoding is checked by having it score the tokens
-that it has generated itself.
+That recording is the reference, and differences within its own noise pass. Prefill is checked by having the engine
+score the reference's tokens. Decoding is checked by having it score the tokens that it has generated itself.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The `exact` probe: arithmetic and counting must be right.
+"""Defines the `exact` probe, a health check that asks the model fixed arithmetic and counting questions.
 
 A mixture-of-experts model that routes to the wrong experts still writes fluent prose, but fails these questions.
 """

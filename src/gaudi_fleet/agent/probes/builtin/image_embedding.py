@@ -1,4 +1,4 @@
-"""The `image-embedding` probe: an embedder must put two red images nearer to each other than to a blue one."""
+"""Defines the `image-embedding` probe, which checks that two red images embed nearer each other than a blue one."""
 
 from __future__ import annotations
 

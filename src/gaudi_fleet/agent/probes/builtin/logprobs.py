@@ -1,4 +1,4 @@
-"""The `logprobs` probe: lists of logprobs must be complete and consistent under concurrent load.
+"""Defines the `logprobs` probe, which checks that vLLM returns complete and consistent logprobs under load.
 
 No model can cause a malformed list, so a single one fails the probe.
 """

@@ -1,4 +1,7 @@
-"""The `sampling` probe: sampling parameters must be obeyed, and must not affect other requests in the batch."""
+"""Defines the `sampling` probe, which checks that vLLM obeys a request's sampling parameters.
+
+They must also not affect other requests in the batch.
+"""
 
 from __future__ import annotations
 

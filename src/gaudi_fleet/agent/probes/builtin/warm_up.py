@@ -1,4 +1,4 @@
-"""The `warm-up` probe: makes the engine compile its graphs for common request shapes before users arrive.
+"""Defines the `warm-up` probe, which sends requests of common shapes so that vLLM compiles them before users arrive.
 
 A shape that is not compiled yet pauses every stream. A prefill graph depends on the numbers of new and of cached
 tokens, and a decoding graph on the batch size and the context lengths. Shapes with no cached context are sent until

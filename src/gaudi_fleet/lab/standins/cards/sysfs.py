@@ -1,4 +1,4 @@
-"""The stand-in cards' state: plain files laid out like the driver's sysfs, which root may edit to plant a fault."""
+"""Writes a fake sysfs tree for a test host's eight Gaudi cards, as plain files that root may edit to inject a fault."""
 
 from __future__ import annotations
 

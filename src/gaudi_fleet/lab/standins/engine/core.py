@@ -1,4 +1,4 @@
-"""The stand-in engine's state: its current faults, its requests, its counters and its prefix cache."""
+"""Simulates prefill and decoding for the fake vLLM server, and holds its injected faults, metrics and prefix cache."""
 
 from __future__ import annotations
 

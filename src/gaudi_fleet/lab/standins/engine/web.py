@@ -1,4 +1,4 @@
-"""A small HTTP/1.1 server that behaves like vLLM's in keep-alive and in chunked streams, and speaks ASGI."""
+"""Implements the fake vLLM's small HTTP/1.1 and ASGI server, with real vLLM's keep-alive and chunked streams."""
 
 from __future__ import annotations
 

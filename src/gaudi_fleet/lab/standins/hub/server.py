@@ -1,4 +1,4 @@
-"""The stand-in hub's HTTP server, with the routes of the real API that describe and download a model."""
+"""Serves the test lab's fake Hugging Face Hub over HTTP, with the API routes that describe and download a model."""
 
 from __future__ import annotations
 

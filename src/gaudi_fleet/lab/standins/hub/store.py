@@ -1,4 +1,4 @@
-"""How the stand-in hub stores a model.
+"""Stores the models of the test lab's fake Hugging Face Hub on disk, in the layout below.
 
 ORG/MODEL/refs/BRANCH           the commit that the branch names
 ORG/MODEL/snapshots/COMMIT/     the files that are served
