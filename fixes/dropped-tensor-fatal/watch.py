@@ -1,4 +1,7 @@
-"""Finds out which of a checkpoint's tensors a loader reads, whatever it renames them to on the way."""
+"""Tracks which of a checkpoint's tensors vLLM reads while it loads a model, to find those that it silently drops.
+
+A tensor is tracked even if the loader renames it.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

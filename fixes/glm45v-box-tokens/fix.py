@@ -1,4 +1,4 @@
-"""Remove the two tokens that GLM-4.5V puts round a short answer."""
+"""Make vLLM's parser strip `<|begin_of_box|>` and `<|end_of_box|>`, which GLM-4.5V puts round a short answer."""
 
 import dataclasses
 import functools

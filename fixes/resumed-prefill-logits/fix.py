@@ -1,4 +1,7 @@
-"""Count a resumed request's earlier output as prompt, even when it comes back with a prefix hit."""
+"""Stop vllm-gaudi from repeating the end of a reply when a preempted request resumes with a prefix-cache hit.
+
+The patch counts the request's earlier output as prompt, which vllm-gaudi otherwise does only if nothing is cached.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Loads a checkpoint through vLLM's real loaders, into a model of two layers that has Laguna's names."""
+"""Loads made-up weights into a tiny model through vLLM's real loaders, for tests of our weight-loading patches.
+
+The model has two layers, and its parameters are named as in the Laguna model.
+"""
 
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace

@@ -1,4 +1,7 @@
-"""Let `disable_any_whitespace` be used with the default backend, which may fall back on outlines."""
+"""Make vLLM's structured outputs honour `disable_any_whitespace` (compact JSON) with the default backend, `auto`.
+
+That backend may fall back on the outlines library, so the patch makes outlines honour the setting too.
+"""
 
 from types import ModuleType
 from typing import Any

@@ -1,4 +1,7 @@
-"""Let a finished grammar end on any of the request's stop tokens, including those of generation_config.json."""
+"""Let vLLM's structured output (xgrammar) end on any of a request's stop tokens once its grammar is complete.
+
+Those include the stop tokens of the model's generation_config.json.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Settings for every host. ~/.ssh/config applies too."""
+"""Sets the SSH user and sudo that pyinfra uses on every host. ~/.ssh/config applies too."""
 
 ssh_user = "ops"
 _sudo = True

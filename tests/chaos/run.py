@@ -1,4 +1,7 @@
-"""Runs chaos schedules on a new set of simulated hosts, and saves the history and the hosts' journals in a folder."""
+"""Runs a chaos test: starts simulated hosts, and runs gaudi-fleet commands on them under load and injected faults.
+
+A schedule lists the commands and the faults. The history of events and the hosts' journals are saved in a folder.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The masks of sliding layers equal the window's definition, and transformers' masks for Gemma's images."""
+"""Tests that patched vllm-gaudi's sliding-window attention masks let each token see exactly its window.
+
+For prompts with images, Gemma 4's masks must equal those of `transformers`, and a prefill chunk must split no image
+that fits in one.
+"""
 
 import dataclasses
 import random

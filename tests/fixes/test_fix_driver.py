@@ -1,4 +1,7 @@
-"""Tests fixes/apply_all.py as a user runs it, on skeletons: stub packages with the names of vllm and vllm_gaudi."""
+"""Tests fixes/apply_all.py, the script that applies our patches to vLLM and vllm-gaudi, as a user runs it.
+
+It patches skeletons, which are stub packages with the names of vllm and vllm_gaudi.
+"""
 
 import compileall
 import itertools

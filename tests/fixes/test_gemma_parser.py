@@ -1,4 +1,7 @@
-"""Tests vLLM's real Gemma 4 tool parser with the patches gemma4-required-tool-grammar and gemma4-buffered-tool-args."""
+"""Tests that vLLM's real Gemma 4 tool parser, once patched, enforces forced tool calls and streams complete arguments.
+
+The patches are gemma4-required-tool-grammar and gemma4-buffered-tool-args.
+"""
 
 import json
 from types import SimpleNamespace

@@ -1,4 +1,7 @@
-"""Tests that vllm-gaudi's patched experts get the router's weight on their input or output, as the layer asks."""
+"""Tests that vllm-gaudi's patched mixture-of-experts layers honour `apply_router_weight_on_input`.
+
+That setting says whether the router's weight multiplies an expert's input or its output.
+"""
 
 from types import SimpleNamespace
 

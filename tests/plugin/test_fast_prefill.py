@@ -1,4 +1,7 @@
-"""Gemma 4's real layers give the same last hidden states with fast prefill as without it."""
+"""Tests that Gemma 4's real layers give the same last hidden states with and without `--kv-sharing-fast-prefill`.
+
+With that vLLM flag, the layers that share another layer's KV cache run only on each prompt's last token.
+"""
 
 import tiny_models
 from fix_trees import python

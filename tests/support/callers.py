@@ -1,4 +1,7 @@
-"""Clients that hold a connection to an engine open, with a request on it or without one. Each is a context manager."""
+"""Provides HTTP clients that keep a connection to a vLLM server open, for the tests of draining a replica.
+
+Some have a request in flight, and some are idle. Each is a context manager.
+"""
 
 import contextlib
 import http.client

@@ -1,4 +1,7 @@
-"""pyproject.toml declares what the controller imports, and constraints.txt pins what it declares."""
+"""Tests that pyproject.toml declares exactly the packages that we import, and that constraints.txt pins them.
+
+It also tests that the agent, our program on each host, imports only the standard library.
+"""
 
 import ast
 import re

@@ -1,4 +1,7 @@
-"""The checks of `gaudi-fleet qualify` that read a replica's host: its cards, `doctor` and the engine's starts."""
+"""Judges a replica's host for the acceptance test `gaudi-fleet qualify`: cards in use, host faults and restarts.
+
+The host faults are those that `gaudi-fleet doctor` finds. It also reports start times and software versions.
+"""
 
 from __future__ import annotations
 

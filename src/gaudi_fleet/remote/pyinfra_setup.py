@@ -1,4 +1,4 @@
-"""Implements `use_fleet`: loads the fleet file, and overrides the pyinfra defaults that would make a deploy unsafe.
+"""Loads the fleet's YAML file when an inventory calls `use_fleet`, and overrides pyinfra's unsafe defaults.
 
 This happens in the inventory file because nothing else of the user's runs after pyinfra has read its command line and
 before it connects.

@@ -1,4 +1,7 @@
-"""Works out what a model's recipe would run, with no fleet file, for commands such as `recipe`, `probe` and `image`."""
+"""Works out the vLLM flags, environment and patches that a recipe (one model's serving settings) gives an engine.
+
+It needs no fleet file, and serves commands such as `gaudi-fleet recipe`, `probe` and `image`.
+"""
 
 from __future__ import annotations
 

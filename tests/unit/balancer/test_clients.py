@@ -1,4 +1,7 @@
-"""Tests the `openai` and `anthropic` clients and a browser through real HAProxy's shared port, with fake engines."""
+"""Tests that the `openai` and `anthropic` clients and a browser work through the balancer's one port for all models.
+
+HAProxy is real, and the vLLM servers behind it are fakes.
+"""
 
 import contextlib
 import http.server

@@ -1,4 +1,7 @@
-"""`image pin` against a stand-in for the Docker daemon, on a Unix socket of the test's own."""
+"""Tests that `gaudi-fleet image pin` resolves an image's tag to a digest, using the right registry login.
+
+The Docker daemon is a fake, on a Unix socket of the test's own.
+"""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""Which hosts get a firewall, and which addresses it admits."""
+"""Tests which Gaudi hosts the planner gives a firewall on their vLLM ports, and which addresses it admits."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Which packages, drivers and settings hosts get, and when they may reboot."""
+"""Tests which packages, Gaudi drivers and settings the planner gives each host, and when a host may reboot."""
 
 import itertools
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What `gaudi-fleet prune` decides to remove from each host, and what it keeps."""
+"""Tests which images, weights, caches and launch files `gaudi-fleet prune` decides to delete from each host."""
 
 import pytest
 

@@ -1,6 +1,6 @@
-"""Tests what a rollout, a hold (cordon) and a reboot may stop when load balancers cannot reach some replicas.
+"""Tests which replicas a rollout, a hold (cordon) or a reboot may stop while a load balancer cannot reach them all.
 
-It also tests what the exit status then says.
+It also tests which of those faults a run reports at its end, which decides its exit status.
 """
 
 import itertools

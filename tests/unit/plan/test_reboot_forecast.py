@@ -1,4 +1,7 @@
-"""Tests that the plan's "never fewer than N serving" allows for replicas that drain for a driver change's reboot."""
+"""Tests that a deploy plan's forecast of the fewest replicas serving counts the reboots for a Gaudi driver change.
+
+The plan prints that forecast as "never fewer than N serving".
+"""
 
 import pytest
 

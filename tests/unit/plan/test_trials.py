@@ -1,6 +1,6 @@
-"""Tests which edits of probes and timers must first be tried on one engine (a trial), and which engine is chosen.
+"""Tests which edits of health checks (probes) and timers the planner first tries on one vLLM engine, and on which.
 
-It also tests which settings the replicas get until the trial has passed.
+It also tests which settings the replicas get until that trial has passed.
 """
 
 from dataclasses import replace

@@ -1,6 +1,6 @@
-"""Tests that the planner and the weights download script use the same pattern for Mistral's files.
+"""Tests that the planner and the download script use the same file name pattern for weights in Mistral's format.
 
-The planner cannot import the script, so each has its own copy.
+The planner cannot import the script, so each has its own copy of the pattern.
 """
 
 from gaudi_fleet.agent.container_scripts import fetch_weights

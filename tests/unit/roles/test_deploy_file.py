@@ -1,4 +1,7 @@
-"""Which deploy.py files are accepted, under pyinfra's real command line."""
+"""Tests that a user's deploy.py is refused if it repeats or misorders our roles, or skips one that has work.
+
+The tests use pyinfra's real command line.
+"""
 
 import json
 import textwrap

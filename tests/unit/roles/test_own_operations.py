@@ -1,4 +1,4 @@
-"""What happens around the operations that users add to their deploy.py."""
+"""Tests how a deploy runs the pyinfra operations that users add to deploy.py, and what it does when they fail."""
 
 import re
 

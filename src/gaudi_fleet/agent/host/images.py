@@ -1,4 +1,4 @@
-"""Pulls container images, and reads which versions they hold."""
+"""Pulls container images onto this host, and reads the versions of vLLM and the other software inside them."""
 
 from __future__ import annotations
 

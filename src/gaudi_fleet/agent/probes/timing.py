@@ -1,4 +1,7 @@
-"""Times one streamed answer. The speed probe and `gaudi-fleet bench` both measure with this."""
+"""Sends one streamed chat request to an LLM server, and records when each token arrives.
+
+The `speed` probe (a check of a vLLM engine) and `gaudi-fleet bench` both measure with this.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reports the sets of cards on which engines keep dying."""
+"""Warns, in `gaudi-fleet doctor`, of the sets of Gaudi cards on which vLLM engines keep crashing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reports gaudi-fleet's files that are damaged, and disks that are full or read-only."""
+"""Checks a host for damage to the files that gaudi-fleet keeps there, and for disks that are full or read-only."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Tests how the real gate (an engine's health-check sidecar) uses the reference, a trusted recording of logprobs.
+"""Tests how a vLLM engine's health-check sidecar (the gate) compares its logprobs with a trusted recording.
 
-The engine starts both during a deploy and on its own, with no controller connected.
+That recording is the reference. The gate is real, and the tests cover starts both during a deploy and with no deploy
+connected to the host.
 """
 
 import threading

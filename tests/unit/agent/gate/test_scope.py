@@ -1,6 +1,6 @@
-"""Tests which probes the gate (an engine's health-check sidecar) runs at a first start, a later one and after a stall.
+"""Tests which test requests (probes) a vLLM engine must pass at its first start, at a later one and after a stall.
 
-The real gate runs against a fake vLLM server.
+The real gate, the engine's health-check sidecar, sends them to a fake vLLM server.
 """
 
 import contextlib

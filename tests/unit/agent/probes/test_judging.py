@@ -1,4 +1,7 @@
-"""Tests how probes grade a model's answers, on replies of real vLLM and on the ways in which models phrase things."""
+"""Tests how probes (test requests with known answers) grade a model's reply as right, wrong or inconclusive.
+
+The replies are recordings of real vLLM, and examples of the ways in which models phrase an answer.
+"""
 
 import json
 from types import SimpleNamespace

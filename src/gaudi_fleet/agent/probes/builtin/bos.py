@@ -1,4 +1,4 @@
-"""The `bos` probe: a raw prompt and a chat prompt must each begin with exactly one beginning-of-sequence token."""
+"""Checks that a vLLM engine begins both raw and chat prompts with exactly one beginning-of-sequence (BOS) token."""
 
 from __future__ import annotations
 

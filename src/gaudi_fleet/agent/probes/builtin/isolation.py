@@ -1,4 +1,7 @@
-"""The `isolation` probe: concurrent requests that share a new prefix must each get their own secret code back."""
+"""Checks that a vLLM engine does not mix up concurrent requests. This is the `isolation` probe.
+
+The prompts share a new prefix, and each holds a random code of its own. No answer may hold another request's code.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `needle` probe: the model must find a random code in a prompt that fills nearly the whole context."""
+"""Checks that a vLLM engine's model finds a random code (the needle) in a prompt that nearly fills its context."""
 
 from __future__ import annotations
 

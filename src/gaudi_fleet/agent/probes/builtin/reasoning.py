@@ -1,4 +1,4 @@
-"""The `reasoning` probe: reasoning must arrive apart from the content, with no marker such as <think> in either."""
+"""Checks that a vLLM engine returns reasoning apart from the content, with no marker such as <think> in either."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `tools` probe: tool calls must be parsed as calls, with arguments that fit the schema and survive streaming."""
+"""Checks that a vLLM engine parses tool calls as calls, with arguments that fit the schema and survive streaming."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Parsing the command line of `vllm serve`, from a table of the flags that the real version has."""
+"""Parses the fake vLLM server's `vllm serve` command line, from a table of the flags that the real version has."""
 
 from __future__ import annotations
 

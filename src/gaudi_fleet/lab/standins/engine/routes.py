@@ -1,4 +1,4 @@
-"""The stand-in engine's HTTP routes, and which of them need an API key."""
+"""Routes the fake vLLM server's HTTP requests to their handlers, and checks the API key where real vLLM does."""
 
 from __future__ import annotations
 

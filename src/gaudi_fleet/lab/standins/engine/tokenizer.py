@@ -1,4 +1,7 @@
-"""A toy tokenizer with a token for each word, digit and sign. It is one regular expression, to keep it cheap."""
+"""Tokenizes text for the fake vLLM server, with one token for each word, digit and punctuation mark.
+
+This toy tokenizer is one regular expression, to keep it cheap.
+"""
 
 from __future__ import annotations
 
