@@ -1,4 +1,7 @@
-"""Under async scheduling, give a decode that missed a step its own last token as input."""
+"""Patches vllm-gaudi's async scheduling so that a request that missed a decode step is fed its own last token.
+
+Otherwise it is fed an old token, and its reply repeats one.
+"""
 
 from typing import Any
 

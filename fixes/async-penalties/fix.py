@@ -1,4 +1,7 @@
-"""Let penalties and bad words see a request's output under async scheduling, and apply penalties in static shapes."""
+"""Patches vllm-gaudi so that sampling penalties and `bad_words` see a request's output under async scheduling.
+
+It also applies the penalties with static tensor shapes.
+"""
 
 import copy
 import dataclasses

@@ -1,4 +1,7 @@
-"""Key bad words by logits row, as the sampler reads them, and not by batch row."""
+"""Patches vllm-gaudi so that a request with `bad_words` cannot stop the engine with an IndexError.
+
+It keys the words by logits row, as the sampler reads them, and not by batch row.
+"""
 
 import dataclasses
 from typing import Any

@@ -1,6 +1,7 @@
-"""Defines the claims that a patch makes about the source of vLLM and vllm-gaudi, which apply_all.py checks first.
+"""Defines the types in which a patch states its assumptions about the source code of vLLM and vllm-gaudi.
 
-Each claim has a `place`, written `module:Class.method`, and `names`, which are separated by spaces.
+apply_all.py checks each such claim before it applies the patch. A claim has a `place`, written `module:Class.method`,
+and `names`, which are separated by spaces.
 """
 
 from dataclasses import dataclass

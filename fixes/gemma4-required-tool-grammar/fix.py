@@ -1,4 +1,7 @@
-"""Compel a required or named Gemma 4 tool call with the tools' JSON schema, and read the reply as JSON."""
+"""Patches vLLM so that Gemma 4 must make a tool call when `tool_choice` is "required" or names a tool.
+
+The tools' JSON schema constrains the reply, which is then parsed as JSON.
+"""
 
 from types import ModuleType
 from typing import Any

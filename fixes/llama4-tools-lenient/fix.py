@@ -1,6 +1,6 @@
-"""Tell this folder's tool parser for Llama 4 when a stream ends, so that it sends the text that it has held back.
+"""Patches vLLM to tell our Llama 4 tool-call parser when a stream ends, so that it sends any text it has buffered.
 
-The parser and the chat template are separate files, which a recipe names in its `vllm serve` flags.
+The parser and the chat template are separate files in this folder, which a recipe names in its `vllm serve` flags.
 """
 
 from typing import Any

@@ -1,4 +1,7 @@
-"""Logits processors that last for one sampling call, and whose shapes depend on the batch bucket alone."""
+"""Implements `logit_bias`, `min_tokens` and `min_p` as logits processors that are built anew for each sampling call.
+
+Their tensor shapes depend on the batch's bucket (its padded size) alone.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

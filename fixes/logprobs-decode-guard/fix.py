@@ -1,4 +1,4 @@
-"""Show a placeholder for a logprob id that cannot be decoded, and keep the server up."""
+"""Patches vLLM to show a placeholder for a logprob token id that cannot be decoded, so that the server stays up."""
 
 import functools
 import logging

@@ -1,4 +1,4 @@
-"""Give an embedding model its images and its M-RoPE positions, as the runner does for a model that generates."""
+"""Patches vllm-gaudi to give an embedding model its images and M-RoPE positions, as it does a generating model."""
 
 from typing import Any
 

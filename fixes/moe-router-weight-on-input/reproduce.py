@@ -1,4 +1,7 @@
-"""Reproduces the bug that moe-router-weight-on-input fixes: the router's weight goes on an expert's output."""
+"""Reproduces a mixture-of-experts bug: vllm-gaudi puts the router's weight on an expert's output, not its input.
+
+Llama 4 asks for it on the input. The moe-router-weight-on-input patch fixes this.
+"""
 
 from selftest import reproduction
 from selftest.layers import through_a_squaring_expert

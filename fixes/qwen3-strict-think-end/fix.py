@@ -1,4 +1,7 @@
-"""End Qwen's reasoning only at `</think>`, so that a tool call which it quotes while thinking is not made."""
+"""Patches vLLM's Qwen3 parser so that a tool call which the model only quotes while reasoning is not made.
+
+With the patch, only `</think>` ends the reasoning.
+"""
 
 import dataclasses
 import functools

@@ -1,6 +1,7 @@
-"""Shows the operation that rope-cpu-cache avoids: the rotary tables' sines and cosines are computed on the device.
+"""Shows that unpatched vLLM computes the sines and cosines of rotary embeddings (RoPE) on the device, not the CPU.
 
-The loss of accuracy can be seen only on a Gaudi card.
+A Gaudi card is reported to lose accuracy in them at long contexts, so the rope-cpu-cache patch moves them to the CPU.
+The loss itself can be seen only on a card.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""In a step with structured outputs, give the sampler the requests in the order of their logits rows.
+"""Patches vllm-gaudi so that, in a step with structured outputs, the sampler gets requests in their logits' order.
 
 Otherwise requests are sampled with each other's settings.
 """

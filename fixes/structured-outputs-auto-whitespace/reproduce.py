@@ -1,4 +1,7 @@
-"""Reproduces the bug that structured-outputs-auto-whitespace fixes: `auto` refuses `disable_any_whitespace`."""
+"""Reproduces a vLLM bug: the structured-output backend `auto` refuses the setting `disable_any_whitespace`.
+
+The structured-outputs-auto-whitespace patch fixes this.
+"""
 
 from contextlib import suppress
 

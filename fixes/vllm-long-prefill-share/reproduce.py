@@ -1,4 +1,7 @@
-"""Reproduces the bug that vllm-long-prefill-share fixes: every step carries a chunk of a long prompt."""
+"""Reproduces the bug that vllm-long-prefill-share fixes: a long prompt's prefill slows every other stream.
+
+vLLM's scheduler puts a chunk of that prompt into every step, so the other streams get one token for each chunk.
+"""
 
 from selftest import reproduction
 from selftest.pacing import steps_beside_a_long_prompt

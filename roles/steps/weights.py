@@ -1,4 +1,4 @@
-"""The `weights` role: downloads and verifies the weights of each release, while the old replicas serve."""
+"""The `weights` role downloads model weights to the hosts and verifies them, while the old replicas still serve."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Load for the real engines: clients that stream in a loop with the `openai` package, and record each outcome."""
+"""Sends streaming chat requests to real vLLM engines during a test, and records which were answered, cut or failed.
+
+The clients stream in a loop, with the `openai` package.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,7 @@
-"""A real Prometheus for the monitoring tests. Debian's package is only unpacked, so no service gets installed."""
+"""Runs a real Prometheus and promtool for the monitoring tests.
+
+Debian's package is only unpacked, so no service gets installed.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,7 @@
-"""`image pin --host`, which reaches a host's real Docker through SSH and sudo."""
+"""Tests that `gaudi-fleet image pin --host` resolves an image tag to its digest with a host's real Docker.
+
+It reaches that Docker through SSH and sudo.
+"""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""Types the commands of docs/tutorial.md into a shell, and holds what they print to what the page shows."""
+"""Tests that the commands of docs/tutorial.md, run in a shell, print what the page shows."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A fleet that an earlier release of gaudi-fleet deployed goes on under this one, and loses no request.
+"""Tests that this version of gaudi-fleet takes over a fleet that an earlier release deployed, and loses no request.
 
 The earlier release is taken from git's history, so that the state on the hosts is what its own code wrote.
 """

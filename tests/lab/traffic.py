@@ -1,4 +1,7 @@
-"""Load for the lab tests: clients that stream in a loop with the official `openai` package, and record each outcome."""
+"""Sends streaming chat requests to a simulated fleet during a test, and records which were answered, cut or failed.
+
+The clients stream in a loop, with the official `openai` package.
+"""
 
 import contextlib
 import ctypes

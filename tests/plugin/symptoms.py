@@ -1,6 +1,7 @@
-"""Lists the patches whose absence shows in the answers of a server on the CPU, each with a model and a symptom.
+"""Lists vLLM patches, each with a model and a check that shows wrong answers if a server on the CPU lacks the patch.
 
-A symptom is a function of a server and the same model in transformers. It returns what is wrong, or None.
+Such a check is called a symptom. It takes a server and the same model in transformers, and returns what is wrong, or
+None.
 """
 
 import json

@@ -1,4 +1,7 @@
-"""Tests that vllm-gaudi gives transformers' tokens and logprobs on tiny models with our patches, and not without."""
+"""Tests that patched vllm-gaudi gives the same tokens and logprobs as Hugging Face transformers on tiny models.
+
+Without our patches, it must differ.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

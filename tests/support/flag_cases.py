@@ -1,4 +1,7 @@
-"""Arguments that vLLM's parser takes, and that it refuses. tests/fixes/test_flag_types.py asks the real one."""
+"""Lists `vllm serve` arguments that vLLM accepts and that it refuses, as test cases for our validation of flags.
+
+tests/fixes/test_flag_types.py checks these lists against vLLM's real parser.
+"""
 
 TAKEN = [
     ["--compilation-config", '{"mode": 3, "cudagraph_mode": "none", "max_cudagraph_capture_size": 1k}'],

@@ -1,4 +1,4 @@
-"""The operating systems that a lab's Gaudi hosts and balancers can run."""
+"""Lists the operating systems that the simulated Gaudi hosts and load balancers of a lab (a test fleet) can run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Decides which hosts need their minimum of hugepages, log rotation or exemption from needrestart updated."""
+"""Decides which hosts need an update to their OS settings: hugepages, log rotation and needrestart's exemptions."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Decides what `gaudi-fleet promote` rolls out: a canary's release, at the replica count that was deployed with it.
+"""Plans `gaudi-fleet promote`, which continues a rolling update that has paused after its canary replica.
 
-Both are read from the hosts and the ledger (the deployment record). So the command works from any checkout, and applies
-no undeployed edit of the fleet file.
+The other replicas get the canary's release (image, weights and settings), at the replica count that was deployed with
+it. Both are read from the hosts and the ledger (the deployment record). So the command works from any checkout, and
+applies no undeployed edit of the fleet file.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Decides whether `gaudi-fleet uninstall` may clear a host, and computes the fleet's state and records without it."""
+"""Checks that a host is out of use before `gaudi-fleet uninstall` removes gaudi-fleet from it.
+
+It also computes what the fleet's state and deployment record will be once that host is gone.
+"""
 
 from __future__ import annotations
 

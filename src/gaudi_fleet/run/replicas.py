@@ -1,4 +1,4 @@
-"""Runs each step of a rolling update, such as replacing one replica, as a job on its host, and waits for it."""
+"""Runs each step of a rolling update, such as replacing one replica, in the background on its host, and awaits it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Saves a plan for `gaudi-fleet plan --out`, and stops a run with `--data plan=FILE` that would do anything else."""
+"""Saves a deploy's plan to a file for review, and stops a later deploy that would differ from that plan.
+
+`gaudi-fleet plan --out FILE` writes the file, and `--data plan=FILE` binds a run to it.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Warns of or refuses a service's risky changes to its model's recipe, for recipes that do not guard against them.
+"""Checks a service's overrides of its model's recipe (the file that says how vLLM serves the model) for known risks.
 
-The Gaudi Cookbook's recipes have no `fleet.rules`. For such a recipe, an older image or a larger token limit than it
-was verified with gets a warning. For any recipe, prefix caching on a hybrid model without its patch is refused.
+The Gaudi Cookbook's recipes have no `fleet.rules` to guard against risky overrides. For such a recipe, an older image
+or a larger token limit than it was verified with gets a warning. For any recipe, prefix caching on a hybrid model
+without its patch is refused.
 """
 
 from __future__ import annotations

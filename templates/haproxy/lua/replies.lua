@@ -1,4 +1,4 @@
--- Written by gaudi-fleet. The answers that a balancer gives by itself, in the dialect of the client that asks.
+-- Written by gaudi-fleet. Sends HAProxy's own replies, such as errors, in the client's format: OpenAI's or Anthropic's.
 
 local replies = {}
 

@@ -1,4 +1,5 @@
--- Written by gaudi-fleet. Chooses the service (HAProxy backend) for a request that passed entrance.lua, or refuses it.
+-- Written by gaudi-fleet. Chooses the HAProxy backend for a request by its port and its `model`, or refuses it.
+-- entrance.lua has already checked the request's API key, route and limits.
 
 local access = require("access")
 local replicas = require("replicas")

@@ -1,4 +1,4 @@
-"""`init`, `recipe` and `schema` as a user types them, and the examples in the docs."""
+"""Tests the commands `gaudi-fleet init`, `recipe` and `schema`, and that the YAML examples in the docs load."""
 
 import json
 import re

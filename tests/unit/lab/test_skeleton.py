@@ -1,4 +1,7 @@
-"""Tests that our real patches apply to the lab's stub vllm and vllm_gaudi packages, which report the active ones."""
+"""Tests that our real vLLM patches apply to the stub vllm and vllm_gaudi packages that simulated test hosts use.
+
+The stubs must then report which patches are active.
+"""
 
 import json
 import subprocess

@@ -1,6 +1,6 @@
-"""Tests that one entry in the list of host checks adds a check to both a deploy and `gaudi-fleet doctor`.
+"""Tests that a host check, once added to the list in `plan.checks`, runs in both a deploy and `gaudi-fleet doctor`.
 
-The check's `when` decides what its failure stops.
+The check's `when` field decides which deploys its failure stops.
 """
 
 import pkgutil

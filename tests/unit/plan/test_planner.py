@@ -1,4 +1,7 @@
-"""The steps that the planner chooses, for one situation at a time. test_properties.py tries random fleets."""
+"""Tests how the planner of a deploy places, upgrades, scales and rolls back replicas, one situation at a time.
+
+test_properties.py tries random fleets.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Tests that a release's id, the hash of all that an engine runs, changes only on purpose, since that restarts it."""
+"""Tests that a release's id (the hash of an engine's image, weights and settings) never changes by accident.
+
+A new id restarts every engine that runs the release.
+"""
 
 from dataclasses import asdict, dataclass
 

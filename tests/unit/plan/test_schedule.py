@@ -1,4 +1,7 @@
-"""Tests which services' rollouts halt after each result of a rollout step. test_properties.py runs the whole loop."""
+"""Tests that a failed step of a rolling update halts only the services that the failure puts in doubt.
+
+test_properties.py runs the scheduler's whole loop.
+"""
 
 from dataclasses import replace
 

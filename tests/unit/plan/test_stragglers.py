@@ -1,4 +1,7 @@
-"""A replica that is much slower than its siblings is reported, and one that is only busier or unlucky is not."""
+"""Tests that `gaudi-fleet status` and `doctor` report a replica that is much slower than the others of its service.
+
+One that is only busier or unlucky must not be reported.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Tests that a replica that keeps dying on one set of cards moves to spare ones, which new replicas also prefer."""
+"""Tests that a deploy moves a replica that keeps dying on one set of Gaudi cards to spare cards.
+
+New replicas get the suspect cards last.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The text of a host's nftables table."""
+"""Tests that a host's generated nftables rules name only IP addresses, and cover every port that a replica can use."""
 
 from gaudi_fleet.render.firewall import table
 

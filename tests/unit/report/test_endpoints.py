@@ -1,4 +1,7 @@
-"""The URLs and curl commands that end a deploy. The commands are run by a real shell and curl, against loopback."""
+"""Tests the service URLs and example curl commands that a deploy prints when it ends.
+
+The commands are run by a real shell and curl, against loopback.
+"""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The report of `gaudi-fleet usage`, and the periods that can be asked for."""
+"""Tests how `gaudi-fleet usage` sums each API key's requests and tokens, writes CSV, and parses --since and --until."""
 
 import calendar
 import csv

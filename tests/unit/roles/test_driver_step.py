@@ -1,4 +1,4 @@
-"""What the step that changes a driver reports when it loses its connection to the host."""
+"""Tests that a deploy reports a Gaudi driver installation that fails while the connection to the host is lost."""
 
 from unittest.mock import MagicMock
 

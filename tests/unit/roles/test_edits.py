@@ -1,6 +1,7 @@
-"""Tests whole deploys with edited probes that an engine fails, an out-of-date checkout, or an unreachable state host.
+"""Tests three awkward deploys: with stricter health checks, from an old git commit, and with the state host down.
 
-A state host stores a copy of the fleet's deployment record.
+No replica may get an edited probe (health check) that any engine fails. A deploy from an older commit must say so. A
+run that reaches no state host, which stores a copy of the fleet's deployment record, must still enter the history.
 """
 
 import json

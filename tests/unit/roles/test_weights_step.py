@@ -1,4 +1,7 @@
-"""The step that downloads weights checks the disk again first, since the images have taken some of it."""
+"""Tests that a deploy checks a host's free disk space and shared mount again just before it downloads weights.
+
+By then, the images that it has pulled have taken some of the disk.
+"""
 
 from dataclasses import replace
 from unittest.mock import MagicMock

@@ -1,4 +1,4 @@
-"""How progress is shown, in a log and on a terminal."""
+"""Tests how a deploy shows each host's progress: as plain lines in a log, and as a redrawn line on a terminal."""
 
 import os
 import pty

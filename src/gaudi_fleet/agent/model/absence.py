@@ -1,4 +1,4 @@
-"""Types in which `gaudi-fleet heal` tracks a host that has become unreachable, until it is back in service.
+"""Defines the types in which `gaudi-fleet heal` tracks an unreachable host until that host is back in service.
 
 They are stored in the ledger (the fleet's deployment record), since `heal` keeps no state of its own.
 """

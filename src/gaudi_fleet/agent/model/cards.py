@@ -1,4 +1,4 @@
-"""A host's Gaudi cards, as the PCI bus, the driver and hl-smi each report them."""
+"""Defines the types that describe a host's Gaudi cards, as the PCI bus, the driver and hl-smi each report them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Types for the files that a deploy writes to a host or reads from it, and the hash functions that compare them."""
+"""Defines the types of the files that a deploy writes to a host or reads from it, and the hashes that compare them."""
 
 import hashlib
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Types for a container image's package versions and registry login, and functions that parse an image reference."""
+"""Defines the types of a container image's package versions and registry login, and parses image references."""
 
 from dataclasses import dataclass
 

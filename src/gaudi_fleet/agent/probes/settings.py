@@ -1,4 +1,7 @@
-"""Parsers for the values of probes' settings. Each takes text or a YAML value, and raises `ValueError` if it is bad."""
+"""Parses the settings of probes (test requests to a vLLM engine), such as timeouts, counts and tolerances.
+
+Each parser takes text or a YAML value, and raises `ValueError` if it is bad.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet doctor`: runs every host check, and prints the problems and warnings."""
+"""`gaudi-fleet doctor` checks each host's cards, driver, disks, ports and services, and prints what is wrong."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gaudi-fleet prune`: frees disk space on the hosts."""
+"""`gaudi-fleet prune` frees disk space on the hosts by removing unused images, weights and caches."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The host checks, which a deploy and `doctor` share.
+"""Lists the checks of hosts (cards, driver, disk, ports and more) that both a deploy and `gaudi-fleet doctor` run.
 
 A check is a pure function from `HostFacts` to faults. To add one, write a module in this folder that defines `CHECKS`,
 name it in `MODULES`, and give it a row in docs/operations.md. `plan.preflight` says what a deploy does with the faults,

@@ -1,4 +1,4 @@
-"""Checks that the software in an image suits the host's driver, the recipe and the image's declared version."""
+"""Checks a container image's package versions against the host's driver, the model's recipe and the fleet file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Makes the device `hpu` mean the CPU, and lets the CPU accept what the plugin expects a card to accept."""
+"""Redirects PyTorch's Gaudi device, `hpu`, to the CPU, so that tests can run vllm-gaudi without a card.
+
+It also makes the CPU accept what vllm-gaudi expects a card to accept, such as int32 indices and padding ids of -1.
+"""
 
 import functools
 import os

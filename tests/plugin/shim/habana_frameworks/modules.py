@@ -1,4 +1,7 @@
-"""The names of `habana_frameworks.torch` and `torch.hpu` that the plugin uses. Any other is an AttributeError."""
+"""Fakes the parts of Intel's `habana_frameworks.torch` and `torch.hpu` that vllm-gaudi uses, for tests on a CPU.
+
+Any other name is an AttributeError.
+"""
 
 import contextlib
 import enum

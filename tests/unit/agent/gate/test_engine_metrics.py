@@ -1,6 +1,7 @@
-"""Tests which vLLM metrics the gate (an engine's health-check sidecar) relays, and what `top` reads from them.
+"""Tests that an engine's health-check sidecar (the gate) relays vLLM's Prometheus metrics with the replica's labels.
 
-The metrics pages were recorded from real vLLM.
+It also tests how the request, token and latency figures of `gaudi-fleet top` are parsed from those metrics. The metrics
+pages were recorded from real vLLM.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Tests the `docker run` commands of vLLM engines that share a host."""
+"""Tests that the `docker run` commands of vLLM engines on one host give them `VLLM_PORT` values that are far apart."""
 
 import re
 from dataclasses import replace

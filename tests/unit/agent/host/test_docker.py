@@ -1,4 +1,4 @@
-"""Reading Docker through its socket, against a stand-in daemon on a socket of the test's own."""
+"""Tests reading Docker's settings and images on a host, against a fake daemon on a socket of the test's own."""
 
 import json
 import socketserver

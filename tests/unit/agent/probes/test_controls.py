@@ -1,6 +1,7 @@
-"""Tests that a probe (known-answer check) blames concurrency or a missing patch only after a control request passes.
+"""Tests that a probe (a known-answer check of a vLLM engine) names the right cause when it gets a wrong answer.
 
-A model's own mistake must never be blamed on either.
+It may blame concurrency or a missing patch only after a control request, such as the same one sent alone, has passed. A
+model's own mistake must never be blamed on either.
 """
 
 import itertools

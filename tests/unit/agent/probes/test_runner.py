@@ -1,4 +1,7 @@
-"""Tests the probe runner: whatever a server does, even hanging or replying garbage, the run ends in named results."""
+"""Tests the runner of probes, the test requests with known answers that check a vLLM engine.
+
+Whatever a server does, even hanging or replying garbage, the run must end in results that name the failure.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,7 @@
-"""Tests the remote calls to our agent on a host: which it accepts, which need the lock, and which types can be sent."""
+"""Tests the remote procedure calls to the agent, gaudi-fleet's program on each host.
+
+It covers which calls the agent accepts, which need the host's deploy lock, and which types can be sent.
+"""
 
 import importlib
 import inspect

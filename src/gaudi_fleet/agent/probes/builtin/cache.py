@@ -1,4 +1,4 @@
-"""The `cache` probe: a request that hits the prefix cache must get the same logprobs as an uncached one.
+"""Checks that a request that hits vLLM's prefix cache gets the same logprobs as an uncached one (the `cache` probe).
 
 Only whole blocks are cached. A hybrid model (one with recurrent layers as well as attention) has blocks that are many
 times larger than its `--block-size`.

@@ -1,4 +1,7 @@
-"""The `embedding` probe: vectors must be finite and of one length, with a paraphrase nearer than an unrelated text."""
+"""Checks that an embedding model puts a paraphrase nearer to a text than an unrelated one (the `embedding` probe).
+
+The vectors must also be finite and of one length.
+"""
 
 from __future__ import annotations
 

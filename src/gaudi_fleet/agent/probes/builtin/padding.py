@@ -1,4 +1,4 @@
-"""The `padding` probe: a long prompt must decode with the same logprobs in a padded batch as it does alone.
+"""Checks that a long prompt decodes with the same logprobs in a padded batch as it does alone (the `padding` probe).
 
 On Gaudi, a batch is padded to its bucket's size with dummy rows, which must not write into any request's KV cache.
 """

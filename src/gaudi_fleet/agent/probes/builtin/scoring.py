@@ -1,4 +1,7 @@
-"""The `scoring` probe: a reranker must put the answer to a query first, and score it the same alone as in a batch."""
+"""Checks that a reranker model ranks the answer to a query first (the `scoring` probe).
+
+It must also score that answer the same alone as in a batch.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `vision` probe: the model must name the colour of an image.
+"""Checks that a vision model can name the colour of an image. This is the `vision` probe.
 
 Each answer is scored as a probability, and compared with the answer to the same question with no image.
 """

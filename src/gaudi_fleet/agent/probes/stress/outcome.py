@@ -1,4 +1,4 @@
-"""What a check of `gaudi-fleet qualify` returns."""
+"""Defines the result of one of the acceptance checks that `gaudi-fleet qualify` runs on a vLLM engine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

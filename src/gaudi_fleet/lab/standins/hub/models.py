@@ -1,4 +1,4 @@
-"""Stand-in checkpoints: valid files of a few kilobytes, which hold no model."""
+"""Generates the model checkpoints of the fake Hugging Face Hub: valid files of a few kilobytes, which hold no model."""
 
 from __future__ import annotations
 
