@@ -1,4 +1,7 @@
-"""The hosts. This is a plain pyinfra inventory, so SSH settings, bastions and --limit work as usual."""
+"""Lists an example fleet's Gaudi hosts and load balancers, and names the YAML file that says what they serve.
+
+This is a plain pyinfra inventory, so SSH settings, bastions and --limit work as usual.
+"""
 
 from gaudi_fleet import use_fleet
 

@@ -1,4 +1,4 @@
-"""Tells, from their names alone, the tensors that a loader has lost from those that a model has no use for."""
+"""Sorts the checkpoint tensors that vLLM did not load, by name, into those the model needs and the harmless rest."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""Decides, by LLAMA4_TOOL_CALL_POLICY, how many of the tool calls in one Llama 4 reply are kept.
+"""Decides how many of the tool calls in one Llama 4 reply are kept, as the variable LLAMA4_TOOL_CALL_POLICY directs.
 
 A later call may be unsound, because the model wrote it without the results of the earlier ones.
 """

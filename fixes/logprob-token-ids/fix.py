@@ -1,4 +1,4 @@
-"""Give a request the logprobs of the tokens that it names in `logprob_token_ids`, and its neighbours their top lists.
+"""Make vllm-gaudi return logprobs for a request's `logprob_token_ids`, while other requests keep their top logprobs.
 
 While the batch holds such a request, every row gets both: its sampled token, its best tokens, and then a block of
 named tokens. Once the results are on the host, the block is moved forward in the rows that asked for it.

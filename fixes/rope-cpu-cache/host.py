@@ -1,4 +1,4 @@
-"""Runs tensor code on the CPU, whichever device it asks for."""
+"""Forces PyTorch code to run on the CPU even if it names another device, so that rotary tables are computed there."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Records the tensor operations that some code runs, for defects whose failure only a card can show."""
+"""Records the PyTorch operations that code runs, so that a CPU test can find those that misbehave only on Gaudi."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Reproduces the bug that structured-output-rows fixes: beside a grammar, requests get each other's settings."""
+"""Reproduces a bug: when one request in a batch uses structured output, others get each other's sampling settings.
+
+The structured-output-rows patch fixes it.
+"""
 
 from selftest import reproduction
 from selftest.worker import Worker

@@ -1,6 +1,7 @@
-"""Declares an alias that patches nothing itself, and only brings in the exact-sliding-window patch.
+"""Declares an alias of the exact-sliding-window patch, which makes sliding-window attention see exactly its window.
 
-The Gaudi Cookbook has this name for a part of that patch, so its recipes may require it.
+The alias patches nothing itself. The Gaudi Cookbook, an outside collection of model recipes, has this name for a part
+of that patch, so its recipes may require it.
 """
 
 from fixkit import Fix

@@ -1,1 +1,1 @@
-"""The steps of a deploy, in one module for each role that deploy.py calls."""
+"""Holds the steps of a deploy, in one module for each role that deploy.py calls."""

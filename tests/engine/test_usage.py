@@ -1,4 +1,7 @@
-"""Tests that `gaudi-fleet usage` reports the token counts that real vLLM gave its clients, and `top` their load."""
+"""Tests that `gaudi-fleet usage` reports the token counts that real vLLM gave its clients.
+
+It also tests that `gaudi-fleet top` shows their running requests and tokens per second.
+"""
 
 import hashlib
 import json

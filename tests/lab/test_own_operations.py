@@ -1,4 +1,4 @@
-"""An operation that the user has added to deploy.py, against real hosts."""
+"""Tests on simulated hosts that a deploy skips only the host on which a user's own operation in deploy.py fails."""
 
 from lab.rig import INVENTORY
 

@@ -1,4 +1,7 @@
-"""Routing keeps a conversation on one replica, and reading request bodies for that breaks no guarantee."""
+"""Tests on simulated hosts that the load balancer keeps a conversation on one replica, until that replica is full.
+
+It reads request bodies to do so. Slow uploads, reloads and lost connections must still be handled correctly.
+"""
 
 import http.client
 import json

@@ -1,6 +1,7 @@
-"""Tests patched vllm-gaudi's sliding windows and images at chunk edges, after cache hits and under preemption.
+"""Tests that patched vllm-gaudi gives transformers' answers with sliding-window attention and with images in prompts.
 
-The answers must equal transformers'. Small chunks keep the prompts short.
+The cases are at the edges of prefill chunks, after prefix-cache hits and under preemption. Small chunks keep the
+prompts short.
 """
 
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Tests that the real, patched engine refuses a checkpoint of which it would drop a tensor.
+"""Tests that patched vllm-gaudi refuses to start if its loader would skip a checkpoint tensor that the model needs.
 
 The error must name only the tensors that matter.
 """

@@ -1,4 +1,7 @@
-"""Tests on patched vllm-gaudi the sampling cases that mixed_load.py lacks, under both async and sync scheduling."""
+"""Tests `logprob_token_ids`, bad words, penalties and seeds on patched vllm-gaudi, with async and sync scheduling.
+
+These are the sampling cases that the concurrent load of mixed_load.py does not cover by itself.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

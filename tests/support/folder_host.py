@@ -1,4 +1,4 @@
-"""A fake Gaudi host whose files are in a folder. Our real host-side code writes them all, and no program is run."""
+"""Fakes a deployed Gaudi host in a folder, for tests. Our real host-side code writes its files; no program is run."""
 
 import base64
 import errno

@@ -1,4 +1,7 @@
-"""Names of images that Docker takes, and that it refuses. tests/lab/test_ssh_config.py asks a real Docker."""
+"""Lists container image names that Docker accepts and names that it refuses, as cases for tests of our name check.
+
+tests/lab/test_ssh_config.py checks these cases against a real Docker.
+"""
 
 TAKEN = [
     "vllm",

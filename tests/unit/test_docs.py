@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its commands exist."""
+"""Tests that the links in the README and docs/ lead to files, and that the pages name exactly the real subcommands."""
 
 import re
 import subprocess

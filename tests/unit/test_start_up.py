@@ -1,4 +1,7 @@
-"""Tests that `use_fleet` caches our bytecode under pyinfra, and not the user's, so that the next run starts sooner."""
+"""Tests that a pyinfra run saves the bytecode of gaudi-fleet's modules, and not of the user's, for a faster next start.
+
+The inventory's call of `use_fleet` turns this on.
+"""
 
 import os
 import subprocess

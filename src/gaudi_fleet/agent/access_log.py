@@ -1,4 +1,4 @@
-"""The daemon on a load balancer that writes and rotates HAProxy's access log, and counts the refused requests in it.
+"""Runs the daemon on a load balancer that writes and rotates HAProxy's access log, and counts refused requests.
 
 HAProxy cannot write files, and the journal drops lines under load. So it sends each line to a UDP port on loopback.
 systemd holds that port with a large buffer, in which lines wait while this process restarts.

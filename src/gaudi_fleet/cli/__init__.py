@@ -1,1 +1,1 @@
-"""The `gaudi-fleet` command line. `commands` has a module for each subcommand."""
+"""Implements the `gaudi-fleet` command line. The `commands` package has a module for each subcommand."""

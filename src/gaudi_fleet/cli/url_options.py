@@ -1,4 +1,7 @@
-"""Holds the helpers of the commands that test a server by `--url`: `--json`, `--api-key-env` and `--reference`."""
+"""Handles the options shared by the commands that test a server at a `--url`: JSON output, API key and baseline file.
+
+The options are `--json`, `--api-key-env` and `--reference`, which names a file of baseline logprobs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writing files into the folders that become the disks of hosts and the layers of images."""
+"""Writes files and installs fake programs into the folders that become simulated hosts' disks and image layers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Building image layers without Docker, and keeping them in the cache."""
+"""Builds and caches the layers of the container images that simulated test hosts run, without using Docker."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `gaudi-fleet doctor` reports: the faults of every host check, and whatever else would stop a deploy."""
+"""Runs every host check for `gaudi-fleet doctor`, and lists the faults found and anything else that stops a deploy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The types of a plan: what each service should run, and the steps that take its replicas there."""
+"""Defines the types of a deploy's plan: what each service should run, and the steps that take its replicas there."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Plans the replica steps of all services, by comparing what each should run with its existing replicas."""
+"""Plans which replicas a deploy adds, replaces or removes, by comparing what each service should run and does run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Prepares any vLLM server, given by its URL, for the checks of `gaudi-fleet qualify`."""
+"""Connects the acceptance checks of `gaudi-fleet qualify` to any vLLM server that is given by its URL."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Asks git about the checkout that holds the fleet file. A fleet file need not be in one."""
+"""Reads the git commit of the user's fleet configuration, and warns if that checkout lacks the last deployed commit.
+
+A deploy records the commit, and whether there were uncommitted changes. The configuration need not be in git.
+"""
 
 from __future__ import annotations
 

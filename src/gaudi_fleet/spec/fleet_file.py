@@ -1,4 +1,7 @@
-"""The keys of the fleet file, as pydantic models. Editors show the class docstrings and the descriptions."""
+"""Defines the keys of the fleet file, the YAML file that lists a fleet's images and services, as pydantic models.
+
+Editors show the class docstrings and the descriptions.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The typed values that a fleet file and its recipes become once they are read and checked."""
+"""Defines the data classes that hold a fleet's configuration, once its YAML file and model recipes are checked."""
 
 from __future__ import annotations
 

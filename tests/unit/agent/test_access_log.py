@@ -1,4 +1,7 @@
-"""The daemon that keeps a balancer's access log. tests/lab/test_usage.py has it behind the real HAProxy."""
+"""Tests the daemon that writes and rotates HAProxy's access log, and counts the refused requests in it.
+
+tests/lab/test_usage.py tests the same daemon behind the real HAProxy.
+"""
 
 import json
 

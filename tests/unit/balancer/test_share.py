@@ -1,4 +1,4 @@
-"""Real HAProxy gives a canary its share of the conversations, and no more."""
+"""Tests that real HAProxy sends a canary replica its configured percentage of the conversations, and no more."""
 
 import contextlib
 

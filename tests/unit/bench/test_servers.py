@@ -1,4 +1,4 @@
-"""`gaudi-fleet bench --url` against OpenAI-compatible servers that differ a little from vLLM."""
+"""Tests that `gaudi-fleet bench --url` can benchmark OpenAI-compatible servers that differ a little from vLLM."""
 
 import json
 import sys

@@ -1,4 +1,7 @@
-"""What `doctor` reports for each fault of a host. Every reading is synthetic, in the form that hosts give."""
+"""Tests that `gaudi-fleet doctor` reports each fault of a host, such as a missing card or a full disk, with a remedy.
+
+The hosts' facts are synthetic, in the form that real hosts give.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Tests how a run reads the user's git checkout, and that the plan warns if it lacks the last deployed commit."""
+"""Tests the warning that the user's git checkout lacks the last deployed commit, and the check for a dirty tree."""
 
 import subprocess
 

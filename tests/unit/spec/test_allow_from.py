@@ -1,4 +1,4 @@
-"""The entries that a fleet file's `allow_from` refuses."""
+"""Tests that `allow_from`, the firewall's allow list, refuses an entry that is no host name, address or network."""
 
 import pytest
 

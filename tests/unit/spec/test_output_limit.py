@@ -1,4 +1,4 @@
-"""`max_output_tokens` caps every answer, and leaves the rest of a recipe's generation config as it is."""
+"""Tests that a service's `max_output_tokens` caps every answer, and keeps the rest of vLLM's generation config."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The main loop of the ejector, the daemon that takes replicas which fail clients' requests out of HAProxy's rotation.
+"""Runs the ejector, the daemon that takes a replica out of HAProxy's rotation when it fails clients' requests.
 
 It reads HAProxy's counters, has judge.py decide for each service, and writes the decisions into two HAProxy maps.
 templates/haproxy/backend.j2 has the rules that act on those maps. They can keep requests from a replica, but never send

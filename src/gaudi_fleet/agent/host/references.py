@@ -1,6 +1,6 @@
 """Stores the baseline tokens and logprobs ("references") with which this host's engines are checked for drift.
 
-The controller (the machine that runs the deploy) sends one for each deployed version of a service, wrapped in an
+The controller (the machine that runs the deploy) sends one for each deployed version of a service, wrapped in a
 `ReleaseReference`.
 """
 

@@ -1,4 +1,4 @@
-"""Types that record the fleet's configuration as it was last deployed. They hold no secret.
+"""Defines the types that record the fleet's configuration as it was last deployed. They hold no secret.
 
 With this record, a command can work on the fleet as it runs, even if the fleet file or the inventory has changed since.
 """

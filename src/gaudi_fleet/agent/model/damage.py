@@ -1,4 +1,4 @@
-"""Types that describe gaudi-fleet's missing or corrupt files on a host, and disks that are full or read-only."""
+"""Defines the types that describe gaudi-fleet's missing or corrupt files on a host, and full or read-only disks."""
 
 import enum
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Types that record unexpected exits of vLLM engines, with the cards on which each was running."""
+"""Defines the records of vLLM engines' unexpected exits, with the Gaudi cards on which each engine was running."""
 
 from dataclasses import dataclass
 

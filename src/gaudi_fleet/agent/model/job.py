@@ -1,4 +1,4 @@
-"""Data classes for the progress of a job (a long task in a transient systemd unit) and for who holds a host's lock."""
+"""Defines the records of a job's progress (a long task in a transient systemd unit), and of who holds a host's lock."""
 
 from dataclasses import dataclass
 

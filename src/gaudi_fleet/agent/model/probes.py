@@ -1,4 +1,4 @@
-"""Data classes for the probes (test requests with known answers) that a replica must pass, and for their results."""
+"""Defines the types for the probes (test requests with known answers) that a replica must pass, and their results."""
 
 import enum
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Data classes for what `gaudi-fleet prune` can delete from a host, such as weights, images and compiled graphs."""
+"""Defines the types for what `gaudi-fleet prune` can delete from a host: weights, images, compiled graphs and more."""
 
 import enum
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Data classes for one step of a rolling update, such as replacing a replica: the request to a host and its result."""
+"""Defines the request sent to a host for one step of a rolling update, such as replacing a replica, and its result."""
 
 import enum
 from dataclasses import dataclass

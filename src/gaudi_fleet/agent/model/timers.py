@@ -1,4 +1,4 @@
-"""The intervals and timeouts that the fleet's YAML file can set under `timers:`, with their defaults in seconds."""
+"""Defines the intervals and timeouts that the fleet's YAML file can set under `timers:`, with defaults in seconds."""
 
 from dataclasses import dataclass
 

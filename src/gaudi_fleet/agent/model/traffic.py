@@ -1,4 +1,4 @@
-"""What HAProxy knows of one replica: whether it sends requests there, and how they have ended."""
+"""Defines the types for HAProxy's view of one replica: whether it gets requests, and how many succeeded or failed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The exceptions that a failing probe raises. The class decides whether it is retried, and whether it only warns."""
+"""Defines the exceptions that a probe (a test request with a known answer) raises when a vLLM engine fails it.
+
+The exception's class decides whether the probe is retried, and whether the failure only warns.
+"""
 
 from __future__ import annotations
 

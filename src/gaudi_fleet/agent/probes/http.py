@@ -1,7 +1,7 @@
-"""The probes' HTTP client. Each request has a hard deadline, and each way of failing raises its own `InvalidReply`.
+"""Sends the HTTP requests with which gaudi-fleet tests a vLLM server's answers (its "probes"), and reads the replies.
 
-It is built on `http.client`, which ignores proxy variables and follows no redirect, so an API key goes only to the URL
-that was given.
+Each request has a hard deadline, and each way of failing raises its own `InvalidReply`. The client is built on
+`http.client`, which ignores proxy variables and follows no redirect, so an API key goes only to the URL that was given.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Generates single-colour PNG images as parts of a chat message, for the probes that test image input."""
+"""Generates single-colour PNG images as parts of a chat message, to test that a served model can see images."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Asks a serving engine a few cheap questions with known answers, for the watchdog's periodic correctness check.
+"""Asks a serving vLLM engine a few cheap questions with known answers, to check periodically that it is still right.
 
-They are the cheapest part of the probes that the engine passed before it got traffic.
+The watchdog in the engine's health-check sidecar calls this. The questions are the cheapest part of the tests
+("probes") that the engine passed before it got traffic.
 """
 
 from __future__ import annotations

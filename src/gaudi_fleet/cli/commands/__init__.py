@@ -1,1 +1,1 @@
-"""One module for each subcommand, with a click command called `command`."""
+"""Holds one module for each subcommand of `gaudi-fleet`. Each defines a click command called `command`."""

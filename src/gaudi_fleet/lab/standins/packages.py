@@ -1,4 +1,7 @@
-"""Stand-ins for Intel's Debian packages, the kernel's headers and DKMS. They compile nothing."""
+"""Defines the fake Debian packages that simulated test hosts install: Intel's Gaudi software, kernel headers and DKMS.
+
+They compile nothing.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The types of a host check: what it is given, what it yields, and when it runs."""
+"""Defines the types of a preflight check on a host: the facts it reads, the faults it reports, and when it runs."""
 
 from __future__ import annotations
 

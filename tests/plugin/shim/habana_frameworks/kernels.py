@@ -1,4 +1,7 @@
-"""Intel's fused kernels in plain PyTorch, inferred from how the plugin calls them. They sum in float32."""
+"""Reimplements Intel's fused Gaudi kernels in plain PyTorch, so that tests can run vllm-gaudi on a CPU.
+
+Their behaviour is inferred from how vllm-gaudi calls them. They sum in float32.
+"""
 
 import enum
 

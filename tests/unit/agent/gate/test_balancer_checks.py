@@ -1,6 +1,7 @@
 """Tests that a rollout step ends only when enough load balancers have health-checked the new replica.
 
-They ask its gate (health-check sidecar), and our balancers ask only once they can reach its engine.
+A balancer asks the replica's gate (its health-check sidecar). Our balancers ask only once they can reach its vLLM
+engine.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""What `uninstall` deletes on a host, and what it must not."""
+"""Tests that `gaudi-fleet uninstall` deletes all of gaudi-fleet's files and units from a host, and nobody else's."""
 
 import shutil
 from pathlib import Path

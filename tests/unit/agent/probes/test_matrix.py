@@ -1,6 +1,7 @@
-"""Tests that each silent engine fault is caught by the probe meant for it, and that a healthy engine raises no alarm.
+"""Tests that the probes (known-answer checks) catch each silent fault of a fake vLLM engine, and pass a healthy one.
 
-The matrix of faults and probes is read from docs/probes.md, so the page cannot claim a row that does not hold.
+Each fault must be caught by the probe meant for it. The matrix of faults and probes is read from docs/probes.md, so the
+page cannot claim a row that does not hold.
 """
 
 import contextlib

@@ -1,4 +1,7 @@
-"""The `health` probe: the server must list the model with the declared context length, and finish a request."""
+"""Checks that a vLLM server lists its model with the declared context length, and can finish a request.
+
+This is the `health` probe, the first of the tests that an engine gets before it takes traffic.
+"""
 
 from __future__ import annotations
 

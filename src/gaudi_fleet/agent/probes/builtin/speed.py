@@ -1,4 +1,7 @@
-"""The `speed` probe: briefly measures decoding speed, and compares it with the speed before an upgrade, if known."""
+"""Briefly measures a vLLM engine's decoding speed, and compares it with the speed before an upgrade, if that is known.
+
+This is the `speed` probe, one of the tests that an engine gets before it takes traffic.
+"""
 
 from __future__ import annotations
 

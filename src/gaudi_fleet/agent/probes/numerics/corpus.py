@@ -1,4 +1,4 @@
-"""The fixed prompts on which the `drift` probe compares an engine's logprobs with a recorded baseline.
+"""Holds the fixed prompts on which the `drift` check compares a vLLM engine's logprobs with a recorded baseline.
 
 The baseline (a `Reference`) stores their tokens, so an edit here affects only new recordings. Most prompts are
 open-ended, because a model that is sure of every token would hide numerical damage.

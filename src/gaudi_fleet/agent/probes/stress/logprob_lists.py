@@ -1,4 +1,7 @@
-"""A stress test that validates 1,000 lists of top logprobs, to catch corruption too rare for the `logprobs` probe."""
+"""Stress-tests a vLLM engine by requesting 1,000 lists of top logprobs, and checks each list for corruption.
+
+It catches corruption that is too rare for the shorter `logprobs` probe, which an engine gets when it starts.
+"""
 
 from __future__ import annotations
 

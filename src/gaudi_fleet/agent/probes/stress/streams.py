@@ -1,4 +1,7 @@
-"""Stress tests that time batches of streams: seeds must not slow them, nor `logit_bias` or penalties pause them."""
+"""Stress-tests a vLLM engine with concurrent streams, to check that sampling options do not slow its decoding.
+
+Seeds must not lower the throughput, and `logit_bias` or penalties must not cause long pauses between tokens.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Stand-in for `hl-smi`: its CSV queries, the state of a card's links, and its version."""
+"""Fakes Intel's `hl-smi` tool on simulated test hosts: its CSV queries, a card's link states, and its version."""
 
 from __future__ import annotations
 

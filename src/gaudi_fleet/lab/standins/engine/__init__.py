@@ -1,4 +1,4 @@
-"""A stand-in for `vllm serve`. It holds no model: it reads the prompt, and follows recordings of real vLLM.
+"""Fakes `vllm serve` for tests, with no model: it answers from the prompt's text, and imitates recorded vLLM replies.
 
-It is copied into the lab's images on its own, so it uses the standard library and relative imports only.
+It is copied into the test lab's container images on its own, so it uses the standard library and relative imports only.
 """

@@ -1,4 +1,4 @@
-"""Lists the vLLM names to stub for our patches to particular kinds of model.
+"""Lists what the test lab's stub vLLM package must define, so that our patches for particular models apply to it.
 
 These are hybrid models, image embedders, mixtures of experts and others.
 """

@@ -1,4 +1,4 @@
-"""Lists the vLLM names to stub for our patches to model loading, layers and attention."""
+"""Lists what the test lab's stub vLLM package must define, so that our loader, layer and attention patches apply."""
 
 from .outline import Outline, joined
 

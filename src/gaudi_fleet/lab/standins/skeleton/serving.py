@@ -1,4 +1,4 @@
-"""Lists the vLLM names to stub for our patches to scheduling, sampling and parsing."""
+"""Lists what the test lab's stub vLLM package must define, so that our scheduler, sampler and parser patches apply."""
 
 from .outline import Outline
 
