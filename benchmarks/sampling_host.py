@@ -1,5 +1,6 @@
-# Benchmarks the CPU time of one step of token sampling in vllm-gaudi, with our patches (`fixes/`) applied.
-"""Times the host's share of sampling sixteen rows at Gemma 4's vocabulary, through the real batch and sampler.
+"""Benchmarks the CPU time of one step of token sampling in vllm-gaudi, with our patches (`fixes/`) applied.
+
+It samples sixteen rows at Gemma 4's vocabulary, through the real batch and sampler.
 
 Run it with `.venv-fixes/bin/python`, after `make -C tests/fixes install`, with VLLM_GAUDI_SRC set to a vllm-gaudi
 checkout. `--pack` measures another copy of `fixes/`, such as an earlier release's. Exits 1 over the budget.

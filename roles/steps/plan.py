@@ -16,7 +16,7 @@ from gaudi_fleet.run.display import Display
 from gaudi_fleet.run.state import Run, RunKind
 
 UNSAFE_FLAGS = {
-    "serial": "--serial would roll one host before the next is staged, past the canary",
+    "serial": "--serial would upgrade one host before the next is staged, bypassing the canary",
     "no_wait": "--no-wait would start the rollout before every host is staged, and exit 0 on a failure",
 }
 

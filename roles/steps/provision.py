@@ -14,7 +14,7 @@ from gaudi_fleet.run.agent import put_agent
 from gaudi_fleet.run.provision import apt_access, read_again
 from gaudi_fleet.run.state import Run
 
-SETTINGS = {str(LOGROTATE): "set up log rotation", str(NEEDRESTART): "keep needrestart from our units"}
+SETTINGS = {str(LOGROTATE): "set up log rotation", str(NEEDRESTART): "stop needrestart from restarting our units"}
 
 
 def _describe(proposal: Proposal, host: str) -> Iterator[str]:

@@ -172,7 +172,7 @@ def test_a_replica_that_alone_fails_requests_is_ejected_reported_and_let_back(ri
             rig.run("lb1", "systemctl reload gaudi-balancer")
             wait_for(lambda: rig.up("gemma") == ["gemma-2"], "the new worker's first check")
             before = len(clients.statuses)
-            why = "lb1: has ejected gemma-1 on gaudi01: of requests dealt at random it failed"
+            why = "lb1: has ejected gemma-1 on gaudi01: in an audit it failed"
             report = rig.json("status", status=1)
             assert why in told(report)
             assert report["replicas"][0]["balancers"] == {"lb1": "ejected", "lb2": "up"}
@@ -200,7 +200,7 @@ def test_an_upgrade_replaces_an_ejected_replica_before_it_stops_the_other(rig):
         rig.inject(rig.replicas("gemma")[1], "refuse-logprob-ids")
         wait_for(lambda: rig.up("gemma") == ["gemma-1"], "the ejection")
         before = len(clients.statuses)
-        assert "lb1: has ejected gemma-2 on gaudi02: of requests dealt" in told(rig.json("doctor", status=1))
+        assert "lb1: has ejected gemma-2 on gaudi02: in an audit it failed" in told(rig.json("doctor", status=1))
         rig.set("gemma", image=NEW)
         output = rig.deploy()
     assert rig.labels("gemma") == [NEW, NEW]

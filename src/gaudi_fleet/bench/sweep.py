@@ -66,7 +66,7 @@ class Sweep:
             self.per_word = (long - short) / (CALIBRATION[1] - CALIBRATION[0])
             self.overhead = short - CALIBRATION[0] * self.per_word
         else:
-            self._note("the server does not count tokens, so a word of a prompt and an event are each taken for one")
+            self._note("the server does not count tokens, so each prompt word and stream event counts as one token")
         self.accepted = long or CALIBRATION[1]
         if self._words(self.contexts[0]) < UNIQUE_WORDS:
             least = round(self.overhead + UNIQUE_WORDS * self.per_word)

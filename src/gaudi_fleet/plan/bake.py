@@ -45,7 +45,7 @@ class BakeConclusion:
     gaps: tuple[str, ...] = ()  # what could not be judged, and why
 
 
-LOST = BakeConclusion(BakeVerdict.CUT_SHORT, "it can no longer be read")
+LOST = BakeConclusion(BakeVerdict.CUT_SHORT, "its status can no longer be read")
 
 
 @dataclass(frozen=True)

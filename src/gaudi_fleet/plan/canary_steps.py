@@ -43,7 +43,7 @@ def bypassed(services: Sequence[ServicePlan], observed: Observed) -> Iterator[Pr
     for service in services:
         if service.target and len(hosts := service.driver_hosts) > 1 and _due(service, observed):
             what = f"{service.name} has `canary`, but an image that comes with a new driver cannot be taken back"
-            next_step = f"move one host with `--data reboot={hosts[0]} --limit {hosts[0]}`, look, and then the others"
+            next_step = f"upgrade one host with `--data reboot={hosts[0]} --limit {hosts[0]}`, check it, then the rest"
             yield Problem(service.target.service.where, what, next_step)
 
 

@@ -123,7 +123,7 @@ def with_notes(fleet: Fleet, observed: Observed, plan: Plan) -> Plan:
         pins = {gaudi_release(pinned_driver(fleet, observed.topology, host)) for host in hosts}
         verified = gaudi_release(service.target.service.verified.gaudi_sw) if service.target else None
         if verified and pins - {None, verified}:
-            yield f"the recipe was verified on Gaudi software {verified}; the probes decide"
+            yield f"the recipe was verified on Gaudi software {verified}; only the probes check it on this driver"
 
     return replace(plan, services=tuple(replace(each, notes=(*each.notes, *notes(each))) for each in plan.services))
 

@@ -119,7 +119,7 @@ def _refuse_without_consent(fleet: Fleet, lost: Mapping[str, list[str]], consent
         Problem(
             fleet.services[name].where if name in fleet.services else str(fleet.path),
             f"{name} would lose {' and '.join(what)}",
-            f"put that back, or check that this checkout is up to date; to open it, deploy with {word}",
+            f"put that back, or check that this checkout is up to date; to expose it anyway, deploy with {word}",
         )
         for name, what in lost.items()
         if name not in consent.expose

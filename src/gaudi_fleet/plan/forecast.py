@@ -69,7 +69,7 @@ def describe(service: ServicePlan, observed: Observed) -> ServicePlan:
     lines = [line for id in old if id in observed.releases for line in changes(observed.releases[id], target.release)]
     verified = target.service.verified.version
     if not target.rollback and verified not in (None, target.service.image.version) and (old or not replicas):
-        notes.append(f"the recipe was verified on {verified}; the probes decide")
+        notes.append(f"the recipe was verified on {verified}; only the probes check it on this version")
     return replace(
         service,
         labels=tuple(dict.fromkeys(old.values())),

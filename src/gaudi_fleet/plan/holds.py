@@ -69,4 +69,4 @@ def check_return(observed: Observed, host: str) -> None:
         return
     knows_all = all(existing.server in balancer.servers for existing in observed.replicas if existing.gate_open)
     if not knows_all or (deployed and not str(balancer.loaded).startswith(deployed.front)):
-        raise FleetError(Problem(host, "has missed a change, so it stays held", "deploy, and then unhold it"))
+        raise FleetError(Problem(host, "has a stale HAProxy config, so it stays held", "deploy, and then unhold it"))

@@ -33,7 +33,7 @@ def address_notes(topology: Topology) -> Iterator[str]:
         if balancer := balancer_at.get(_canonical(address)):
             yield f"{host} has the address of the balancer {balancer}, which must forward its ports; {next_step}"
         elif address == topology.aliases.get(host):
-            yield f"the balancers must be able to look up {address}, as its HostName is of no use to them; {next_step}"
+            yield f"the balancers must be able to look up {address}, as they cannot use its SSH HostName; {next_step}"
 
 
 def with_known_aliases(topology: Topology, known: Collection[str]) -> Topology:

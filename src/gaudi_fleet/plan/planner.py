@@ -226,7 +226,7 @@ def _rename_must_wait(name: str, observed: Observed) -> Problem | None:
     silent = sorted(set(observed.topology.balancers) - observed.surveys.keys() - observed.held_hosts)
     if not (silent and any(existing.is_inherited for existing in observed.by_service.get(name, ()))):
         return None
-    what = f"is left as it is, since {', '.join(silent)} would know none of its renamed replicas"
+    what = f"is not renamed, since {', '.join(silent)} cannot be reached to add the new replicas"
     return Problem(name, what, "repair that balancer, or hold it")
 
 

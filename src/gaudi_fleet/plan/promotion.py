@@ -42,7 +42,7 @@ def leader(fleet: Fleet, observed: Observed, name: str) -> Replica:
 def target(observed: Observed, name: str, leader: Replica, blueprint: Blueprint | None) -> Target:
     """Return a target for the leader's release. It has no `canary`, so the plan ends the pause and goes all the way."""
     if blueprint is None:
-        what = f"no state host that answers knows how to stage {leader.current.label}"
+        what = f"no reachable state host has the release record of {leader.current.label}"
         raise FleetError(Problem(name, what, "deploy, which mends that and keeps the pause"))
     asked = snapshot.restore(Service, _as_asked(observed, name).fleet["services"][name])
     service = replace(deployed.with_release_of(blueprint, asked), where=name, canary=None)

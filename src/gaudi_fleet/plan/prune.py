@@ -118,7 +118,7 @@ def _reasons_to_keep_shared_weights(observed: Observed, needs: NeededArtifacts) 
     """Yield each reason why some host may be using weights that we do not know of."""
     for host in observed.topology.gaudi:
         if host in observed.unreachable and host not in observed.held_hosts:  # It may have finished a swap since.
-            yield f"{host} does not answer; hold it, and the ledger's record of it is trusted"
+            yield f"{host} does not answer; hold it, so that prune uses the ledger's record of it"
         elif host in observed.surveys and observed.surveys[host].jobs:
             yield f"an earlier run's work is still going on {host}"
     for release in sorted(needs.unknown):

@@ -52,7 +52,7 @@ def changes(old: Release, new: Release) -> Iterator[tuple[str, str]]:
     if old.files != new.files and not gone and not added:
         yield "fixes", "their code, or a file beside the recipe, changed"
     if old.counter and new.counter and old.counter != new.counter:
-        yield "usage", "this version of gaudi-fleet has other code to count it"
+        yield "usage", "the token-counting code changed in this gaudi-fleet version"
     elif old.counter != new.counter:
         yield "usage", "counted from now on, for `endpoint` or `keys`" if new.counter else "no longer counted"
 

@@ -50,5 +50,5 @@ def advise(readings: Sequence[ServiceLoad], serving: int, queue_seconds: float, 
         return Advice(more, f"requests wait {queue_seconds:.0f} s for their turn")
     fewer = max(1, math.ceil(peak / COMFORTABLE))
     if fewer < serving and not queues and not preemptions and queue_seconds < LONG_QUEUE_SECONDS:
-        return Advice(fewer, f"nothing waited, and the peak filled {peak / serving:.0%}")
+        return Advice(fewer, f"nothing waited, and peak load was {peak / serving:.0%} of capacity")
     return None

@@ -77,7 +77,7 @@ def too_risky(trial: Trial, existing: ObservedReplica, order: TrialOrder) -> Pro
         return None
     return Problem(
         existing.service,
-        f"it keeps its old probes: {', '.join(names)} can crash an engine, and no replica can leave traffic to try it",
+        f"it keeps its old probes: {', '.join(names)} can crash an engine, and no replica can be drained to test it",
         "first add or repair a replica, or set `allow_downtime: true`; or make this edit together with a new release",
     )
 

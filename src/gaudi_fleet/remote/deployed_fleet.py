@@ -59,7 +59,7 @@ class DeployedFleet:
                     yield hosts, observed
                     return
             self._read_again()
-        raise FleetError(Problem(self._name, "deploys follow one another too quickly to be read", "try again"))
+        raise FleetError(Problem(self._name, "new deploys kept changing the ledger as it was read", "try again"))
 
     def _read_again(self) -> None:
         """Read the checkout again after a deploy, which may have added hosts. If it is broken, the old one stays."""
@@ -105,7 +105,7 @@ class DeployedFleet:
         raise self._no_record(silent)
 
     def _no_record(self, silent: Mapping[str, str]) -> FleetError:
-        next_step = f"repair any state host that does not, or else {self._deploy_once}" if silent else self._deploy_once
+        next_step = f"repair any unreachable state host, or else {self._deploy_once}" if silent else self._deploy_once
         lacking = Problem(self._name, "no host that answers has a record of what was deployed", next_step)
         return FleetError([*(Problem(host, why) for host, why in silent.items()), lacking])
 

@@ -58,7 +58,7 @@ def lines(canary: CanaryRow, inventory: str, is_deploying: bool = False) -> Iter
 def in_plan(planned: CanaryPlan) -> str:
     bake, pause = planned.bake, "the rollout is paused until `gaudi-fleet promote`"
     if bake is None:
-        then = pause if planned.mark.paused else "its bake waits for a run that may change its host"
+        then = pause if planned.mark.paused else "its bake waits for a deploy that includes its host"
     else:
         then = f"it bakes for {duration(bake.seconds)}, and is taken back if it is clearly worse"
         then += f"; otherwise {pause}" if bake.pauses else ""

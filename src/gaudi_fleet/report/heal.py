@@ -64,4 +64,4 @@ def _waits(decision: Decision, after: float) -> Iterator[str]:
             yield f"{host} answers again, and will be let back at {moment(due)} if it goes on answering"
     for absence in decision.absences.values():
         if absence.failed:
-            yield f"the work for {absence.host} failed, and rests until {moment(absence.rests_until(after))}"
+            yield f"healing {absence.host} failed, and is not retried until {moment(absence.rests_until(after))}"

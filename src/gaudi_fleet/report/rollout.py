@@ -32,7 +32,7 @@ def failure(result: StepResult, inventory: str) -> list[Problem]:
     step, subject = result.step, _host_and_replica(result.step)
     again = "run this again" if step.kind is StepKind.RESTART else "deploy again"
     if result.lost:
-        return [Problem(subject, result.error, f"the host finishes or restores by itself; {again} later")]
+        return [Problem(subject, result.error, f"the host finishes or undoes the step by itself; {again} later")]
     if result.error:
         return [Problem(subject, result.error, again)]
     previous = "" if step.kind in KEEP_THE_RELEASE else " --previous"

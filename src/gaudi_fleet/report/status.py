@@ -155,7 +155,7 @@ def _count_replicas(fleet: Fleet, service: str, observed: Observed) -> ReplicaCo
 def _warnings(observed: Observed) -> Iterator[Problem]:
     for host, why in observed.unreachable.items():
         if why == NOT_LISTED:
-            yield Problem(host, why, "it is not checked; list it again, or deploy that edit")
+            yield Problem(host, why, "it is not checked; put it back in the inventory, or deploy its removal")
     yield from damage.problems(observed, sorted(observed.held_hosts & observed.surveys.keys()))
     yield from stragglers.among(observed, observed.replicas)
     yield from suspect_cards.warnings(observed)

@@ -41,7 +41,7 @@ def configure(run: Run, pending: Sequence[ReplicaStep]) -> list[str]:
         if run.kind is not RunKind.DEPLOY and not exposure_guard.is_as_deployed(run.observed, host, configuration):
             if set(current.servers) == set(configuration.servers):
                 return
-            what = "needs other servers, and would also get services, ports or keys that have not been deployed"
+            what = "needs a new server list, but writing it would also apply undeployed services, ports or keys"
             raise FleetError(Problem(host, what, f"undo that edit of {run.fleet.path}, or deploy it first"))
         if problems := check_balancer(run.fleet, run.observed, host):
             raise FleetError(problems)

@@ -40,7 +40,7 @@ def watch(run: Run, bake: Bake) -> BakeConclusion:
             tokens = _read_tokens(run, observed, bake.service)
             if finding := evidence.judge(elapsed := time.monotonic() - began, observed, tokens):
                 return finding
-            phase = f"baking for {duration(bake.seconds)}" if elapsed < bake.seconds else "baking longer, in doubt"
+            phase = f"baking for {duration(bake.seconds)}" if elapsed < bake.seconds else "baking longer, no verdict"
             show(JobState(bake.name, phase, evidence.figures))
             gevent.sleep(pause - elapsed % pause)
 

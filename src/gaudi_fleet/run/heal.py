@@ -189,7 +189,7 @@ class HealRound:
         run = self.run
         put_agent(run, host)
         for step in substitutes.outdated(run.fleet, run.observed, host):
-            self._announce(f"{step.name}: remove, since deploys have moved on")
+            self._announce(f"{step.name}: remove, since a later deploy made it obsolete")
             if not (result := carry_out(run, step)).succeeded:
                 raise FleetError(rollout.failure(result, run.topology.name))
         self._read()

@@ -101,7 +101,7 @@ def deliver(run: Run, host: str, own: Holds) -> None:
         why = error.problems[0].what
         run.update_survey(host, replace(run.observed.surveys[host], holds_survive_reboot=False))
     if not run.observed.surveys[host].holds_survive_reboot:
-        instead = "they depend on the balancers" if run.topology.balancers else "deploy before it reboots"
+        instead = "after a reboot, balancers enforce them" if run.topology.balancers else "deploy before it reboots"
         run.warn(f"{host} cannot keep its holds ({why}); {instead}")
 
 

@@ -110,7 +110,7 @@ def _record(run: Run, planned: ReferencePlan, existing: ObservedReplica) -> Refe
     if not drift.is_steady(found):  # Refusing it would stop every rollout of a model that is merely noisy.
         run.warn(
             f"{existing.key} disagrees with itself ({drift.summary(found)}), so its reference will catch little; "
-            f"suspect decoding, and deploy the repair with `--data accept-drift={target.service.name}`"
+            f"its prefill and decode logprobs differ; deploy any fix with `--data accept-drift={target.service.name}`"
         )
     return _of(found, existing.host, replica)
 

@@ -46,7 +46,7 @@ def is_true(value: str | None) -> bool:
 def check_env(env: Mapping[str, str], locations: Mapping[str, Location], report: Diagnostics) -> None:
     """Refuse variables that gaudi-fleet or bash sets, and any that look like a secret."""
     if is_true(env.get(RESPONSE_STORE)):
-        what = "keeps each response in one replica, and balancers do not lead a later request back there"
+        what = "keeps each response in one replica, and balancers may send the follow-up to another replica"
         report.note(locations[RESPONSE_STORE], what, "have clients send the whole conversation")
     for name, value in env.items():
         if refusal := next((REFUSED[pattern] for pattern in REFUSED if re.fullmatch(pattern, name)), None):

@@ -92,7 +92,7 @@ def _select(
     fixes = [pack.fixes[each] for each in pack.fixes if each in chosen]
     for fix in fixes:
         if fix.kind == "standalone" and fix.id != BOS_STEP:
-            own_step = f"{fix.id} is a step of its own, whose arguments only its page gives"
+            own_step = f"{fix.id} is a step of its own, not a patch; see its docs for its arguments"
             report.refuse(location, own_step, "run it in the recipe's `setup`, and name it in `fixes.skip`")
     patches = [fix.id for fix in fixes if fix.kind != "standalone"]
     # An external pack is copied whole, so passing it --profile would apply the fixes that were left out.

@@ -94,7 +94,7 @@ def check_cards(options: Options, cards: int, dropped_at: Location, report: Diag
 def _note_misreadings(option: Option, options: Options, table: FlagTable, report: Diagnostics) -> None:
     """Note what vLLM accepts, but may not read as its author meant."""
     if option.name in table.flags and option.typed.replace("_", "-") not in table.flags:
-        what = f"vLLM {table.version} has no flag {option.typed}, and takes it for short of {option.name}"
+        what = f"vLLM {table.version} has no flag {option.typed}, and reads it as short for {option.name}"
         report.note(option.location, what, "write it in full if that is what you mean, or else remove it")
     if not option.key and any(other.key for other in options if other.name == option.name):
         what = f"vLLM drops this value, because {option.name} is also given in the dotted form"

@@ -33,5 +33,5 @@ def test_a_held_balancer_is_kept_up_to_date_while_it_runs_and_is_not_started():
 def test_a_balancer_that_has_missed_a_replica_stays_held():
     world = network(2, lb2_g1=None)
     holds.check_return(world.observe(), "lb")
-    with pytest.raises(FleetError, match="lb2: has missed a change"):
+    with pytest.raises(FleetError, match="lb2: has a stale HAProxy config"):
         holds.check_return(world.observe(), "lb2")

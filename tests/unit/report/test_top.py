@@ -64,7 +64,10 @@ QUEUED, CACHE_FULL = Activity(0, 10, 5, 0.3), Activity(0, 2, 0, 0.97)
 @pytest.mark.parametrize(
     ("readings", "said"),
     [
-        ([IDLE] * 4, "llm could do with fewer replicas, as few as 1: nothing waited, and the peak filled 0% in 6s"),
+        (
+            [IDLE] * 4,
+            "llm could do with fewer replicas, as few as 1: nothing waited, and peak load was 0% of capacity in 6s",
+        ),
         ([Activity(0, 3, 0, 0.1)] * 4, "could do with fewer replicas, as few as 2"),
         ([BUSY] * 4, ""),
         ([IDLE, BUSY, IDLE, IDLE], ""),

@@ -148,7 +148,7 @@ def test_a_substitute_that_fails_is_reported_and_not_tried_again_at_once(fleet):
     assert fleet.events.count("g3 add") == 1
     heal(fleet, G2_IS_DEAD, status=1)
     assert fleet.events == []
-    assert "rests until" in fleet.output
+    assert "is not retried until" in fleet.output
 
 
 @pytest.mark.full

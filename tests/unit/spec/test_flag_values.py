@@ -71,7 +71,7 @@ def test_device_with_a_number_still_reaches_vllm_which_reads_it_as_device_ids():
 
 
 def test_what_vllm_reads_otherwise_than_it_looks_is_noted():
-    assert "takes it for short of --download-dir" in notes(tiny(serve_args=["--down", "/x"]))
+    assert "reads it as short for --download-dir" in notes(tiny(serve_args=["--down", "/x"]))
     assert "vLLM drops this value" in notes(tiny(serve_args=["-cc", '{"mode": 0}', "-cc.backend", "eager"]))
 
 

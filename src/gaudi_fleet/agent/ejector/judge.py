@@ -187,4 +187,4 @@ def _among_the_best(failures: Iterable[float]) -> float:
 def _reason(own: ResponseCounts, usual: int) -> str:
     kinds = {"with status 5xx": own.status_5xx, "with status 4xx": own.status_4xx, "by breaking off": own.broken}
     how = max(kinds, key=kinds.__getitem__)
-    return f"of requests dealt at random it failed {own.failed}, {how}, and a sibling failed {usual}"
+    return f"in an audit it failed {own.failed} requests, mostly {how}; another replica failed {usual}"

@@ -27,7 +27,7 @@ def cut_short() -> list[Path]:
 def read(release: str) -> Blueprint:
     if blueprint := store.load(Blueprint, paths.BLUEPRINTS / f"{release}.json"):
         return blueprint
-    raise HostError(f"has no blueprint of the release {release}")
+    raise HostError(f"has no stored record of the release {release}")
 
 
 @change

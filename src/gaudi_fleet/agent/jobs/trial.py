@@ -48,4 +48,4 @@ def _failures(order: TrialOrder, replica: Replica) -> Iterator[str]:
         report("stall_timeout")
         # The watchdog takes an idle engine for stalled if this question is not answered in that time.
         if recheck(Transport(url, None), replica.current.suite, order.stall_timeout).kind is RecheckVerdict.LATE:
-            yield f"stall_timeout: the watchdog's question takes longer than {order.stall_timeout:g} s"
+            yield f"stall_timeout: the watchdog's test request takes longer than {order.stall_timeout:g} s"

@@ -23,7 +23,7 @@ def validate(name: str, given: Mapping[str, Any], subject: EngineFeatures) -> No
     """Raise `SettingError` unless the settings hold either a command, or both a question and its answer."""
     if "command" in given:
         if given.keys() & {"question", "answer"}:
-            raise SettingError(name, "command", "a probe is a command or a question, not both; make two of it")
+            raise SettingError(name, "command", "a probe is a command or a question, not both; split it in two")
         return
     for key in ("question", "answer"):
         if key not in given:

@@ -90,7 +90,7 @@ class SweepOrCompare(click.Command):
 )
 @click.option("--rounds", type=click.IntRange(1, 100), metavar="N", help="Warm rounds for each row.  [default: 3]")
 @click.option(
-    "--shared-prefix", type=_option_type(_percentage), metavar="N%", help="The share of a prompt that all have."
+    "--shared-prefix", type=_option_type(_percentage), metavar="N%", help="Percent of each prompt that is common."
 )
 @click.option(
     "--latency-target", type=_option_type(values.seconds), metavar="TIME", help="Target p95 TTFT.  [default: 2s]"

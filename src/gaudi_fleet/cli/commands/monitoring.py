@@ -25,7 +25,7 @@ def command(inventory: str, folder: Path, as_json: bool) -> None:
     unreachable = [Problem(host, why) for host, why in observed.unreachable.items()]
     if unreachable and not any(host in observed.surveys for host in hosts.topology.state_hosts):
         raise FleetError(
-            [*unreachable, Problem(inventory, "with no state host, targets could be lost; nothing was written")]
+            [*unreachable, Problem(inventory, "no state host answers, so targets may be missing; wrote nothing")]
         )
     try:
         changed = _write(folder, prometheus.files(hosts.fleet, observed, folder))

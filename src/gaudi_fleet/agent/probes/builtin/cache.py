@@ -38,7 +38,7 @@ def check(client: ProbeClient) -> str:
     if not now:
         return f"{measured}; the server has no counter to confirm the hit"
     if sum(now) == sum(was):
-        raise Inconclusive(request, "a hit", "none", "larger blocks, which `cache.block` sets; else caching is off")
+        raise Inconclusive(request, "a hit", "none", "KV blocks larger than `cache.block`, or prefix caching is off")
     return f"{measured}, after a hit in blocks of {block}"
 
 

@@ -67,7 +67,7 @@ def require_steady(recorded: Reference) -> None:
     """Raise a warning if the engine's prefill and its own decoding disagree too much."""
     if not is_steady(recorded):
         wanted, suspect = f"a margin under {LOUDEST_MARGIN}", "decoding, or a coarse KV cache"
-        raise MinorFailure("its own tokens, fed back", wanted, summary(recorded), suspect)
+        raise MinorFailure("prefill against decode, on its own tokens", wanted, summary(recorded), suspect)
 
 
 def is_steady(recorded: Reference) -> bool:

@@ -18,7 +18,7 @@ from ..retries import in_parallel, with_retries
 ANSWER_FORMAT = 'Be brief, and end with a line of the form "Answer: ...".'
 SUSPECT = "the model's own limits; if it is known to get this right, the weights or the parallelism"
 ROUTING = (
-    "the choice of experts, since a code is repeated rightly: "
+    "MoE expert routing, since the model can still repeat a code: "
     "laguna-moe-sigmoid-routing or moe-router-bias-load; else the parallelism"
 )
 # These words begin an explanation, whose numbers are not part of the answer: "3 times, at positions 3, 8 and 9".

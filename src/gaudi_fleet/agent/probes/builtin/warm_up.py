@@ -89,7 +89,7 @@ def _warm(client: ProbeClient, batch: int, tokens: int, paragraphs: int) -> floa
         request,
         f"an answer within {limit:g} s",
         f"{took:.1f} s",
-        "graphs compiled anew, by the bucket settings; else a slow engine",
+        "graphs compiled anew each time (check the buckets), or a slow engine",
     )
 
 

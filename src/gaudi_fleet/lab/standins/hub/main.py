@@ -1,5 +1,4 @@
-# Runs the fake Hugging Face hub from which simulated test hosts download models. The docstring is its `--help` text.
-"""The stand-in model hub's command: serve the models under /srv/hub, or publish a new commit of one."""
+"""Runs the test lab's fake Hugging Face hub, which serves the models under /srv/hub, or publishes a commit of one."""
 
 from __future__ import annotations
 
