@@ -79,7 +79,7 @@ def service(request, program, monkeypatch):
         balancer.deploy({"services": {"gemma": services(routing)["gemma"]}})
         monkeypatch.setattr(haproxy_admin, "ADMIN_SOCKET", balancer.folder / "admin.sock")
         monkeypatch.setattr(haproxy, "SERVER_STATE", balancer.folder / "server-state")
-        monkeypatch.setattr(haproxy.written, "damage", list)
+        monkeypatch.setattr(haproxy.truncation, "damage", list)
         for name in ("EJECTED_MAP", "AUDITS_MAP", "BALANCER_CONFIG"):
             monkeypatch.setattr(paths, name, balancer.folder / getattr(paths, name).name)
         yield Service(balancer, list(engines.values()))
@@ -91,6 +91,12 @@ def test_an_open_gate_is_not_enough_and_a_check_sends_the_engine_no_request(serv
         engine.socket.close()
         until(lambda: service.statuses() == statuses)  # noqa: B023
         assert (service.balancer.send("/health", service="gemma").status, engine.paths) == (health, [])
+
+
+def test_a_value_in_a_map_stays_text_to_haproxys_command_line(service):
+    wanted = {"a": "it failed; clear counters", "b": "one\\two \\; three\tfour", "c": "it ends <<"}
+    haproxy_admin.write_map(paths.EJECTED_MAP, wanted)
+    assert haproxy_admin.read_map(paths.EJECTED_MAP) == wanted
 
 
 @pytest.mark.full

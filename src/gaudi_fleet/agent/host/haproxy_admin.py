@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 import socket
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,10 +48,14 @@ def write_map(path: Path, wanted: Mapping[str, str]) -> None:
     now = read_map(path)
     for key, value in wanted.items():
         if now.get(key) != value:
-            word = value.replace(" ", "\\ ")
-            command(f"{'set' if key in now else 'add'} map {path} {key} {word}")
+            command(f"{'set' if key in now else 'add'} map {path} {key} {_escaped(value)}")
     for key in sorted(now.keys() - wanted.keys(), reverse=True):
         command(f"del map {path} {key}")
+
+
+def _escaped(text: str) -> str:
+    """Make a line of text one word of a command. HAProxy splits at blanks and `;`, and takes `<<` for more input."""
+    return re.sub(r"[ \t;<\\]", r"\\\g<0>", text)
 
 
 def _server(row: Mapping[str, str]) -> BackendServer:
