@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Repair the installed vllm and vllm_gaudi before `vllm serve`. Run with --help, or see docs/fixes.md."""
+"""Applies our patches to the installed vllm and vllm_gaudi before `vllm serve`. See --help, or docs/fixes.md."""
 
 import gc
 import sys

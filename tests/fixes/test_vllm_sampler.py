@@ -1,4 +1,7 @@
-"""Tests that each vLLM version's real sampler works with the seeds, logits processors and token ids of our patches."""
+"""Tests our sampling patches against each vLLM version's real sampler.
+
+A request's seed, `logit_bias`, penalties and `logprob_token_ids` must take effect on its own row of the batch.
+"""
 
 import importlib
 import inspect

@@ -1,4 +1,8 @@
-"""Builds made-up host facts (surveys), replicas and releases of a small fleet. None is a reading from a real host."""
+"""Builds a small made-up fleet as plain data, for tests that need no running host.
+
+It has host facts (surveys), replicas, and releases (the image, weights and flags that an engine runs). None is a
+reading from a real host.
+"""
 
 import functools
 from dataclasses import replace

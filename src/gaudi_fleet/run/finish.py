@@ -1,4 +1,4 @@
-"""Ends a deploy, a rollback or a promotion, whether or not it succeeded.
+"""Ends a deploy, a rollback or a canary's promotion, whether or not it succeeded.
 
 It updates the load balancers and the ledger (the deployment record) a last time, and prints the summary.
 """

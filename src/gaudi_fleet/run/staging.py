@@ -1,6 +1,6 @@
-"""Helps the deploy steps that put images, weights and launch files on a host before any replica needs them.
+"""Checks a host's disk space and finds the size of a model's weights, before a deploy downloads anything there.
 
-It checks disk space, asks the model hub for the weights' size, and names the background jobs.
+The steps that fetch images and weights also get the names of their jobs (background tasks on the host) from here.
 """
 
 from __future__ import annotations

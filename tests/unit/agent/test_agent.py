@@ -1,4 +1,8 @@
-"""Tests basics of the agent, our program on each host: readiness, stored state, container options and its zipapp."""
+"""Tests several small parts of the agent, our program on each host.
+
+They are: when an engine may have traffic, the format of state files, a container's cards and CPUs, registry logins,
+the check of downloaded weights, and that the agent's archive runs on a bare Python 3.10.
+"""
 
 import json
 import shutil

@@ -1,4 +1,7 @@
-"""Tests the plan for one edit that pins a new Gaudi driver and also names an image that is built on that driver."""
+"""Tests that a deploy of both a new Gaudi driver and a new image replaces each replica during its host's reboot.
+
+A host keeps both as they are if it may not reboot, or if the new image does not suit the new driver.
+"""
 
 from dataclasses import replace
 

@@ -13,7 +13,7 @@ class Timers:
 
     check_interval: float = 0.5  # How often a balancer checks a replica's gate (its health-check sidecar).
     check_timeout: float = 5  # How long it waits for the answer, which is enough for a gate to restart.
-    restart_delay: float = 10  # The wait before an engine's second start in a row. Each further one doubles it.
+    restart_delay: float = 10  # The wait after an engine's second exit in a row. Each further exit doubles it.
     probe_retry: float = 60  # The wait before a replica that failed is probed again. It doubles too.
     card_timeout: float = 300  # The wait for cards to be Operational after a boot or a reset.
     reboot_timeout: float = 1800  # The wait for a host to return from the reboot after a change of driver.
