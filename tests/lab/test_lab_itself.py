@@ -108,7 +108,8 @@ def test_a_command_on_a_host_has_a_session_of_its_own_and_ends_with_its_time(sma
     wait_until(lambda: small.run("lb1", "pgrep -fx 'sleep 987'", check=False).returncode, 10, "the command to end")
 
     # A session whose leader is outside the host has the id 0 there, so this is read from the machine's side.
-    sleeper = small.run("lb1", "sleep 60 >/dev/null 2>&1 & echo $!").stdout
+    sleeper = small.run("lb1", "sleep 60 >/dev/null 2>&1 & echo $!").stdout.strip()
+    wait_until(lambda: small.run("lb1", f"cat /proc/{sleeper}/comm").stdout == "sleep\n", 10, "the fork to run sleep")
     members = (State.named_in(small.folder / project.STATE).cgroup / "lb1/cgroup.procs").read_text().split()
     (pid,) = (int(pid) for pid in members if Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
     assert os.getsid(pid) != os.getsid(0)
